@@ -1,0 +1,1 @@
+//! Admission, attempts, evidence and the journal.

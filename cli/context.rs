@@ -1,0 +1,67 @@
+//! What every command has: its instance, and one way to print data and errors.
+
+use anyhow::Result;
+use serde::{Serialize, de::DeserializeOwned};
+use std::io::{self, Write};
+use std::process::ExitCode;
+use writ_ipc::Layout;
+use writ_ipc::client::{Client, Door};
+use writ_protocol::{Refusal, issuing, operator, text};
+
+pub struct Context {
+    pub layout: Layout,
+    pub json: bool,
+}
+
+impl Context {
+    pub fn broker<T: DeserializeOwned>(&self, request: &operator::Request) -> Result<T, Refusal> {
+        Client::connect(&self.layout, Door::Operator)?.call(request)
+    }
+
+    pub fn issuer<T: DeserializeOwned>(&self, request: &issuing::Request) -> Result<T, Refusal> {
+        Client::connect(&self.layout, Door::Issuer)?.call(request)
+    }
+
+    /// Prints `data` under `--json`, and otherwise `words`, which must already be safe for a terminal.
+    pub fn show(&self, data: &impl Serialize, words: impl FnOnce() -> String) -> Result<ExitCode> {
+        print(&if self.json { json(data) } else { words() })?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    pub fn report(&self, error: &anyhow::Error) -> ExitCode {
+        if error.is::<ReaderGone>() {
+            return ExitCode::FAILURE;
+        }
+        let message = format!("{error:#}");
+        if self.json {
+            let plain = || serde_json::json!({ "ok": false, "message": message });
+            let _ = print(&json(&error.downcast_ref().map_or_else(plain, Refusal::to_result)));
+        }
+        let _ = writeln!(io::stderr(), "writ: {}", text::visible_lines(&message));
+        ExitCode::FAILURE
+    }
+}
+
+/// Standard output was closed, as by `head`. That needs no message.
+#[derive(Debug)]
+struct ReaderGone;
+
+impl std::fmt::Display for ReaderGone {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("standard output is closed")
+    }
+}
+
+/// Prints lines. Unlike `println!`, it does not panic when nobody is reading.
+pub fn print(lines: &str) -> Result<()> {
+    let end = if lines.is_empty() || lines.ends_with('\n') { "" } else { "\n" };
+    match write!(io::stdout(), "{lines}{end}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(anyhow::Error::msg(ReaderGone)),
+        written => Ok(written?),
+    }
+}
+
+/// One line of JSON that is safe for a terminal.
+pub fn json(data: &impl Serialize) -> String {
+    text::visible_json(&text::json(data))
+}

@@ -1,0 +1,106 @@
+//! A socket that carries frames, blocking or on tokio.
+
+use crate::wire::{self, Frame, Lines};
+use serde::{Serialize, de::DeserializeOwned};
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+const CHUNK: usize = 16 * 1024;
+
+#[derive(Debug)]
+pub struct Link {
+    pub stream: UnixStream,
+    lines: Lines,
+}
+
+impl Link {
+    pub fn new(stream: UnixStream) -> Self {
+        Self { stream, lines: Lines::default() }
+    }
+
+    pub fn send(&mut self, id: u64, body: &impl Serialize) -> io::Result<()> {
+        self.stream.write_all(&wire::encode(id, body)?)
+    }
+
+    /// The next frame, or `None` once the peer has closed.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<Frame<T>>> {
+        let mut chunk = [0; CHUNK];
+        loop {
+            if let Some(frame) = self.lines.take()? {
+                return Ok(Some(frame));
+            }
+            match self.stream.read(&mut chunk) {
+                Ok(0) => return self.lines.end(),
+                Ok(length) => self.lines.push(&chunk[..length]),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Whether bytes were read ahead. `poll` on the stream does not know of those.
+    pub fn has_buffered(&self) -> bool {
+        !self.lines.is_empty()
+    }
+}
+
+#[derive(Debug)]
+pub struct AsyncLink {
+    stream: tokio::net::UnixStream,
+    lines: Lines,
+}
+
+impl AsyncLink {
+    pub fn new(stream: UnixStream) -> io::Result<Self> {
+        stream.set_nonblocking(true)?;
+        Ok(tokio::net::UnixStream::from_std(stream)?.into())
+    }
+
+    pub async fn send(&mut self, id: u64, body: &impl Serialize) -> io::Result<()> {
+        self.send_encoded(&wire::encode(id, body)?).await
+    }
+
+    pub async fn send_encoded(&mut self, line: &[u8]) -> io::Result<()> {
+        self.stream.write_all(line).await
+    }
+
+    /// The next frame, or `None` once the peer has closed. Loses nothing when cancelled.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<Frame<T>>> {
+        loop {
+            if let Some(frame) = self.lines.take()? {
+                return Ok(Some(frame));
+            }
+            let mut chunk = Vec::with_capacity(CHUNK);
+            if self.stream.read_buf(&mut chunk).await? == 0 {
+                return self.lines.end();
+            }
+            self.lines.push(&chunk);
+        }
+    }
+
+    /// Whether the peer has neither closed nor spoken: only then is an idle link worth using again.
+    pub fn is_quiet(&self) -> bool {
+        use rustix::net::{RecvFlags, recv};
+        let peeked = recv(&self.stream, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        self.lines.is_empty() && peeked == Err(rustix::io::Errno::AGAIN)
+    }
+
+    /// Returns when the peer closes. If it speaks instead, this never returns.
+    pub async fn closed(&mut self) {
+        let mut byte = [0];
+        if self.lines.is_empty() && !matches!(self.stream.read(&mut byte).await, Ok(1)) {
+            return;
+        }
+        if self.lines.is_empty() {
+            self.lines.push(&byte);
+        }
+        std::future::pending().await
+    }
+}
+
+impl From<tokio::net::UnixStream> for AsyncLink {
+    fn from(stream: tokio::net::UnixStream) -> Self {
+        Self { stream, lines: Lines::default() }
+    }
+}

@@ -1,0 +1,1 @@
+//! Keeps the signing key and signs what operators approve.

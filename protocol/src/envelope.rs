@@ -1,0 +1,114 @@
+//! DSSE envelopes: a signature over exact payload bytes and their type.
+
+use crate::Digest;
+use crate::keys::{PrivateKey, PublicKey};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+/// Something that writ signs. The type is signed too, so one kind never passes for another.
+pub trait Payload: Serialize + DeserializeOwned {
+    /// Carries the format's version.
+    const TYPE: &'static str;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Envelope {
+    pub payload_type: String,
+    pub payload: String,
+    pub signatures: Vec<Signature>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Signature {
+    pub keyid: String,
+    pub sig: String,
+}
+
+impl Envelope {
+    pub fn seal<P: Payload>(payload: &P, key: &PrivateKey) -> Self {
+        let bytes = crate::text::json(payload);
+        let sig = BASE64_STANDARD.encode(key.sign(&signed_bytes(P::TYPE, bytes.as_bytes())));
+        Self {
+            payload_type: P::TYPE.to_owned(),
+            payload: BASE64_STANDARD.encode(bytes),
+            signatures: vec![Signature { keyid: key.public().id(), sig }],
+        }
+    }
+
+    /// The payload, if one of `keys` signed it. Nothing is parsed before the signature holds.
+    pub fn open<'a, P: Payload>(&self, keys: impl IntoIterator<Item = &'a PublicKey>) -> Result<P, String> {
+        let bytes = self.bytes::<P>()?;
+        let [signature] = self.signatures.as_slice() else {
+            return Err("it must have exactly one signature".to_owned());
+        };
+        let sig = BASE64_STANDARD.decode(&signature.sig).map_err(|_| "its signature is not base64")?;
+        let message = signed_bytes(P::TYPE, &bytes);
+        let mut named = keys.into_iter().filter(|key| key.id() == signature.keyid);
+        match named.next() {
+            Some(key) if key.signed(&message, &sig) => parse(&bytes),
+            Some(_) => Err("its signature does not match its contents".to_owned()),
+            None => Err("it is signed by a key that is not in use here".to_owned()),
+        }
+    }
+
+    /// The payload with no check of the signature: for showing, never for deciding.
+    pub fn peek<P: Payload>(&self) -> Result<P, String> {
+        parse(&self.bytes::<P>()?)
+    }
+
+    /// Names the exact payload.
+    pub fn digest(&self) -> Digest {
+        Digest::of(BASE64_STANDARD.decode(&self.payload).unwrap_or_default())
+    }
+
+    fn bytes<P: Payload>(&self) -> Result<Vec<u8>, String> {
+        if self.payload_type != P::TYPE {
+            let found = crate::text::quote(&self.payload_type);
+            return Err(format!("its type is {found}, and this writ expects `{}`", P::TYPE));
+        }
+        BASE64_STANDARD.decode(&self.payload).map_err(|_| "its payload is not base64".to_owned())
+    }
+}
+
+fn parse<P: Payload>(bytes: &[u8]) -> Result<P, String> {
+    serde_json::from_slice(bytes).map_err(|error| format!("its payload cannot be read: {error}"))
+}
+
+/// DSSE's pre-authentication encoding.
+fn signed_bytes(kind: &str, payload: &[u8]) -> Vec<u8> {
+    [format!("DSSEv1 {} {kind} {} ", kind.len(), payload.len()).as_bytes(), payload].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Note(String);
+    impl Payload for Note {
+        const TYPE: &'static str = "note";
+    }
+
+    #[derive(Debug, Serialize, Deserialize)]
+    struct Order(String);
+    impl Payload for Order {
+        const TYPE: &'static str = "order";
+    }
+
+    #[test]
+    fn only_the_signed_bytes_type_and_key_open() {
+        let (key, other) = (PrivateKey::from_seed(&[1; 32]), PrivateKey::from_seed(&[2; 32]));
+        let sealed = Envelope::seal(&Note("a".into()), &key);
+        assert_eq!(sealed.open([&key.public()]), Ok(Note("a".into())));
+        assert!(sealed.open::<Note>([&other.public()]).is_err());
+
+        let altered = Envelope { payload: BASE64_STANDARD.encode("\"b\""), ..sealed.clone() };
+        assert!(altered.open::<Note>([&key.public()]).is_err());
+        let retyped = Envelope { payload_type: "order".into(), ..sealed.clone() };
+        assert!(retyped.open::<Order>([&key.public()]).is_err());
+        let unsigned = Envelope { signatures: Vec::new(), ..sealed };
+        assert!(unsigned.open::<Note>([&key.public()]).is_err());
+    }
+}

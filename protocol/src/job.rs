@@ -1,0 +1,385 @@
+//! A resolved job: all that a grant allows, with no default, link or lookup left open.
+//!
+//! Durations are seconds and sizes are bytes. Patterns are globs relative to the workspace.
+
+use crate::builtin::Builtin;
+use crate::params::Param;
+use crate::{Code, Digest, Refusal, text};
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+/// In `on_failure`, takes back the attempt's commits instead of naming a step.
+pub const UNDO: &str = "undo";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Job {
+    pub id: String,
+    pub title: String,
+    pub agent: Grantee,
+    /// The job file, when there is one.
+    pub source: Option<String>,
+    pub workspace: Option<Workspace>,
+    /// Absolute paths, or paths relative to the workspace.
+    pub cache: Vec<String>,
+    /// Absolute paths, read-only.
+    pub tools: Vec<String>,
+    /// Absolute paths to keep out of sight inside `tools`, caches and system directories.
+    pub hide: Vec<String>,
+    /// The home directory that `~` stood for. Steps get an empty one at this path.
+    pub home: String,
+    pub env: BTreeMap<String, String>,
+    pub lifetime: u64,
+    pub limits: Limits,
+    pub review: bool,
+    /// Distinct operators that must approve; the instance may ask for more.
+    pub approvers: u32,
+    pub after: Vec<String>,
+    pub schedule: Option<Schedule>,
+    pub on_failure: Vec<String>,
+    pub services: BTreeMap<String, Service>,
+    pub steps: BTreeMap<String, Step>,
+    pub checks: BTreeMap<String, Check>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Grantee {
+    pub name: String,
+    pub uid: u32,
+    pub generation: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Workspace {
+    pub root: Directory,
+    /// The main repository's git directory, when the workspace is a linked worktree.
+    pub git: Option<Directory>,
+    /// What the built-in steps may change.
+    pub write: Vec<String>,
+    pub hide: Vec<String>,
+    pub pin: Vec<Pin>,
+}
+
+/// A directory, bound by identity. Device numbers are left out: a reboot can change them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Directory {
+    /// Absolute, with no links in it.
+    pub path: String,
+    pub inode: u64,
+    /// Creation time in nanoseconds, where the filesystem keeps one: inodes are reused.
+    pub born: Option<i64>,
+    pub uid: u32,
+    pub gid: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pin {
+    pub pattern: String,
+    pub files: u64,
+    /// Over the names and contents of all that matched.
+    pub digest: Digest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limits {
+    /// For each grant, or each scheduled occurrence.
+    pub attempts: u64,
+    /// Steps in one attempt.
+    pub actions: u64,
+    /// Of one attempt.
+    pub duration: u64,
+    pub lease: u64,
+    /// The rest hold for each execution.
+    pub output: u64,
+    pub memory: u64,
+    pub processes: u64,
+    pub disk: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            attempts: 3,
+            actions: 500,
+            duration: 8 * 3600,
+            lease: 30 * 60,
+            output: 16 << 20,
+            memory: 4 << 30,
+            processes: 1024,
+            disk: 10 << 30,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Schedule {
+    pub cron: String,
+    pub timezone: String,
+    /// What the broker runs by itself at each occurrence; when empty, the agent does the work.
+    pub steps: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Service {
+    /// An origin with an optional base path, or `{secret}`.
+    pub url: String,
+    pub secret: Option<String>,
+    /// `Name: text with {secret}`.
+    pub header: Option<String>,
+    pub basic_user: Option<String>,
+    /// `METHOD /path`, where the path may be a glob.
+    pub allow: Vec<String>,
+    /// PEM certificates to trust for this origin, read when the job was prepared.
+    pub ca: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Step {
+    pub description: String,
+    pub action: Action,
+    pub params: BTreeMap<String, Param>,
+    pub write: Vec<String>,
+    /// Checks that must have passed, or steps that must have succeeded, on the files as they are.
+    pub requires: Vec<String>,
+    pub required: bool,
+    pub rate: Option<Rate>,
+    pub hold: bool,
+    pub read_only: bool,
+    /// Runs with the step's parameters and reach, and commits nothing.
+    pub readback: Option<Command>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Check {
+    pub description: String,
+    pub action: Action,
+    /// When empty, the workspace less its caches and `.git`.
+    pub inputs: Vec<String>,
+    pub required: bool,
+    pub max_age: Option<u64>,
+    pub share_cache: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rate {
+    pub count: u64,
+    pub per: u64,
+}
+
+/// What a step or check does, and what it can reach while it does.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Action {
+    pub work: Work,
+    /// Relative to the workspace.
+    pub cwd: Option<String>,
+    /// Laid over the job's.
+    pub env: BTreeMap<String, String>,
+    pub ok_exit: Vec<i32>,
+    pub timeout: u64,
+    pub reach: Reach,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum Work {
+    Run(Command),
+    Http(Http),
+}
+
+impl Default for Work {
+    fn default() -> Self {
+        Self::Run(Command::default())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Command {
+    /// Absolute, as invoked: links are not followed.
+    pub program: String,
+    /// Templates for the arguments after the program.
+    pub args: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Http {
+    pub service: String,
+    pub method: String,
+    pub path: String,
+    pub query: BTreeMap<String, String>,
+    pub json: Option<serde_json::Value>,
+    /// When empty, any 2xx.
+    pub ok_status: Vec<u16>,
+    /// JSON pointers into the reply, and the values that they must have.
+    pub ok_json: BTreeMap<String, serde_json::Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reach {
+    /// `host:port`, where the host may start with `*.`.
+    pub net: Vec<String>,
+    /// Includes the service of an `http` step.
+    pub services: Vec<String>,
+    /// Environment variable to secret name.
+    pub secrets: BTreeMap<String, String>,
+    pub sockets: Vec<String>,
+    /// Shares the machine's processes, network and `/run`.
+    pub system: bool,
+    /// With `system`, who to run as instead of the job's own uid.
+    pub user: Option<SystemUser>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SystemUser {
+    pub name: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+impl Reach {
+    pub fn is_outside(&self) -> bool {
+        *self != Self::default()
+    }
+}
+
+/// One thing in a job that can be run. Built-in steps are steps.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum Target {
+    Step(String),
+    Check(String),
+    /// The readback of the step with this name.
+    Readback(String),
+}
+
+impl Target {
+    pub fn name(&self) -> &str {
+        let (Self::Step(name) | Self::Check(name) | Self::Readback(name)) = self;
+        name
+    }
+}
+
+/// A target, looked up in its job.
+#[derive(Clone, Copy, Debug)]
+pub enum Task<'a> {
+    Builtin(Builtin, &'a Workspace),
+    Step(&'a Step),
+    Check(&'a Check),
+    Readback(&'a Step, &'a Command),
+}
+
+impl Job {
+    /// Names this exact content. Approval binds to it.
+    pub fn digest(&self) -> Digest {
+        Digest::of_json(self)
+    }
+
+    /// The built-in steps that this job offers.
+    pub fn builtins(&self) -> impl Iterator<Item = Builtin> {
+        let workspace = self.workspace.as_ref();
+        let offered =
+            move |it: &Builtin| workspace.is_some_and(|at| !it.changes_files() || !at.write.is_empty());
+        Builtin::ALL.into_iter().filter(offered)
+    }
+
+    /// The actions of all steps and checks, by name.
+    pub fn actions(&self) -> impl Iterator<Item = (&str, &Action)> {
+        let steps = self.steps.iter().map(|(name, step)| (name.as_str(), &step.action));
+        steps.chain(self.checks.iter().map(|(name, check)| (name.as_str(), &check.action)))
+    }
+
+    pub fn task(&self, target: &Target) -> Result<Task<'_>, Refusal> {
+        let name = target.name();
+        let step = self.steps.get(name);
+        let found = match target {
+            Target::Step(_) => match Builtin::named(name).zip(self.workspace.as_ref()) {
+                Some((builtin, workspace)) if builtin.changes_files() && workspace.write.is_empty() => {
+                    let message = format!("`{}` may change no file: its `write` is empty.", self.id);
+                    return Err(Refusal::new(
+                        Code::PathDenied,
+                        message,
+                        "Ask the operator to add `write` to the job.",
+                    ));
+                }
+                Some((builtin, workspace)) => Some(Task::Builtin(builtin, workspace)),
+                None => step.map(Task::Step),
+            },
+            Target::Check(_) => self.checks.get(name).map(Task::Check),
+            Target::Readback(_) => step.and_then(|step| Some(Task::Readback(step, step.readback.as_ref()?))),
+        };
+        found.ok_or_else(|| self.no_such(target))
+    }
+
+    fn no_such(&self, target: &Target) -> Refusal {
+        let name = target.name();
+        let steps = self.steps.keys().map(String::as_str);
+        let (kind, next) = match target {
+            Target::Check(_) => ("check", text::choices(name, self.checks.keys().map(String::as_str))),
+            Target::Step(_) if self.checks.contains_key(name) => {
+                ("step", "It is a check: run it with work_verify.".to_owned())
+            }
+            Target::Step(_) => {
+                ("step", text::choices(name, steps.chain(self.builtins().map(|it| it.name()))))
+            }
+            Target::Readback(_) => ("readback for", "Ask the operator to run `writ resolve`.".to_owned()),
+        };
+        Refusal::new(Code::UnknownStep, format!("`{}` has no {kind} {}.", self.id, text::quote(name)), next)
+    }
+}
+
+impl<'a> Task<'a> {
+    /// `None` for a built-in step.
+    pub fn action(self) -> Option<&'a Action> {
+        match self {
+            Self::Builtin(..) => None,
+            Self::Step(step) | Self::Readback(step, _) => Some(&step.action),
+            Self::Check(check) => Some(&check.action),
+        }
+    }
+
+    /// `None` for a built-in step and for an `http` action.
+    pub fn command(self) -> Option<&'a Command> {
+        match (self, &self.action()?.work) {
+            (Self::Readback(_, command), _) | (_, Work::Run(command)) => Some(command),
+            (_, Work::Http(_)) => None,
+        }
+    }
+
+    pub fn params(self) -> Cow<'a, BTreeMap<String, Param>> {
+        match self {
+            Self::Builtin(builtin, _) => Cow::Owned(builtin.params()),
+            Self::Step(step) | Self::Readback(step, _) => Cow::Borrowed(&step.params),
+            Self::Check(_) => Cow::Owned(BTreeMap::new()),
+        }
+    }
+
+    /// The patterns within which its changes are committed.
+    pub fn write(self) -> &'a [String] {
+        match self {
+            Self::Builtin(builtin, workspace) if builtin.changes_files() => &workspace.write,
+            Self::Step(step) => &step.write,
+            _ => &[],
+        }
+    }
+
+    /// Whether it can have an effect that writ cannot take back, and so can end unknown.
+    pub fn reaches_outside(self) -> bool {
+        matches!(self, Self::Step(step) if step.action.reach.is_outside() && !step.read_only)
+    }
+}

@@ -1,0 +1,104 @@
+//! All that the broker can ask of the launcher.
+//!
+//! The broker passes the launcher one end of a new socket pair for each *session*, and the launcher
+//! forks a supervisor to serve it. A session handles one request at a time, and only [`Request::Kill`]
+//! may arrive during another. When either end closes, the session's workers are killed; a commit or
+//! undo that has begun is finished first.
+
+use crate::envelope::Envelope;
+use crate::job::Target;
+use crate::params::Values;
+use crate::receipt::{Change, Ran};
+use crate::report::FileVersions;
+use crate::secret::SecretValue;
+use crate::{Digest, Refusal};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum Request {
+    /// Binds the session to a grant, once. An expired grant still allows `Digest`. Answers `Done`.
+    Open { grant: Envelope },
+    /// Binds it to the notifier job that root stored in the instance instead. Answers `Done`.
+    OpenNotifier,
+    /// Answers any number of `Output`, then `Ran`. The changes of a step that succeeded are
+    /// staged durably as a plan under the execution's id; the workspace is not touched.
+    Run(Run),
+    /// Ends the run in progress, if there is one. Has no answer of its own.
+    Kill,
+    /// Checks the pins, then digests the inputs of each of these checks. Answers `Digests`.
+    Digest { checks: Vec<String> },
+
+    // The rest act on plans that the launcher made, and need no grant.
+    /// Applies a staged plan. Answers `Settled`, or refuses with nothing applied.
+    Commit { execution: String },
+    /// Takes back these applied plans, given oldest first, as one new plan named `execution`.
+    /// Answers `Settled`, or refuses with nothing applied.
+    Undo { execution: String, plans: Vec<String> },
+    /// Finishes a plan whose commit had begun. Answers `Settled`, also when there is no such plan.
+    Recover { execution: String, when_stuck: WhenStuck },
+    /// Each file before the first of these plans and after the last. Answers `Versions`.
+    Versions { plans: Vec<String> },
+    /// Deletes plans and their undo data, unless they are half applied. Answers `Done`.
+    Forget { plans: Vec<String> },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Run {
+    pub execution: String,
+    pub target: Target,
+    pub params: Values,
+    /// By name, only those that this target uses.
+    pub secrets: BTreeMap<String, SecretValue>,
+    /// The same for each execution of one intended effect, and for its readback.
+    pub idempotency_key: String,
+}
+
+/// What to do when a half-applied plan meets a file that matches neither of its digests.
+/// Such a file is always left as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WhenStuck {
+    Ask,
+    Finish,
+    RollBack,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum Reply {
+    Done,
+    /// Standard output and error as they came, with secrets scrubbed, in base64.
+    Output(#[serde(with = "base64_bytes")] Vec<u8>),
+    Ran(Box<Ran>),
+    Digests(BTreeMap<String, Digest>),
+    Settled(Settled),
+    Versions(Vec<FileVersions>),
+    /// Nothing ran and nothing changed.
+    Refused(Refusal),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum Settled {
+    Applied(Vec<Change>),
+    /// The commit never began, or was rolled back.
+    Untouched,
+    /// Half applied. Says which files stand in the way, or what failed.
+    Stuck(String),
+}
+
+mod base64_bytes {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&BASE64_STANDARD.encode(bytes))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
+        BASE64_STANDARD.decode(String::deserialize(from)?).map_err(D::Error::custom)
+    }
+}

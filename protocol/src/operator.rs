@@ -1,0 +1,92 @@
+//! All that the broker's operator socket accepts. Answers are in [`crate::report`].
+//!
+//! A `job` is an id, or `AGENT/ID` where two agents have a job with the same id.
+
+use crate::envelope::Envelope;
+use crate::job::{Job, Target};
+use crate::params::Values;
+use crate::report::Mode;
+use crate::secret::{Login, SecretValue};
+use crate::{Digest, Timestamp};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum Request {
+    /// Lists a job for its agent as not yet granted. Answers `()`.
+    Prepare { job: Box<Job> },
+    /// Makes a signed grant its job's live one. Answers `GrantReport`.
+    Register { grant: Envelope, completion: Option<Envelope>, proposal: Option<Seen> },
+    /// Answers `Vec<GrantReport>`, newest first.
+    Grants,
+    /// `id` names a grant, a completion grant, or a job for its newest grant. Answers `SignedGrant`.
+    Grant { id: String },
+    /// `id` as for `Grant`. Answers `GrantReport`.
+    Revoke { id: String },
+    /// Runs one target under a trial grant. Calls on one connection share a view. Answers `Tried`.
+    Try { grant: Envelope, target: Target, params: Values },
+
+    /// Answers `Status`.
+    Status { job: Option<String> },
+    /// Answers `Events`. With `wait`, waits a while for one to arrive.
+    Log { after: u64, job: Option<String>, since: Option<Timestamp>, wait: bool },
+    /// `id` names an execution, an attempt, or a job for its latest attempt. Answers `Vec<FileVersions>`.
+    Diff { id: String },
+    /// `id` as for `Diff`. Answers `Receipt`.
+    Undo { id: String },
+    /// Settles an unknown outcome. Answers `JobStatus`.
+    Resolve { execution: String, applied: bool },
+    /// Answers `JobStatus`.
+    Release { job: String },
+    /// Pauses or resumes one job, or with none the whole instance. Answers `()`.
+    Pause { job: Option<String>, paused: bool },
+
+    /// Answers `Vec<InboxItem>`, oldest first.
+    Inbox,
+    /// Approves anything in the inbox but a proposal with a job, which `Register` approves.
+    /// A review needs the `acceptance`; a question takes `note` as its answer. Answers `Decided`.
+    Approve { item: Seen, acceptance: Option<Envelope>, note: Option<String> },
+    /// Answers `Decided`.
+    Reject { id: String, reason: String },
+
+    /// Answers `Vec<AgentReport>`.
+    Agents,
+    /// Answers `AgentReport`.
+    ChangeAgent { name: String, change: AgentChange },
+
+    /// Sets or rotates a secret. With no `receivers`, keeps those that it has. Answers `SecretInfo`.
+    SetSecret { name: String, value: SecretValue, receivers: Vec<String>, login: Option<Login> },
+    /// Answers `Vec<SecretInfo>`.
+    Secrets,
+    /// Answers `()`.
+    RemoveSecret { name: String },
+    /// Makes a sign-in unusable, and hands it to its owner to revoke. Answers `(SecretInfo, SecretValue)`.
+    DisableLogin { name: String },
+
+    /// Replaces the receipt key, and takes note of a new issuer key. Answers the receipt `KeyRing`.
+    RotateKey,
+    /// Writes a copy of the journal whose grants will all be dead. Answers its path.
+    Backup,
+    /// Queues a notification, to try the notifier. Answers `()`.
+    TestNotification,
+}
+
+/// An inbox item, and the content of it that the operator saw.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Seen {
+    pub id: String,
+    pub digest: Digest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum AgentChange {
+    Mode(Mode),
+    Pause,
+    Resume,
+    /// Ends its grants and refuses all its calls.
+    Revoke,
+    /// Starts a new generation, which voids older grants and lifts a revocation.
+    Rotate,
+}

@@ -1,0 +1,166 @@
+//! What is recorded: receipts, and the hash-chained events that hold them.
+
+use crate::envelope::Payload;
+use crate::job::Target;
+use crate::params::Values;
+use crate::{Digest, Refusal, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// The most files that one commit may change.
+pub const MAX_CHANGES: usize = 20_000;
+/// The most discarded paths that a receipt lists.
+pub const MAX_DISCARDED: usize = 200;
+
+/// What the launcher saw of one run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ran {
+    pub end: End,
+    /// By the action's own rules: `ok_exit`, `ok_status` and `ok_json`.
+    pub succeeded: bool,
+    /// False when it is certain that nothing left the sandbox.
+    pub left: bool,
+    /// Why it failed, where the end and the output do not say.
+    pub problem: Option<Refusal>,
+    /// What a commit would apply.
+    pub changes: Vec<Change>,
+    pub discarded: Vec<Discarded>,
+    pub discarded_total: u64,
+    /// The walls that really stood, such as `landlock:6`.
+    pub walls: Vec<String>,
+    pub network: Vec<Destination>,
+    pub cache_warm: bool,
+    /// For a check: the digest of its inputs before and after it ran.
+    pub inputs: Option<(Digest, Digest)>,
+    /// Fields that a built-in step adds to its result, such as a file's `digest`.
+    pub fields: Map<String, Value>,
+    /// What the person or the agent should know, such as a mount that the view cannot show.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum End {
+    Exited(i32),
+    /// An `http` step got a complete reply with this status.
+    Replied(u16),
+    /// An `http` step got no complete reply, and why.
+    NoReply(String),
+    Signalled(i32),
+    TimedOut,
+    /// It met the limit with this name.
+    Limit(String),
+    /// The broker asked, or the grant expired.
+    Killed,
+    /// The broker or the supervisor died before the end was known.
+    #[default]
+    Lost,
+}
+
+impl End {
+    /// Whether the program or the server had the last word.
+    pub fn is_conclusive(&self) -> bool {
+        matches!(self, Self::Exited(_) | Self::Replied(_))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Change {
+    /// Relative to the workspace. Bytes that are not UTF-8 are written as `\xNN`.
+    pub path: String,
+    /// `None` where there was, or is, nothing.
+    pub before: Option<Digest>,
+    pub after: Option<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Discarded {
+    pub path: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Destination {
+    /// `host:port`, a socket's path, or `service:NAME`.
+    pub to: String,
+    pub sent: u64,
+    pub received: u64,
+    /// Why it was denied.
+    pub denied: Option<String>,
+    /// The job-file line that would allow it.
+    pub allow_with: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Running,
+    /// Waits for the operator's approval.
+    Held,
+    Succeeded,
+    Failed,
+    Unknown,
+}
+
+/// The record of one execution. Once its outcome is final it is never edited.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Receipt {
+    pub execution: String,
+    pub attempt: String,
+    pub grant: String,
+    /// `None` for an undo.
+    pub target: Option<Target>,
+    /// A long value is replaced by its digest and length.
+    pub params: Values,
+    pub key: Option<String>,
+    /// The host's own id for the call.
+    pub call_id: Option<String>,
+    /// The executions that this one reads back or undoes.
+    pub about: Vec<String>,
+    pub single_user: bool,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub outcome: Outcome,
+    /// Whether an effect outside the workspace happened, or may have.
+    pub outside: bool,
+    /// Whether `ran.changes` were applied to the workspace.
+    pub committed: bool,
+    pub ran: Ran,
+    pub output_bytes: u64,
+    pub output_digest: Option<Digest>,
+}
+
+/// One line of the journal. Its hash is the digest of its exact JSON.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Event {
+    /// From 1, with no gaps.
+    pub seq: u64,
+    /// The hash of the event before; for the first, the digest of the instance's id.
+    pub prev: Digest,
+    pub at: Timestamp,
+    pub kind: String,
+    pub agent: Option<String>,
+    pub job: Option<String>,
+    /// The uid of the operator who caused it, if one did.
+    pub operator: Option<u32>,
+    pub data: Value,
+}
+
+/// The newest event, as the broker's receipt key signs it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Head {
+    pub instance: String,
+    pub seq: u64,
+    pub hash: Digest,
+}
+
+impl Payload for Head {
+    const TYPE: &'static str = "application/vnd.writ.head.v1+json";
+}

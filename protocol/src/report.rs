@@ -1,0 +1,284 @@
+//! What the broker tells an operator.
+
+use crate::envelope::Envelope;
+use crate::params::Values;
+use crate::receipt::{Outcome, Ran};
+use crate::{Code, Digest, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// The name that a state, mode or code has in JSON, for use in a sentence.
+pub fn name_of(value: impl Serialize) -> String {
+    crate::text::json(&value).trim_matches('"').to_owned()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AttemptState {
+    Running,
+    ReconciliationRequired,
+    NeedsReview,
+    Blocked,
+    Completed,
+    Released,
+    Failed,
+}
+
+impl AttemptState {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Completed | Self::Released | Self::Failed)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GrantState {
+    Live,
+    Expired,
+    Revoked,
+    Superseded,
+}
+
+/// What an agent may ask for, from least to most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// Tools that change nothing.
+    Observer,
+    /// Granted jobs and `ask_owner`.
+    Runner,
+    #[default]
+    Full,
+}
+
+impl std::str::FromStr for Mode {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        serde_json::from_value(name.into()).map_err(|_| "a mode is `full`, `runner` or `observer`".to_owned())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GrantReport {
+    pub id: String,
+    pub job: String,
+    pub agent: String,
+    pub state: GrantState,
+    /// Why it is no longer live.
+    pub cause: Option<String>,
+    pub approvers: Vec<u32>,
+    pub issued_at: Timestamp,
+    pub expires_at: Timestamp,
+    pub completion_grant: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SignedGrant {
+    pub report: GrantReport,
+    pub grant: Envelope,
+    pub completion: Option<Envelope>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tried {
+    pub ran: Ran,
+    /// The head and the tail, when it is long.
+    pub output: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Status {
+    pub instance: String,
+    pub single_user: bool,
+    pub paused: bool,
+    /// Items in the inbox.
+    pub waiting: u64,
+    pub warnings: Vec<String>,
+    pub jobs: Vec<JobStatus>,
+}
+
+/// A job and its latest attempt. Lists are cut short; the totals are whole.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JobStatus {
+    pub job: String,
+    pub agent: String,
+    pub title: String,
+    pub workspace: Option<String>,
+    pub paused: bool,
+    pub grant: Option<GrantReport>,
+    pub attempt: Option<String>,
+    pub state: Option<AttemptState>,
+    pub since: Option<Timestamp>,
+    /// Why the attempt is in that state, or the note that came with it.
+    pub note: Option<String>,
+    pub actions: u64,
+    pub running: Option<ExecutionSummary>,
+    pub changed: Vec<String>,
+    pub changed_total: u64,
+    pub outside: Vec<ExecutionSummary>,
+    pub outside_total: u64,
+    pub unknown: Vec<ExecutionSummary>,
+    /// The latest ones.
+    pub refusals: Vec<Refused>,
+    pub refusals_total: u64,
+    /// Each part of the proof, and `passed`, `failed`, `stale` or `missing`.
+    pub proof: Vec<(String, String)>,
+    pub next_occurrence: Option<Timestamp>,
+    /// The latest scheduled occurrences, oldest first.
+    pub occurrences: Vec<Occurrence>,
+    /// The command that moves the job on, if it needs a person.
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ExecutionSummary {
+    pub execution: String,
+    pub step: String,
+    pub outcome: Outcome,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Refused {
+    pub at: Timestamp,
+    pub tool: String,
+    pub code: Code,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Occurrence {
+    pub due: Timestamp,
+    /// `due`, `missed`, or the state of its attempt.
+    pub outcome: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Events {
+    /// The exact JSON of each event, oldest first. Empty when there are no more.
+    pub lines: Vec<String>,
+    /// The `after` for the next request.
+    pub cursor: u64,
+    /// The signed head of the whole journal at this moment.
+    pub head: Envelope,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FileVersions {
+    pub path: String,
+    pub before: Option<Version>,
+    pub after: Option<Version>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Version {
+    /// As in `st_mode`, with the type bits.
+    pub mode: u32,
+    pub size: u64,
+    pub digest: Digest,
+    /// A link's target or a file's content; `None` when it is not text or is too large to send.
+    pub text: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct InboxItem {
+    /// A contract, attempt, execution or question.
+    pub id: String,
+    /// Changes when anything that the operator would decide on changes.
+    pub digest: Digest,
+    pub agent: String,
+    pub job: Option<String>,
+    pub since: Timestamp,
+    pub waiting: Waiting,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum Waiting {
+    /// `revises` is the agent's previous proposal with the same title or job id.
+    Proposal {
+        proposal: Box<Proposal>,
+        revises: Option<Box<Proposal>>,
+    },
+    /// `Diff` on the item's id shows the changes.
+    Review {
+        note: Option<String>,
+        proof: Vec<(String, String)>,
+    },
+    Blocked {
+        note: Option<String>,
+    },
+    /// A held step. With `staged`, it has run and `Diff` shows what it would commit;
+    /// without, it has not run.
+    Held {
+        step: String,
+        params: Values,
+        grant: String,
+        staged: bool,
+    },
+    Unknown {
+        step: String,
+        params: Values,
+        cause: String,
+    },
+    Question {
+        question: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ContractType {
+    ExternalAction,
+    ScheduledTask,
+    Research,
+}
+
+/// What an agent proposed, as it wrote it. With no `job` it is advisory: writ runs nothing for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Proposal {
+    #[serde(rename = "type")]
+    pub kind: ContractType,
+    pub title: String,
+    pub reason: String,
+    /// A job file's text.
+    pub job: Option<String>,
+    pub payload: Option<Value>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Decided {
+    pub id: String,
+    /// What became of the item, in a word: `completed`, `running`, `approved`, `waiting` and so on.
+    pub state: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AgentReport {
+    pub name: String,
+    pub uid: u32,
+    pub mode: Mode,
+    pub generation: u64,
+    pub paused: bool,
+    pub revoked: bool,
+    pub live_grants: u64,
+    pub next_expiry: Option<Timestamp>,
+    pub last_seen: Option<Timestamp>,
+}

@@ -1,0 +1,58 @@
+//! Secrets, and what may be said about them.
+
+use crate::Timestamp;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+/// Seconds that a credential from a browser sign-in lasts, at most.
+pub const LOGIN_LIFETIME: u64 = 30 * 86_400;
+/// Seconds before a secret's expiry from which writ warns.
+pub const EXPIRY_WARNING: u64 = 7 * 86_400;
+
+/// Wiped when dropped, and never printed.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SecretValue(Zeroizing<String>);
+
+impl SecretValue {
+    pub fn new(value: String) -> Self {
+        Self(Zeroizing::new(value))
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl std::fmt::Debug for SecretValue {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("[secret]")
+    }
+}
+
+/// All about a secret but its value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SecretInfo {
+    pub name: String,
+    /// The operator who set it. Only a grant that this uid or root approved can use it.
+    pub owner: u32,
+    /// Origins and absolute program paths.
+    pub receivers: Vec<String>,
+    pub generation: u64,
+    pub set_at: Timestamp,
+    pub login: Option<Login>,
+    /// Signed out, and kept only until the server confirms the revocation.
+    pub disabled: bool,
+}
+
+/// Where a credential from a browser sign-in came from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Login {
+    pub client_id: String,
+    pub authorize_url: String,
+    pub token_url: String,
+    pub revoke_url: Option<String>,
+    pub scopes: Vec<String>,
+    pub expires_at: Timestamp,
+}

@@ -1,0 +1,1 @@
+//! Real instances, users and MCP clients for the black-box tests.

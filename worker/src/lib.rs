@@ -1,0 +1,1 @@
+//! The launcher, the sandbox, built-in steps, digests and the commit.
