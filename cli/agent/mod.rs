@@ -1,14 +1,39 @@
 //! The agent's side: the MCP server, and connecting hosts to it.
 
+mod call;
+mod mcp;
+
 use crate::context::Context;
 use anyhow::Result;
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Serve the agent's tools over MCP, on standard input and output
+    Mcp(mcp::Mcp),
+    /// Call one of the agent's tools and print its result
+    ///
+    /// Exits with 1 when the result's `ok` is false. Ctrl-C stops the step or check that the call started.
+    Call(call::Call),
+    /// List the agent's tools; with --json, their schemas and the subagent roles too
+    Tools(call::Tools),
+}
 
 impl Command {
-    pub fn run(self, _context: &Context) -> Result<ExitCode> {
-        match self {}
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        match self {
+            Self::Mcp(command) => command.run(context),
+            Self::Call(command) => command.run(context),
+            Self::Tools(command) => command.run(context),
+        }
     }
+}
+
+/// Runs `work` on this thread, and leaves at once when it is done: a read of standard input
+/// cannot be interrupted, and a task that ran on would take the shutdown for a cancellation.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
 }

@@ -1,1 +1,14 @@
-//! The MCP server that an agent's host starts.
+//! MCP to broker messages. It runs as the agent's user, and holds no state and no authority.
+
+mod broker;
+mod catalog;
+mod server;
+
+pub use broker::{Broker, Caller};
+pub use catalog::{Listed, list};
+pub use server::{Options, serve};
+
+/// Whether a tool's result says `ok`.
+pub fn is_ok(result: &serde_json::Value) -> bool {
+    result["ok"] == true
+}

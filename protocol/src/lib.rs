@@ -14,6 +14,7 @@ pub mod params;
 pub mod receipt;
 pub mod refusal;
 pub mod report;
+pub mod roles;
 pub mod rules;
 pub mod secret;
 pub mod text;

@@ -1,0 +1,138 @@
+//! Calls to the broker. Whatever goes wrong comes back as a tool result, never as an error:
+//! a host that sees a broken connection may start a new server and send the call again.
+
+use crate::catalog;
+use serde_json::{Value, json};
+use std::pin::pin;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use writ_ipc::client::{self, Door};
+use writ_ipc::link::AsyncLink;
+use writ_ipc::{Layout, fault, wire};
+use writ_protocol::report::Mode;
+use writ_protocol::tools::{Call, MAX_WAIT};
+use writ_protocol::{Code, Refusal, text};
+
+const MAX_IDLE: usize = 4;
+const MAX_CALL_ID: usize = 200;
+/// Longer than any call waits, and shorter than the five minutes after which Hermes gives up.
+const PATIENCE: Duration = Duration::from_secs(MAX_WAIT + 45);
+const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
+/// A connection carries one call at a time, so every call can have the same id.
+const ID: u64 = 1;
+
+/// Each call in flight has a connection to itself, so a long one holds up no other.
+pub struct Broker {
+    layout: Layout,
+    mode: Mode,
+    idle: Mutex<Vec<AsyncLink>>,
+}
+
+impl Broker {
+    pub fn new(layout: Layout, mode: Mode) -> Self {
+        Self { layout, mode, idle: Mutex::default() }
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<AsyncLink>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn link(&self) -> Result<AsyncLink, Refusal> {
+        // Links to a broker that has since restarted are dropped here, before anything is sent.
+        if let Some(link) = std::iter::from_fn(|| self.idle().pop()).find(AsyncLink::is_quiet) {
+            return Ok(link);
+        }
+        let failed = |error: std::io::Error| {
+            let message = format!("No connection to writ's broker could be made: {error}.");
+            Refusal::new(Code::BrokerUnavailable, message, "Try again.")
+        };
+        // Connecting blocks while the broker's backlog is full, and pings must still be answered.
+        let layout = self.layout.clone();
+        let connected = tokio::task::spawn_blocking(move || Door::Agent.connect(&layout)).await;
+        AsyncLink::new(connected.map_err(|error| failed(error.into()))??).map_err(failed)
+    }
+
+    async fn send(&self, call: &Call) -> Result<Value, Refusal> {
+        let line = wire::encode(ID, call).map_err(|error| {
+            Refusal::new(Code::LimitReached, format!("Not sent: {error}."), "Send less in one call.")
+        })?;
+        let mut link = self.link().await?;
+        fault::point("front.before_send");
+        let mut sent = true;
+        let exchange = async {
+            // A broker that turns a peer away says why and closes, so read even if the write failed.
+            sent = link.send_encoded(&line).await.is_ok();
+            client::answer::<Value>(ID, link.receive().await)
+        };
+        let answer = timeout(PATIENCE, exchange).await.unwrap_or_else(|late| Err(late.into()));
+        fault::point("front.before_answer");
+        let result = match answer {
+            Ok(answer) => answer?,
+            Err(error) => return Ok(unanswered(&call.tool, sent, &error)),
+        };
+        let mut idle = self.idle();
+        if idle.len() < MAX_IDLE {
+            idle.push(link);
+        }
+        Ok(result)
+    }
+}
+
+fn unanswered(tool: &str, sent: bool, error: &std::io::Error) -> Value {
+    let refusal = |fate: &str, next: &str| {
+        let message = format!("writ's broker stopped answering: {error}. {fate}");
+        Refusal::new(Code::BrokerUnavailable, message, next).to_result()
+    };
+    if !sent || catalog::only_reads(tool) {
+        return refusal("Nothing was changed.", "Try again in a moment.");
+    }
+    let mut result = refusal(
+        "The call was sent and may have been admitted.",
+        "Verify before retrying: once the broker is back, work_status shows what happened to a job.",
+    );
+    result["ran"] = json!("unknown");
+    result
+}
+
+/// One call from a host, which may take several calls to the broker.
+pub struct Caller<'a> {
+    pub broker: &'a Broker,
+    pub call_id: Option<String>,
+    pub cancelled: CancellationToken,
+}
+
+impl Caller<'_> {
+    /// Once cancelled, stops the step or check that the call started and returns how that ended.
+    pub async fn call(&self, tool: &str, arguments: Value) -> Value {
+        let runs = matches!(tool, "work_step" | "work_verify");
+        let job = runs.then(|| arguments["job"].clone());
+        let mut answer = pin!(self.send(tool, arguments));
+        tokio::select! {
+            biased;
+            result = &mut answer => return result,
+            () = self.cancelled.cancelled() => {}
+        }
+        let Some(job) = job else {
+            return json!({ "ok": false, "code": "cancelled", "message": "The caller stopped waiting." });
+        };
+        // Wait first: a call that is about to be refused as busy must not stop another's step.
+        // Then repeat, since a cancel can overtake the call that it is meant for.
+        loop {
+            let ended = timeout(CANCEL_INTERVAL, &mut answer).await.ok();
+            if ended.as_ref().is_none_or(|result| result["outcome"] == "running") {
+                self.send("work_cancel", json!({ "job": job })).await;
+            }
+            if let Some(result) = ended {
+                return result;
+            }
+        }
+    }
+
+    async fn send(&self, tool: &str, arguments: Value) -> Value {
+        let call_id = self.call_id.as_deref().map(|id| text::clip(id, MAX_CALL_ID));
+        let call = Call { tool: tool.to_owned(), arguments, call_id, mode: self.broker.mode };
+        self.broker.send(&call).await.unwrap_or_else(|refusal| refusal.to_result())
+    }
+}

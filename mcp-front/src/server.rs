@@ -1,0 +1,79 @@
+//! The MCP server on standard input and output.
+
+use crate::{Broker, Caller, catalog, is_ok};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, JsonObject,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
+};
+use rmcp::service::{RequestContext, ServerInitializeError};
+use rmcp::transport::{async_rw::AsyncRwTransport, io::stdio_pipes};
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use serde_json::Value;
+use std::io;
+use writ_ipc::{Layout, wire};
+use writ_protocol::report::Mode;
+
+const INSTRUCTIONS: &str = "writ runs jobs that an operator has granted. Call work_list, work_prepare and \
+    work_start, do the work with work_step, prove it with work_verify, and end with work_finish. A refusal \
+    says in `next` what to do.";
+
+/// Where in a request's `_meta` a host may put its own id for the call.
+const CALL_ID_KEYS: [&str; 4] = ["writ/callId", "callId", "toolCallId", "claudecode/toolUseId"];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Never set `isError`. Hermes locks a server's tools after three errors in a row.
+    pub soft_errors: bool,
+    pub mode: Mode,
+}
+
+/// Serves until the input ends. Steps that are still running go on in the broker.
+pub async fn serve(layout: Layout, options: Options) -> io::Result<()> {
+    let (input, output) = stdio_pipes();
+    // Twice the broker's limit, so that a call a little too long gets a refusal that a model can read.
+    let transport = AsyncRwTransport::new(input, output).with_max_line_length(2 * wire::MAX_FRAME);
+    match (Server { broker: Broker::new(layout, options.mode), options }).serve(transport).await {
+        Ok(running) => running.waiting().await.map(drop).map_err(io::Error::other),
+        Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+        Err(error) => Err(io::Error::other(writ_protocol::text::clip(&error.to_string(), 1000))),
+    }
+}
+
+struct Server {
+    broker: Broker,
+    options: Options,
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("writ", env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
+    }
+
+    async fn list_tools(
+        &self,
+        _page: Option<PaginatedRequestParams>,
+        _context: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tool = |listed: catalog::Listed| {
+            let schema = if let Value::Object(schema) = listed.schema { schema } else { JsonObject::new() };
+            Tool::new(listed.name, listed.description, schema)
+                .with_annotations(ToolAnnotations::new().read_only(listed.read_only))
+        };
+        Ok(ListToolsResult::with_all_items(catalog::list(self.options.mode).into_iter().map(tool).collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let call_id = CALL_ID_KEYS.iter().find_map(|&key| context.meta.get(key)?.as_str()).map(str::to_owned);
+        let caller = Caller { broker: &self.broker, call_id, cancelled: context.ct };
+        let result = caller.call(&request.name, request.arguments.unwrap_or_default().into()).await;
+        let content = vec![ContentBlock::text(result.to_string())];
+        let failed = !is_ok(&result) && !self.options.soft_errors;
+        Ok(if failed { CallToolResult::error(content) } else { CallToolResult::success(content) }.into())
+    }
+}

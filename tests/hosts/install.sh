@@ -1,0 +1,62 @@
+#!/bin/sh
+# Installs the agent hosts that the tests in this folder run, at the versions that the docs name.
+# Needs root, python3-venv and micromamba. What is already there at its version is left alone.
+#
+# usage: tests/hosts/install.sh [hermes] [pi] [inspector] [linters] [openclaw]
+# With no names it installs all but OpenClaw, which takes 650 MB.
+set -eu
+
+# The tests run the hosts as another user, who must be able to read them.
+root=${WRIT_TEST_HOSTS:-/opt/writ-test-hosts}
+umask 022
+mkdir -p "$root"
+
+# once NAME PINS COMMAND...: runs the command unless NAME was last installed with these pins.
+once() {
+    name=$1 pins=$2
+    shift 2
+    [ "$(cat "$root/$name/.pins" 2>/dev/null)" = "$pins" ] && return
+    echo "installing $pins"
+    rm -rf "${root:?}/$name"
+    "$@"
+    echo "$pins" >"$root/$name/.pins"
+}
+
+venv() {
+    dir=$root/$1
+    shift
+    /usr/bin/python3 -m venv "$dir"
+    "$dir/bin/pip" install --quiet --disable-pip-version-check "$@"
+}
+
+from_pip() {
+    folder=$1
+    shift
+    once "$folder" "$*" venv "$folder" "$@"
+}
+
+from_npm() {
+    folder=$1
+    shift
+    once node nodejs=24.16 micromamba create --quiet --yes --always-copy --prefix "$root/node" --channel conda-forge nodejs=24.16
+    once "$folder" "$*" env PATH="$root/node/bin:$PATH" \
+        npm install --prefix "$root/$folder" --no-audit --no-fund --loglevel=error --save-exact "$@"
+}
+
+[ $# -gt 0 ] || set -- hermes pi inspector linters
+for host in "$@"; do
+    case $host in
+    hermes) from_pip hermes 'hermes-agent[mcp]==0.19.0' ;;
+    pi) from_npm pi @earendil-works/pi-coding-agent@1.10.0 ;;
+    openclaw) from_npm openclaw openclaw@2026.9.6 ;;
+    inspector) from_npm inspector @modelcontextprotocol/inspector@2.12 ;;
+    linters)
+        from_pip python-linters ruff mypy
+        from_npm js-linters eslint @eslint/js globals typescript @types/node@24
+        ;;
+    *)
+        echo "$0: no host is called $host" >&2
+        exit 2
+        ;;
+    esac
+done
