@@ -1,1 +1,39 @@
 //! Real instances, users and MCP clients for the black-box tests.
+//!
+//! ```ignore
+//! fn a_written_file_is_committed() {
+//!     let writ = Writ::start();
+//!     writ.workspace.write("src/a.txt", "old");
+//!     writ.grant("id = 'j'\ntitle = 't'\nworkspace = '.'\nwrite = ['src/**']\nchecks.ok.run = ['true']");
+//!     let mut agent = writ.mcp();
+//!     agent.start("j").ok();
+//!     agent.step("j", "file.write", json!({ "path": "src/a.txt", "content": "new" })).ok();
+//!     agent.step("j", "file.write", json!({ "path": "b.txt", "content": "" })).refused("path_denied");
+//!     assert_eq!(writ.workspace.read("src/a.txt"), "new");
+//! }
+//! ```
+
+mod commands;
+mod effects;
+mod faults;
+mod instance;
+mod mcp;
+pub mod needs;
+pub mod process;
+mod programs;
+mod runner;
+mod terminal;
+mod wait;
+mod workspace;
+
+pub use commands::{Output, Run};
+pub use effects::Effects;
+pub use faults::Point;
+pub use instance::{Setup, Writ};
+pub use mcp::{Mcp, Reply};
+pub use programs::{compile, exe, tools};
+pub use runner::{Test, run};
+pub use serde_json::{Value, json};
+pub use terminal::Terminal;
+pub use wait::{PATIENCE, eventually, eventually_some};
+pub use workspace::Workspace;
