@@ -7,6 +7,7 @@ pub mod grant;
 pub mod instance;
 pub mod issuing;
 pub mod job;
+pub mod jobfile;
 pub mod keys;
 pub mod launch;
 pub mod operator;

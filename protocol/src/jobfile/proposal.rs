@@ -1,0 +1,66 @@
+//! What is wrong with a proposal, judged from its text alone so that the answer reveals nothing else.
+
+use crate::job::Job;
+use crate::params;
+use crate::report::{ContractType, Proposal};
+use crate::rules::{self, Fault};
+use crate::text::quote;
+use std::collections::BTreeSet;
+
+/// The id of the proposed job, if the proposal has one; or every fault.
+pub fn check_proposal(proposal: &Proposal) -> Result<Option<String>, Vec<String>> {
+    let Some(text) = &proposal.job else { return Ok(None) };
+    let more = |draft: &super::Draft| {
+        let mut faults = type_faults(proposal, &draft.job);
+        let paths = draft.job.workspace.iter().map(|it| ("workspace".to_owned(), &it.root.path));
+        let paths = paths.chain(draft.ca_files.iter().map(|(name, it)| (format!("services.{name}.ca"), it)));
+        for (key, path) in paths.filter(|(_, path)| !path.starts_with('/')) {
+            let cause = format!("{} is not absolute, and a proposal has no folder of its own.", quote(path));
+            faults.push(Fault::new(key, cause, "Give the whole path, from `/`."));
+        }
+        faults
+    };
+    let draft = super::parse_with(text.as_bytes(), more);
+    draft.map(|it| Some(it.job.id)).map_err(|faults| faults.iter().map(ToString::to_string).collect())
+}
+
+/// The ways in which `job` is more than the proposal's type says.
+pub fn type_faults(proposal: &Proposal, job: &Job) -> Vec<Fault> {
+    match proposal.kind {
+        ContractType::ScheduledTask if job.schedule.is_none() => {
+            let fix = "Add one such as schedule = \"0 3 * * *\", with a `timezone`.";
+            vec![Fault::new("schedule", "A scheduled_task needs a schedule.", fix)]
+        }
+        ContractType::Research => research(proposal, job),
+        ContractType::ScheduledTask | ContractType::ExternalAction => Vec::new(),
+    }
+}
+
+fn research(proposal: &Proposal, job: &Job) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for (name, _) in job.steps.iter().filter(|(_, it)| it.action.reach.is_outside() && !it.read_only) {
+        let fix = "Add read_only = true if it only looks, or propose an external_action.";
+        faults.push(Fault::new(format!("steps.{name}"), "Research may have no outside effect.", fix));
+    }
+    let Some(workspace) = &job.workspace else { return faults };
+    let location = proposal.payload.as_ref().and_then(|it| it.pointer("/deliverable/location")?.as_str());
+    let steps = job.steps.iter().map(|(name, it)| (format!("steps.{name}.write"), &it.write));
+    let lists: Vec<_> = std::iter::once(("write".to_owned(), &workspace.write)).chain(steps).collect();
+    let deliverable = match location {
+        Some(location) => params::inside(location, workspace.root.path.trim_end_matches('/')),
+        None => lists.iter().flat_map(|(_, list)| *list).find(|it| rules::is_literal(it)).cloned(),
+    };
+    let mut seen = BTreeSet::new();
+    for (key, list) in lists {
+        let is_deliverable = |it: &String| Some(it) == deliverable.as_ref() && rules::is_literal(it);
+        for pattern in list.iter().filter(|it| !is_deliverable(it) && seen.insert(*it)) {
+            let cause = format!("Research may change no file but its deliverable, and {} is more.", quote(pattern));
+            let fix = deliverable.as_ref().map_or_else(
+                || "Name one file inside the workspace, as in write = [\"report.md\"].".to_owned(),
+                |it| format!("Name only {}.", quote(it)),
+            );
+            faults.push(Fault::new(&key, cause, fix));
+        }
+    }
+    faults
+}

@@ -1,0 +1,297 @@
+//! Every key of a job file, and its default.
+
+use super::table::{Field, Reader, Table};
+use super::{Draft, Lines, units};
+use crate::Digest;
+use crate::job::{
+    Action, Check, Command, Directory, Http, Job, Limits, Pin, Reach, Schedule, Service, Step, SystemUser,
+    Work, Workspace,
+};
+use crate::params::{self, DEFAULT_MAX_LENGTH, Kind, Param, Piece};
+use crate::text::{self, quote};
+use std::collections::BTreeMap;
+use toml::de::DeTable;
+
+const DEFAULT_LIFETIME: u64 = 8 * 3600;
+const DEFAULT_TIMEOUT: u64 = 10 * 60;
+
+pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> Draft {
+    let mut table = Table::new(reader, String::new(), root);
+    let id = table.required("id", "fix-tests").unwrap_or_default();
+    let title = table.get("title", Field::text).unwrap_or_else(|| text::clip(&id, 64));
+    let agent = table.get("agent", Field::word);
+    let (outside, hide) = table.or_empty("hide", directories).into_iter().partition(|it| it.starts_with(['/', '~']));
+    let workspace = workspace(&mut table, hide);
+    let write = workspace.as_ref().map(|it| it.write.clone()).unwrap_or_default();
+    let mut ca_files = BTreeMap::new();
+    let job = Job {
+        id,
+        title,
+        workspace,
+        hide: outside,
+        cache: table.or_empty("cache", directories),
+        tools: table.or_empty("tools", directories),
+        env: table.or_empty("env", Field::words),
+        lifetime: table.get("expires", |it| it.measure(units::duration)).unwrap_or(DEFAULT_LIFETIME),
+        limits: table.or_empty("limits", limits),
+        review: table.or_empty("review", Field::flag),
+        approvers: table.get("approvers", Field::number).unwrap_or(1),
+        after: table.or_empty("after", Field::texts),
+        schedule: schedule(&mut table),
+        on_failure: table.or_empty("on_failure", Field::texts),
+        services: table.or_empty("services", |it| it.map(|name, it| service(name, it, &mut ca_files))),
+        steps: table.or_empty("steps", |it| it.map(|_, it| step(it, &write))),
+        checks: table.or_empty("checks", |it| it.map(|_, it| check(it))),
+        ..Job::default()
+    };
+    table.finish(|key| match key {
+        "attempts" | "actions" | "duration" | "lease" | "output" | "memory" | "processes" | "disk" => {
+            Some("It belongs under [limits].")
+        }
+        "run" | "http" | "net" | "timeout" | "cwd" | "secrets" | "sockets" | "system" | "user" => {
+            Some("It belongs under [steps.NAME] or [checks.NAME].")
+        }
+        _ => None,
+    });
+    Draft { job, agent, ca_files, lines: Lines::default() }
+}
+
+/// In TOML, a line added at the end of the file lands in the last table.
+fn at_top(key: &str) -> Option<&'static str> {
+    const KEYS: [&str; 17] = [
+        "id", "title", "agent", "workspace", "expires", "write", "hide", "pin", "cache", "tools", "review",
+        "approvers", "after", "schedule", "timezone", "on_schedule", "on_failure",
+    ];
+    KEYS.contains(&key).then_some("It is a key of the job: move it above the first [table].")
+}
+
+fn patterns(field: &Field<'_>) -> Option<Vec<String>> {
+    field.list(|it| Some(units::path_pattern(&it.text()?)))
+}
+
+fn directories(field: &Field<'_>) -> Option<Vec<String>> {
+    field.list(|it| Some(units::directory(&it.text()?)))
+}
+
+fn seconds(field: &Field<'_>) -> Option<u64> {
+    field.measure(units::seconds)
+}
+
+fn workspace(table: &mut Table<'_>, hide: Vec<String>) -> Option<Workspace> {
+    let path = table.take("workspace").map(|it| it.text().unwrap_or_else(|| ".".to_owned()));
+    let (write, pin) = (table.or_empty("write", patterns), table.or_empty("pin", patterns));
+    let Some(path) = path else {
+        for (key, _) in [("write", &write), ("pin", &pin), ("hide", &hide)].iter().filter(|it| !it.1.is_empty()) {
+            table.fault(key, "The job has no workspace.", "Add workspace = \".\" at the top, or remove this.");
+        }
+        return None;
+    };
+    if path.is_empty() {
+        table.fault("workspace", "It is empty.", "Write \".\" for the folder that holds the job file.");
+    }
+    let pin = pin.into_iter().map(|pattern| Pin { pattern, files: 0, digest: Digest([0; 32]) }).collect();
+    Some(Workspace { root: Directory { path, ..Directory::default() }, git: None, write, hide, pin })
+}
+
+fn limits(field: &Field<'_>) -> Option<Limits> {
+    let (mut table, default) = (field.table()?, Limits::default());
+    let size = |it: &Field<'_>| it.measure(units::size);
+    let limits = Limits {
+        attempts: table.get("attempts", Field::number).unwrap_or(default.attempts),
+        actions: table.get("actions", Field::number).unwrap_or(default.actions),
+        duration: table.get("duration", seconds).unwrap_or(default.duration),
+        lease: table.get("lease", seconds).unwrap_or(default.lease),
+        output: table.get("output", size).unwrap_or(default.output),
+        memory: table.get("memory", size).unwrap_or(default.memory),
+        processes: table.get("processes", Field::number).unwrap_or(default.processes),
+        disk: table.get("disk", size).unwrap_or(default.disk),
+    };
+    table.finish(at_top);
+    Some(limits)
+}
+
+fn schedule(table: &mut Table<'_>) -> Option<Schedule> {
+    let (cron, timezone, steps) = (table.take("schedule"), table.take("timezone"), table.take("on_schedule"));
+    let Some(cron) = cron else {
+        for field in timezone.iter().chain(&steps) {
+            field.fault("The job has no schedule.", "Add one such as schedule = \"0 3 * * *\", or remove this.");
+        }
+        return None;
+    };
+    Some(Schedule {
+        cron: cron.text()?.split_whitespace().collect::<Vec<_>>().join(" "),
+        timezone: timezone.and_then(|it| it.text()).unwrap_or_else(|| "UTC".to_owned()),
+        steps: steps.and_then(|it| it.texts()).unwrap_or_default(),
+    })
+}
+
+fn service(name: &str, field: &Field<'_>, ca_files: &mut BTreeMap<String, String>) -> Option<Service> {
+    let mut table = field.table()?;
+    let service = Service {
+        url: table.required("url", "https://api.example.com").unwrap_or_default(),
+        secret: table.get("secret", Field::text),
+        header: table.get("header", Field::text),
+        basic_user: table.get("basic_user", Field::text),
+        allow: table.or_empty("allow", Field::texts),
+        ca: None,
+    };
+    ca_files.extend(table.get("ca", Field::text).map(|file| (name.to_owned(), file)));
+    table.finish(at_top);
+    Some(service)
+}
+
+fn step(field: &Field<'_>, job_write: &[String]) -> Option<Step> {
+    let mut table = field.table()?;
+    let step = Step {
+        description: table.or_empty("description", Field::text),
+        action: action(&mut table),
+        params: table.or_empty("params", |it| it.map(|_, it| param(it))),
+        // The cap bounds the copies. The rules refuse a longer list.
+        write: table.get("write", patterns).unwrap_or_else(|| job_write.iter().take(crate::rules::MAX_ENTRIES).cloned().collect()),
+        requires: table.or_empty("requires", Field::texts),
+        required: table.or_empty("required", Field::flag),
+        rate: table.get("rate", |it| it.measure(units::rate)),
+        hold: table.or_empty("hold", Field::flag),
+        read_only: table.or_empty("read_only", Field::flag),
+        readback: table.get("readback", command),
+    };
+    misspelt_params(&table, &step);
+    table.finish(|key| match key {
+        "inputs" | "max_age" | "share_cache" => Some("It belongs to a check, not to a step."),
+        _ => at_top(key),
+    });
+    Some(step)
+}
+
+/// Braces around anything but a parameter's name are plain text, so a slip would pass in silence.
+fn misspelt_params(table: &Table<'_>, step: &Step) {
+    let Work::Run(command) = &step.action.work else { return };
+    let all = command.args.iter().flat_map(|it| params::pieces(it, crate::rules::is_name));
+    let slots: Vec<_> = all.filter_map(|it| if let Piece::Slot(name) = it { Some(name) } else { None }).take(256).collect();
+    let unused = || step.params.keys().take(64).map(String::as_str).filter(|it| !slots.contains(it));
+    for slot in slots.iter().filter(|it| !step.params.contains_key(**it)) {
+        if let Some(meant) = text::nearest(slot, unused().filter(|it| crate::rules::is_name(it))) {
+            table.fault("run", format!("There is no parameter `{slot}`."), format!("Did you mean `{{{meant}}}`?"));
+        }
+    }
+}
+
+fn check(field: &Field<'_>) -> Option<Check> {
+    let mut table = field.table()?;
+    let check = Check {
+        description: table.or_empty("description", Field::text),
+        action: action(&mut table),
+        inputs: table.or_empty("inputs", patterns),
+        required: table.get("required", Field::flag).unwrap_or(true),
+        max_age: table.get("max_age", seconds),
+        share_cache: table.or_empty("share_cache", Field::flag),
+    };
+    table.finish(|key| match key {
+        "params" | "write" | "requires" | "rate" | "hold" | "read_only" | "readback" => {
+            Some("It belongs to a step: a check takes no parameters and changes nothing.")
+        }
+        _ => at_top(key),
+    });
+    Some(check)
+}
+
+fn action(table: &mut Table<'_>) -> Action {
+    let work = match (table.take("run"), table.take("http")) {
+        (Some(run), None) => command(&run).map(Work::Run),
+        (None, Some(request)) => http(&request).map(Work::Http),
+        (Some(_), Some(_)) => {
+            table.fault("run", "There is an `http` too.", "Keep one of them.");
+            None
+        }
+        (None, None) => {
+            table.fault("run", "It is missing.", "Add a line such as run = [\"make\", \"test\"], or an `http`.");
+            None
+        }
+    };
+    let mut reach = Reach {
+        net: table.or_empty("net", Field::texts),
+        services: table.or_empty("services", Field::texts),
+        secrets: table.or_empty("secrets", |it| it.map(|_, it| it.text())),
+        sockets: table.or_empty("sockets", |it| it.list(|it| Some(units::path(&it.text()?)))),
+        system: table.or_empty("system", Field::flag),
+        user: table.get("user", Field::word).map(|name| SystemUser { name, uid: 0, gid: 0, groups: Vec::new() }),
+    };
+    if let Some(Work::Http(http)) = &work
+        && !http.service.is_empty()
+        && !reach.services.contains(&http.service)
+    {
+        reach.services.push(http.service.clone());
+    }
+    let stand_in = || Work::Run(Command { program: "true".to_owned(), args: Vec::new() });
+    Action {
+        work: work.unwrap_or_else(stand_in),
+        cwd: table.get("cwd", Field::text).map(|it| units::path(&it)).filter(|it| it != "."),
+        env: table.or_empty("env", Field::words),
+        ok_exit: table.get("ok_exit", |it| it.list(Field::number)).unwrap_or_else(|| vec![0]),
+        timeout: table.get("timeout", seconds).unwrap_or(DEFAULT_TIMEOUT),
+        reach,
+    }
+}
+
+fn command(field: &Field<'_>) -> Option<Command> {
+    if let Some(line) = field.as_str() {
+        let argv = if line.contains(['|', '&', ';', '<', '>', '$', '"', '\'', '*']) {
+            vec!["sh", "-c", line]
+        } else {
+            line.split_whitespace().collect()
+        };
+        let argv: Vec<_> = argv.iter().map(text::json).collect();
+        let fix = format!("Write it like [{}].", text::visible(&text::clip(&argv.join(", "), 300)));
+        field.fault("It must be a list of arguments, not a shell line.", fix);
+        return None;
+    }
+    let mut argv = field.list(Field::word)?.into_iter();
+    Some(Command { program: argv.next().unwrap_or_default(), args: argv.collect() })
+}
+
+fn http(field: &Field<'_>) -> Option<Http> {
+    let mut table = field.table()?;
+    let http = Http {
+        service: table.required("service", "chat").unwrap_or_default(),
+        method: table.required("method", "POST").unwrap_or_default().to_ascii_uppercase(),
+        path: table.or_empty("path", Field::text),
+        query: table.or_empty("query", Field::words),
+        json: table.get("json", Field::json),
+        ok_status: table.or_empty("ok_status", |it| it.list(Field::number)),
+        ok_json: table.or_empty("ok_json", |it| it.map(|_, it| it.json())),
+    };
+    table.finish(|_| None);
+    Some(http)
+}
+
+fn param(field: &Field<'_>) -> Option<Param> {
+    let mut table = field.table()?;
+    let kind = match table.required("type", "string")?.as_str() {
+        "string" => Kind::String {
+            pattern: table.get("pattern", Field::text),
+            max_length: table.get("max_length", Field::number).unwrap_or(DEFAULT_MAX_LENGTH),
+        },
+        "integer" => Kind::Integer { min: table.get("min", Field::number), max: table.get("max", Field::number) },
+        "boolean" => Kind::Boolean,
+        "enum" => Kind::Enum { values: table.or_empty("values", |it| it.list(Field::word)) },
+        "path" => Kind::Path,
+        other => {
+            let fix = text::choices(other, ["string", "integer", "boolean", "enum", "path"]);
+            table.fault("type", format!("There is no type {}.", quote(other)), fix);
+            return None;
+        }
+    };
+    let param = Param {
+        description: table.or_empty("description", Field::text),
+        default: table.get("default", Field::json),
+        allow_dash: table.or_empty("allow_dash", Field::flag),
+        ..Param::new(kind)
+    };
+    table.finish(|key| match key {
+        "pattern" | "max_length" => Some("It belongs to type = \"string\"."),
+        "min" | "max" => Some("It belongs to type = \"integer\"; a string has `max_length`."),
+        "values" => Some("It belongs to type = \"enum\"."),
+        _ => None,
+    });
+    Some(param)
+}

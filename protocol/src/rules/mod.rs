@@ -1,0 +1,229 @@
+//! Rules that a job must obey to be signed or run, whoever built it.
+//!
+//! Each fault names its key as a job file would, so that the parser can add the line.
+
+mod params;
+mod paths;
+mod steps;
+
+use crate::job::{Job, Limits, Schedule};
+use crate::text::{self, quote};
+use std::collections::BTreeMap;
+use std::fmt;
+
+pub use paths::{below, glob, is_literal};
+
+/// The longest life of a grant, in seconds.
+pub const MAX_LIFETIME: u64 = 30 * 86_400;
+/// The largest resolved job, in bytes of JSON.
+pub const MAX_JOB: usize = 1 << 20;
+/// The most entries in any one list or table of a job.
+pub const MAX_ENTRIES: usize = 256;
+/// The longest argument or environment value, in bytes.
+pub const MAX_ARGUMENT: usize = 16 * 1024;
+const MAX_NAME: usize = 64;
+const MAX_TITLE: usize = 200;
+const MAX_DESCRIPTION: usize = 1000;
+const MAX_APPROVERS: u64 = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// Such as `steps.test.run[0]`. Empty when the fault is of the whole job.
+    pub key: String,
+    pub cause: String,
+    pub fix: String,
+}
+
+impl Fault {
+    pub fn new(key: impl Into<String>, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { key: key.into(), cause: cause.into(), fix: fix.into() }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.key.is_empty() {
+            write!(f, "{}: ", quote(&self.key))?;
+        }
+        write!(f, "{} {}", self.cause, self.fix)
+    }
+}
+
+/// Every way in which `job` breaks a rule, given the uids that approve it.
+pub fn faults(job: &Job, approvers: &[u32]) -> Vec<String> {
+    resolved(job, approvers).iter().map(Fault::to_string).collect()
+}
+
+/// Like [`faults`], with each fault's key apart.
+pub fn resolved(job: &Job, approvers: &[u32]) -> Vec<Fault> {
+    let mut found = Faults(written(job));
+    if text::json(job).len() > MAX_JOB {
+        found.add("", format!("The job is larger than {}.", text::size(MAX_JOB as u64)), "Split it in two.");
+    }
+    paths::absolute(job, &mut found);
+    if approvers.iter().any(|&uid| uid != 0) {
+        within_approvers(job, approvers, &mut found);
+    }
+    found.0
+}
+
+/// The rules that hold already before a job's paths, programs and users are looked up.
+pub fn written(job: &Job) -> Vec<Fault> {
+    let mut found = Faults(Vec::new());
+    found.name("id", &job.id);
+    found.length("title", &job.title, MAX_TITLE);
+    found.range("expires", job.lifetime, 1, MAX_LIFETIME, text::duration);
+    found.range("approvers", job.approvers.into(), 1, MAX_APPROVERS, plain);
+    found.env("env", &job.env);
+    for (key, other) in found.each("after", &job.after) {
+        found.name(&key, other);
+        if *other == job.id {
+            found.add(key, "A job cannot wait for itself.", "Name another job.");
+        }
+    }
+    found.count("services", job.services.len());
+    for (name, service) in &job.services {
+        found.name(&format!("services.{name}"), name);
+        if let Some(secret) = &service.secret {
+            found.name(&format!("services.{name}.secret"), secret);
+        }
+    }
+    limits(&job.limits, &mut found);
+    if let Some(it) = &job.schedule {
+        schedule(it, &mut found);
+    }
+    paths::relative(job, &mut found);
+    steps::check(job, &mut found);
+    params::check(job, &mut found);
+    found.0
+}
+
+/// Whether `name` is safe as a file name and as a word in a command.
+pub fn is_name(name: &str) -> bool {
+    name.len() <= MAX_NAME
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+/// Reads a schedule: five fields, or a word such as `@daily`.
+pub fn cron(schedule: &str) -> Result<croner::Cron, String> {
+    use croner::parser::{CronParser, Seconds, Year};
+    if schedule.len() > 200 || !schedule.is_ascii() {
+        return Err("it must be at most 200 ASCII characters".to_owned());
+    }
+    let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
+    parser.parse(schedule).map_err(|error| text::visible(error.to_string().trim_end_matches('.')))
+}
+
+fn limits(limits: &Limits, found: &mut Faults) {
+    found.range("limits.attempts", limits.attempts, 1, 1_000_000, plain);
+    found.range("limits.actions", limits.actions, 1, 100_000_000, plain);
+    found.range("limits.duration", limits.duration, 1, MAX_LIFETIME, text::duration);
+    found.range("limits.lease", limits.lease, 1, MAX_LIFETIME, text::duration);
+    found.range("limits.output", limits.output, 1, 4 << 30, text::size);
+    found.range("limits.memory", limits.memory, 1 << 20, 1 << 44, text::size);
+    found.range("limits.processes", limits.processes, 1, 1 << 22, plain);
+    found.range("limits.disk", limits.disk, 1 << 10, 1 << 44, text::size);
+}
+
+fn schedule(schedule: &Schedule, found: &mut Faults) {
+    if let Err(why) = cron(&schedule.cron) {
+        let fix = "Give minute, hour, day, month and weekday: \"0 3 * * *\" is every day at 03:00.";
+        found.add("schedule", format!("{} is not a schedule: {why}.", quote(&schedule.cron)), fix);
+    }
+    let part = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphabetic())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "_+-".contains(c))
+    };
+    if schedule.timezone.len() > MAX_NAME || !schedule.timezone.split('/').all(part) {
+        let cause = format!("{} is not the name of a time zone.", quote(&schedule.timezone));
+        found.add("timezone", cause, "Use a name such as \"Europe/Paris\" or \"UTC\".");
+    }
+}
+
+/// A grant never exceeds an approver who is not root.
+fn within_approvers(job: &Job, approvers: &[u32], found: &mut Faults) {
+    let directories = job.workspace.iter().flat_map(|it| std::iter::once(&it.root).chain(&it.git));
+    for directory in directories.filter(|it| it.uid != job.agent.uid) {
+        if approvers.iter().any(|&uid| uid != 0 && uid != directory.uid) {
+            let (path, uid) = (quote(&directory.path), directory.uid);
+            let cause = format!("{path} belongs to uid {uid}, not to the approver or the agent.");
+            found.add("workspace", cause, "Only its owner or root can grant it.");
+        }
+    }
+    for (key, _) in steps::actions(job).filter(|(_, it)| it.reach.system || it.reach.user.is_some()) {
+        found.add(format!("{key}.system"), "Only root can grant `system` or `user`.", "Approve it with sudo.");
+    }
+}
+
+fn plain(number: u64) -> String {
+    number.to_string()
+}
+
+struct Faults(Vec<Fault>);
+
+impl Faults {
+    fn add(&mut self, key: impl Into<String>, cause: impl Into<String>, fix: impl Into<String>) {
+        self.0.push(Fault::new(key, cause, fix));
+    }
+
+    fn name(&mut self, key: &str, name: &str) {
+        if !is_name(name) {
+            let fix =
+                format!("Use up to {MAX_NAME} of a-z, A-Z, 0-9, `-`, `_` and `.`, with a letter or digit first.");
+            self.add(key, format!("{} is not a valid name.", quote(name)), fix);
+        }
+    }
+
+    fn length(&mut self, key: &str, text: &str, most: usize) {
+        if text.chars().count() > most {
+            self.add(key, format!("It is longer than {most} characters."), "Shorten it.");
+        }
+    }
+
+    fn range(&mut self, key: &str, value: u64, least: u64, most: u64, words: fn(u64) -> String) {
+        if !(least..=most).contains(&value) {
+            let fix = format!("Choose from {} to {}.", words(least), words(most));
+            self.add(key, format!("{} is out of range.", words(value)), fix);
+        }
+    }
+
+    fn count(&mut self, key: &str, entries: usize) {
+        if entries > MAX_ENTRIES {
+            self.add(key, format!("It has {entries} entries."), format!("Use at most {MAX_ENTRIES}."));
+        }
+    }
+
+    /// Bounds a list, and gives each entry with its key.
+    fn each<'a, T>(&mut self, key: &str, list: &'a [T]) -> Vec<(String, &'a T)> {
+        self.count(key, list.len());
+        list.iter().take(MAX_ENTRIES).enumerate().map(|(at, it)| (format!("{key}[{at}]"), it)).collect()
+    }
+
+    /// Text that goes into an argv or an environment.
+    fn argument(&mut self, key: &str, text: &str) {
+        if text.contains('\0') {
+            self.add(key, "It holds a NUL character, which no program can be given.", "Remove it.");
+        } else if text.len() > MAX_ARGUMENT {
+            let cause = format!("It is longer than {}.", text::size(MAX_ARGUMENT as u64));
+            self.add(key, cause, "Put long text in a file.");
+        }
+    }
+
+    fn variable(&mut self, key: &str, name: &str) {
+        let word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if !word || name.len() > 2 * MAX_NAME || !name.starts_with(|c: char| !c.is_ascii_digit()) {
+            let cause = format!("{} is not a valid name for a variable.", quote(name));
+            self.add(key, cause, "Use a-z, A-Z, 0-9 and `_`, with no digit first.");
+        }
+    }
+
+    fn env(&mut self, key: &str, env: &BTreeMap<String, String>) {
+        self.count(key, env.len());
+        for (name, value) in env {
+            let key = format!("{key}.{name}");
+            self.variable(&key, name);
+            self.argument(&key, value);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Rules for paths and patterns.
+
+use super::{Faults, steps};
+use crate::job::Job;
+use crate::text::{self, quote};
+use globset::{Glob, GlobBuilder};
+
+const MAX_PATH: usize = 4096;
+const MAX_PATTERN: usize = 1024;
+/// The sandbox has its own of each, which nothing may replace.
+const PRIVATE: [&str; 3] = ["/proc", "/sys", "/dev"];
+
+/// Compiles a path pattern, in which `*` stops at `/`.
+pub fn glob(pattern: &str) -> Result<Glob, String> {
+    let built = GlobBuilder::new(pattern).literal_separator(true).build();
+    built.map_err(|error| text::visible(&error.kind().to_string()))
+}
+
+/// Whether a pattern names just one path.
+pub fn is_literal(pattern: &str) -> bool {
+    !pattern.contains(['*', '?', '[', '{'])
+}
+
+/// What is left of `path` below `directory`, if it is there. The directory itself leaves nothing.
+pub fn below<'a>(path: &'a str, directory: &str) -> Option<&'a str> {
+    let rest = path.strip_prefix(directory)?;
+    if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+}
+
+/// Checks all that is relative to the workspace.
+pub(super) fn relative(job: &Job, found: &mut Faults) {
+    let mut patterns = Vec::new();
+    if let Some(workspace) = &job.workspace {
+        patterns.extend(found.each("write", &workspace.write));
+        patterns.extend(found.each("hide", &workspace.hide));
+        patterns.extend(found.each("pin", &workspace.pin).into_iter().map(|(key, it)| (key, &it.pattern)));
+    }
+    patterns.extend(found.each("cache", &job.cache).into_iter().filter(|(_, it)| !it.starts_with(['/', '~'])));
+    for (name, step) in &job.steps {
+        patterns.extend(found.each(&format!("steps.{name}.write"), &step.write));
+    }
+    for (name, check) in &job.checks {
+        patterns.extend(found.each(&format!("checks.{name}.inputs"), &check.inputs));
+    }
+    for (key, it) in patterns {
+        if stays_inside(job, &key, it, found) {
+            pattern(&key, it, found);
+        }
+    }
+    for (key, action) in steps::actions(job) {
+        if let Some(cwd) = &action.cwd {
+            stays_inside(job, &format!("{key}.cwd"), cwd, found);
+        }
+    }
+    for (key, cache) in found.each("cache", &job.cache) {
+        if cache.contains('*') {
+            found.add(key, "A cache is one directory, not a pattern.", "Name each, as in \"target\".");
+        } else if cache.split('/').any(|part| part == ".git") {
+            found.add(key, "`.git` cannot be a cache.", "To let a step commit, give it write = [\".git/**\"].");
+        }
+    }
+    for (key, it) in found.each("hide", &job.hide) {
+        pattern(&key, it, found);
+    }
+}
+
+fn stays_inside(job: &Job, key: &str, path: &str, found: &mut Faults) -> bool {
+    let shown = quote(path);
+    if job.workspace.is_none() {
+        found.add(key, "The job has no workspace.", "Add workspace = \".\" at the top, or remove this.");
+    } else if path.starts_with('/') || path.starts_with("~/") || path.split('/').any(|part| part == "..") {
+        let fix = "Write it relative to the workspace, with no `..`, as in \"src/**\".";
+        found.add(key, format!("{shown} may lead outside the workspace."), fix);
+    } else if !is_clean(path) {
+        found.add(key, format!("{shown} is not a path."), "Write one such as \"src\" or \"src/**\".");
+    } else {
+        return true;
+    }
+    false
+}
+
+fn pattern(key: &str, pattern: &str, found: &mut Faults) {
+    let shown = quote(pattern);
+    if pattern.len() > MAX_PATTERN || pattern.matches(['*', '{']).count() > 32 {
+        let fix = format!("Use at most {MAX_PATTERN} bytes, and 32 of `*` and `{{`.");
+        found.add(key, "The pattern is too long.", fix);
+    } else if pattern.contains('\\') {
+        found.add(key, format!("{shown} has a backslash."), "Separate with `/`; `[*]` is a literal star.");
+    } else if pattern.starts_with('!') {
+        found.add(key, "A pattern cannot be negated.", "Carve paths out of `write` with `pin` or `hide`.");
+    } else if pattern.trim() != pattern {
+        found.add(key, format!("{shown} starts or ends with a space."), "Remove it, or write it as `[ ]`.");
+    } else if let Err(why) = glob(pattern) {
+        found.add(key, format!("{shown} is not a valid pattern: {why}."), "`[[]` is a literal bracket.");
+    }
+}
+
+fn is_clean(relative: &str) -> bool {
+    relative.len() <= MAX_PATH
+        && !relative.contains('\0')
+        && relative.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}
+
+/// Checks all that resolving a job has made absolute.
+pub(super) fn absolute(job: &Job, found: &mut Faults) {
+    let mut mounted = found.each("tools", &job.tools);
+    mounted.extend(found.each("cache", &job.cache).into_iter().filter(|(_, it)| it.starts_with(['/', '~'])));
+    let directories = job.workspace.iter().flat_map(|it| std::iter::once(&it.root).chain(&it.git));
+    mounted.extend(directories.map(|it| ("workspace".to_owned(), &it.path)));
+    for (key, path) in &mounted {
+        let private = PRIVATE.into_iter().find(|it| below(path, it).is_some());
+        if let Some(private) = private.filter(|_| !path.starts_with("/dev/shm/")) {
+            let cause = format!("{} is in {private}, and a step has its own.", quote(path));
+            found.add(key, cause, "Name an ordinary directory.");
+        }
+    }
+    for (key, cache) in found.each("cache", &job.cache) {
+        if job.workspace.as_ref().is_some_and(|it| below(&it.root.path, cache).is_some()) {
+            found.add(key, format!("{} holds the whole workspace.", quote(cache)), "Name a narrower cache.");
+        }
+    }
+
+    let mut paths = mounted;
+    paths.push((String::new(), &job.home));
+    paths.extend(job.source.iter().map(|it| (String::new(), it)));
+    paths.extend(found.each("hide", &job.hide));
+    for (key, action) in steps::actions(job) {
+        paths.extend(found.each(&format!("{key}.sockets"), &action.reach.sockets));
+    }
+    paths.extend(steps::commands(job).map(|(key, _, command)| (format!("{key}[0]"), &command.program)));
+    for (key, path) in paths {
+        if path == "/" {
+            found.add(key, "A job cannot name the whole file system.", "Name a directory in it.");
+        } else if !path.strip_prefix('/').is_some_and(is_clean) {
+            found.add(key, format!("{} is not a plain absolute path.", quote(path)), "Write it out in full.");
+        }
+    }
+
+    for (key, action, command) in steps::commands(job) {
+        let mut changeable = job.workspace.iter().map(|it| &it.root.path).chain(&job.cache);
+        if !action.reach.secrets.is_empty() && changeable.any(|it| below(&command.program, it).is_some()) {
+            let cause = "A program in the workspace or a cache cannot be given `secrets`.";
+            found.add(format!("{key}[0]"), cause, "Use a program that root installed, or a service.");
+        }
+    }
+}
