@@ -99,7 +99,8 @@ fn parse_with(bytes: &[u8], more: impl Fn(&Draft) -> Vec<Fault>) -> Result<Draft
         let within = |rest: &str| rest.is_empty() || rest.starts_with(['.', '[']);
         faults.iter().take(MAX_FAULTS).any(|it| key.strip_prefix(&it.key).is_some_and(within))
     };
-    let broken: Vec<_> = rules::written(&draft.job).into_iter().chain(more(&draft)).filter(|it| !unread(&it.key)).collect();
+    let broken: Vec<_> =
+        rules::written(&draft.job).into_iter().chain(more(&draft)).filter(|it| !unread(&it.key)).collect();
     faults.extend(broken);
     if faults.is_empty() { Ok(draft) } else { Err(draft.lines.locate(faults)) }
 }
@@ -149,6 +150,10 @@ fn syntax(text: &str, reader: &table::Reader, error: &toml::de::Error) -> Locate
     } else {
         "Write key = \"text\", key = [\"a\", \"b\"] or [table]; text needs its quotes."
     };
-    let cause = format!("{} is not valid TOML: {}.", text::quote(written.trim()), text::visible(&text::clip(message, 200)));
+    let cause = format!(
+        "{} is not valid TOML: {}.",
+        text::quote(written.trim()),
+        text::visible(&text::clip(message, 200))
+    );
     Located { line, fault: Fault::new("", cause, fix) }
 }

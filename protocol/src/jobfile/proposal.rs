@@ -54,7 +54,8 @@ fn research(proposal: &Proposal, job: &Job) -> Vec<Fault> {
     for (key, list) in lists {
         let is_deliverable = |it: &String| Some(it) == deliverable.as_ref() && rules::is_literal(it);
         for pattern in list.iter().filter(|it| !is_deliverable(it) && seen.insert(*it)) {
-            let cause = format!("Research may change no file but its deliverable, and {} is more.", quote(pattern));
+            let cause =
+                format!("Research may change no file but its deliverable, and {} is more.", quote(pattern));
             let fix = deliverable.as_ref().map_or_else(
                 || "Name one file inside the workspace, as in write = [\"report.md\"].".to_owned(),
                 |it| format!("Name only {}.", quote(it)),

@@ -20,7 +20,8 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> Draft {
     let id = table.required("id", "fix-tests").unwrap_or_default();
     let title = table.get("title", Field::text).unwrap_or_else(|| text::clip(&id, 64));
     let agent = table.get("agent", Field::word);
-    let (outside, hide) = table.or_empty("hide", directories).into_iter().partition(|it| it.starts_with(['/', '~']));
+    let (outside, hide) =
+        table.or_empty("hide", directories).into_iter().partition(|it| it.starts_with(['/', '~']));
     let workspace = workspace(&mut table, hide);
     let write = workspace.as_ref().map(|it| it.write.clone()).unwrap_or_default();
     let mut ca_files = BTreeMap::new();
@@ -59,8 +60,23 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> Draft {
 /// In TOML, a line added at the end of the file lands in the last table.
 fn at_top(key: &str) -> Option<&'static str> {
     const KEYS: [&str; 17] = [
-        "id", "title", "agent", "workspace", "expires", "write", "hide", "pin", "cache", "tools", "review",
-        "approvers", "after", "schedule", "timezone", "on_schedule", "on_failure",
+        "id",
+        "title",
+        "agent",
+        "workspace",
+        "expires",
+        "write",
+        "hide",
+        "pin",
+        "cache",
+        "tools",
+        "review",
+        "approvers",
+        "after",
+        "schedule",
+        "timezone",
+        "on_schedule",
+        "on_failure",
     ];
     KEYS.contains(&key).then_some("It is a key of the job: move it above the first [table].")
 }
@@ -81,8 +97,14 @@ fn workspace(table: &mut Table<'_>, hide: Vec<String>) -> Option<Workspace> {
     let path = table.take("workspace").map(|it| it.text().unwrap_or_else(|| ".".to_owned()));
     let (write, pin) = (table.or_empty("write", patterns), table.or_empty("pin", patterns));
     let Some(path) = path else {
-        for (key, _) in [("write", &write), ("pin", &pin), ("hide", &hide)].iter().filter(|it| !it.1.is_empty()) {
-            table.fault(key, "The job has no workspace.", "Add workspace = \".\" at the top, or remove this.");
+        for (key, _) in
+            [("write", &write), ("pin", &pin), ("hide", &hide)].iter().filter(|it| !it.1.is_empty())
+        {
+            table.fault(
+                key,
+                "The job has no workspace.",
+                "Add workspace = \".\" at the top, or remove this.",
+            );
         }
         return None;
     };
@@ -114,7 +136,10 @@ fn schedule(table: &mut Table<'_>) -> Option<Schedule> {
     let (cron, timezone, steps) = (table.take("schedule"), table.take("timezone"), table.take("on_schedule"));
     let Some(cron) = cron else {
         for field in timezone.iter().chain(&steps) {
-            field.fault("The job has no schedule.", "Add one such as schedule = \"0 3 * * *\", or remove this.");
+            field.fault(
+                "The job has no schedule.",
+                "Add one such as schedule = \"0 3 * * *\", or remove this.",
+            );
         }
         return None;
     };
@@ -147,7 +172,9 @@ fn step(field: &Field<'_>, job_write: &[String]) -> Option<Step> {
         action: action(&mut table),
         params: table.or_empty("params", |it| it.map(|_, it| param(it))),
         // The cap bounds the copies. The rules refuse a longer list.
-        write: table.get("write", patterns).unwrap_or_else(|| job_write.iter().take(crate::rules::MAX_ENTRIES).cloned().collect()),
+        write: table
+            .get("write", patterns)
+            .unwrap_or_else(|| job_write.iter().take(crate::rules::MAX_ENTRIES).cloned().collect()),
         requires: table.or_empty("requires", Field::texts),
         required: table.or_empty("required", Field::flag),
         rate: table.get("rate", |it| it.measure(units::rate)),
@@ -167,11 +194,16 @@ fn step(field: &Field<'_>, job_write: &[String]) -> Option<Step> {
 fn misspelt_params(table: &Table<'_>, step: &Step) {
     let Work::Run(command) = &step.action.work else { return };
     let all = command.args.iter().flat_map(|it| params::pieces(it, crate::rules::is_name));
-    let slots: Vec<_> = all.filter_map(|it| if let Piece::Slot(name) = it { Some(name) } else { None }).take(256).collect();
+    let slots: Vec<_> =
+        all.filter_map(|it| if let Piece::Slot(name) = it { Some(name) } else { None }).take(256).collect();
     let unused = || step.params.keys().take(64).map(String::as_str).filter(|it| !slots.contains(it));
     for slot in slots.iter().filter(|it| !step.params.contains_key(**it)) {
         if let Some(meant) = text::nearest(slot, unused().filter(|it| crate::rules::is_name(it))) {
-            table.fault("run", format!("There is no parameter `{slot}`."), format!("Did you mean `{{{meant}}}`?"));
+            table.fault(
+                "run",
+                format!("There is no parameter `{slot}`."),
+                format!("Did you mean `{{{meant}}}`?"),
+            );
         }
     }
 }
@@ -204,7 +236,11 @@ fn action(table: &mut Table<'_>) -> Action {
             None
         }
         (None, None) => {
-            table.fault("run", "It is missing.", "Add a line such as run = [\"make\", \"test\"], or an `http`.");
+            table.fault(
+                "run",
+                "It is missing.",
+                "Add a line such as run = [\"make\", \"test\"], or an `http`.",
+            );
             None
         }
     };
@@ -214,7 +250,12 @@ fn action(table: &mut Table<'_>) -> Action {
         secrets: table.or_empty("secrets", |it| it.map(|_, it| it.text())),
         sockets: table.or_empty("sockets", |it| it.list(|it| Some(units::path(&it.text()?)))),
         system: table.or_empty("system", Field::flag),
-        user: table.get("user", Field::word).map(|name| SystemUser { name, uid: 0, gid: 0, groups: Vec::new() }),
+        user: table.get("user", Field::word).map(|name| SystemUser {
+            name,
+            uid: 0,
+            gid: 0,
+            groups: Vec::new(),
+        }),
     };
     if let Some(Work::Http(http)) = &work
         && !http.service.is_empty()
@@ -271,7 +312,9 @@ fn param(field: &Field<'_>) -> Option<Param> {
             pattern: table.get("pattern", Field::text),
             max_length: table.get("max_length", Field::number).unwrap_or(DEFAULT_MAX_LENGTH),
         },
-        "integer" => Kind::Integer { min: table.get("min", Field::number), max: table.get("max", Field::number) },
+        "integer" => {
+            Kind::Integer { min: table.get("min", Field::number), max: table.get("max", Field::number) }
+        }
         "boolean" => Kind::Boolean,
         "enum" => Kind::Enum { values: table.or_empty("values", |it| it.list(Field::word)) },
         "path" => Kind::Path,

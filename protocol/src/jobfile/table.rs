@@ -66,7 +66,11 @@ impl<'a> Table<'a> {
     }
 
     /// Like [`Self::get`], with an empty value in place of none.
-    pub fn or_empty<T: Default>(&mut self, name: &'static str, read: impl FnOnce(&Field<'a>) -> Option<T>) -> T {
+    pub fn or_empty<T: Default>(
+        &mut self,
+        name: &'static str,
+        read: impl FnOnce(&Field<'a>) -> Option<T>,
+    ) -> T {
         self.get(name, read).unwrap_or_default()
     }
 
@@ -141,7 +145,8 @@ impl<'a> Field<'a> {
         let DeValue::Integer(number) = self.value else {
             return self.expected("a whole number", "3, with no quotes");
         };
-        let number = i64::from_str_radix(number.as_str(), number.radix()).ok().and_then(|it| it.try_into().ok());
+        let number =
+            i64::from_str_radix(number.as_str(), number.radix()).ok().and_then(|it| it.try_into().ok());
         if number.is_none() {
             self.fault("The number is out of range.", "Check its sign and its size.");
         }
@@ -160,7 +165,8 @@ impl<'a> Field<'a> {
             return read(self).map(|it| vec![it]);
         };
         let items = items.iter().enumerate();
-        let fields = items.map(|(at, it)| self.reader.field(format!("{}[{at}]", self.key), it.span().start, it.get_ref()));
+        let fields = items
+            .map(|(at, it)| self.reader.field(format!("{}[{at}]", self.key), it.span().start, it.get_ref()));
         Some(fields.filter_map(|field| read(&field)).collect())
     }
 
@@ -188,7 +194,8 @@ impl<'a> Field<'a> {
 
     pub fn json(&self) -> Option<Json> {
         json(self.value, MAX_DEPTH).or_else(|| {
-            let fix = format!("Nest at most {MAX_DEPTH} deep, and put dates and very large numbers in quotes.");
+            let fix =
+                format!("Nest at most {MAX_DEPTH} deep, and put dates and very large numbers in quotes.");
             self.fault("It cannot be written as JSON.", fix);
             None
         })
@@ -200,10 +207,14 @@ fn json(value: &DeValue<'_>, depth: usize) -> Option<Json> {
     match value {
         DeValue::String(text) => Some(text.as_ref().into()),
         DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix()).ok().map(Json::from),
-        DeValue::Float(number) => serde_json::Number::from_f64(number.as_str().parse().ok()?).map(Json::Number),
+        DeValue::Float(number) => {
+            serde_json::Number::from_f64(number.as_str().parse().ok()?).map(Json::Number)
+        }
         DeValue::Boolean(flag) => Some((*flag).into()),
         DeValue::Datetime(_) => None,
         DeValue::Array(items) => items.iter().map(inner).collect(),
-        DeValue::Table(table) => table.iter().map(|(key, it)| Some((key.get_ref().to_string(), inner(it)?))).collect(),
+        DeValue::Table(table) => {
+            table.iter().map(|(key, it)| Some((key.get_ref().to_string(), inner(it)?))).collect()
+        }
     }
 }

@@ -58,7 +58,8 @@ pub fn rate(text: &str) -> Result<Rate, String> {
 
 /// Splits off a leading number and its unit.
 fn quantity(text: &str) -> (&str, &str, &str) {
-    let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, rest) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let rest = rest.trim_start();
     let (unit, rest) = rest.split_at(rest.find(|c: char| !c.is_alphabetic()).unwrap_or(rest.len()));
     (number, unit, rest)

@@ -152,7 +152,11 @@ fn within_approvers(job: &Job, approvers: &[u32], found: &mut Faults) {
         }
     }
     for (key, _) in steps::actions(job).filter(|(_, it)| it.reach.system || it.reach.user.is_some()) {
-        found.add(format!("{key}.system"), "Only root can grant `system` or `user`.", "Approve it with sudo.");
+        found.add(
+            format!("{key}.system"),
+            "Only root can grant `system` or `user`.",
+            "Approve it with sudo.",
+        );
     }
 }
 
@@ -169,8 +173,9 @@ impl Faults {
 
     fn name(&mut self, key: &str, name: &str) {
         if !is_name(name) {
-            let fix =
-                format!("Use up to {MAX_NAME} of a-z, A-Z, 0-9, `-`, `_` and `.`, with a letter or digit first.");
+            let fix = format!(
+                "Use up to {MAX_NAME} of a-z, A-Z, 0-9, `-`, `_` and `.`, with a letter or digit first."
+            );
             self.add(key, format!("{} is not a valid name.", quote(name)), fix);
         }
     }

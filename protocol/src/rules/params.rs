@@ -61,7 +61,11 @@ fn kind(job: &Job, key: &str, param: &Param, budget: &mut u64, found: &mut Fault
 
 fn pattern(key: &str, pattern: &str, budget: &mut u64, found: &mut Faults) {
     if pattern.len() > MAX_PATTERN {
-        return found.add(key, format!("It is longer than {MAX_PATTERN} bytes."), "Shorten it, or use an enum.");
+        return found.add(
+            key,
+            format!("It is longer than {MAX_PATTERN} bytes."),
+            "Shorten it, or use an enum.",
+        );
     }
     match regex_syntax::parse(pattern).map(|it| weight(&it)) {
         Ok(weight) if weight <= MAX_WEIGHT.min(*budget) => *budget -= weight,

@@ -35,7 +35,8 @@ pub(super) fn relative(job: &Job, found: &mut Faults) {
         patterns.extend(found.each("hide", &workspace.hide));
         patterns.extend(found.each("pin", &workspace.pin).into_iter().map(|(key, it)| (key, &it.pattern)));
     }
-    patterns.extend(found.each("cache", &job.cache).into_iter().filter(|(_, it)| !it.starts_with(['/', '~'])));
+    patterns
+        .extend(found.each("cache", &job.cache).into_iter().filter(|(_, it)| !it.starts_with(['/', '~'])));
     for (name, step) in &job.steps {
         patterns.extend(found.each(&format!("steps.{name}.write"), &step.write));
     }
@@ -56,7 +57,11 @@ pub(super) fn relative(job: &Job, found: &mut Faults) {
         if cache.contains('*') {
             found.add(key, "A cache is one directory, not a pattern.", "Name each, as in \"target\".");
         } else if cache.split('/').any(|part| part == ".git") {
-            found.add(key, "`.git` cannot be a cache.", "To let a step commit, give it write = [\".git/**\"].");
+            found.add(
+                key,
+                "`.git` cannot be a cache.",
+                "To let a step commit, give it write = [\".git/**\"].",
+            );
         }
     }
     for (key, it) in found.each("hide", &job.hide) {

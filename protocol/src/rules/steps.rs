@@ -42,7 +42,11 @@ pub(super) fn check(job: &Job, found: &mut Faults) {
     }
     for (key, _, command) in commands(job) {
         if command.program.is_empty() {
-            found.add(&key, "It names no program.", "Give the program, then its arguments: [\"make\", \"test\"].");
+            found.add(
+                &key,
+                "It names no program.",
+                "Give the program, then its arguments: [\"make\", \"test\"].",
+            );
         }
         found.count(&key, command.args.len());
         for (at, argument) in std::iter::once(&command.program).chain(&command.args).enumerate() {
@@ -52,10 +56,16 @@ pub(super) fn check(job: &Job, found: &mut Faults) {
     for (key, name) in found.each("on_failure", &job.on_failure).into_iter().filter(|(_, it)| *it != UNDO) {
         unattended(job, &key, name, found);
         if job.steps.get(name).is_some_and(|it| it.hold) {
-            found.add(key, format!("{} is held, and a clean-up cannot wait.", quote(name)), "Remove its `hold`.");
+            found.add(
+                key,
+                format!("{} is held, and a clean-up cannot wait.", quote(name)),
+                "Remove its `hold`.",
+            );
         }
     }
-    for (key, name) in job.schedule.as_ref().map(|it| found.each("on_schedule", &it.steps)).unwrap_or_default() {
+    for (key, name) in
+        job.schedule.as_ref().map(|it| found.each("on_schedule", &it.steps)).unwrap_or_default()
+    {
         unattended(job, &key, name, found);
     }
 }
@@ -82,7 +92,8 @@ fn step(job: &Job, name: &str, step: &Step, found: &mut Faults) {
         }
     }
     if requires_itself(job, name) {
-        let cause = format!("{} requires itself, directly or through others, so it could never run.", quote(name));
+        let cause =
+            format!("{} requires itself, directly or through others, so it could never run.", quote(name));
         found.add(format!("{key}.requires"), cause, "Break the circle.");
     }
     if let Some(rate) = step.rate {
@@ -90,7 +101,11 @@ fn step(job: &Job, name: &str, step: &Step, found: &mut Faults) {
         found.range(&format!("{key}.rate"), rate.per, 1, MAX_LIFETIME, text::duration);
     }
     if step.readback.is_some() && step.read_only {
-        found.add(format!("{key}.readback"), "A `read_only` step has no effect to read back.", "Remove one of them.");
+        found.add(
+            format!("{key}.readback"),
+            "A `read_only` step has no effect to read back.",
+            "Remove one of them.",
+        );
     }
 }
 
@@ -109,13 +124,21 @@ fn action(job: &Job, key: &str, action: &Action, found: &mut Faults) {
     found.count(&format!("{key}.ok_exit"), action.ok_exit.len());
     let runs = matches!(action.work, Work::Run(_));
     if runs && (action.ok_exit.is_empty() || action.ok_exit.iter().any(|it| !(0..=255).contains(it))) {
-        found.add(format!("{key}.ok_exit"), "It must list exit statuses from 0 to 255.", "The default is [0].");
+        found.add(
+            format!("{key}.ok_exit"),
+            "It must list exit statuses from 0 to 255.",
+            "The default is [0].",
+        );
     }
 
     let reach = &action.reach;
     found.count(&format!("{key}.net"), reach.net.len());
     if reach.user.is_some() && !reach.system {
-        found.add(format!("{key}.user"), "`user` works only with `system`.", "Add system = true, or remove it.");
+        found.add(
+            format!("{key}.user"),
+            "`user` works only with `system`.",
+            "Add system = true, or remove it.",
+        );
     }
     if !runs && (reach.system || !reach.sockets.is_empty() || !reach.secrets.is_empty()) {
         let cause = "`http` runs no program, so it has no use for `system`, `sockets` or `secrets`.";
@@ -141,7 +164,11 @@ fn unattended(job: &Job, key: &str, name: &str, found: &mut Faults) {
         return found.add(key, format!("There is no step {}.", quote(name)), fix);
     };
     if let Some((param, _)) = step.params.iter().find(|(_, it)| it.is_required()) {
-        let cause = format!("{} needs its parameter {}, and no agent is there to give it.", quote(name), quote(param));
+        let cause = format!(
+            "{} needs its parameter {}, and no agent is there to give it.",
+            quote(name),
+            quote(param)
+        );
         found.add(key, cause, "Give the parameter a `default`.");
     }
 }
