@@ -10,6 +10,7 @@ pub mod job;
 pub mod jobfile;
 pub mod keys;
 pub mod launch;
+pub mod net;
 pub mod operator;
 pub mod params;
 pub mod receipt;

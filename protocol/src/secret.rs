@@ -1,5 +1,11 @@
 //! Secrets, and what may be said about them.
 
+mod binding;
+mod program;
+
+pub use binding::{Receiver, Use, uses};
+pub(crate) use program::step_faults;
+
 use crate::Timestamp;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -8,6 +14,9 @@ use zeroize::Zeroizing;
 pub const LOGIN_LIFETIME: u64 = 30 * 86_400;
 /// Seconds before a secret's expiry from which writ warns.
 pub const EXPIRY_WARNING: u64 = 7 * 86_400;
+
+/// The longest value, in bytes.
+pub const MAX_VALUE: usize = 16 << 10;
 
 /// Wiped when dropped, and never printed.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +45,7 @@ pub struct SecretInfo {
     pub name: String,
     /// The operator who set it. Only a grant that this uid or root approved can use it.
     pub owner: u32,
-    /// Origins and absolute program paths.
+    /// Each is a [`Receiver`]: origins and programs, and what a job may add to them.
     pub receivers: Vec<String>,
     pub generation: u64,
     pub set_at: Timestamp,

@@ -1,0 +1,165 @@
+//! Who may receive a secret, and whether one use of it keeps to that.
+
+use super::{SecretInfo, SecretValue, program};
+use crate::job::{Job, Service, Task};
+use crate::net::{Address, Endpoint, Origin, SECRET_SLOT};
+use crate::{Code, Digest, Refusal, Timestamp, text};
+use std::{fmt, str::FromStr};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Receiver {
+    Origin(Origin),
+    /// An absolute path, as a job invokes it.
+    Program(String),
+    /// A service may trust the `ca` with this digest. Any other could vouch for an impostor.
+    Authority(Digest),
+    /// A job may set this variable for the program.
+    Variable(String),
+}
+
+impl Receiver {
+    pub fn authority(pem: &str) -> Self {
+        Self::Authority(Digest::of(pem.trim()))
+    }
+}
+
+impl FromStr for Receiver {
+    type Err = String;
+
+    fn from_str(given: &str) -> Result<Self, String> {
+        if let Some(digest) = given.strip_prefix("ca:") {
+            return digest.parse().map(Self::Authority);
+        }
+        if let Some(name) = given.strip_prefix("env:") {
+            let variable = program::is_variable(name).then(|| Self::Variable(name.to_owned()));
+            return variable.ok_or_else(|| format!("{} is no name for a variable", text::quote(name)));
+        }
+        if given.starts_with('/') && !given.contains(char::is_control) {
+            return Ok(Self::Program(given.to_owned()));
+        }
+        // What was given is not repeated: it may be a secret URL, pasted in the wrong place.
+        match Address::parse(given) {
+            Some(Address { origin, path, query: None, login: None }) if path == "/" => {
+                Ok(Self::Origin(origin))
+            }
+            Some(Address { origin, .. }) => {
+                Err(format!("a secret is bound to a whole origin: use `{origin}`"))
+            }
+            None => Err("a receiver is an origin, such as `https://chat.example.com`, or the absolute path \
+                 of a program"
+                .to_owned()),
+        }
+    }
+}
+
+impl fmt::Display for Receiver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Origin(origin) => origin.fmt(f),
+            Self::Program(path) => f.write_str(path),
+            Self::Authority(digest) => write!(f, "ca:{digest}"),
+            Self::Variable(name) => write!(f, "env:{name}"),
+        }
+    }
+}
+
+/// One way in which a task hands a secret on.
+#[derive(Clone, Copy, Debug)]
+pub enum Use<'a> {
+    Service(&'a Service),
+    Environment(&'a Job, Task<'a>),
+}
+
+/// The name of each secret that `task` needs, and what for.
+pub fn uses<'a>(job: &'a Job, task: Task<'a>) -> Vec<(&'a str, Use<'a>)> {
+    let Some(action) = task.action() else { return Vec::new() };
+    let services = action.reach.services.iter().filter_map(|name| job.services.get(name));
+    let sent = services.filter_map(|service| Some((service.secret.as_deref()?, Use::Service(service))));
+    let given = action.reach.secrets.values().filter(|_| task.command().is_some());
+    sent.chain(given.map(|name| (name.as_str(), Use::Environment(job, task)))).collect()
+}
+
+impl SecretInfo {
+    /// Refuses unless a grant with these approvers may use the secret in this way now.
+    pub fn permit(
+        &self,
+        value: &SecretValue,
+        used: Use<'_>,
+        approvers: &[u32],
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let name = &self.name;
+        let refuse = |why: String, next: String| {
+            let message = format!("The secret `{name}` {why}.");
+            Err(Refusal::new(Code::SecretUnavailable, message, format!("Ask the operator to {next}.")))
+        };
+        if !approvers.iter().any(|&uid| uid == self.owner || uid == 0) {
+            let why = format!("belongs to uid {}, who did not approve this grant", self.owner);
+            return refuse(why, "have its owner or root authorize the job".to_owned());
+        }
+        let sign_in = format!("run `writ secret login {name}`");
+        if self.disabled {
+            return refuse("was signed out".to_owned(), sign_in);
+        }
+        if let Some(login) = self.login.as_ref().filter(|login| now >= login.expires_at) {
+            return refuse(format!("expired at {:.0}", login.expires_at), sign_in);
+        }
+        let bound: Vec<Receiver> = self.receivers.iter().filter_map(|it| it.parse().ok()).collect();
+        let unbound = match used {
+            Use::Service(service) => unbound_service(&bound, service, value),
+            Use::Environment(job, task) => unbound_program(&bound, job, task),
+        };
+        let Some((why, option)) = unbound else { return Ok(()) };
+        refuse(
+            why,
+            format!("correct the job or, if it is right, to run `writ secret set {name}` with `{option}`"),
+        )
+    }
+}
+
+/// What the use needs that the secret is not bound to, and the option that would bind it.
+type Unbound = Option<(String, String)>;
+
+fn unbound_service(bound: &[Receiver], service: &Service, value: &SecretValue) -> Unbound {
+    let Some(Address { origin, .. }) = Address::of(service, Some(value.expose())) else {
+        return Some(("is not a URL, as `url = \"{secret}\"` needs".to_owned(), "--for ORIGIN".to_owned()));
+    };
+    if !bound.contains(&Receiver::Origin(origin.clone())) {
+        return Some(match service.url.as_str() {
+            SECRET_SLOT => {
+                ("is a URL at an origin that it is not bound to".to_owned(), "--for ORIGIN".into())
+            }
+            _ => (format!("is not bound to {origin}"), format!("--for {origin}")),
+        });
+    }
+    let foreign = service.ca.as_ref().is_some_and(|pem| !bound.contains(&Receiver::authority(pem)));
+    foreign.then(|| ("is not bound to the service's `ca`".to_owned(), "--ca FILE".to_owned()))
+}
+
+fn unbound_program(bound: &[Receiver], job: &Job, task: Task<'_>) -> Unbound {
+    let (action, command) = task.action().zip(task.command())?;
+    if !bound.contains(&Receiver::Program(command.program.clone())) {
+        let program = text::visible(&command.program);
+        return Some((format!("is not bound to {program}"), format!("--for {program}")));
+    }
+    let steers =
+        |name: &&String| !program::is_harmless(name) && !bound.contains(&Receiver::Variable((*name).clone()));
+    if let Some(name) = job.env.keys().chain(action.env.keys()).find(steers) {
+        let name = text::visible(name);
+        let why = format!("is not given to a program for which the job sets {name}, as that may steer it");
+        return Some((why, format!("--env {name}")));
+    }
+    let servers: Vec<_> = bound.iter().filter_map(Receiver::endpoint).collect();
+    let elsewhere = |entry: &&String| Endpoint::parse(entry).is_none_or(|to| !servers.contains(&&to));
+    let entry = text::visible(action.reach.net.iter().find(elsewhere).filter(|_| !servers.is_empty())?);
+    Some((format!("is bound to other origins than {entry}, which the step can reach"), "--for ORIGIN".into()))
+}
+
+impl Receiver {
+    fn endpoint(&self) -> Option<&Endpoint> {
+        match self {
+            Self::Origin(origin) => Some(&origin.endpoint),
+            _ => None,
+        }
+    }
+}
