@@ -1,1 +1,3 @@
 //! Admission, attempts, evidence and the journal.
+
+pub mod secrets;
