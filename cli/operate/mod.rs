@@ -1,14 +1,138 @@
 //! Seeing what happened, taking it back, and stopping it.
 
+mod agents;
+mod audit;
+mod config;
+pub mod diff;
+mod log;
+mod status;
+pub mod style;
+mod verify;
+
 use crate::context::Context;
 use anyhow::Result;
+use serde_json::json;
 use std::process::ExitCode;
+use writ_protocol::operator::Request;
+use writ_protocol::receipt::{Outcome, Receipt};
+use writ_protocol::report::JobStatus;
+use writ_protocol::text::visible;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Show each job's outcome, changes, outside effects and refusals, and what to do next
+    Status {
+        /// Only this job, in full
+        job: Option<String>,
+    },
+    /// Show the journal
+    Log(log::Log),
+    /// Show what a job changed in its workspace
+    Diff(diff::Diff),
+    /// Take back a job's changes to its workspace
+    ///
+    /// Works after the grant has ended. If one of the files has changed since, nothing is undone.
+    Undo {
+        /// A job for its latest attempt, or the id of an attempt or an execution
+        #[arg(value_name = "JOB")]
+        id: String,
+    },
+    /// Settle an execution whose outcome is unknown, once you have looked
+    #[command(group = clap::ArgGroup::new("finding").required(true))]
+    Resolve {
+        execution: String,
+        /// The effect happened, and must not be repeated
+        #[arg(long, group = "finding")]
+        applied: bool,
+        /// The effect did not happen, and may be tried again
+        #[arg(long, group = "finding")]
+        not_applied: bool,
+    },
+    /// End a job's attempt without completing it, and free its workspace
+    Release { job: String },
+    /// End running steps and refuse new ones, until `writ resume`
+    Pause {
+        /// Only this job [default: the whole instance]
+        job: Option<String>,
+    },
+    /// Lift a pause
+    Resume {
+        /// The job that was paused [default: the whole instance]
+        job: Option<String>,
+    },
+    /// Add, list and restrict agents
+    #[command(subcommand)]
+    Agents(agents::Agents),
+    /// Export the journal, or verify it
+    #[command(subcommand)]
+    Audit(audit::Audit),
+    /// Write a copy of the journal that revives no grant when it is restored
+    Backup,
+    /// Show the instance's settings, or change them as root
+    Config(config::Config),
+}
 
 impl Command {
-    pub fn run(self, _context: &Context) -> Result<ExitCode> {
-        match self {}
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        match self {
+            Self::Status { job } => status::run(context, job),
+            Self::Log(log) => log.run(context),
+            Self::Diff(diff) => diff.run(context),
+            Self::Undo { id } => undo(context, id),
+            Self::Resolve { execution, applied, .. } => move_on(context, &Request::Resolve { execution, applied }),
+            Self::Release { job } => move_on(context, &Request::Release { job }),
+            Self::Pause { job } => pause(context, job, true),
+            Self::Resume { job } => pause(context, job, false),
+            Self::Agents(agents) => agents.run(context),
+            Self::Audit(audit) => audit.run(context),
+            Self::Backup => backup(context),
+            Self::Config(config) => config.run(context),
+        }
     }
+}
+
+fn undo(context: &Context, id: String) -> Result<ExitCode> {
+    let receipt: Receipt = style::while_waiting("Undoing", || context.broker(&Request::Undo { id }))?;
+    if receipt.outcome != Outcome::Succeeded {
+        return Err(match receipt.ran.problem {
+            Some(problem) => problem.into(),
+            None => anyhow::anyhow!("The undo {} did not finish. `writ status` says what to do.", receipt.execution),
+        });
+    }
+    context.show(&receipt, || {
+        let mut words = format!("Took back the changes to {}.\n", style::count(receipt.ran.changes.len() as u64, "file"));
+        for change in &receipt.ran.changes {
+            let verb = if change.after.is_some() { "restored" } else { "removed " };
+            words += &format!("  {verb} {}\n", visible(&change.path));
+        }
+        words
+    })
+}
+
+fn move_on(context: &Context, request: &Request) -> Result<ExitCode> {
+    let job: JobStatus = context.broker(request)?;
+    context.show(&job, || status::job(&job, &status::View::now(false)))
+}
+
+fn pause(context: &Context, job: Option<String>, paused: bool) -> Result<ExitCode> {
+    context.broker::<()>(&Request::Pause { job: job.clone(), paused })?;
+    context.show(&json!({ "job": job, "paused": paused }), || match (job.as_deref().map(visible), paused) {
+        (Some(job), true) => format!("Paused {job}. It runs nothing until `writ resume {job}`."),
+        (None, true) => "Paused all jobs. Nothing runs until `writ resume`.".to_owned(),
+        (Some(job), false) => format!("Resumed {job}."),
+        (None, false) => "Resumed. A job or an agent that was paused by name stays paused.".to_owned(),
+    })
+}
+
+fn backup(context: &Context) -> Result<ExitCode> {
+    let path: String = style::while_waiting("Copying the journal", || context.broker(&Request::Backup))?;
+    context.show(&json!({ "path": path }), || {
+        let journal = context.layout.journal();
+        format!(
+            "Wrote {}\nTo restore it: stop writ, remove {}*, and copy it there with `cp -p` as journal.db.\n\
+             Every grant in it is dead, so each job must then be authorized again.",
+            visible(&path),
+            visible(&journal.to_string_lossy())
+        )
+    })
 }

@@ -1,0 +1,102 @@
+//! `writ agents`: who may call the broker, and for how much.
+
+use super::style::relative;
+use crate::context::Context;
+use crate::roles::{directory, users};
+use anyhow::Result;
+use std::process::ExitCode;
+use writ_protocol::operator::{AgentChange, Request};
+use writ_protocol::report::{AgentReport, Mode, name_of};
+use writ_protocol::text;
+
+#[derive(clap::Subcommand)]
+pub enum Agents {
+    /// Let a user call the broker as an agent (needs root)
+    Add {
+        #[arg(value_name = "USER_OR_UID")]
+        user: String,
+        /// `full`, `runner` or `observer` [default: full]
+        #[arg(long)]
+        mode: Option<Mode>,
+    },
+    /// Show each agent's mode, grants and last call
+    List,
+    /// Set the most that an agent may ask for
+    Mode {
+        name: String,
+        /// `full`; `runner` for granted jobs and questions only; `observer` for tools that change nothing
+        mode: Mode,
+    },
+    /// End an agent's running steps and refuse new ones
+    Pause { name: String },
+    /// Lift an agent's pause
+    Resume { name: String },
+    /// End an agent's grants and refuse all its calls
+    Revoke { name: String },
+    /// Void an agent's grants by starting a new generation; also lifts a revocation
+    Rotate { name: String },
+}
+
+impl Agents {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        let (name, change) = match self {
+            Self::Add { user, mode } => return add(context, &user, mode),
+            Self::List => {
+                let agents: Vec<AgentReport> = context.broker(&Request::Agents)?;
+                return context.show(&agents, || table(&agents));
+            }
+            Self::Mode { name, mode } => (name, AgentChange::Mode(mode)),
+            Self::Pause { name } => (name, AgentChange::Pause),
+            Self::Resume { name } => (name, AgentChange::Resume),
+            Self::Revoke { name } => (name, AgentChange::Revoke),
+            Self::Rotate { name } => (name, AgentChange::Rotate),
+        };
+        let agent: AgentReport = context.broker(&Request::ChangeAgent { name, change })?;
+        context.show(&agent, || table(std::slice::from_ref(&agent)))
+    }
+}
+
+fn add(context: &Context, user: &str, mode: Option<Mode>) -> Result<ExitCode> {
+    let agent = users::find(user)?;
+    if mode.is_some() {
+        // The broker keeps the mode. Without it, the agent would be added with more than was meant.
+        context.broker::<Vec<AgentReport>>(&Request::Agents)?;
+    }
+    let instance = directory::change(&context.layout, |instance| {
+        users::add_agent(instance, agent.clone());
+        Ok(())
+    })?;
+    let agent = instance.agent(agent.uid).unwrap_or(&agent);
+    if let Some(mode) = mode {
+        context.broker::<AgentReport>(&Request::ChangeAgent { name: agent.name.clone(), change: AgentChange::Mode(mode) })?;
+    }
+    context.show(agent, || {
+        let name = text::visible(&agent.name);
+        format!("{name} (uid {}) is an agent. Give it a job with `agent = \"{name}\"` in the job file.", agent.uid)
+    })
+}
+
+fn table(agents: &[AgentReport]) -> String {
+    let now = writ_ipc::clock::now();
+    let row = |agent: &AgentReport| {
+        let state = if agent.revoked { "revoked" } else if agent.paused { "paused" } else { "active" };
+        [
+            text::visible(&agent.name),
+            agent.uid.to_string(),
+            name_of(agent.mode),
+            state.to_owned(),
+            agent.generation.to_string(),
+            agent.live_grants.to_string(),
+            agent.next_expiry.map_or("-".to_owned(), |at| relative(at, now)),
+            agent.last_seen.map_or("never".to_owned(), |at| relative(at, now)),
+        ]
+    };
+    let heads = ["NAME", "UID", "MODE", "STATE", "GENERATION", "GRANTS", "NEXT EXPIRY", "LAST SEEN"];
+    let rows: Vec<_> = std::iter::once(heads.map(str::to_owned)).chain(agents.iter().map(row)).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let line = |row: &[String; 8]| {
+        let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:<0$}  ", width(column)));
+        format!("{}\n", cells.collect::<String>().trim_end())
+    };
+    rows.iter().map(line).collect()
+}

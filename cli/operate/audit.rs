@@ -1,0 +1,125 @@
+//! `writ audit`: the journal as JSON Lines, and its verification.
+
+use super::style::{self, count};
+use super::verify::{Header, Keys, Trailer, Verifier};
+use crate::context::{Context, print};
+use anyhow::{Context as _, Result, anyhow, ensure};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use writ_ipc::{files, wire};
+use writ_protocol::keys::{KeyRing, PublicKey};
+use writ_protocol::operator::Request;
+use writ_protocol::receipt::Head;
+use writ_protocol::report::Events;
+use writ_protocol::text;
+
+#[derive(clap::Subcommand)]
+pub enum Audit {
+    /// Print the whole journal as JSON Lines, ending with its signed head
+    Export,
+    /// Check an export's hash chain, its signed head, and the signature of each grant in it
+    ///
+    /// With FILE and --key this needs no instance, and can run on another machine.
+    Verify {
+        /// An export, or `-` for standard input [default: the running instance's journal]
+        file: Option<PathBuf>,
+        /// A file of public keys to trust instead of the instance's, as `writ audit keys` prints
+        #[arg(long, value_name = "PEM")]
+        key: Vec<PathBuf>,
+    },
+    /// Print the public keys that verify this instance's exports, retired ones included
+    Keys,
+}
+
+impl Audit {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        match self {
+            Self::Export if io::stdout().is_terminal() => export(context, None, |line| print(&text::visible_json(line)))?,
+            Self::Export => export(context, Some("Exporting"), print)?,
+            Self::Verify { file, key } => return verify(context, file.as_deref(), &key),
+            Self::Keys => {
+                let keys = instance_keys(context)?;
+                return context.show(&keys, || keys.to_pem());
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Gives each line of an export to `take`. The export ends at the head that was newest when it began.
+fn export(context: &Context, doing: Option<&'static str>, mut take: impl FnMut(&str) -> Result<()>) -> Result<()> {
+    let page = |after| context.broker::<Events>(&Request::Log { after, job: None, since: None, wait: false });
+    let Events { mut lines, head: signed, .. } = page(0)?;
+    let head: Head = signed.peek().map_err(|why| anyhow!("The broker's head cannot be read: {why}."))?;
+    let progress = doing.map_or_else(indicatif::ProgressBar::hidden, |doing| style::progress(doing, head.seq));
+    take(&text::json(&Header::new(head.instance)))?;
+    let mut taken = 0;
+    while taken < head.seq {
+        ensure!(!lines.is_empty(), "The journal ends at event {taken}, before its head, {}.", head.seq);
+        for line in lines.drain(..).take((head.seq - taken) as usize) {
+            take(&line)?;
+            taken += 1;
+        }
+        progress.set_position(taken);
+        if taken < head.seq {
+            lines = page(taken)?.lines;
+        }
+    }
+    take(&text::json(&Trailer { head: signed }))
+}
+
+fn verify(context: &Context, file: Option<&Path>, key_files: &[PathBuf]) -> Result<ExitCode> {
+    let keys = if key_files.is_empty() {
+        instance_keys(context).context("There is no key to trust; name one with --key")?
+    } else {
+        let mut keys = Keys::default();
+        for path in key_files {
+            let pem = fs::read_to_string(path).map_err(files::at(path))?;
+            keys.add_pem(&pem).map_err(|why| anyhow!("{}: {why}.", path.display()))?;
+        }
+        keys
+    };
+    let mut verifier = Verifier::new(keys);
+    let failed = |why| anyhow!("Verification failed: {why}.");
+    match file {
+        None => export(context, Some("Verifying"), |line| verifier.line(line.as_bytes()).map_err(failed))?,
+        Some(path) => each_line(path, |line| verifier.line(line).map_err(failed))?,
+    }
+    let verified = verifier.finish().map_err(failed)?;
+    context.show(&verified, || {
+        format!(
+            "Verified {} of instance {}, with {} and {}.\nThe newest is {}{}.",
+            count(verified.events, "event"),
+            text::visible(&verified.instance),
+            count(verified.grants, "grant"),
+            count(verified.receipts, "receipt"),
+            verified.head,
+            verified.until.map(|at| format!(", of {}", style::time(at))).unwrap_or_default(),
+        )
+    })
+}
+
+fn each_line(path: &Path, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let (source, size): (Box<dyn Read>, u64) = if path == Path::new("-") {
+        (Box::new(io::stdin()), 0)
+    } else {
+        let file = File::open(path).map_err(files::at(path))?;
+        let size = file.metadata()?.len();
+        (Box::new(file), size)
+    };
+    let progress = if size == 0 { indicatif::ProgressBar::hidden() } else { style::progress("Verifying", size) };
+    let (mut reader, mut line) = (BufReader::new(progress.wrap_read(source)), Vec::new());
+    // No event is longer than a message, so a longer line fails as soon as it is cut here.
+    while reader.by_ref().take(wire::MAX_FRAME as u64).read_until(b'\n', &mut line).map_err(files::at(path))? > 0 {
+        take(line.trim_ascii_end())?;
+        line.clear();
+    }
+    Ok(())
+}
+
+fn instance_keys(context: &Context) -> Result<Keys> {
+    let all = |ring: KeyRing| ring.all().cloned().collect::<Vec<PublicKey>>();
+    Ok(Keys { issuer: all(context.layout.issuer_keys()?), broker: all(context.layout.receipt_keys()?) })
+}

@@ -1,0 +1,127 @@
+//! `writ status`: the morning report.
+
+use super::style::{self, Paint, count, relative};
+use crate::context::Context;
+use anyhow::Result;
+use std::process::ExitCode;
+use writ_protocol::instance::Instance;
+use writ_protocol::operator::Request;
+use writ_protocol::report::{AttemptState, ExecutionSummary, GrantState, JobStatus, Status, name_of};
+use writ_protocol::{Timestamp, text};
+
+pub struct View {
+    now: Timestamp,
+    colour: bool,
+    /// The most items that one list shows.
+    items: usize,
+}
+
+impl View {
+    pub fn now(in_full: bool) -> Self {
+        Self { now: writ_ipc::clock::now(), colour: style::colour(), items: if in_full { usize::MAX } else { 5 } }
+    }
+}
+
+pub fn run(context: &Context, job: Option<String>) -> Result<ExitCode> {
+    let view = View::now(job.is_some());
+    let mut status: Status = context.broker(&Request::Status { job })?;
+    let warning = context.layout.instance().ok().as_ref().and_then(Instance::warning);
+    if let Some(warning) = warning.filter(|warning| !status.warnings.iter().any(|known| known == warning)) {
+        status.warnings.insert(0, warning.to_owned());
+    }
+    context.show(&status, || report(&status, &view))
+}
+
+fn report(status: &Status, view: &View) -> String {
+    let mut notices: Vec<String> = status.warnings.iter().map(|it| format!("Warning: {}", text::visible(it))).collect();
+    notices.extend(status.paused.then(|| "All jobs are paused: writ resume".to_owned()));
+    notices.extend((status.waiting > 0).then(|| format!("Waiting for you: {} in `writ inbox`", count(status.waiting, "item"))));
+    let mut parts: Vec<String> = Vec::new();
+    if !notices.is_empty() {
+        parts.push(notices.iter().map(|notice| Paint::Yellow.on(notice, view.colour) + "\n").collect());
+    }
+    // Those that need a person come first.
+    let mut jobs: Vec<&JobStatus> = status.jobs.iter().collect();
+    jobs.sort_by_key(|job| !needs_a_person(job));
+    parts.extend(jobs.iter().map(|it| job(it, view)));
+    parts.push(match jobs.is_empty() {
+        true => "No jobs yet. In a project's folder: writ init, then writ authorize writ.toml".to_owned(),
+        false => "This covers what went through writ, not what an agent did with its host's own tools.".to_owned(),
+    });
+    parts.join("\n")
+}
+
+fn needs_a_person(job: &JobStatus) -> bool {
+    use AttemptState::{Blocked, Failed, NeedsReview};
+    !job.unknown.is_empty() || matches!(job.state, Some(Blocked | Failed | NeedsReview))
+}
+
+pub fn job(job: &JobStatus, view: &View) -> String {
+    let mut words = format!("{}: {}\n", Paint::Bold.on(&text::visible(&job.job), view.colour), headline(job, view));
+    for (label, lines) in rows(job, view) {
+        for (index, line) in lines.iter().enumerate() {
+            let line = text::visible(&text::clip(line, view.items.saturating_mul(60)));
+            words += &format!("  {:<9} {line}\n", if index == 0 { label } else { "" });
+        }
+    }
+    words
+}
+
+fn headline(job: &JobStatus, view: &View) -> String {
+    let state = match (job.state, &job.grant) {
+        (Some(state), _) => name_of(state),
+        (None, Some(_)) => "not started".to_owned(),
+        (None, None) => "not granted".to_owned(),
+    };
+    let paint = match job.state {
+        Some(AttemptState::Completed) => Paint::Green,
+        Some(AttemptState::Failed) => Paint::Red,
+        Some(AttemptState::Running) => Paint::Cyan,
+        _ => Paint::Yellow,
+    };
+    let mut details: Vec<String> = job.since.iter().map(|&since| relative(since, view.now)).collect();
+    details.extend(job.state.map(|_| count(job.actions, "step")));
+    details.extend(job.paused.then(|| "paused".to_owned()));
+    details.iter().fold(paint.on(&state, view.colour), |line, detail| format!("{line}, {detail}"))
+}
+
+fn rows(job: &JobStatus, view: &View) -> [(&'static str, Vec<String>); 12] {
+    let execution = |it: &ExecutionSummary| {
+        format!("{} {}, {} ({})", it.step, name_of(it.outcome), relative(it.at, view.now), it.execution)
+    };
+    let place = job.workspace.as_ref().map(|path| format!(", in {path}")).unwrap_or_default();
+    let grant = job.grant.iter().map(|grant| match (grant.state, &grant.cause) {
+        (GrantState::Live, _) => format!("{} expires {}", grant.id, relative(grant.expires_at, view.now)),
+        (state, None) => format!("{} {}", grant.id, name_of(state)),
+        (state, Some(cause)) => format!("{} {}: {cause}", grant.id, name_of(state)),
+    });
+    let refusals = job.refusals.iter().rev().map(|it| format!("{} {}: {}", it.tool, name_of(it.code), it.message));
+    let past = job.occurrences.iter().rev().map(|it| format!("{} {}", style::time(it.due), it.outcome));
+    let coming = job.next_occurrence.map(|due| format!("{} is next", style::time(due)));
+    let mut schedule: Vec<String> = coming.into_iter().collect();
+    schedule.extend(some(past, job.occurrences.len() as u64, view));
+    let proof: Vec<String> = job.proof.iter().map(|(part, state)| format!("{part} {state}")).collect();
+    let look = (job.changed_total > 0).then(|| format!("writ diff {}", job.job));
+    [
+        ("title", Vec::from_iter((!job.title.is_empty()).then(|| job.title.clone()))),
+        ("agent", vec![format!("{}{place}", job.agent)]),
+        ("grant", grant.collect()),
+        ("note", job.note.iter().cloned().collect()),
+        ("running", job.running.iter().map(execution).collect()),
+        ("changed", some(job.changed.iter().cloned(), job.changed_total, view)),
+        ("outside", some(job.outside.iter().map(execution), job.outside_total, view)),
+        ("unknown", job.unknown.iter().map(execution).collect()),
+        ("refused", some(refusals, job.refusals_total, view)),
+        ("proof", Vec::from_iter((!proof.is_empty()).then(|| proof.join(", ")))),
+        ("schedule", schedule),
+        ("next", job.next.clone().or(look).into_iter().collect()),
+    ]
+}
+
+/// As many as the view shows, and a line for the rest.
+fn some(items: impl Iterator<Item = String>, total: u64, view: &View) -> Vec<String> {
+    let mut shown: Vec<String> = items.take(view.items).collect();
+    let rest = total.saturating_sub(shown.len() as u64);
+    shown.extend((rest > 0).then(|| format!("and {rest} more")));
+    shown
+}

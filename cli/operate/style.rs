@@ -1,0 +1,77 @@
+//! Colour, times, counts and progress, for a person at a terminal.
+
+use indicatif::{ProgressBar, ProgressStyle};
+use jiff::tz::TimeZone;
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+use writ_protocol::{Timestamp, seconds_between, text};
+
+#[derive(Clone, Copy)]
+pub enum Paint {
+    Bold = 1,
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+    Cyan = 36,
+}
+
+/// Whether standard output should have colour.
+pub fn colour() -> bool {
+    io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
+        && std::env::var_os("TERM").is_none_or(|it| it != "dumb")
+}
+
+impl Paint {
+    pub fn on(self, words: &str, colour: bool) -> String {
+        if colour { format!("\x1b[{}m{words}\x1b[0m", self as u8) } else { words.to_owned() }
+    }
+}
+
+/// In the machine's time zone.
+pub fn time(at: Timestamp) -> String {
+    at.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// Such as `3h12m ago` or `in 29d23h`.
+pub fn relative(at: Timestamp, now: Timestamp) -> String {
+    let seconds = seconds_between(at.min(now), at.max(now));
+    let unit = match seconds {
+        0..60 => 1,
+        60..86_400 => 60,
+        _ => 3600,
+    };
+    let span = text::duration(seconds / unit * unit);
+    if at > now { format!("in {span}") } else { format!("{span} ago") }
+}
+
+pub fn count(number: u64, thing: &str) -> String {
+    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Shows on standard error, if that is a terminal, and goes when dropped.
+pub fn progress(doing: &'static str, total: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%").expect("the template is fixed");
+    ProgressBar::new(total).with_style(style).with_message(doing)
+}
+
+/// Shows a spinner while `work` takes its time.
+pub fn while_waiting<T>(doing: &'static str, work: impl FnOnce() -> T) -> T {
+    let spinner = ProgressBar::new_spinner().with_message(doing);
+    spinner.enable_steady_tick(Duration::from_millis(150));
+    let result = work();
+    spinner.finish_and_clear();
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_span_keeps_its_two_largest_units() {
+        let at = |seconds| Timestamp::from_second(seconds).unwrap();
+        assert_eq!(relative(at(0), at(3 * 3600 + 125)), "3h2m ago");
+        assert_eq!(relative(at(2 * 86_400 + 3700), at(0)), "in 2d1h");
+    }
+}
