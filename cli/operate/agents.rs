@@ -68,18 +68,30 @@ fn add(context: &Context, user: &str, mode: Option<Mode>) -> Result<ExitCode> {
     })?;
     let agent = instance.agent(agent.uid).unwrap_or(&agent);
     if let Some(mode) = mode {
-        context.broker::<AgentReport>(&Request::ChangeAgent { name: agent.name.clone(), change: AgentChange::Mode(mode) })?;
+        context.broker::<AgentReport>(&Request::ChangeAgent {
+            name: agent.name.clone(),
+            change: AgentChange::Mode(mode),
+        })?;
     }
     context.show(agent, || {
         let name = text::visible(&agent.name);
-        format!("{name} (uid {}) is an agent. Give it a job with `agent = \"{name}\"` in the job file.", agent.uid)
+        format!(
+            "{name} (uid {}) is an agent. Give it a job with `agent = \"{name}\"` in the job file.",
+            agent.uid
+        )
     })
 }
 
 fn table(agents: &[AgentReport]) -> String {
     let now = writ_ipc::clock::now();
     let row = |agent: &AgentReport| {
-        let state = if agent.revoked { "revoked" } else if agent.paused { "paused" } else { "active" };
+        let state = if agent.revoked {
+            "revoked"
+        } else if agent.paused {
+            "paused"
+        } else {
+            "active"
+        };
         [
             text::visible(&agent.name),
             agent.uid.to_string(),

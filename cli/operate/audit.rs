@@ -36,7 +36,9 @@ pub enum Audit {
 impl Audit {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         match self {
-            Self::Export if io::stdout().is_terminal() => export(context, None, |line| print(&text::visible_json(line)))?,
+            Self::Export if io::stdout().is_terminal() => {
+                export(context, None, |line| print(&text::visible_json(line)))?
+            }
             Self::Export => export(context, Some("Exporting"), print)?,
             Self::Verify { file, key } => return verify(context, file.as_deref(), &key),
             Self::Keys => {
@@ -49,11 +51,16 @@ impl Audit {
 }
 
 /// Gives each line of an export to `take`. The export ends at the head that was newest when it began.
-fn export(context: &Context, doing: Option<&'static str>, mut take: impl FnMut(&str) -> Result<()>) -> Result<()> {
+fn export(
+    context: &Context,
+    doing: Option<&'static str>,
+    mut take: impl FnMut(&str) -> Result<()>,
+) -> Result<()> {
     let page = |after| context.broker::<Events>(&Request::Log { after, job: None, since: None, wait: false });
     let Events { mut lines, head: signed, .. } = page(0)?;
     let head: Head = signed.peek().map_err(|why| anyhow!("The broker's head cannot be read: {why}."))?;
-    let progress = doing.map_or_else(indicatif::ProgressBar::hidden, |doing| style::progress(doing, head.seq));
+    let progress =
+        doing.map_or_else(indicatif::ProgressBar::hidden, |doing| style::progress(doing, head.seq));
     take(&text::json(&Header::new(head.instance)))?;
     let mut taken = 0;
     while taken < head.seq {
@@ -109,10 +116,17 @@ fn each_line(path: &Path, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<(
         let size = file.metadata()?.len();
         (Box::new(file), size)
     };
-    let progress = if size == 0 { indicatif::ProgressBar::hidden() } else { style::progress("Verifying", size) };
+    let progress =
+        if size == 0 { indicatif::ProgressBar::hidden() } else { style::progress("Verifying", size) };
     let (mut reader, mut line) = (BufReader::new(progress.wrap_read(source)), Vec::new());
     // No event is longer than a message, so a longer line fails as soon as it is cut here.
-    while reader.by_ref().take(wire::MAX_FRAME as u64).read_until(b'\n', &mut line).map_err(files::at(path))? > 0 {
+    while reader
+        .by_ref()
+        .take(wire::MAX_FRAME as u64)
+        .read_until(b'\n', &mut line)
+        .map_err(files::at(path))?
+        > 0
+    {
         take(line.trim_ascii_end())?;
         line.clear();
     }

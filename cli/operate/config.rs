@@ -5,7 +5,7 @@ use crate::roles::{directory, users};
 use anyhow::{Result, ensure};
 use std::process::ExitCode;
 use writ_protocol::instance::Instance;
-use writ_protocol::jobfile::units;
+use writ_protocol::jobfile;
 use writ_protocol::text;
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -20,7 +20,7 @@ pub struct Config {
     #[arg(long, value_name = "N")]
     approvers: Option<u32>,
     /// How long output and undo data outlive their attempt, such as `30d`
-    #[arg(long, value_name = "SPAN", value_parser = units::duration)]
+    #[arg(long, value_name = "SPAN", value_parser = jobfile::duration)]
     retention: Option<u64>,
     /// Send all that steps send through this HTTP proxy
     #[arg(long, value_name = "URL", value_parser = proxy)]
@@ -45,7 +45,11 @@ impl Config {
         }
         for user in &self.remove_operator {
             let uid = users::find(user)?.uid;
-            ensure!(instance.operators.contains(&uid), "{} is not among the operators that were added.", text::quote(user));
+            ensure!(
+                instance.operators.contains(&uid),
+                "{} is not among the operators that were added.",
+                text::quote(user)
+            );
             instance.operators.retain(|&operator| operator != uid);
         }
         instance.approvers = self.approvers.unwrap_or(instance.approvers);
@@ -70,7 +74,8 @@ fn proxy(given: &str) -> Result<String, String> {
 
 fn words(instance: &Instance) -> String {
     let always = if instance.is_single_user() { instance.broker().uid } else { 0 };
-    let operators: Vec<String> = [always].iter().chain(&instance.operators).map(|&uid| users::name(uid)).collect();
+    let operators: Vec<String> =
+        [always].iter().chain(&instance.operators).map(|&uid| users::name(uid)).collect();
     let agents: Vec<&str> = instance.agents.iter().map(|agent| agent.name.as_str()).collect();
     let rows = [
         ("instance", instance.id.clone()),

@@ -64,13 +64,21 @@ fn lines(files: &[FileVersions]) -> Vec<Line> {
     lines
 }
 
-fn file(lines: &mut Vec<Line>, path: &str, before: Option<&Version>, after: Option<&Version>, deadline: Instant) {
+fn file(
+    lines: &mut Vec<Line>,
+    path: &str,
+    before: Option<&Version>,
+    after: Option<&Version>,
+    deadline: Instant,
+) {
     let mut header = |line: String| lines.push((Some(Paint::Bold), line));
     let (a, b) = (name("a", path), name("b", path));
     if before.or(after).is_some_and(|version| version.mode & KIND == DIRECTORY) {
         // Git has no form for a directory, and skips a line that it does not know.
         return header(match (before, after) {
-            (Some(old), Some(new)) => format!("Directory {b}: mode {:o}, now {:o}", old.mode & !KIND, new.mode & !KIND),
+            (Some(old), Some(new)) => {
+                format!("Directory {b}: mode {:o}, now {:o}", old.mode & !KIND, new.mode & !KIND)
+            }
             (None, _) => format!("Directory {b} made"),
             (_, None) => format!("Directory {a} removed"),
         });
@@ -91,7 +99,8 @@ fn file(lines: &mut Vec<Line>, path: &str, before: Option<&Version>, after: Opti
     }
     let side = |version: Option<&Version>, name: String| version.map_or("/dev/null".to_owned(), |_| name);
     let (a, b) = (side(before, a), side(after, b));
-    let [Some(old), Some(new)] = [before, after].map(|it| it.map_or(Some(""), |it| it.text.as_deref())) else {
+    let [Some(old), Some(new)] = [before, after].map(|it| it.map_or(Some(""), |it| it.text.as_deref()))
+    else {
         let [old, new] = [before, after].map(|it| text::size(it.map_or(0, |it| it.size)));
         header(format!("Binary files {a} and {b} differ"));
         return lines.push((None, format!("Not text, or too large to show: {old} before, {new} after.")));
@@ -129,7 +138,8 @@ fn mode(version: &Version) -> u32 {
 
 /// Quoted as git does, if it holds anything that would not show as itself.
 fn name(side: &str, path: &str) -> String {
-    let plain = |c: char| !"\"\\".contains(c) && text::visible(c.encode_utf8(&mut [0; 4])).len() == c.len_utf8();
+    let plain =
+        |c: char| !"\"\\".contains(c) && text::visible(c.encode_utf8(&mut [0; 4])).len() == c.len_utf8();
     if path.chars().all(plain) {
         return format!("{side}/{path}");
     }
@@ -173,6 +183,9 @@ mod tests {
     fn a_file_that_is_not_text_says_so_and_one_that_became_a_link_shows_both() {
         assert!(shown("a", version(0o100_644, "\0"), None).contains("Binary files a/a and /dev/null differ"));
         let diff = shown("a", version(0o100_644, "x\n"), version(0o120_777, "b"));
-        assert!(diff.contains("deleted file mode 100644\n") && diff.contains("new file mode 120000\n"), "{diff}");
+        assert!(
+            diff.contains("deleted file mode 100644\n") && diff.contains("new file mode 120000\n"),
+            "{diff}"
+        );
     }
 }

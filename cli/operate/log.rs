@@ -10,7 +10,7 @@ use writ_ipc::client::{Client, Door};
 use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::Target;
-use writ_protocol::jobfile::units;
+use writ_protocol::jobfile;
 use writ_protocol::operator::Request;
 use writ_protocol::receipt::{End, Event, Receipt};
 use writ_protocol::report::{Events, name_of};
@@ -40,7 +40,11 @@ impl Log {
                 return Ok(ExitCode::SUCCESS);
             }
             for line in &page.lines {
-                print(&if context.json { text::visible_json(line) } else { words(&serde_json::from_str(line)?) })?;
+                print(&if context.json {
+                    text::visible_json(line)
+                } else {
+                    words(&serde_json::from_str(line)?)
+                })?;
             }
             after = page.cursor;
         }
@@ -54,7 +58,7 @@ fn since(given: &str, now: Timestamp) -> Result<Timestamp, String> {
     if let Ok(local) = given.parse::<jiff::civil::DateTime>() {
         return TimeZone::system().to_timestamp(local).map_err(|error| error.to_string());
     }
-    let seconds = units::duration(given.trim_end_matches("ago").trim())
+    let seconds = jobfile::duration(given.trim_end_matches("ago").trim())
         .map_err(|_| "write a span such as `2h`, or a time such as `2026-03-01 08:00`")?;
     Ok(now.checked_sub(std::time::Duration::from_secs(seconds)).unwrap_or(Timestamp::UNIX_EPOCH))
 }
@@ -66,7 +70,8 @@ fn words(event: &Event) -> String {
         _ => None,
     };
     let about = event.job.as_deref().or(event.agent.as_deref()).unwrap_or("-");
-    let by = event.operator.map(|uid| format!(" (by {})", crate::roles::users::name(uid))).unwrap_or_default();
+    let by =
+        event.operator.map(|uid| format!(" (by {})", crate::roles::users::name(uid))).unwrap_or_default();
     let details = details.unwrap_or_else(|| fields(&event.data));
     text::visible(format!("{}  {about}  {}  {details}{by}", style::time(event.at), event.kind).trim_end())
 }
@@ -93,7 +98,9 @@ fn receipt(receipt: &Receipt) -> String {
     });
     parts.extend(receipt.ran.problem.iter().map(|problem| name_of(problem.code)));
     let changed = receipt.ran.changes.len() as u64;
-    parts.extend((receipt.committed && changed > 0).then(|| format!("{} changed", style::count(changed, "file"))));
+    parts.extend(
+        (receipt.committed && changed > 0).then(|| format!("{} changed", style::count(changed, "file"))),
+    );
     parts.extend(receipt.outside.then(|| "reached outside".to_owned()));
     format!("{}: {} ({})", format!("{what} {params}").trim_end(), parts.join(", "), receipt.execution)
 }

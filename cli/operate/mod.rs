@@ -79,7 +79,9 @@ impl Command {
             Self::Log(log) => log.run(context),
             Self::Diff(diff) => diff.run(context),
             Self::Undo { id } => undo(context, id),
-            Self::Resolve { execution, applied, .. } => move_on(context, &Request::Resolve { execution, applied }),
+            Self::Resolve { execution, applied, .. } => {
+                move_on(context, &Request::Resolve { execution, applied })
+            }
             Self::Release { job } => move_on(context, &Request::Release { job }),
             Self::Pause { job } => pause(context, job, true),
             Self::Resume { job } => pause(context, job, false),
@@ -96,11 +98,15 @@ fn undo(context: &Context, id: String) -> Result<ExitCode> {
     if receipt.outcome != Outcome::Succeeded {
         return Err(match receipt.ran.problem {
             Some(problem) => problem.into(),
-            None => anyhow::anyhow!("The undo {} did not finish. `writ status` says what to do.", receipt.execution),
+            None => anyhow::anyhow!(
+                "The undo {} did not finish. `writ status` says what to do.",
+                receipt.execution
+            ),
         });
     }
     context.show(&receipt, || {
-        let mut words = format!("Took back the changes to {}.\n", style::count(receipt.ran.changes.len() as u64, "file"));
+        let mut words =
+            format!("Took back the changes to {}.\n", style::count(receipt.ran.changes.len() as u64, "file"));
         for change in &receipt.ran.changes {
             let verb = if change.after.is_some() { "restored" } else { "removed " };
             words += &format!("  {verb} {}\n", visible(&change.path));

@@ -18,7 +18,11 @@ pub struct View {
 
 impl View {
     pub fn now(in_full: bool) -> Self {
-        Self { now: writ_ipc::clock::now(), colour: style::colour(), items: if in_full { usize::MAX } else { 5 } }
+        Self {
+            now: writ_ipc::clock::now(),
+            colour: style::colour(),
+            items: if in_full { usize::MAX } else { 5 },
+        }
     }
 }
 
@@ -33,9 +37,13 @@ pub fn run(context: &Context, job: Option<String>) -> Result<ExitCode> {
 }
 
 fn report(status: &Status, view: &View) -> String {
-    let mut notices: Vec<String> = status.warnings.iter().map(|it| format!("Warning: {}", text::visible(it))).collect();
+    let mut notices: Vec<String> =
+        status.warnings.iter().map(|it| format!("Warning: {}", text::visible(it))).collect();
     notices.extend(status.paused.then(|| "All jobs are paused: writ resume".to_owned()));
-    notices.extend((status.waiting > 0).then(|| format!("Waiting for you: {} in `writ inbox`", count(status.waiting, "item"))));
+    notices.extend(
+        (status.waiting > 0)
+            .then(|| format!("Waiting for you: {} in `writ inbox`", count(status.waiting, "item"))),
+    );
     let mut parts: Vec<String> = Vec::new();
     if !notices.is_empty() {
         parts.push(notices.iter().map(|notice| Paint::Yellow.on(notice, view.colour) + "\n").collect());
@@ -46,7 +54,9 @@ fn report(status: &Status, view: &View) -> String {
     parts.extend(jobs.iter().map(|it| job(it, view)));
     parts.push(match jobs.is_empty() {
         true => "No jobs yet. In a project's folder: writ init, then writ authorize writ.toml".to_owned(),
-        false => "This covers what went through writ, not what an agent did with its host's own tools.".to_owned(),
+        false => {
+            "This covers what went through writ, not what an agent did with its host's own tools.".to_owned()
+        }
     });
     parts.join("\n")
 }
@@ -57,7 +67,8 @@ fn needs_a_person(job: &JobStatus) -> bool {
 }
 
 pub fn job(job: &JobStatus, view: &View) -> String {
-    let mut words = format!("{}: {}\n", Paint::Bold.on(&text::visible(&job.job), view.colour), headline(job, view));
+    let mut words =
+        format!("{}: {}\n", Paint::Bold.on(&text::visible(&job.job), view.colour), headline(job, view));
     for (label, lines) in rows(job, view) {
         for (index, line) in lines.iter().enumerate() {
             let line = text::visible(&text::clip(line, view.items.saturating_mul(60)));
@@ -95,7 +106,8 @@ fn rows(job: &JobStatus, view: &View) -> [(&'static str, Vec<String>); 12] {
         (state, None) => format!("{} {}", grant.id, name_of(state)),
         (state, Some(cause)) => format!("{} {}: {cause}", grant.id, name_of(state)),
     });
-    let refusals = job.refusals.iter().rev().map(|it| format!("{} {}: {}", it.tool, name_of(it.code), it.message));
+    let refusals =
+        job.refusals.iter().rev().map(|it| format!("{} {}: {}", it.tool, name_of(it.code), it.message));
     let past = job.occurrences.iter().rev().map(|it| format!("{} {}", style::time(it.due), it.outcome));
     let coming = job.next_occurrence.map(|due| format!("{} is next", style::time(due)));
     let mut schedule: Vec<String> = coming.into_iter().collect();

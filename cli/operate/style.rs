@@ -30,7 +30,7 @@ impl Paint {
 
 /// In the machine's time zone.
 pub fn time(at: Timestamp) -> String {
-    at.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+    TimeZone::system().to_datetime(at).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
 /// Such as `3h12m ago` or `in 29d23h`.

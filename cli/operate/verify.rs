@@ -106,16 +106,22 @@ impl Verifier {
 
     pub fn finish(self) -> Result<Verified, String> {
         let whole = self.so_far.filter(|_| self.sealed);
-        whole.ok_or_else(|| format!("it ends after {} lines with no signed head, so it was cut short", self.lines))
+        whole.ok_or_else(|| {
+            format!("it ends after {} lines with no signed head, so it was cut short", self.lines)
+        })
     }
 
     fn event(&mut self, line: &[u8], mut so_far: Verified) -> Result<Verified, String> {
-        let event: Event = serde_json::from_slice(line).map_err(|error| format!("it is not an event: {error}"))?;
+        let event: Event =
+            serde_json::from_slice(line).map_err(|error| format!("it is not an event: {error}"))?;
         if event.seq != so_far.events + 1 {
             return Err(format!("event {} is where event {} belongs", event.seq, so_far.events + 1));
         }
         if event.prev != so_far.head {
-            return Err(format!("event {} does not follow from the line before; one of the two was changed", event.seq));
+            return Err(format!(
+                "event {} does not follow from the line before; one of the two was changed",
+                event.seq
+            ));
         }
         match event.kind.as_str() {
             "grant_registered" => {
@@ -127,7 +133,8 @@ impl Verifier {
                 so_far.receipts += 1;
             }
             "attempt_accepted" => {
-                let (acceptance, _): (Acceptance, _) = self.open(&event.data["acceptance"], "the acceptance")?;
+                let (acceptance, _): (Acceptance, _) =
+                    self.open(&event.data["acceptance"], "the acceptance")?;
                 if acceptance.instance != so_far.instance {
                     return Err("the acceptance was made for another instance".to_owned());
                 }
@@ -153,23 +160,30 @@ impl Verifier {
     }
 
     fn receipt(&self, event: &Event) -> Result<(), String> {
-        let receipt = Receipt::deserialize(&event.data).map_err(|error| format!("it is not a receipt: {error}"))?;
+        let receipt =
+            Receipt::deserialize(&event.data).map_err(|error| format!("it is not a receipt: {error}"))?;
         match self.grants.get(&receipt.grant) {
             job @ Some(_) if job == event.job.as_ref() => Ok(()),
-            _ => Err(format!("the receipt's grant {} was never registered for its job", text::quote(&receipt.grant))),
+            _ => Err(format!(
+                "the receipt's grant {} was never registered for its job",
+                text::quote(&receipt.grant)
+            )),
         }
     }
 
     /// The payload and its digest, if the issuer signed it.
     fn open<P: Payload>(&mut self, envelope: &Value, what: &str) -> Result<(P, Digest), String> {
-        let envelope = Envelope::deserialize(envelope).map_err(|error| format!("{what} is no envelope: {error}"))?;
-        let payload = envelope.open(&self.keys.issuer).map_err(|why| format!("{what} is not valid: {why}"))?;
+        let envelope =
+            Envelope::deserialize(envelope).map_err(|error| format!("{what} is no envelope: {error}"))?;
+        let payload =
+            envelope.open(&self.keys.issuer).map_err(|why| format!("{what} is not valid: {why}"))?;
         self.issuers.extend(envelope.signatures.iter().map(|signature| signature.keyid.clone()));
         Ok((payload, envelope.digest()))
     }
 
     fn head(&mut self, line: &[u8], so_far: Verified) -> Result<Verified, String> {
-        let Trailer { head } = serde_json::from_slice(line).map_err(|error| format!("it is not a head: {error}"))?;
+        let Trailer { head } =
+            serde_json::from_slice(line).map_err(|error| format!("it is not a head: {error}"))?;
         let brokers = self.keys.broker.iter().filter(|key| !self.issuers.contains(&key.id()));
         let head: Head = head.open(brokers).map_err(|why| format!("the head is not valid: {why}"))?;
         if head.seq != so_far.events {
@@ -186,9 +200,13 @@ impl Verifier {
 fn header(line: &[u8]) -> Result<Verified, String> {
     let found = serde_json::from_slice::<Value>(line).ok().and_then(|it| it.get("writ_audit")?.as_u64());
     if let Some(format) = found.filter(|&format| format != u64::from(Header::FORMAT)) {
-        return Err(format!("the export has format {format}, and this writ reads {}; upgrade writ", Header::FORMAT));
+        return Err(format!(
+            "the export has format {format}, and this writ reads {}; upgrade writ",
+            Header::FORMAT
+        ));
     }
-    let Header { instance, .. } = serde_json::from_slice(line).map_err(|_| "it is not the header of an export")?;
+    let Header { instance, .. } =
+        serde_json::from_slice(line).map_err(|_| "it is not the header of an export")?;
     let head = Digest::of(&instance);
     Ok(Verified { ok: true, instance, events: 0, grants: 0, receipts: 0, head, until: None })
 }

@@ -9,8 +9,8 @@ use writ_ipc::random;
 use writ_protocol::instance::{Account, Agent, Instance, Users};
 use writ_protocol::text;
 
-/// Above what shadow's and systemd's containers use, and below 2^31, which some programs mishandle.
-const FREE: Range<u32> = 0x7000_0000..0x7ffe_0000;
+/// Above what containers use, and below the installed instance's workers.
+const FREE: Range<u32> = 0x7000_0000..0x7800_0000;
 /// The uids of one instance: the issuer, the broker, then the workers.
 const BLOCK: u32 = 8192;
 
