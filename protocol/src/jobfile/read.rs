@@ -295,7 +295,7 @@ fn http(field: &Field<'_>) -> Option<Http> {
     let http = Http {
         service: table.required("service", "chat").unwrap_or_default(),
         method: table.required("method", "POST").unwrap_or_default().to_ascii_uppercase(),
-        path: table.or_empty("path", Field::text),
+        path: table.get("path", Field::text).unwrap_or_else(|| "/".to_owned()),
         query: table.or_empty("query", Field::words),
         json: table.get("json", Field::json),
         ok_status: table.or_empty("ok_status", |it| it.list(Field::number)),

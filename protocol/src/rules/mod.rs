@@ -95,6 +95,7 @@ pub fn written(job: &Job) -> Vec<Fault> {
     paths::relative(job, &mut found);
     steps::check(job, &mut found);
     params::check(job, &mut found);
+    found.0.extend(crate::net::faults(job));
     found.0
 }
 

@@ -1,0 +1,214 @@
+//! `prepare` and `authorize`: show a job, get a person's word, have it signed, and register the grant.
+
+use super::page::{self, Page, Tone};
+use super::terminal::{self, Terminal};
+use super::{resolve, review};
+use crate::context::Context;
+use crate::operate::style;
+use anyhow::{Context as _, Result, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use writ_protocol::issuing::{self, Signing};
+use writ_protocol::job::Job;
+use writ_protocol::operator::{Request, Seen};
+use writ_protocol::report::GrantReport;
+use writ_protocol::{Code, Digest, Refusal, rules, text};
+
+#[derive(clap::Args)]
+pub struct Prepare {
+    #[arg(value_name = "JOB.toml", default_value = "writ.toml")]
+    file: PathBuf,
+    /// Where to write the resolved job, for `authorize --preview`
+    #[arg(long, value_name = "PREVIEW")]
+    out: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Authorize {
+    #[arg(value_name = "JOB.toml", default_value = "writ.toml", conflicts_with = "preview")]
+    file: PathBuf,
+    /// Sign a job that `prepare` resolved
+    #[arg(long)]
+    preview: Option<PathBuf>,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+/// A script's way of saying yes.
+#[derive(clap::Args, Default)]
+pub struct Consent {
+    /// Ask nothing, and go on only if the content has this digest
+    #[arg(long)]
+    pub digest: Option<Digest>,
+    /// With --digest, also let the job complete on its proof alone
+    #[arg(long, requires = "digest")]
+    pub complete: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Preview {
+    format: u32,
+    digest: Digest,
+    job: Job,
+}
+
+impl Preview {
+    const FORMAT: u32 = 1;
+
+    fn read(path: &Path) -> Result<Job> {
+        let again = "write it again with `writ prepare JOB.toml --out PREVIEW`";
+        if std::fs::metadata(path).is_ok_and(|it| it.len() > 8 * rules::MAX_JOB as u64) {
+            bail!("{} is too large for a preview; {again}", path.display());
+        }
+        let preview: Self = writ_ipc::files::read_versioned(path, Self::FORMAT)
+            .with_context(|| format!("cannot read the preview; {again}"))?;
+        if preview.job.digest() != preview.digest {
+            bail!("{} was altered: it no longer has its digest; {again}", path.display());
+        }
+        let faults = rules::faults(&preview.job, &[nix::unistd::geteuid().as_raw()]);
+        if !faults.is_empty() {
+            let message = format!("{} cannot be granted:\n  {}", path.display(), faults.join("\n  "));
+            bail!(Refusal::new(Code::InvalidJob, message, "Nothing was signed and nothing ran."));
+        }
+        Ok(preview.job)
+    }
+}
+
+impl Prepare {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        let job = resolve::file(context, &self.file)?;
+        let digest = job.digest();
+        if let Some(out) = &self.out {
+            let preview =
+                serde_json::to_string_pretty(&Preview { format: Preview::FORMAT, digest, job: job.clone() })?;
+            std::fs::write(out, preview + "\n").with_context(|| format!("cannot write {}", out.display()))?;
+        }
+        context.broker::<()>(&Request::Prepare { job: Box::new(job.clone()) })?;
+        let mut page = with_notes(context, &job)?;
+        let what = match &self.out {
+            Some(out) => format!("--preview {}", page::word(&out.to_string_lossy())),
+            None => page::word(&self.file.to_string_lossy()),
+        };
+        page.heading(format!("Not granted yet. To sign it: writ authorize {what}"));
+        context.show(&json!({ "job": job.id, "digest": digest }), || terminal::render(&page))
+    }
+}
+
+impl Authorize {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        let job = match &self.preview {
+            Some(preview) => Preview::read(preview)?,
+            None => resolve::file(context, &self.file)?,
+        };
+        let complete = self.consent.obtain(&job, || with_notes(context, &job))?;
+        let others = "They run `writ authorize --preview PREVIEW`, on the file from your `writ prepare JOB.toml --out PREVIEW`.";
+        sign(context, job, complete, None, others)
+    }
+}
+
+/// The review, and under it what this machine adds to it.
+pub fn with_notes(context: &Context, job: &Job) -> Result<Page> {
+    let (mut page, notes) = (review::page(job), resolve::notes(context, job)?);
+    if !notes.is_empty() {
+        page.heading("Notes");
+    }
+    for note in notes {
+        page.marked("  * ", "    ", Tone::Plain, note);
+    }
+    Ok(page)
+}
+
+impl Consent {
+    /// Fails unless the person agrees to `job`. Answers whether they also grant its completion.
+    pub fn obtain(&self, job: &Job, page: impl FnOnce() -> Result<Page>) -> Result<bool> {
+        let Some(mut terminal) = self.authorize(job, page)? else { return Ok(self.complete) };
+        let question = match review::proof(job).as_slice() {
+            [_, ..] if !job.review => {
+                "Type COMPLETE to let the job finish on its proof alone, or press Enter to accept the result yourself."
+            }
+            _ => {
+                "Type COMPLETE to add a completion grant, or press Enter. Either way, this job cannot finish on its proof alone."
+            }
+        };
+        loop {
+            match terminal.ask(question)?.as_str() {
+                "COMPLETE" => return Ok(true),
+                word if word.eq_ignore_ascii_case("complete") => {}
+                _ => return Ok(false),
+            }
+        }
+    }
+
+    /// The first of the two questions. Answers the terminal, if it was asked there.
+    pub fn authorize(&self, job: &Job, page: impl FnOnce() -> Result<Page>) -> Result<Option<Terminal>> {
+        if self.matches(job.digest())? {
+            return Ok(None);
+        }
+        let Some(mut terminal) = Terminal::open() else {
+            let message = "There is no terminal to show the review on and to read AUTHORIZE from.";
+            let next =
+                "Run this in a terminal. A script passes --digest, with the digest that ends the review.";
+            bail!(Refusal::new(Code::NotPermitted, message, next));
+        };
+        terminal.show(&page()?, &review::gist(job))?;
+        let (agent, life) = (&job.agent.name, text::duration(job.lifetime));
+        if terminal.ask(&format!("Type AUTHORIZE to grant {} to agent {agent} for {life}.", job.id))?
+            != "AUTHORIZE"
+        {
+            bail!("That was not AUTHORIZE, so nothing was signed.");
+        }
+        Ok(Some(terminal))
+    }
+
+    /// Whether a digest was given. Fails if it is not `actual`.
+    pub fn matches(&self, actual: Digest) -> Result<bool, Refusal> {
+        match self.digest {
+            Some(given) if given != actual => {
+                let message = format!("This is not what was reviewed: its digest is not {given}.");
+                Err(Refusal::new(Code::Conflict, message, "Nothing was approved. Review it again."))
+            }
+            given => Ok(given.is_some()),
+        }
+    }
+}
+
+/// Has the issuer sign, and the broker take the grant. `others` says how further approvers join in.
+pub fn sign(
+    context: &Context,
+    job: Job,
+    complete: bool,
+    proposal: Option<Seen>,
+    others: &str,
+) -> Result<ExitCode> {
+    let (id, digest) = (job.id.clone(), job.digest());
+    let (grant, completion) =
+        match context.issuer(&issuing::Request::Sign { job: Box::new(job), digest, complete })? {
+            Signing::Signed { grant, completion } => (grant, completion),
+            Signing::Waiting { approvers, needed } => {
+                let data = json!({
+                    "grant": null, "completion_grant": null, "job": id, "digest": digest,
+                    "approvers": approvers, "needed": needed,
+                });
+                let have = approvers.len();
+                return context.show(&data, || {
+                    format!("Not granted yet: {have} of {needed} operators have approved {id}.\n{others}")
+                });
+            }
+        };
+    let report: GrantReport = context.broker(&Request::Register { grant, completion, proposal })?;
+    let data = json!({
+        "grant": report.id, "completion_grant": report.completion_grant, "job": id, "digest": digest,
+        "expires_at": report.expires_at,
+    });
+    context.show(&data, || {
+        let (agent, until) = (text::visible(&report.agent), style::time(report.expires_at));
+        let finish = if report.completion_grant.is_some() { "" } else { "Its result will wait for you in `writ inbox`.\n" };
+        format!(
+            "Granted {id} to agent {agent} until {until} ({}).\n{finish}Follow it with `writ status`; stop it with `writ grants revoke {id}`.",
+            report.id
+        )
+    })
+}

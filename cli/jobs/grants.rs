@@ -1,0 +1,172 @@
+//! `writ grants`: list, show, revoke and renew.
+
+use super::authorize::{self, Consent};
+use super::page::{self, Look, Page};
+use super::{resolve, review, terminal};
+use crate::context::{self, Context};
+use crate::operate::style;
+use anyhow::{Result, anyhow};
+use serde_json::json;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use writ_protocol::grant::Grant;
+use writ_protocol::job::Job;
+use writ_protocol::operator::Request;
+use writ_protocol::report::{GrantReport, SignedGrant, name_of};
+use writ_protocol::rules::Fault;
+use writ_protocol::{jobfile, text};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the grants, newest first
+    List,
+    /// Show what a grant allows
+    Show {
+        /// A grant, a completion grant, or a job for its newest grant
+        id: String,
+        /// Print the signed DSSE envelope instead
+        #[arg(long)]
+        envelope: bool,
+    },
+    /// End a grant now, and any step that runs under it
+    Revoke {
+        /// A grant, a completion grant, or a job for its newest grant
+        id: String,
+    },
+    /// Review a job's newest grant and sign it afresh
+    Renew {
+        job: String,
+        /// How long the new grant lasts [default: as long as the last]
+        #[arg(long, value_name = "DURATION", value_parser = jobfile::duration)]
+        expires: Option<u64>,
+        /// Show the review and its digest, and sign nothing
+        #[arg(long, conflicts_with = "digest")]
+        show: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        match self {
+            Self::List => {
+                let grants: Vec<GrantReport> = context.broker(&Request::Grants)?;
+                context.show(&grants, || table(&grants))
+            }
+            Self::Show { id, envelope } => show(context, &id, envelope),
+            Self::Revoke { id } => {
+                let report: GrantReport = context.broker(&Request::Revoke { id: id.clone() })?;
+                context.show(&report, || {
+                    format!(
+                        "Revoked {}. Grant {} for {} is {}.",
+                        text::visible(&id),
+                        report.id,
+                        report.job,
+                        name_of(report.state)
+                    )
+                })
+            }
+            Self::Renew { job, expires, show, consent } => renew(context, &job, expires, show, &consent),
+        }
+    }
+}
+
+pub fn fetch(context: &Context, id: &str) -> Result<(SignedGrant, Grant)> {
+    let signed: SignedGrant = context.broker(&Request::Grant { id: id.to_owned() })?;
+    let grant = signed.grant.open(context.layout.issuer_keys()?.all());
+    Ok((signed, grant.map_err(|why| anyhow!("the stored grant is not valid: {why}"))?))
+}
+
+fn table(grants: &[GrantReport]) -> String {
+    if grants.is_empty() {
+        return "There are no grants. `writ authorize JOB.toml` makes one.".to_owned();
+    }
+    let row = |it: &GrantReport| {
+        let finish = if it.completion_grant.is_some() { "on proof" } else { "on review" };
+        vec![
+            it.id.clone(),
+            it.job.clone(),
+            it.agent.clone(),
+            name_of(it.state),
+            style::time(it.expires_at),
+            finish.to_owned(),
+        ]
+    };
+    page::table(&["GRANT", "JOB", "AGENT", "STATE", "EXPIRES", "COMPLETES"], grants.iter().map(row))
+        .join("\n")
+}
+
+fn show(context: &Context, id: &str, envelope: bool) -> Result<ExitCode> {
+    let (SignedGrant { report, grant: signed, completion }, grant) = fetch(context, id)?;
+    if envelope {
+        let is_completion = completion
+            .as_ref()
+            .and_then(|it| it.peek::<writ_protocol::grant::Completion>().ok())
+            .is_some_and(|it| it.id == id);
+        context::print(&context::json(&completion.filter(|_| is_completion).unwrap_or(signed)))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut page = review::page(&grant.job);
+    page.heading(format!("Grant {}", report.id));
+    page.row(
+        "state",
+        name_of(report.state) + &report.cause.as_ref().map(|it| format!(": {it}")).unwrap_or_default(),
+    );
+    let approvers: Vec<_> = report.approvers.iter().map(|uid| format!("uid {uid}")).collect();
+    page.row("signed", format!("{} by {}", style::time(report.issued_at), approvers.join(", ")));
+    page.row("expires", style::time(report.expires_at));
+    page.row("completion", report.completion_grant.as_deref().unwrap_or("none: a person accepts the result"));
+    let mut data = json!(report);
+    data["digest"] = json!(grant.job.digest());
+    data["payload"] = json!(grant);
+    context.show(&data, || terminal::render(&page))
+}
+
+/// Renews what was signed, not what the job file says by now.
+fn renew(
+    context: &Context,
+    id: &str,
+    expires: Option<u64>,
+    show: bool,
+    consent: &Consent,
+) -> Result<ExitCode> {
+    let (signed, Grant { job: old, .. }) = fetch(context, id)?;
+    let mut job = Job { lifetime: expires.unwrap_or(old.lifetime), ..old.clone() };
+    let gone = |fault: Fault| anyhow!("{} cannot be renewed: {fault}", old.id);
+    job.agent = resolve::grantee(&context.broker::<Vec<_>>(&Request::Agents)?, Some(&old.agent.name))
+        .map_err(gone)?;
+    if let Some(workspace) = &mut job.workspace {
+        resolve::workspace::bind(workspace, &PathBuf::from(&workspace.root.path)).map_err(gone)?;
+    }
+    let job = resolve::finish(context, job, &old.id, &jobfile::Lines::default())?;
+
+    let mut page = authorize::with_notes(context, &job)?;
+    let last = format!("grant {} ({})", signed.report.id, name_of(signed.report.state));
+    if job == old {
+        page.heading(format!("Nothing has changed since {last}."));
+    } else {
+        page.heading(format!("CHANGED since {last}"));
+        changes(&old, &job, &mut page);
+    }
+    if show {
+        return context
+            .show(&json!({ "job": job.id, "digest": job.digest(), "changed": job != old }), || {
+                terminal::render(&page)
+            });
+    }
+    let complete = consent.obtain(&job, || Ok(page))?;
+    authorize::sign(context, job, complete, None, "They run the same command.")
+}
+
+fn changes(old: &Job, new: &Job, page: &mut Page) {
+    let identity = |job: &Job| job.workspace.as_ref().map(|it| (it.root.inode, it.root.born));
+    if identity(old) != identity(new) {
+        page.row("workspace", "it is another directory than the one that was signed");
+    }
+    if old.agent.generation != new.agent.generation {
+        page.row("agent", "it has been rotated");
+    }
+    let words = |job| review::page(job).render(Look { width: usize::MAX, colour: false });
+    page.changes(&words(old), &words(new));
+}

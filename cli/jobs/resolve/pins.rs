@@ -1,0 +1,65 @@
+//! Binding a job to the contents of the files that must not change.
+
+use super::survey;
+use std::collections::BTreeSet;
+use std::path::Path;
+use writ_protocol::job::{Action, Command, Job, Work};
+use writ_protocol::rules::{self, Fault, below};
+use writ_protocol::{Refusal, params};
+
+/// Digests each pin, and adds one for each file that a command names and that nothing may change.
+pub fn bind(job: &mut Job) -> Result<(), Fault> {
+    let Some(workspace) = &job.workspace else { return Ok(()) };
+    let mut patterns: Vec<_> = workspace.pin.iter().map(|it| it.pattern.clone()).collect();
+    let left_alone: Vec<_> = patterns.iter().chain(&workspace.hide).chain(&job.cache).cloned().collect();
+    let named = named_files(job, &workspace.root.path);
+    let loose = named.iter().filter(|it| !is_writable(job, it) && !matches(&left_alone, it));
+    patterns.extend(loose.map(|it| survey::literal(it)));
+
+    let pin = |(at, pattern): (usize, &String)| {
+        survey::pin(job, pattern)
+            .map_err(|Refusal { message, next, .. }| Fault::new(format!("pin[{at}]"), message, next))
+    };
+    let pins = patterns.iter().enumerate().map(pin).collect::<Result<_, _>>()?;
+    if let Some(workspace) = &mut job.workspace {
+        workspace.pin = pins;
+    }
+    Ok(())
+}
+
+/// Whether any step's change to this workspace path would be committed.
+pub fn is_writable(job: &Job, path: &str) -> bool {
+    let lists = job.workspace.iter().map(|it| &it.write).chain(job.steps.values().map(|it| &it.write));
+    lists.collect::<BTreeSet<_>>().into_iter().any(|write| survey::covers(job, write, path))
+}
+
+/// Whether a pattern matches `path` or a directory above it.
+pub fn matches(patterns: &[String], path: &str) -> bool {
+    let matchers = patterns.iter().filter_map(|it| rules::glob(it).ok()).map(|it| it.compile_matcher());
+    matchers.into_iter().any(|glob| Path::new(path).ancestors().any(|it| glob.is_match(it)))
+}
+
+/// The workspace's files that are a program, an argument or the value in `--option=value`.
+fn named_files(job: &Job, root: &str) -> BTreeSet<String> {
+    let runs = job.actions().filter_map(|(_, action)| match &action.work {
+        Work::Run(command) => Some((action, command)),
+        Work::Http(_) => None,
+    });
+    let readbacks = job.steps.values().filter_map(|it| Some((&it.action, it.readback.as_ref()?)));
+    let commands: Vec<(&Action, &Command)> = runs.chain(readbacks).collect();
+    let mut files = BTreeSet::new();
+    for (action, command) in commands {
+        let values = command.args.iter().filter_map(|it| Some(it.split_once('=')?.1));
+        for word in std::iter::once(&command.program).chain(&command.args).map(String::as_str).chain(values) {
+            let path = Path::new(root).join(action.cwd.as_deref().unwrap_or_default()).join(word);
+            if !path.is_file() || params::inside(&path.to_string_lossy(), root).is_none() {
+                continue;
+            }
+            // A link is pinned with what it leads to.
+            let name = path.parent().and_then(|it| Some(it.canonicalize().ok()?.join(path.file_name()?)));
+            let chain = name.iter().flat_map(|it| super::programs::links(it));
+            files.extend(chain.filter_map(|it| Some(below(it.to_str()?, root)?.to_owned())));
+        }
+    }
+    files
+}

@@ -1,0 +1,230 @@
+//! Finding each program where a step will be able to see it.
+
+use super::Person;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use writ_protocol::job::{Action, Command, Job, Work};
+use writ_protocol::rules::{Fault, below};
+use writ_protocol::text::quote;
+
+/// The directories that every step sees.
+const SYSTEM: [&str; 9] = ["/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"];
+/// A step's `PATH` when its job sets none.
+pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub fn is_system(path: &Path) -> bool {
+    SYSTEM.iter().any(|it| path.starts_with(it))
+}
+
+pub fn is_program(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
+}
+
+/// A cause and its fix.
+type Unusable = (String, String);
+
+pub fn resolve(job: &mut Job, person: &Person, faults: &mut Vec<Fault>) {
+    let view = View { job: job.clone(), person };
+    for (name, step) in &mut job.steps {
+        let key = format!("steps.{name}");
+        if let Some(readback) = &mut step.readback
+            && let Err((cause, fix)) = view.bind(readback, &step.action)
+        {
+            faults.push(Fault::new(format!("{key}.readback[0]"), cause, fix));
+        }
+        view.action(&key, &mut step.action, faults);
+    }
+    for (name, check) in &mut job.checks {
+        view.action(&format!("checks.{name}"), &mut check.action, faults);
+    }
+}
+
+struct View<'a> {
+    job: Job,
+    person: &'a Person,
+}
+
+impl View<'_> {
+    fn action(&self, key: &str, action: &mut Action, faults: &mut Vec<Fault>) {
+        let Work::Run(mut command) = action.work.clone() else { return };
+        let searched = !command.program.contains('/') && action.reach.secrets.is_empty();
+        if let Err((cause, fix)) = self.bind(&mut command, action) {
+            return faults.push(Fault::new(format!("{key}.run[0]"), cause, fix));
+        }
+        // A toolchain's programs call their siblings by name.
+        let directory = command.program.rsplit_once('/').map_or("", |it| it.0);
+        if searched && self.path(action).is_none() && !SYSTEM_PATH.split(':').any(|it| it == directory) {
+            action.env.insert("PATH".to_owned(), format!("{directory}:{SYSTEM_PATH}"));
+        }
+        action.work = Work::Run(command);
+    }
+
+    fn path<'a>(&'a self, action: &'a Action) -> Option<&'a String> {
+        action.env.get("PATH").or(self.job.env.get("PATH"))
+    }
+
+    fn cwd(&self, action: &Action) -> Option<PathBuf> {
+        Some(
+            Path::new(&self.job.workspace.as_ref()?.root.path)
+                .join(action.cwd.as_deref().unwrap_or_default()),
+        )
+    }
+
+    fn bind(&self, command: &mut Command, action: &Action) -> Result<(), Unusable> {
+        let written = self.person.expand(&command.program);
+        let program = if written.contains('/') {
+            self.named(&written, action)?
+        } else {
+            self.search(&written, action)?
+        };
+        if let Some(hidden) = links(&program).into_iter().find(|it| !self.sees(it)) {
+            return Err(self.unseen(&hidden));
+        }
+        let is_granted = self.granted().any(|it| program.starts_with(it));
+        if (!is_granted || !action.reach.secrets.is_empty())
+            && let Some(open) = not_roots(&program)
+        {
+            let cause = format!("{} can be replaced without root, through {}.", show(&program), show(&open));
+            let fix = if is_granted {
+                "Only a program on root's own path gets `secrets`."
+            } else {
+                "Give it to root, or name it in `tools`."
+            };
+            return Err((cause, fix.to_owned()));
+        }
+        command.program = program.to_string_lossy().into_owned();
+        Ok(())
+    }
+
+    fn named(&self, written: &str, action: &Action) -> Result<PathBuf, Unusable> {
+        let relative =
+            || ("A relative program needs a workspace.".to_owned(), "Give its whole path.".to_owned());
+        let path = if written.starts_with('/') {
+            written.into()
+        } else {
+            self.cwd(action).ok_or_else(relative)?.join(written)
+        };
+        let path = self.as_seen(path.components().collect());
+        if is_program(&path) || self.may_appear(&path) {
+            Ok(path)
+        } else if path.is_file() {
+            Err((
+                format!("{} is not executable.", show(&path)),
+                "Run `chmod +x` on it, or put its interpreter first.".to_owned(),
+            ))
+        } else {
+            Err((format!("There is no program {}.", show(&path)), "Check the path.".to_owned()))
+        }
+    }
+
+    /// The job's own `PATH` if it has one. Otherwise its tools come before the system, with or without sudo.
+    fn search(&self, name: &str, action: &Action) -> Result<PathBuf, Unusable> {
+        let directories: Vec<PathBuf> = match self.path(action) {
+            Some(path) => std::env::split_paths(path).filter(|it| it.is_absolute()).collect(),
+            None => {
+                let theirs = self.person.toolchains().into_iter().map(|it| self.as_seen(it.join(name)));
+                let theirs = theirs.filter(|it| self.granted().any(|granted| it.starts_with(granted)));
+                let tools =
+                    self.job.tools.iter().map(Path::new).flat_map(|it| [it.join("bin"), it.to_owned()]);
+                let system = std::env::split_paths(SYSTEM_PATH);
+                let rest = self.person.toolchains().into_iter().filter(|it| is_system(it));
+                theirs
+                    .filter_map(|it| Some(it.parent()?.to_owned()))
+                    .chain(tools)
+                    .chain(system)
+                    .chain(rest)
+                    .collect()
+            }
+        };
+        let named_as_tool = self.job.tools.iter().map(PathBuf::from).filter(|it| it.ends_with(name));
+        let candidates = named_as_tool.chain(directories.iter().map(|it| self.as_seen(it.join(name))));
+        let found: Vec<_> = candidates.filter(|it| is_program(it)).collect();
+        if let Some(found) = found.iter().find(|it| self.sees(it)).or(found.first()) {
+            return Ok(found.clone());
+        }
+        let elsewhere =
+            self.person.toolchains().into_iter().map(|it| it.join(name)).find(|it| is_program(it));
+        let cause = format!("There is no program {} on the step's PATH.", quote(name));
+        match elsewhere {
+            Some(program) if !self.sees(&program) => Err(self.unseen(&program)),
+            Some(program) => {
+                Err((cause, format!("Write {}, or add its directory to PATH in `env`.", show(&program))))
+            }
+            None if self.cwd(action).is_some_and(|it| it.join(name).is_file()) => {
+                Err((cause, format!("For the one in the workspace, write {}.", quote(&format!("./{name}")))))
+            }
+            None if name.contains(' ') => Err((cause, "Give each argument as a text of its own.".to_owned())),
+            None => Err((cause, "Install it, or give its whole path.".to_owned())),
+        }
+    }
+
+    /// The path by which a step reaches a program. Its own name stays, as programs act on it.
+    fn as_seen(&self, path: PathBuf) -> PathBuf {
+        let climbs = path.components().any(|it| it == std::path::Component::ParentDir);
+        let real = || Some(PathBuf::from(super::real(path.parent()?).ok()?).join(path.file_name()?));
+        if self.sees(&path) && !climbs { path } else { real().unwrap_or(path) }
+    }
+
+    fn granted(&self) -> impl Iterator<Item = &String> {
+        self.job.workspace.iter().map(|it| &it.root.path).chain(&self.job.tools).chain(&self.job.cache)
+    }
+
+    fn sees(&self, path: &Path) -> bool {
+        is_system(path) || self.granted().any(|it| path.starts_with(it))
+    }
+
+    /// Whether a step could make the program before another runs it.
+    fn may_appear(&self, path: &Path) -> bool {
+        let (job, path) = (&self.job, path.to_string_lossy());
+        let relative = job.workspace.as_ref().and_then(|it| below(&path, &it.root.path));
+        let cached = |it: &String| below(&path, it).or_else(|| below(relative?, it)).is_some();
+        !Path::new(&*path).exists()
+            && (job.cache.iter().any(cached) || relative.is_some_and(|it| super::pins::is_writable(job, it)))
+    }
+
+    fn unseen(&self, program: &Path) -> Unusable {
+        let tool = self.person.shorten(installation(program, self.person));
+        (format!("A step cannot see {}.", show(program)), format!("Add {} to `tools`.", quote(&tool)))
+    }
+}
+
+/// The directory that a program was installed into: the one above `bin`, unless that holds much else.
+pub fn installation<'a>(program: &'a Path, person: &Person) -> &'a Path {
+    let directory = program.parent().unwrap_or(program);
+    let shared = |it: &Path| Path::new(&person.home).starts_with(it) || it.ends_with(".local");
+    let above = directory
+        .parent()
+        .filter(|it| (directory.ends_with("bin") || directory.ends_with("shims")) && !shared(it));
+    above.unwrap_or(if shared(directory) { program } else { directory })
+}
+
+/// The program, each link on the way from it, and the file at the end.
+pub fn links(program: &Path) -> Vec<PathBuf> {
+    let follow = |link: &PathBuf| {
+        let target = link.parent()?.join(fs::read_link(link).ok()?);
+        Some(fs::canonicalize(target.parent()?).ok()?.join(target.file_name()?))
+    };
+    std::iter::successors(Some(program.to_owned()), follow)
+        .take(40)
+        .chain(fs::canonicalize(program))
+        .collect()
+}
+
+/// A part of the way to `program` that someone other than root can change.
+fn not_roots(program: &Path) -> Option<PathBuf> {
+    // In a user namespace, root's files show another uid: the one that owns `/`.
+    let root = fs::metadata("/").map_or(0, |it| it.uid());
+    let is_open = |path: &&Path| {
+        fs::metadata(path).is_ok_and(|it| {
+            let others_write = it.mode() & 0o002 != 0 || (it.mode() & 0o020 != 0 && it.gid() != 0);
+            let sticky = it.is_dir() && it.mode() & 0o1000 != 0;
+            (it.uid() != 0 && it.uid() != root) || (others_write && !sticky)
+        })
+    };
+    links(program).iter().flat_map(|it| it.ancestors()).find(is_open).map(Path::to_owned)
+}
+
+fn show(path: &Path) -> String {
+    quote(&path.to_string_lossy())
+}

@@ -1,0 +1,206 @@
+//! The powers in a job that deserve a second look, gravest first.
+
+use crate::jobs::page::{list, word};
+use std::collections::BTreeSet;
+use writ_protocol::job::{Action, Job, Step, Work};
+use writ_protocol::params::{self, Piece};
+use writ_protocol::rules::below;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Root,
+    System,
+    Sockets,
+    Secrets,
+    Network,
+    Writes,
+    Reads,
+    Commands,
+    Unattended,
+    Proof,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Root => "runs as root",
+            Self::System => "runs on the machine",
+            Self::Sockets => "sockets",
+            Self::Secrets => "secrets",
+            Self::Network => "network",
+            Self::Writes => "sensitive writes",
+            Self::Reads => "sensitive reads",
+            Self::Commands => "free commands",
+            Self::Unattended => "runs unattended",
+            Self::Proof => "no proof",
+        }
+    }
+}
+
+pub struct Risk {
+    pub kind: Kind,
+    pub words: String,
+}
+
+/// Where programs keep the keys to other things.
+const KEY_STORES: [&str; 9] =
+    [".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".password-store", ".git-credentials"];
+
+pub fn of(job: &Job) -> Vec<Risk> {
+    let mut risks = Vec::new();
+    let mut add = |kind, words| risks.push(Risk { kind, words });
+    system(job, &mut add);
+    for (name, action) in job.actions() {
+        reach(job, name, action, &mut add);
+    }
+    writes(job, &mut add);
+    let roots = job.workspace.iter().map(|it| &it.root.path);
+    for path in roots.chain(&job.tools).chain(&job.cache).filter(|it| is_private(job, it)) {
+        add(
+            Kind::Reads,
+            format!("The agent can read {}, which may hold keys and private files.", word(path)),
+        );
+    }
+    for (name, step) in &job.steps {
+        commands(name, step, &mut add);
+    }
+    if let Some(schedule) = job.schedule.as_ref().filter(|it| !it.steps.is_empty()) {
+        add(
+            Kind::Unattended,
+            format!("writ runs {} on a schedule, with nobody watching.", list(&schedule.steps)),
+        );
+    }
+    if super::proof(job).is_empty() {
+        add(
+            Kind::Proof,
+            "There is no required check or step, so the job can never be proven done.".to_owned(),
+        );
+    }
+    risks.sort_by_key(|it| it.kind);
+    risks
+}
+
+fn system(job: &Job, add: &mut impl FnMut(Kind, String)) {
+    let system = || job.actions().filter(|(_, it)| it.reach.system);
+    let user = |action: &Action| action.reach.user.as_ref().map(|it| (it.uid, word(&it.name)));
+    for who in system().map(|(_, it)| user(it)).collect::<BTreeSet<_>>() {
+        let names: Vec<_> = system().filter(|(_, it)| user(it) == who).map(|(name, _)| name).collect();
+        let (kind, who) = match who {
+            Some((0, _)) => (Kind::Root, "ROOT".to_owned()),
+            Some((_, name)) => (Kind::System, name),
+            None => (Kind::System, "the job's own uid".to_owned()),
+        };
+        let given_up = "What it has other programs do is outside the sandbox: not limited to the grant, not in the \
+            diff or the receipt, and not undone. It may reach any host, and any secret that its user can.";
+        let names = names.join(", ");
+        add(kind, format!("{names}: as {who}, with this machine's processes, network and /run. {given_up}"));
+    }
+}
+
+fn reach(job: &Job, name: &str, action: &Action, add: &mut impl FnMut(Kind, String)) {
+    let reach = &action.reach;
+    if !reach.sockets.is_empty() {
+        let given_up = "What the program behind a socket does is outside the sandbox: not limited to the grant, \
+            not in the diff, and not undone.";
+        add(Kind::Sockets, format!("{name}: talks to {}. {given_up}", list(&reach.sockets)));
+    }
+    if !reach.secrets.is_empty() {
+        add(
+            Kind::Secrets,
+            format!("{name}: its program is given the secret {}.", list(reach.secrets.values())),
+        );
+    }
+    for service in reach.services.iter().filter_map(|it| job.services.get(it)) {
+        let (url, allowed) = (word(&service.url), super::patterns(&service.allow));
+        let trust = if service.ca.is_some() { ", trusting the job's own certificates" } else { "" };
+        match &service.secret {
+            Some(secret) => {
+                add(Kind::Secrets, format!("{name}: uses the secret {secret} at {url} for {allowed}{trust}."))
+            }
+            None => add(Kind::Network, format!("{name}: reaches {url} for {allowed}{trust}.")),
+        }
+    }
+    if !reach.net.is_empty() {
+        add(
+            Kind::Network,
+            format!("{name}: reaches {}, and can send there all that it can read.", list(&reach.net)),
+        );
+    }
+}
+
+fn writes(job: &Job, add: &mut impl FnMut(Kind, String)) {
+    let Some(workspace) = &job.workspace else { return };
+    let root = &workspace.root.path;
+    let all: BTreeSet<_> =
+        workspace.write.iter().chain(job.steps.values().flat_map(|it| &it.write)).collect();
+    let git: Vec<_> = all.iter().copied().filter(|it| it.contains(".git/") || it.ends_with(".git")).collect();
+    let (code, history): (Vec<_>, Vec<_>) =
+        git.into_iter().partition(|it| it.contains("hooks") || it.contains("config"));
+    if !code.is_empty() {
+        add(
+            Kind::Writes,
+            format!("It may change {}, and so run its own code when you next use git.", list(code)),
+        );
+    }
+    if !history.is_empty() {
+        add(Kind::Writes, format!("It may change git's history and branches: {}.", list(history)));
+    }
+    let source = job.source.as_deref().and_then(|it| below(it, root));
+    if let Some(source) = source.filter(|source| all.iter().any(|it| it.ends_with(source))) {
+        add(
+            Kind::Writes,
+            format!("It may change its own job file, {}, which you might sign again.", word(source)),
+        );
+    }
+    let configures = ["/etc", "/usr", "/boot"].iter().any(|it| below(root, it).is_some());
+    if !all.is_empty() && (configures || is_private(job, root)) {
+        add(
+            Kind::Writes,
+            format!("It may change files in {}, which programs outside the sandbox obey.", word(root)),
+        );
+    } else if all.iter().any(|it| *it == "**") {
+        add(
+            Kind::Writes,
+            "It may change any file that is not pinned or hidden, build scripts too.".to_owned(),
+        );
+    }
+}
+
+fn is_private(job: &Job, path: &str) -> bool {
+    let home =
+        matches!(path.split('/').collect::<Vec<_>>()[..], ["", "home"] | ["", "home", _] | ["", "root"]);
+    home || below(&job.home, path).is_some()
+        || path == "/etc"
+        || path.ends_with("/.config")
+        || path.split('/').any(|part| KEY_STORES.contains(&part))
+}
+
+/// A parameter that a program would read as code or as an option.
+fn commands(name: &str, step: &Step, add: &mut impl FnMut(Kind, String)) {
+    let Work::Run(command) = &step.action.work else { return };
+    let is_text = |name: &str| {
+        step.params
+            .get(name)
+            .is_some_and(|it| matches!(it.kind, params::Kind::String { .. } | params::Kind::Path))
+    };
+    let program = command.program.rsplit('/').next().unwrap_or_default();
+    let family = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    if ["sh", "bash", "dash", "zsh", "python", "node", "perl", "ruby"].contains(&family) {
+        let takes_code =
+            |flag: &str| flag.starts_with('-') && !flag.starts_with("--") && flag.ends_with(['c', 'e']);
+        let scripts = command.args.windows(2).filter(|pair| takes_code(&pair[0]));
+        for piece in scripts.flat_map(|pair| params::pieces(&pair[1], is_text)) {
+            if let Piece::Slot(param) = piece {
+                add(
+                    Kind::Commands,
+                    format!(
+                        "{name}: {{{param}}} becomes part of a script, so the agent can write code there."
+                    ),
+                );
+            }
+        }
+    }
+    for (param, _) in step.params.iter().filter(|(name, it)| it.allow_dash && is_text(name)) {
+        add(Kind::Commands, format!("{name}: {{{param}}} lets the agent pass options to {}.", word(program)));
+    }
+}

@@ -1,0 +1,67 @@
+//! The person at the terminal.
+
+use super::page::{Look, Page, Tone};
+use anyhow::Result;
+use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::os::fd::AsFd;
+
+/// How a page should look on `stream`.
+pub fn look(stream: impl AsFd) -> Look {
+    let size = rustix::termios::tcgetwinsize(&stream).ok().filter(|it| it.ws_col > 0);
+    let plain = std::env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty())
+        || std::env::var_os("TERM").is_none_or(|it| it == "dumb");
+    Look {
+        width: size.map_or(100, |it| usize::from(it.ws_col).min(120)),
+        colour: !plain && stream.as_fd().is_terminal(),
+    }
+}
+
+/// A page as standard output should have it.
+pub fn render(page: &Page) -> String {
+    page.render(look(io::stdout()))
+}
+
+/// Someone who types on standard input and can see what is shown. A pipe is nobody.
+pub struct Terminal {
+    screen: Box<dyn Write>,
+    look: Look,
+    height: usize,
+}
+
+impl Terminal {
+    pub fn open() -> Option<Self> {
+        fn on(stream: impl Write + AsFd + 'static) -> Option<Terminal> {
+            let size = rustix::termios::tcgetwinsize(&stream).ok()?;
+            let height = if size.ws_row == 0 { 24 } else { size.ws_row.into() };
+            Some(Terminal { look: look(&stream), height, screen: Box::new(stream) })
+        }
+        on(io::stdout()).or_else(|| on(io::stderr())).filter(|_| io::stdin().is_terminal())
+    }
+
+    /// Shows a page. If its top has scrolled away, says so, with `gist`.
+    pub fn show(&mut self, page: &Page, gist: &str) -> Result<()> {
+        let mut page = page.clone();
+        let rows = page.rows(self.look).len();
+        if rows + 3 > self.height {
+            page.gap();
+            page.say(Tone::Risk, format!("That was {rows} lines: scroll up and read from the top. {gist}"));
+        }
+        Ok(self.screen.write_all(page.render(self.look).as_bytes())?)
+    }
+
+    /// Puts a question, and returns the line typed. End of input is an empty line.
+    pub fn ask(&mut self, question: &str) -> Result<String> {
+        let mut page = Page::default();
+        page.say(Tone::Strong, question);
+        write!(self.screen, "\n{}> ", page.render(self.look))?;
+        self.screen.flush()?;
+        let mut line = Vec::new();
+        io::stdin().lock().take(16 * 1024).read_until(b'\n', &mut line)?;
+        Ok(String::from_utf8_lossy(&line).trim().to_owned())
+    }
+
+    pub fn agrees(&mut self, question: &str) -> Result<bool> {
+        let answer = self.ask(&format!("{question} [y/N]"))?;
+        Ok(["y", "yes", "authorize"].contains(&answer.to_lowercase().as_str()))
+    }
+}
