@@ -71,12 +71,24 @@ impl AsyncLink {
             if let Some(frame) = self.lines.take()? {
                 return Ok(Some(frame));
             }
-            let mut chunk = Vec::with_capacity(CHUNK);
-            if self.stream.read_buf(&mut chunk).await? == 0 {
+            if !self.read_more().await? {
                 return self.lines.end();
             }
-            self.lines.push(&chunk);
         }
+    }
+
+    /// Whether the next frame reaches `size` bytes. Reads little more than that to find out.
+    pub async fn next_reaches(&mut self, size: usize) -> io::Result<bool> {
+        while !self.lines.has_line_or(size) && self.read_more().await? {}
+        Ok(self.lines.len() >= size)
+    }
+
+    /// False at the end of the stream.
+    async fn read_more(&mut self) -> io::Result<bool> {
+        let mut chunk = Vec::with_capacity(CHUNK);
+        let length = self.stream.read_buf(&mut chunk).await?;
+        self.lines.push(&chunk);
+        Ok(length > 0)
     }
 
     /// Whether the peer has neither closed nor spoken: only then is an idle link worth using again.
@@ -88,12 +100,8 @@ impl AsyncLink {
 
     /// Returns when the peer closes. If it speaks instead, this never returns.
     pub async fn closed(&mut self) {
-        let mut byte = [0];
-        if self.lines.is_empty() && !matches!(self.stream.read(&mut byte).await, Ok(1)) {
+        if self.lines.is_empty() && !matches!(self.read_more().await, Ok(true)) {
             return;
-        }
-        if self.lines.is_empty() {
-            self.lines.push(&byte);
         }
         std::future::pending().await
     }

@@ -6,7 +6,9 @@ use writ_protocol::Refusal;
 
 pub const VERSION: u32 = 1;
 /// The longest line, in bytes.
-pub const MAX_FRAME: usize = 8 << 20;
+pub const MAX_FRAME: usize = 16 << 20;
+/// The most JSON values in one. Parsed, a value takes far more memory than its text.
+const MAX_VALUES: usize = 500_000;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,6 +36,9 @@ pub fn decode<T: DeserializeOwned>(line: &[u8]) -> io::Result<Frame<T>> {
     struct Versioned {
         v: u32,
     }
+    if has_too_many_values(line) {
+        return Err(invalid(format!("a message may hold at most {MAX_VALUES} values")));
+    }
     match serde_json::from_slice::<Frame<T>>(line) {
         Ok(frame) if frame.v == VERSION => Ok(frame),
         Ok(frame) => Err(other_version(frame.v)),
@@ -42,6 +47,21 @@ pub fn decode<T: DeserializeOwned>(line: &[u8]) -> io::Result<Frame<T>> {
             _ => Err(invalid(writ_protocol::text::clip(&format!("malformed message: {error}"), 1000))),
         },
     }
+}
+
+/// Counts without parsing, so that it can be asked of any JSON from an agent.
+pub fn has_too_many_values(json: &[u8]) -> bool {
+    let (mut values, mut in_string, mut escaped) = (0, false, false);
+    for byte in json {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            b',' | b'[' | b'{' if !in_string => values += 1,
+            _ => {}
+        }
+    }
+    values > MAX_VALUES
 }
 
 /// Bytes read so far, from which whole lines are taken.
@@ -59,6 +79,15 @@ impl Lines {
 
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
+    }
+
+    /// Whether a whole line, or at least `size` bytes of one, has come.
+    pub fn has_line_or(&self, size: usize) -> bool {
+        self.bytes.len() >= size || self.bytes[self.searched..].contains(&b'\n')
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len()
     }
 
     /// The next frame, if all of it has come.
@@ -117,7 +146,10 @@ mod tests {
     fn an_endless_line_an_unknown_field_and_another_version_are_refused() {
         let mut lines = Lines::default();
         lines.push(&vec![b' '; MAX_FRAME]);
-        assert!(lines.take::<u8>().unwrap_err().to_string().contains("at most 8 MiB"));
+        assert!(lines.take::<u8>().unwrap_err().to_string().contains("at most 16 MiB"));
+        let many = encode(1, &vec![0; MAX_VALUES]).unwrap();
+        assert!(decode::<Vec<u8>>(&many).unwrap_err().to_string().contains("values"));
+        assert!(decode::<String>(&encode(1, &"\",".repeat(MAX_VALUES)).unwrap()).is_ok());
         assert!(decode::<u8>(br#"{"v":1,"id":1,"body":1,"x":1}"#).is_err());
         assert!(decode::<u8>(br#"{"v":2,"new":1}"#).unwrap_err().to_string().contains("version 2"));
     }

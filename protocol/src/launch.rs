@@ -38,6 +38,8 @@ pub enum Request {
     Undo { execution: String, plans: Vec<String> },
     /// Finishes a plan whose commit had begun. Answers `Settled`, also when there is no such plan.
     Recover { execution: String, when_stuck: WhenStuck },
+    /// Whether every file of an applied plan is still as the plan left it. Answers `Intact`.
+    Intact { execution: String },
     /// Each file before the first of these plans and after the last. Answers `Versions`.
     Versions { plans: Vec<String> },
     /// Deletes plans and their undo data, unless they are half applied. Answers `Done`.
@@ -75,6 +77,7 @@ pub enum Reply {
     Ran(Box<Ran>),
     Digests(BTreeMap<String, Digest>),
     Settled(Settled),
+    Intact(bool),
     Versions(Vec<FileVersions>),
     /// Nothing ran and nothing changed.
     Refused(Refusal),

@@ -100,7 +100,7 @@ impl Kind {
         match self {
             Self::String { pattern, max_length } => {
                 let short = word.chars().count() as u64 <= *max_length;
-                let matches = |pattern: &String| whole(pattern).is_ok_and(|it| it.is_match(&word));
+                let matches = |pattern: &String| matches_whole(pattern, &word);
                 (short && pattern.as_ref().is_none_or(matches)).then(|| word.into())
             }
             Self::Integer { min, max } => {
@@ -121,6 +121,20 @@ pub fn whole(pattern: &str) -> Result<regex::Regex, regex::Error> {
     // Alone first: `a)|(b` is valid only once wrapped, and would escape the anchors.
     regex_syntax::parse(pattern).map_err(|error| regex::Error::Syntax(error.to_string()))?;
     regex::RegexBuilder::new(&format!(r"\A(?:{pattern})\z")).size_limit(64 << 20).build()
+}
+
+fn matches_whole(pattern: &str, word: &str) -> bool {
+    // A counted Unicode class such as `\w{1,80}` takes milliseconds to compile. On ASCII, its ASCII part decides the same.
+    if pattern.is_ascii()
+        && word.is_ascii()
+        && !pattern.contains("\\x")
+        && regex_syntax::ast::parse::Parser::new().parse(pattern).is_ok()
+        && let Ok(quick) =
+            regex::bytes::RegexBuilder::new(&format!(r"\A(?:{pattern})\z")).unicode(false).build()
+    {
+        return quick.is_match(word.as_bytes());
+    }
+    whole(pattern).is_ok_and(|it| it.is_match(word))
 }
 
 /// `path` relative to the workspace with no `.` or `..` left, unless it leads out.

@@ -53,6 +53,8 @@ pub enum End {
     Limit(String),
     /// The broker asked, or the grant expired.
     Killed,
+    /// It was admitted and then refused, so it never began. Only the broker records this.
+    Refused,
     /// The broker or the supervisor died before the end was known.
     #[default]
     Lost,

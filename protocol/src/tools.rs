@@ -10,6 +10,8 @@ use serde_json::{Map, Value, json};
 
 /// The largest result, in bytes of JSON.
 pub const MAX_RESULT: usize = 16 * 1024;
+/// The most output that a step's result carries whole, in bytes once escaped as JSON.
+pub const MAX_INLINE_OUTPUT: usize = 12_000;
 /// Seconds that a call waits before it answers `running`, unless it says otherwise.
 pub const DEFAULT_WAIT: u64 = 45;
 /// A longer `wait` is cut to this: Hermes gives up on a call after 300 seconds.
@@ -119,7 +121,10 @@ pub const CATALOG: &[Tool] = &[
         name: "work_status",
         description: "Show a job's state, what is running, unknown or stale, and the last result. Runs nothing.",
         mode: Mode::Observer,
-        args: &[JOB, Arg("wait", Count, false, "Seconds to wait while a step is running; default 45")],
+        args: &[
+            JOB,
+            Arg("wait", Count, false, "Seconds to wait for a running step to end, such as 45; default 0"),
+        ],
     },
     Tool {
         name: "work_cancel",
@@ -255,6 +260,12 @@ fn object(value: &Value) -> Option<Map<String, Value>> {
 }
 
 impl Tool {
+    /// A runner has less than an observer in one way: no proposals and no `state`, even to read.
+    pub fn allows(&self, mode: Mode) -> bool {
+        let for_runners = self.name.starts_with("work_") || self.name == "ask_owner";
+        mode >= self.mode && (mode != Mode::Runner || for_runners)
+    }
+
     pub fn schema(&self) -> Value {
         let property = |Arg(name, shape, _, description): &Arg| {
             let schema = match shape.kind() {

@@ -74,7 +74,11 @@ pub fn grantee(agents: &[AgentReport], wanted: Option<&str>) -> Result<Grantee, 
         }
         (None, [only]) => only,
         (None, []) => {
-            return Err(Fault::new("agent", "This instance has no agent.", "Add one with `writ agents add`."));
+            return Err(Fault::new(
+                "agent",
+                "This instance has no agent.",
+                "Add one with `writ agents add`.",
+            ));
         }
         (None, _) => {
             let fix = format!("Add agent = \"NAME\" at the top. {}", text::choices("", names()));
