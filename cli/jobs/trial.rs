@@ -151,7 +151,7 @@ fn explanation(job: &Job, name: &str, ran: &Ran, output: &str) -> Page {
         End::Signalled(signal) => format!("signal {signal}"),
         End::TimedOut => "out of time; raise its `timeout`".to_owned(),
         End::Limit(limit) => format!("it met the limit on {limit}; raise it under [limits]"),
-        End::Killed | End::Lost => "it was stopped".to_owned(),
+        End::Killed | End::Lost | End::Refused => "it was stopped".to_owned(),
     };
     let (tone, verdict) = if ran.succeeded { (Tone::Added, "succeeded") } else { (Tone::Removed, "failed") };
     page.say(tone, format!("{name} {verdict} ({end})"));

@@ -94,6 +94,7 @@ fn receipt(receipt: &Receipt) -> String {
         End::TimedOut => Some("timed out".to_owned()),
         End::Limit(name) => Some(format!("met its {name} limit")),
         End::Killed => Some("stopped".to_owned()),
+        End::Refused => Some("refused".to_owned()),
         End::Lost => (receipt.ran.problem.is_none() && !receipt.committed).then(|| "interrupted".to_owned()),
     });
     parts.extend(receipt.ran.problem.iter().map(|problem| name_of(problem.code)));
