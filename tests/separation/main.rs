@@ -1,1 +1,13 @@
-fn main() {}
+//! Who can do what, with real uids: the issuer, the roles' privileges, and `writ up`.
+
+mod fixture;
+mod grants;
+mod issuer;
+mod release;
+mod up;
+mod users;
+
+fn main() -> std::process::ExitCode {
+    let modules = [users::tests(), grants::tests(), issuer::tests(), up::tests(), release::tests()];
+    writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules)
+}

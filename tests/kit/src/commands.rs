@@ -7,6 +7,7 @@ use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use writ_ipc::client::{Client, Door};
 
 #[derive(Clone, Debug)]
 pub struct Output {
@@ -80,7 +81,28 @@ impl Run for Command {
     }
 }
 
+/// Runs `work` on a thread that is `uid`, as far as the kernel is concerned.
+pub fn as_user<T: Send>(uid: u32, work: impl FnOnce() -> T + Send) -> T {
+    use rustix::thread::{Gid, Uid, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+    let (user, group) = (Uid::from_raw(uid), Gid::from_raw(uid));
+    let become_and_work = || {
+        if user != rustix::process::geteuid() {
+            set_thread_groups(&[]).unwrap();
+            set_thread_res_gid(group, group, group).unwrap();
+            set_thread_res_uid(user, user, user).unwrap();
+        }
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(become_and_work).join()).unwrap()
+}
+
 impl Writ {
+    /// A connection of `uid`'s to one of the instance's sockets, with no command in between.
+    #[track_caller]
+    pub fn connect_as(&self, uid: u32, door: Door) -> Client {
+        as_user(uid, || Client::connect(&self.layout, door)).unwrap()
+    }
+
     /// Any program as `uid`, in the workspace, with a clean environment in which `writ` finds this instance.
     pub fn command_as(&self, uid: u32, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
@@ -161,8 +183,7 @@ impl Writ {
     #[track_caller]
     pub fn events(&self) -> Vec<Value> {
         use writ_protocol::{operator::Request, report::Events};
-        let mut client =
-            writ_ipc::client::Client::connect(&self.layout, writ_ipc::client::Door::Operator).unwrap();
+        let mut client = Client::connect(&self.layout, Door::Operator).unwrap();
         let (mut events, mut after) = (Vec::new(), 0);
         loop {
             let page: Events =

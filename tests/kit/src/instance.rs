@@ -124,9 +124,14 @@ impl Writ {
         unused_uid()
     }
 
+    /// The uid that starts the instance and can change its settings.
+    pub fn owner(&self) -> u32 {
+        if self.setup.single_user { self.operator } else { 0 }
+    }
+
     /// The command that starts this instance.
     pub fn up_command(&self) -> Command {
-        let mut up = self.writ_as(if self.setup.single_user { self.operator } else { 0 }, &["up", "--dir"]);
+        let mut up = self.writ_as(self.owner(), &["up", "--dir"]);
         up.arg(self.layout.root());
         if !self.setup.single_user {
             up.args(self.agents.iter().map(|uid| format!("--agent={uid}")));

@@ -26,7 +26,7 @@ mod terminal;
 mod wait;
 mod workspace;
 
-pub use commands::{Output, Run};
+pub use commands::{Output, Run, as_user};
 pub use effects::Effects;
 pub use faults::Point;
 pub use instance::{Setup, Writ};
