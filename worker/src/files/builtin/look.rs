@@ -1,0 +1,178 @@
+//! `file.read`, `file.list` and `file.search`. Each answer fits in one tool result.
+
+use super::view::{MAX_FILE, View};
+use super::{Params, Report, encoding, invalid};
+use crate::files::scope::is_git;
+use crate::files::{name, node, pattern};
+use ignore::{DirEntry, WalkBuilder};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::path::{Path, PathBuf};
+use writ_protocol::tools::MAX_INLINE_OUTPUT;
+use writ_protocol::{Refusal, text};
+
+/// Of a line that is longer than a page, this much is given, as an artifact.
+const MAX_LINE: u64 = 128 << 10;
+/// How much of a matching line is shown.
+const MATCH_WIDTH: usize = 300;
+
+/// Output that takes whole lines for as long as they fit.
+#[derive(Default)]
+struct Page {
+    text: String,
+    /// As JSON.
+    size: usize,
+    lines: u64,
+    full: bool,
+}
+
+impl Page {
+    /// The first line always fits. Room is left for a closing note.
+    fn push(&mut self, line: &str) -> bool {
+        self.size += text::json(&line).len() - 2;
+        self.full = self.size > MAX_INLINE_OUTPUT - 200 && self.lines > 0;
+        if !self.full {
+            self.text.push_str(line);
+            self.lines += 1;
+        }
+        !self.full
+    }
+
+    fn finish(mut self, if_empty: &str, if_full: &str) -> Report {
+        self.text += if self.full { if_full } else if self.lines == 0 { if_empty } else { "" };
+        Report::new(self.text).with("truncated", self.full.then_some(true))
+    }
+}
+
+/// A file as lines of text.
+struct Text {
+    lines: Box<dyn BufRead>,
+    encoding: Option<&'static str>,
+}
+
+impl Text {
+    /// `None` for a binary file. One too large to hold is taken for UTF-8.
+    fn open(view: &View<'_>, path: &Path) -> Result<Option<Self>, Refusal> {
+        let (file, size) = view.open(path)?;
+        let mut lines = BufReader::new(file);
+        let start = lines.fill_buf().map_err(view.failed(path))?;
+        if start.contains(&0) && !matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+            return Ok(None);
+        }
+        if size > MAX_FILE {
+            return Ok(Some(Self { lines: Box::new(lines), encoding: None }));
+        }
+        let mut bytes = Vec::new();
+        lines.read_to_end(&mut bytes).map_err(view.failed(path))?;
+        Ok(encoding::decode(&bytes).map(|(text, it)| Self { lines: Box::new(Cursor::new(text)), encoding: it.name() }))
+    }
+
+    /// The next line with its ending, and whether it was cut at `most` bytes.
+    fn next(&mut self, most: u64) -> io::Result<Option<(String, bool)>> {
+        let mut line = Vec::new();
+        self.lines.by_ref().take(most).read_until(b'\n', &mut line)?;
+        let cut = !line.ends_with(b"\n") && self.lines.skip_until(b'\n')? > 0;
+        Ok((!line.is_empty()).then(|| (String::from_utf8_lossy(&line).into_owned(), cut)))
+    }
+}
+
+pub fn read(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
+    let path = view.resolve(params.text("path"))?;
+    let (size, digest) = node::copy(view.open(&path)?.0, io::sink()).map_err(view.failed(&path))?;
+    let Some(mut text) = Text::open(view, &path)? else {
+        let output = format!("{} is a binary file of {}.\n", name::quote(&path), text::size(size));
+        return Ok(Report::new(output).with_digest(digest).with("size", Some(size)).with("binary", Some(true)));
+    };
+    let (first, limit) = (params.count("offset").unwrap_or(1), params.count("limit").unwrap_or(u64::MAX));
+    let (mut page, mut lines, mut truncated) = (Page::default(), 0, false);
+    while let Some((line, cut)) = text.next(MAX_LINE).map_err(view.failed(&path))? {
+        lines += 1;
+        if lines >= first && page.lines < limit && !page.full {
+            truncated |= page.push(&line) && cut;
+        }
+    }
+    let next = first.saturating_add(page.lines);
+    Ok(Report::new(page.text)
+        .with_digest(digest)
+        .with("size", Some(size))
+        .with("lines", Some(lines))
+        .with("next_offset", (next <= lines).then_some(next))
+        .with("truncated", (truncated || page.full).then_some(true))
+        .with("encoding", text.encoding))
+}
+
+/// All beneath `start` that git would not ignore, in order, with paths relative to the workspace.
+fn walk<'a>(view: &'a View<'_>, start: &Path, depth: Option<usize>) -> Result<impl Iterator<Item = (PathBuf, DirEntry)> + use<'a>, Refusal> {
+    view.at(start).metadata().map_err(view.failed(start))?;
+    let mut walk = WalkBuilder::new(view.at(start));
+    walk.hidden(false).git_global(false).require_git(false).max_depth(depth).sort_by_file_name(Ord::cmp);
+    walk.filter_entry(|it| !is_git(it.file_name()));
+    let root = view.root();
+    Ok(walk.build().flatten().filter_map(move |it| Some((it.path().strip_prefix(root).ok()?.to_owned(), it))))
+}
+
+fn is_dir(entry: &DirEntry) -> bool {
+    entry.file_type().is_some_and(|it| it.is_dir())
+}
+
+/// A name on one line.
+fn shown(path: &Path) -> String {
+    name::show(path).replace('\n', "\\n")
+}
+
+pub fn list(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
+    let start = view.resolve(params.text("path"))?;
+    let glob = params.optional("glob").map(|glob| {
+        // As in .gitignore, a glob without a slash matches a name at any depth.
+        let glob = if glob.contains('/') { glob.trim_start_matches("./").to_owned() } else { format!("**/{glob}") };
+        let wrong = |why| invalid(format!("The glob is not valid: {why}."), "For example: `src/**/*.rs`.");
+        let set = globset::GlobSet::builder().add(pattern::glob(&glob).map_err(wrong)?).build();
+        set.map_err(|error| wrong(error.kind().to_string()))
+    });
+    let glob = glob.transpose()?;
+    let fill = |depth: Option<usize>| {
+        let mut page = Page::default();
+        for (path, entry) in walk(view, &start, depth)? {
+            let wanted = match &glob {
+                Some(glob) => !is_dir(&entry) && (glob.is_match(&path) || path.strip_prefix(&start).is_ok_and(|it| glob.is_match(it))),
+                None => !is_dir(&entry) || Some(entry.depth()) == depth,
+            };
+            if wanted && !page.push(&format!("{}{}\n", shown(&path), if is_dir(&entry) { "/" } else { "" })) {
+                break;
+            }
+        }
+        Ok::<_, Refusal>(page)
+    };
+    let (none, more) = ("No files.\n", "… and more. Give a narrower `path` or `glob`.\n");
+    let all = fill(None)?;
+    if !all.full || glob.is_some() {
+        return Ok(all.finish(none, more));
+    }
+    // The top of a large tree says more than the start of it.
+    let two = fill(Some(2))?;
+    let top = if two.full { fill(Some(1))? } else { two };
+    let note = if top.full { more } else { "… and more in each directory that ends in `/`. Give one as `path`.\n" };
+    Ok(Page { full: true, ..top }.finish(none, note))
+}
+
+pub fn search(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
+    let pattern = regex::Regex::new(params.text("pattern")).map_err(|error| {
+        invalid(format!("The pattern is not a valid regular expression: {error}"), "Put `\\` before each of `.*+?()[]{}|^$\\` that is meant literally.")
+    })?;
+    let (start, mut page) = (view.resolve(params.text("path"))?, Page::default());
+    'files: for (path, _) in walk(view, &start, None)?.filter(|(_, it)| it.file_type().is_some_and(|it| it.is_file())) {
+        let Ok(Some(mut text)) = Text::open(view, &path) else { continue };
+        let mut number = 0_u64;
+        while let Some((line, _)) = text.next(MAX_FILE).map_err(view.failed(&path))? {
+            number += 1;
+            let line = line.trim_end_matches(['\n', '\r']);
+            let Some(found) = pattern.find(line) else { continue };
+            let from = if found.end() > MATCH_WIDTH { line.floor_char_boundary(found.start().saturating_sub(80)) } else { 0 };
+            let (gap, line) = (if from > 0 { "…" } else { "" }, text::clip(&line[from..], MATCH_WIDTH));
+            if !page.push(&format!("{}:{number}:{gap}{line}\n", shown(&path))) {
+                break 'files;
+            }
+        }
+    }
+    let matches = page.lines;
+    Ok(page.finish("No matches.\n", "… and more. Give a narrower `pattern` or `path`.\n").with("matches", Some(matches)))
+}

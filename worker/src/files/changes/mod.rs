@@ -1,0 +1,206 @@
+//! What a step changed, worked out from its view's upper layer once all its processes are dead.
+
+mod compare;
+mod layer;
+
+use super::folder::Folder;
+use super::node::{Node, Opened};
+use super::pattern::{Patterns, parents};
+use super::roots::Roots;
+use super::scope::{Denial, GIT, Scope};
+use super::tree::Began;
+use super::{conflict, failed, links, name};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use writ_protocol::Refusal;
+use writ_protocol::job::{Directory, Workspace};
+use writ_protocol::receipt::{Change, Discarded, MAX_DISCARDED};
+
+const MAX_TOUCHED: usize = 1000;
+
+/// One path before and after. Entries are kept sorted, so a directory comes just before its contents.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    #[serde(with = "name::stored")]
+    pub path: PathBuf,
+    pub before: Option<Node>,
+    pub after: Option<Node>,
+}
+
+/// The real files that a step wrote to, but that its change set leaves as they are.
+/// A cache may hold something built from the discarded version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Touched {
+    Files(Vec<PathBuf>),
+    TooMany,
+}
+
+#[derive(Debug)]
+pub struct ChangeSet {
+    pub discarded: Vec<Discarded>,
+    pub discarded_total: u64,
+    pub touched: Touched,
+    pub(super) entries: Vec<Entry>,
+    pub(super) job: String,
+    pub(super) disk: u64,
+    pub(super) root: Directory,
+    pub(super) git: Option<Directory>,
+    /// For a file that moved with its directory and so is not in the upper layer, where it was.
+    moved: BTreeMap<PathBuf, PathBuf>,
+    upper: Folder,
+    git_upper: Option<Folder>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Rules<'a> {
+    pub workspace: &'a Workspace,
+    pub job: &'a str,
+    pub disk: u64,
+    pub write: &'a Patterns,
+    pub began: &'a Began,
+}
+
+/// What a comparison has found so far.
+#[derive(Default)]
+struct Found {
+    entries: BTreeMap<PathBuf, Entry>,
+    moved: BTreeMap<PathBuf, PathBuf>,
+    /// The targets of new links, which can be judged only when all else is known.
+    links: BTreeMap<PathBuf, PathBuf>,
+    /// New directories outside `write`, wanted only for what is in them.
+    implied: BTreeSet<PathBuf>,
+    conflicts: BTreeSet<PathBuf>,
+    discarded: Vec<Discarded>,
+    discarded_total: u64,
+    touched: Vec<PathBuf>,
+}
+
+impl ChangeSet {
+    pub(super) fn read(
+        roots: &Roots,
+        scope: &mut Scope,
+        rules: Rules<'_>,
+        upper: &Path,
+        git_upper: Option<&Path>,
+    ) -> Result<Self, Refusal> {
+        let open = |path: &Path| File::open(path).map(|it| Folder(it.into())).map_err(failed(path));
+        let (upper, git_upper) = (open(upper)?, git_upper.map(open).transpose()?);
+        let base = Path::new(&rules.workspace.root.path);
+        if !rules.write.is_empty() && upper.names().map_err(failed(base))?.next().is_some() {
+            scope.git_aliases = links::git_aliases(base, &|it| roots.link(it), &|it| roots.text(it));
+        }
+        let mut found = Found::default();
+        let layers = [(Some(&upper), ""), (git_upper.as_ref().filter(|_| roots.git.is_some()), GIT)];
+        compare::layers(roots, scope, rules, &layers, &mut found)?;
+        found.judge_links(base, roots, scope);
+        if !found.conflicts.is_empty() {
+            return Err(conflict(found.conflicts.iter().map(PathBuf::as_path)));
+        }
+        found.discarded.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(Self {
+            discarded: found.discarded,
+            discarded_total: found.discarded_total,
+            touched: if found.touched.len() > MAX_TOUCHED { Touched::TooMany } else { Touched::Files(found.touched) },
+            entries: found.entries.into_values().collect(),
+            job: rules.job.to_owned(),
+            disk: rules.disk,
+            root: rules.workspace.root.clone(),
+            git: rules.workspace.git.clone(),
+            moved: found.moved,
+            upper,
+            git_upper,
+        })
+    }
+
+    /// What a commit would apply.
+    pub fn changes(&self) -> Vec<Change> {
+        changes(&self.entries)
+    }
+
+    /// Opens the new version of `path`.
+    pub(super) fn open_new(&self, roots: &Roots, path: &Path) -> io::Result<Option<Opened>> {
+        if let Some(source) = self.moved.get(path) {
+            return roots.open_at(source);
+        }
+        let (layer, path) = match (&self.git_upper, path.strip_prefix(GIT)) {
+            (Some(git), Ok(inside)) => (git, inside),
+            _ => (&self.upper, path),
+        };
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+        layer.folder(parent)?.map_or(Ok(None), |folder| Opened::at(&folder, name))
+    }
+}
+
+/// Entries as a receipt lists them. A directory appears only if nothing in it does.
+pub(super) fn changes(entries: &[Entry]) -> Vec<Change> {
+    let digest = |node: &Option<Node>| node.as_ref().map(|it| it.digest);
+    let change = |it: &Entry| Change { path: name::show(&it.path), before: digest(&it.before), after: digest(&it.after) };
+    notable(entries).map(change).collect()
+}
+
+pub(super) fn notable(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
+    let notable = |(at, entry): &(usize, &Entry)| {
+        let only_directories = entry.before.iter().chain(&entry.after).all(Node::is_dir);
+        let holds_more = entries.get(at + 1).is_some_and(|next| next.path.starts_with(&entry.path));
+        entry.before != entry.after && !(only_directories && holds_more)
+    };
+    entries.iter().enumerate().filter(notable).map(|(_, entry)| entry)
+}
+
+impl Found {
+    fn discard(&mut self, path: &Path, why: Denial) {
+        if why == Denial::Cache {
+            return;
+        }
+        self.discarded_total += 1;
+        if self.discarded.len() < MAX_DISCARDED {
+            self.discarded.push(Discarded { path: name::show(path), reason: why.reason().to_owned() });
+        }
+    }
+
+    fn touch(&mut self, path: &Path) {
+        if self.touched.len() <= MAX_TOUCHED {
+            self.touched.push(path.to_owned());
+        }
+    }
+
+    fn holds_entries(&self, directory: &Path) -> bool {
+        use std::ops::Bound::{Excluded, Unbounded};
+        let next = self.entries.range::<Path, _>((Excluded(directory), Unbounded)).next();
+        next.is_some_and(|(path, _)| path.starts_with(directory))
+    }
+
+    /// Drops each new link that would lead astray in the workspace as the commit leaves it.
+    /// That brings back what was in its place, so the rest are judged again.
+    fn judge_links(&mut self, base: &Path, roots: &Roots, scope: &Scope) {
+        loop {
+            let read = |path: &Path| match self.entries.contains_key(path) {
+                true => self.links.get(path).cloned(),
+                false => roots.link(path),
+            };
+            let astray = |(path, target): &(&PathBuf, &PathBuf)| {
+                links::destination(base, path, target, &read).is_none_or(|to| scope.hide.covers(&to, true))
+            };
+            let astray: Vec<PathBuf> = self.links.iter().filter(astray).map(|(path, _)| path.clone()).collect();
+            if astray.is_empty() {
+                return;
+            }
+            for path in astray {
+                self.links.remove(&path);
+                if self.entries.remove(&path).is_some_and(|entry| entry.before.is_some()) {
+                    self.touch(&path);
+                }
+                self.discard(&path, Denial::LinkLeaves);
+                for parent in parents(&path) {
+                    if self.implied.contains(parent) && !self.holds_entries(parent) {
+                        self.entries.remove(parent);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Where symbolic links lead, worked out name by name from a function that reads one link.
+
+use super::scope::GIT;
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+/// As in the kernel.
+const MAX_LINKS: usize = 40;
+
+/// `path` with every link in it followed, relative to the workspace at `root`.
+/// `None` if it leaves the workspace at any point, or goes round in circles.
+pub fn resolve(root: &Path, path: &Path, read: &impl Fn(&Path) -> Option<PathBuf>) -> Option<PathBuf> {
+    let (mut at, mut followed) = (PathBuf::new(), 0);
+    let mut left: Vec<OsString> = Vec::new();
+    let mut next = Some(path.to_owned());
+    loop {
+        if let Some(path) = next.take() {
+            if path.is_absolute() {
+                at.clear();
+            }
+            let path = if path.is_absolute() { path.strip_prefix(root).ok()? } else { &path };
+            left.extend(path.iter().rev().map(OsString::from));
+        }
+        match left.pop() {
+            None => return Some(at),
+            Some(name) if name == "." => {}
+            Some(name) if name == ".." => at.pop().then_some(())?,
+            Some(name) => {
+                at.push(name);
+                next = read(&at);
+                if next.is_some() {
+                    at.pop();
+                    followed += 1;
+                    (followed <= MAX_LINKS).then_some(())?;
+                }
+            }
+        }
+    }
+}
+
+/// Where a new link at `path` would lead, if that is surely inside the workspace.
+///
+/// `..` after a name is refused: a later step could make that name a link, and so move this one.
+pub fn destination(
+    root: &Path,
+    path: &Path,
+    target: &Path,
+    read: &impl Fn(&Path) -> Option<PathBuf>,
+) -> Option<PathBuf> {
+    let mut after_a_name = target.components().skip_while(|it| matches!(it, Component::CurDir | Component::ParentDir));
+    if after_a_name.any(|it| it == Component::ParentDir) {
+        return None;
+    }
+    resolve(root, &path.parent()?.join(target), read)
+}
+
+/// The places in the workspace, outside `.git`, from which git takes its hooks or config.
+pub fn git_aliases(
+    root: &Path,
+    read_link: &impl Fn(&Path) -> Option<PathBuf>,
+    read_text: &impl Fn(&Path) -> Option<String>,
+) -> Vec<PathBuf> {
+    let real = |path: &Path| resolve(root, path, read_link);
+    let text = |path: &Path| real(path).and_then(|path| read_text(&path)).unwrap_or_default();
+    let git = PathBuf::from(text(GIT.as_ref()).strip_prefix("gitdir:").map_or(GIT, str::trim));
+    let config = text(&git.join("config"));
+    let settings = config.lines().filter_map(|line| line.split_once('='));
+    let hooks = settings.filter(|(key, _)| key.trim().eq_ignore_ascii_case("hookspath"));
+    let hooks = hooks.map(|(_, value)| PathBuf::from(value.trim().trim_matches('"')));
+    let places = hooks.chain([git.join("hooks"), git.join("config"), git.clone()]).filter_map(|it| real(&it));
+    places.filter(|place| !place.starts_with(GIT) && place.file_name().is_some()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(path: &Path) -> Option<PathBuf> {
+        let links = [("out", "/etc"), ("d/up", ".."), ("loop", "loop"), (".git/hooks", "../hooks")];
+        links.iter().find(|(at, _)| path == Path::new(at)).map(|(_, target)| target.into())
+    }
+
+    #[test]
+    fn a_link_may_not_leave_by_any_chain() {
+        let to = |target| destination("/w".as_ref(), "d/new".as_ref(), Path::new(target), &read);
+        for (target, place) in [("x", "d/x"), ("../x", "x"), ("./up/d/x", "d/x"), ("/w/x", "x"), ("..", "")] {
+            assert_eq!(to(target), Some(place.into()), "{target}");
+        }
+        for target in ["../..", "/etc", "/work", "/w/..", "up/..", "up/out/x", "../../w/x", "../loop", "x/../y"] {
+            assert_eq!(to(target), None, "{target}");
+        }
+    }
+
+    #[test]
+    fn hooks_are_found_behind_a_link_and_in_the_config() {
+        let text = |path: &Path| (path == Path::new(".git/config")).then(|| "[core]\n\thooksPath = .husky/_\n".into());
+        assert_eq!(git_aliases("/w".as_ref(), &read, &text), [Path::new(".husky/_"), Path::new("hooks")]);
+    }
+}

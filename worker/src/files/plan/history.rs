@@ -1,0 +1,167 @@
+//! What a run of plans amounts to, for showing it and for taking it back.
+
+use super::store::{Body, Draft, Plan, State};
+use super::{Plans, storage};
+use crate::files::changes::{Entry, notable};
+use crate::files::node::Node;
+use crate::files::pattern::parents;
+use crate::files::roots::Roots;
+use crate::files::{failed, name};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use writ_ipc::wire::MAX_FRAME;
+use writ_protocol::report::{FileVersions, Version};
+use writ_protocol::{Code, Digest, Refusal, text};
+
+/// The largest file whose text is sent for a diff.
+const MAX_TEXT: u64 = 1 << 20;
+const MAX_OPEN: usize = 128;
+
+/// Plans, oldest first, folded into one. There may be too many to hold open at once.
+pub struct History<'a> {
+    plans: &'a Plans,
+    /// Each path before the first plan that changed it and after the last.
+    body: Body,
+    /// A plan that holds each content.
+    holders: BTreeMap<Digest, &'a str>,
+    /// Paths that someone else changed between two of the plans.
+    interrupted: BTreeSet<PathBuf>,
+    unapplied: Option<&'a str>,
+}
+
+impl<'a> History<'a> {
+    /// `None` for no plans.
+    pub fn read(plans: &'a Plans, executions: &'a [String]) -> Result<Option<Self>, Refusal> {
+        let (mut history, mut entries) = (None, BTreeMap::<PathBuf, Entry>::new());
+        for execution in executions {
+            let Plan { state, body, .. } = plans.get(execution)?;
+            let history = history.get_or_insert_with(|| Self {
+                plans,
+                body: Body { job: body.job, root: body.root.clone(), git: body.git.clone(), entries: Vec::new() },
+                holders: BTreeMap::new(),
+                interrupted: BTreeSet::new(),
+                unapplied: None,
+            });
+            if (&history.body.root, &history.body.git) != (&body.root, &body.git) {
+                let message = "These executions changed different workspaces.";
+                return Err(Refusal::new(Code::InvalidParams, message, "Name one execution at a time."));
+            }
+            history.unapplied = history.unapplied.or((state != State::Applied).then_some(execution));
+            for entry in body.entries {
+                let nodes = entry.before.iter().chain(&entry.after);
+                history.holders.extend(nodes.filter(|it| it.size > 0).map(|it| (it.digest, execution.as_str())));
+                match entries.get_mut(&entry.path) {
+                    Some(earlier) => {
+                        history.interrupted.extend((!alike(&earlier.after, &entry.before)).then_some(entry.path));
+                        earlier.after = entry.after;
+                    }
+                    None => drop(entries.insert(entry.path.clone(), entry)),
+                }
+            }
+        }
+        Ok(history.map(|it| Self { body: Body { entries: entries.into_values().collect(), ..it.body }, ..it }))
+    }
+
+    pub fn versions(&self) -> Result<Vec<FileVersions>, Refusal> {
+        let file = |node: &Option<Node>| node.clone().filter(|it| !it.is_dir());
+        let files = notable(&self.body.entries).map(|it| (&it.path, file(&it.before), file(&it.after)));
+        let files: Vec<_> = files.filter(|(_, before, after)| !alike(before, after)).collect();
+        let bare = |node: &Node| Version { mode: node.mode, size: node.size, digest: node.digest, text: None };
+        let bare = |(path, before, after): &(&PathBuf, Option<Node>, Option<Node>)| FileVersions {
+            path: name::show(path),
+            before: before.as_ref().map(bare),
+            after: after.as_ref().map(bare),
+        };
+        let mut versions: Vec<_> = files.iter().map(bare).collect();
+        let Some(mut room) = (MAX_FRAME - 4096).checked_sub(text::json(&versions).len()) else {
+            let message = format!("{} files changed, which is too many to show at once.", versions.len());
+            return Err(Refusal::new(Code::LimitReached, message, "Ask for one execution at a time."));
+        };
+        let mut open = BTreeMap::new();
+        for (sent, (path, before, after)) in versions.iter_mut().zip(&files) {
+            for (version, node) in [(&mut sent.before, before), (&mut sent.after, after)] {
+                let Some((version, node)) = version.as_mut().zip(node.as_ref()) else { continue };
+                let mut bytes = Vec::new();
+                if node.size <= MAX_TEXT.min(room as u64) {
+                    self.copy(&mut open, path, node, &mut bytes)?;
+                    let content = String::from_utf8(bytes).ok().filter(|it| !it.contains('\0'));
+                    let left = content.as_ref().and_then(|it| room.checked_sub(text::json(it).len()));
+                    (version.text, room) = left.map_or((None, room), |left| (content, left));
+                }
+            }
+        }
+        Ok(versions)
+    }
+
+    /// Stages the plan that leads from the files as they are back to how they were.
+    /// False if they are there already.
+    pub fn stage_undo(&self, at: &Path) -> Result<bool, Refusal> {
+        if let Some(execution) = self.unapplied {
+            let message = format!("The changes of {execution} were not applied, or only in part.");
+            return Err(Refusal::new(Code::Conflict, message, "See `writ status` for what it needs."));
+        }
+        let roots = Roots::open(&self.body.root, self.body.git.as_ref())?;
+        let now = |path: &Path| roots.open_at(path).and_then(|it| it.map(|it| it.node()).transpose());
+        let (mut entries, mut strangers) = (BTreeMap::new(), self.interrupted.clone());
+        for Entry { path, before, after } in &self.body.entries {
+            let both_directories = |a: &Option<Node>| a.iter().chain(after).filter(|it| it.is_dir()).count() == 2;
+            match now(path) {
+                _ if alike(before, after) => {}
+                Ok(now) if alike(&now, before) => drop(strangers.remove(path)),
+                Ok(now) if alike(&now, after) || both_directories(&now) => {
+                    entries.insert(path.clone(), Entry { path: path.clone(), before: now, after: before.clone() });
+                }
+                _ => drop(strangers.insert(path.clone())),
+            }
+        }
+        if !strangers.is_empty() {
+            let files = name::list(strangers.iter().map(PathBuf::as_path));
+            let message = format!("Someone else has changed {files} since, so nothing was undone.");
+            let next = "Put those files back as the job left them, or undo the other executions one by one.";
+            return Err(Refusal::new(Code::Conflict, message, next));
+        }
+        let above: BTreeSet<PathBuf> = entries.keys().flat_map(|it| parents(it)).map(Path::to_owned).collect();
+        for path in above {
+            if let Ok(Some(locked)) = now(&path).map(|it| it.filter(|it| it.is_dir() && it.mode & 0o700 != 0o700)) {
+                entries.entry(path.clone()).or_insert(Entry { path, before: Some(locked.clone()), after: Some(locked) });
+            }
+        }
+        if entries.is_empty() {
+            return Ok(false);
+        }
+        let (mut draft, mut open) = (Draft::create(at).map_err(storage(at))?, BTreeMap::new());
+        for entry in entries.values() {
+            for node in entry.before.iter().chain(&entry.after) {
+                draft.add(node, |out| self.copy(&mut open, &entry.path, node, out))?;
+            }
+        }
+        let Body { job, root, git, .. } = &self.body;
+        let body = Body { job: job.clone(), root: root.clone(), git: git.clone(), entries: entries.into_values().collect() };
+        draft.finish(&body).map(|()| true).map_err(storage(at))
+    }
+
+    /// `open` keeps the plans that were lately read from.
+    fn copy(
+        &self,
+        open: &mut BTreeMap<&'a str, Plan>,
+        path: &Path,
+        node: &Node,
+        to: impl std::io::Write,
+    ) -> Result<(), Refusal> {
+        let Some(&holder) = self.holders.get(&node.digest) else { return Ok(()) };
+        if !open.contains_key(holder) {
+            if open.len() == MAX_OPEN {
+                open.clear();
+            }
+            open.insert(holder, self.plans.get(holder)?);
+        }
+        open[holder].copy(node, to).map_err(failed(path))
+    }
+}
+
+fn alike(a: &Option<Node>, b: &Option<Node>) -> bool {
+    match (a, b) {
+        (Some(a), Some(b)) => a.same(b),
+        _ => a.is_none() && b.is_none(),
+    }
+}

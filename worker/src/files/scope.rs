@@ -1,0 +1,213 @@
+//! Which changes a job allows. Pure: `hide` beats `pin` beats `write`.
+
+use super::pattern::Patterns;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use writ_protocol::Refusal;
+use writ_protocol::job::{Job, Workspace};
+
+pub const GIT: &str = ".git";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    File,
+    Link,
+    Directory,
+}
+
+/// Why a change is not committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    Hidden,
+    Pinned,
+    Cache,
+    OutsideWrite,
+    Git,
+    GitControl,
+    JobFile,
+    LinkLeaves,
+    Special,
+    SetId,
+    NotOwners,
+    InTheWay,
+    TooDeep,
+}
+
+impl Denial {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Hidden => "it is hidden",
+            Self::Pinned => "it is pinned",
+            Self::Cache => "it is in a cache, which is never committed",
+            Self::OutsideWrite => "it is outside `write`",
+            Self::Git => "it is under .git, and no `write` pattern names .git",
+            Self::GitControl => "git's hooks and config need a `write` pattern of their own",
+            Self::JobFile => "it is the job file, and no `write` pattern names it",
+            Self::LinkLeaves => "it is a link that could lead out of the workspace, or to a hidden file",
+            Self::Special => "it is not a file, a directory or a link",
+            Self::SetId => "its set-id bits were dropped",
+            Self::NotOwners => "the workspace's owner could not have made this change",
+            Self::InTheWay => "something that must stay is in its way",
+            Self::TooDeep => "its path is too long or too deep",
+        }
+    }
+}
+
+/// The rules that hold for every step of a job.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub hide: Patterns,
+    pub pin: Patterns,
+    caches: Vec<PathBuf>,
+    job_file: Option<PathBuf>,
+    /// Places outside `.git` that git takes hooks or config from.
+    pub git_aliases: Vec<PathBuf>,
+}
+
+impl Scope {
+    pub fn new(job: &Job, workspace: &Workspace) -> Result<Self, Refusal> {
+        let inside = |path: &String| match Path::new(path) {
+            path if path.is_relative() => Some(path.to_owned()),
+            path => path.strip_prefix(&workspace.root.path).ok().map(Path::to_owned),
+        };
+        Ok(Self {
+            hide: Patterns::new(&workspace.hide)?,
+            pin: Patterns::new(workspace.pin.iter().map(|pin| &pin.pattern))?,
+            caches: job.cache.iter().filter_map(inside).collect(),
+            job_file: job.source.as_ref().and_then(inside),
+            git_aliases: Vec::new(),
+        })
+    }
+
+    pub fn is_cache(&self, path: &Path) -> bool {
+        self.caches.iter().any(|cache| path.starts_with(cache))
+    }
+
+    /// Whether the sandbox makes this directory in order to mount a cache beneath it.
+    pub fn leads_to_cache(&self, path: &Path) -> bool {
+        self.caches.iter().any(|cache| cache.starts_with(path))
+    }
+
+    /// Whether a step with these `write` patterns may make, change or remove a `kind` at `path`.
+    pub fn allows(&self, write: &Patterns, path: &Path, kind: Kind) -> Result<(), Denial> {
+        let is_dir = kind == Kind::Directory;
+        let named = |word: &OsStr| write.covers_naming(path, is_dir, word);
+        let unnamed = |place: &PathBuf| path.starts_with(place) && !place.file_name().is_some_and(named);
+        let git = in_git(path);
+        Err(if self.hide.covers(path, is_dir) {
+            Denial::Hidden
+        } else if self.is_cache(path) {
+            Denial::Cache
+        } else if self.pin.covers(path, is_dir) && (git.is_none() || self.pins_git(path, is_dir)) {
+            Denial::Pinned
+        } else if !write.covers(path, is_dir) {
+            Denial::OutsideWrite
+        } else if git.is_some() && !named(GIT.as_ref()) {
+            Denial::Git
+        } else if git.is_some_and(|inside| !git_allows(write, path, inside, kind)) {
+            Denial::GitControl
+        } else if self.git_aliases.iter().any(unnamed) {
+            Denial::GitControl
+        } else if self.job_file.iter().any(unnamed) {
+            Denial::JobFile
+        } else {
+            return Ok(());
+        })
+    }
+
+    fn pins_git(&self, path: &Path, is_dir: bool) -> bool {
+        self.pin.covers_naming(path, is_dir, GIT.as_ref())
+    }
+}
+
+/// Case is ignored, as some filesystems do.
+pub fn is_git(name: &OsStr) -> bool {
+    name.eq_ignore_ascii_case(GIT)
+}
+
+/// The part of `path` beneath its first `.git`.
+fn in_git(path: &Path) -> Option<&Path> {
+    let mut names = path.iter();
+    names.find(|name| is_git(name)).map(|_| names.as_path())
+}
+
+/// Hooks and config run code outside any sandbox, and so does whatever tells git where they are.
+fn git_allows(write: &Patterns, path: &Path, inside: &Path, kind: Kind) -> bool {
+    const CONTROL: [&str; 6] = ["hooks", "config", "config.worktree", "commondir", "gitdir", "alternates"];
+    let names: Vec<&OsStr> = inside.iter().collect();
+    let names = match names.as_slice() {
+        [first, _, rest @ ..] if *first == "worktrees" => rest,
+        all => all,
+    };
+    // A branch may be called `config`.
+    let is_ref = names.first().is_some_and(|first| *first == "refs" || *first == "logs");
+    let control = names.iter().find(|name| CONTROL.iter().any(|word| name.eq_ignore_ascii_case(word)));
+    match control.filter(|_| !is_ref) {
+        Some(word) => write.covers_naming(path, kind == Kind::Directory, word),
+        // A `.git` file, or a link in `.git`, can put any config in place.
+        None if kind == Kind::Link || (kind == Kind::File && path.file_name().is_some_and(is_git)) => {
+            write.covers_naming(&path.join("config"), false, "config".as_ref())
+        }
+        None => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use writ_protocol::{Digest, job::Pin};
+
+    fn judge(write: &str, path: &str, kind: Kind) -> Result<(), Denial> {
+        let mut workspace = Workspace { hide: vec!["**/.env".into()], ..Workspace::default() };
+        workspace.root.path = "/w".into();
+        workspace.pin = vec![Pin { pattern: "tests/**".into(), files: 0, digest: Digest::of("") }];
+        let job = Job { source: Some("/w/writ.toml".into()), cache: vec!["target".into()], ..Job::default() };
+        let mut scope = Scope::new(&job, &workspace).unwrap();
+        scope.git_aliases = vec![".husky".into()];
+        scope.allows(&Patterns::new(write.split(' ')).unwrap(), Path::new(path), kind)
+    }
+
+    #[test]
+    fn hide_beats_pin_beats_write() {
+        let cases = [
+            ("**", "tests/.env", Err(Denial::Hidden)),
+            ("tests/a", "tests/a", Err(Denial::Pinned)),
+            ("target/**", "target/a", Err(Denial::Cache)),
+            ("src/**", "README", Err(Denial::OutsideWrite)),
+            ("*.toml", "writ.toml", Err(Denial::JobFile)),
+            ("writ.toml", "writ.toml", Ok(())),
+            ("**", "target2/.gitignore", Ok(())),
+        ];
+        for (write, path, expected) in cases {
+            assert_eq!(judge(write, path, Kind::File), expected, "{write} on {path}");
+        }
+    }
+
+    #[test]
+    fn git_needs_naming_and_its_hooks_and_config_need_their_own_pattern() {
+        let control = Err(Denial::GitControl);
+        let cases = [
+            ("** .git*", ".git/index", Err(Denial::Git)),
+            ("** .git/**", "vendor/x/.git/index", Err(Denial::Git)),
+            ("**", "a/.GIT/config", Err(Denial::Git)),
+            (".git/**", ".git/index", Ok(())),
+            (".git/**", ".git/refs/heads/config", Ok(())),
+            (".git/**", ".git/worktrees/w/logs/hooks", Ok(())),
+            (".git/** hooks/**", ".git/hooks/pre-commit", control),
+            (".git/**", ".git/config", control),
+            (".git/**", ".git/commondir", control),
+            (".git/**", ".git/modules/refs/hooks/post-merge", control),
+            (".git/**", ".git/worktrees/w/config.worktree", control),
+            (".git/**", ".git/objects/info/alternates", control),
+            ("**/.git", "sub/.git", control),
+            ("**", ".husky/pre-commit", control),
+            (".husky/**", ".husky/pre-commit", Ok(())),
+            (".git/hooks/**", ".git/hooks/pre-commit", Ok(())),
+            (".git/{config,index}", ".git/config", Ok(())),
+        ];
+        for (write, path, expected) in cases {
+            assert_eq!(judge(write, path, Kind::File), expected, "{write} on {path}");
+        }
+        assert_eq!(judge(".git/**", ".git/modules", Kind::Link), control);
+    }
+}

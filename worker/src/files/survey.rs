@@ -1,0 +1,107 @@
+//! What the operator's commands need to know of a workspace in order to prepare a job.
+
+use super::folder::Folder;
+use super::pattern::{self, Patterns};
+use super::roots::{identify, open_directory};
+use super::scope::{Kind, Scope};
+use super::tree::listing::{self, Listed, Unreadable};
+use super::tree::{Contents, Index};
+use super::{links, name};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use writ_protocol::job::{Directory, Job, Pin, Workspace};
+use writ_protocol::{Code, Digest, Refusal};
+
+/// The identity of the directory that `path` leads to.
+pub fn directory(path: &Path) -> io::Result<Directory> {
+    let path = path.canonicalize()?;
+    let path = path.to_str().ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
+    Ok(identify(path)?.1)
+}
+
+/// Binds all that `pattern` covers now, less hidden files, caches and, unless it is named, `.git`.
+pub fn pin(job: &Job, pattern: &str) -> Result<Pin, Refusal> {
+    let Some(workspace) = &job.workspace else {
+        return Err(Refusal::new(Code::InvalidJob, "`pin` needs a workspace.", "Add `workspace`, or remove `pin`."));
+    };
+    let mut files = 0;
+    let digest = list(job, workspace, &Patterns::new([pattern])?, &mut |_| files += 1)?;
+    Ok(Pin { pattern: pattern.to_owned(), files, digest })
+}
+
+fn list(job: &Job, workspace: &Workspace, patterns: &Patterns, each: &mut dyn FnMut(Listed)) -> Result<Digest, Refusal> {
+    let (root, scope) = (Folder(open_directory(&workspace.root)?), Scope::new(job, workspace)?);
+    listing::digest(&root, &scope, patterns, Unreadable::Refuse, &mut Contents::single_use(), each)
+}
+
+/// Whether a step with these `write` patterns would get a change to the file at `path` committed.
+pub fn covers(job: &Job, write: &[String], path: &str) -> bool {
+    let scope = job.workspace.as_ref().and_then(|workspace| Scope::new(job, workspace).ok());
+    let rules = scope.zip(Patterns::new(write).ok());
+    rules.is_some_and(|(scope, write)| scope.allows(&write, Path::new(path), Kind::File).is_ok())
+}
+
+/// Says what is wrong with a pattern's syntax.
+pub fn check_pattern(pattern: &str) -> Result<(), String> {
+    pattern::glob(pattern).map(drop)
+}
+
+/// The pattern that matches this path and no other.
+pub fn literal(path: &str) -> String {
+    globset::escape(path).replace('\\', "[\\]")
+}
+
+/// What will not be as the operator may expect.
+pub fn warnings(job: &Job) -> Vec<String> {
+    let Some(workspace) = &job.workspace else { return Vec::new() };
+    let (Ok(root), Ok(scope)) = (open_directory(&workspace.root).map(Folder), Scope::new(job, workspace)) else {
+        return Vec::new();
+    };
+    let base = Path::new(&workspace.root.path);
+    let mut index = Index::with_budget(0);
+    let hidden = index.refresh(&root, &scope).map(|()| index.hidden).unwrap_or_default();
+    let mut pinned_links = Vec::new();
+    if !scope.pin.is_empty() {
+        // A pin that cannot be read has its own refusal.
+        let _ = list(job, workspace, &scope.pin, &mut |it| pinned_links.extend(it.is_link().then_some(it.path)));
+    }
+    let leads_past = |patterns: &Patterns, path: &Path| {
+        let target = links::resolve(base, path, &|it| base.join(it).read_link().ok());
+        target.is_some_and(|it| !patterns.covers(&it, base.join(&it).is_dir()))
+    };
+    let found: [(Vec<PathBuf>, &str); 3] = [
+        (hard_linked(base, &hidden), "Hidden files have other hard links, through which a step may read them"),
+        (
+            hidden.iter().filter(|it| leads_past(&scope.hide, it)).cloned().collect(),
+            "Hidden links lead to files that are not hidden",
+        ),
+        (
+            pinned_links.into_iter().filter(|it| leads_past(&scope.pin, it)).collect(),
+            "Pinned links lead to files that are not pinned",
+        ),
+    ];
+    found.iter().filter_map(|(paths, what)| warning(what, paths)).chain(mount_warning(base)).collect()
+}
+
+fn warning(what: &str, paths: &[PathBuf]) -> Option<String> {
+    (!paths.is_empty()).then(|| format!("{what}: {}.", name::list(paths.iter().map(PathBuf::as_path))))
+}
+
+fn hard_linked<'a>(base: &Path, hidden: impl IntoIterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+    let walk = |path| ignore::WalkBuilder::new(base.join(path)).standard_filters(false).build();
+    let files = hidden.into_iter().filter(|path| !base.join(path).is_symlink()).flat_map(walk).flatten();
+    let linked = files.filter(|it| it.metadata().is_ok_and(|it| it.is_file() && it.nlink() > 1));
+    linked.filter_map(|it| Some(it.path().strip_prefix(base).ok()?.to_owned())).collect()
+}
+
+pub(super) fn mount_warning(base: &Path) -> Option<String> {
+    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let table = String::from_utf8_lossy(&table);
+    let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
+    let points = table.lines().filter_map(|line| line.split(' ').nth(4));
+    let points = points.map(|it| escapes.iter().fold(it.to_owned(), |it, (from, to)| it.replace(from, to)));
+    let inside = points.filter_map(|it| Some(Path::new(&it).strip_prefix(base).ok()?.to_owned()));
+    let inside: Vec<_> = inside.filter(|it| it.file_name().is_some()).collect();
+    warning("Steps cannot see into mounts in the workspace", &inside)
+}

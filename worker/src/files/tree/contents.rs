@@ -1,0 +1,105 @@
+//! Digests of file contents, remembered for as long as the kernel's ctime can vouch for them.
+//!
+//! A write through a mapping moves the ctime only when it dirties a clean page. So a digest is kept
+//! only if the file had no dirty page when it was read, and only where pages are ever cleaned.
+
+use crate::files::folder::{Folder, Status, is_mount};
+use crate::files::{moment, node};
+use rustix::fs::{fstatfs, syncfs};
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use writ_protocol::Digest;
+
+const SECOND: i64 = 1_000_000_000;
+/// Twenty times the kernel's default for how long a page may stay dirty.
+const WRITTEN_BACK: i64 = 600 * SECOND;
+/// Up to this many small, lately changed files cost less to read again than to flush.
+const FEW: u32 = 256;
+const SMALL: u64 = 256 << 10;
+/// ext4, XFS, Btrfs, F2FS and ZFS.
+const TRUSTED: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x2fc1_2fc1];
+
+#[derive(Default)]
+pub struct Contents {
+    /// By inode, with the pass that last used it.
+    known: HashMap<u64, (Status, Digest, u64)>,
+    pass: u64,
+    /// The most files that any pass has used, and how many this one has.
+    most_used: usize,
+    used: usize,
+    single_use: bool,
+    trusted: bool,
+    unflushed: u32,
+    /// Files that last changed before this have no dirty page.
+    clean_before: i64,
+}
+
+pub fn filesystem(folder: &Folder) -> Option<u32> {
+    fstatfs(folder).ok().map(|it| it.f_type as u32)
+}
+
+pub fn is_on_disk(filesystem: u32) -> bool {
+    TRUSTED.contains(&filesystem)
+}
+
+impl Contents {
+    /// Remembers nothing, and so flushes nothing.
+    pub fn single_use() -> Self {
+        Self { single_use: true, ..Self::default() }
+    }
+
+    pub fn start_pass(&mut self, root: &Folder) {
+        self.most_used = self.most_used.max(self.used);
+        if self.known.len() > 2 * self.most_used + 1024 {
+            self.known.retain(|_, (.., pass)| *pass == self.pass);
+        }
+        self.trusted = !self.single_use && filesystem(root).is_some_and(is_on_disk);
+        self.clean_before = self.clean_before.max(moment::now() - WRITTEN_BACK).min(moment::now());
+        (self.pass, self.used, self.unflushed) = (self.pass + 1, 0, 0);
+    }
+
+    /// `None` if the file is gone, or is a mount that no view shows.
+    pub fn digest(&mut self, folder: &Folder, name: &OsStr, status: &Status) -> io::Result<Option<Digest>> {
+        self.used += 1;
+        if let Some((known, digest, pass)) = self.known.get_mut(&status.inode)
+            && known == status
+        {
+            *pass = self.pass;
+            return Ok(Some(*digest));
+        }
+        let (file, status) = match folder.file(name) {
+            Ok(Some(opened)) => opened,
+            Err(error) if !is_mount(&error) => return Err(error),
+            _ => return Ok(None),
+        };
+        let keep = self.trusted && self.make_clean(&file, &status);
+        let (_, digest) = node::copy((&file).take(status.size), io::sink())?;
+        if keep {
+            self.known.insert(status.inode, (status, digest, self.pass));
+        }
+        Ok(Some(digest))
+    }
+
+    /// Whether any later write is sure to give the file another ctime.
+    fn make_clean(&mut self, file: &File, status: &Status) -> bool {
+        let tick = if status.changed % SECOND == 0 { 2 * SECOND } else { SECOND / 50 };
+        let now = moment::now();
+        if status.changed.saturating_add(tick) > now {
+            return false;
+        }
+        if status.changed.saturating_add(tick) < self.clean_before {
+            return true;
+        }
+        if status.size > SMALL {
+            return file.sync_data().is_ok();
+        }
+        self.unflushed += 1;
+        let flushed = self.unflushed == FEW && syncfs(file).is_ok();
+        if flushed {
+            self.clean_before = now;
+        }
+        flushed
+    }
+}

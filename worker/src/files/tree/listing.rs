@@ -1,0 +1,143 @@
+//! The digest of all the files that some patterns cover, as a step would see them.
+
+use super::Contents;
+use crate::files::failed;
+use crate::files::folder::{Folder, MAX_DEPTH, Status, is_mount};
+use crate::files::node::kind_of;
+use crate::files::pattern::Patterns;
+use crate::files::scope::{GIT, Kind, Scope, is_git};
+use sha2::{Digest as _, Sha256};
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use writ_protocol::{Digest, Refusal};
+
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub path: PathBuf,
+    pub changed: i64,
+    kind: u8,
+    digest: Digest,
+}
+
+impl Listed {
+    pub fn key(&self) -> (&Path, u8, Digest) {
+        (&self.path, self.kind, self.digest)
+    }
+
+    pub fn is_link(&self) -> bool {
+        self.kind == b'l'
+    }
+}
+
+/// What to do about a file or directory that cannot be read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unreadable {
+    Refuse,
+    /// Lets its inode and ctime stand for its content.
+    UseStatus,
+}
+
+/// No patterns means everything. Hidden files and caches are left out, and so is `.git` unless named.
+pub fn digest(
+    root: &Folder,
+    scope: &Scope,
+    patterns: &Patterns,
+    unreadable: Unreadable,
+    contents: &mut Contents,
+    each: &mut dyn FnMut(Listed),
+) -> Result<Digest, Refusal> {
+    contents.start_pass(root);
+    let mut walk = Walk { scope, patterns, unreadable, contents, each, hasher: Sha256::new() };
+    walk.directory(root, Path::new(""), Place { covered: patterns.is_empty(), in_git: false, depth: 0 })?;
+    Ok(Digest(walk.hasher.finalize().into()))
+}
+
+struct Walk<'a> {
+    scope: &'a Scope,
+    patterns: &'a Patterns,
+    unreadable: Unreadable,
+    contents: &'a mut Contents,
+    each: &'a mut dyn FnMut(Listed),
+    hasher: Sha256,
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    covered: bool,
+    in_git: bool,
+    depth: usize,
+}
+
+impl Walk<'_> {
+    fn directory(&mut self, folder: &Folder, at: &Path, above: Place) -> Result<(), Refusal> {
+        let mut names: Vec<_> = folder.names().and_then(Iterator::collect).map_err(failed(at))?;
+        names.sort_unstable();
+        let may_hide = self.scope.hide.may_match_beneath(at);
+        let may_cache = self.scope.leads_to_cache(at);
+        for (name, is_dir) in names {
+            let path = at.join(&name);
+            let in_git = above.in_git || is_git(&name);
+            let covered = match in_git {
+                true => self.patterns.covers_naming(&path, is_dir, GIT.as_ref()),
+                false => above.covered || self.patterns.matches(&path, is_dir),
+            };
+            let wanted = covered || (is_dir && self.may_match_beneath(&path, in_git));
+            if !wanted || (may_hide && self.scope.hide.matches(&path, is_dir)) || (may_cache && self.scope.is_cache(&path)) {
+                continue;
+            }
+            if !is_dir {
+                self.file(folder, &name, path)?;
+                continue;
+            }
+            match folder.folder(&name) {
+                Ok(Some(_)) if above.depth == MAX_DEPTH => {
+                    return Err(failed(&path)(io::Error::other(format!("it is over {MAX_DEPTH} directories deep"))));
+                }
+                Ok(Some(inner)) => self.directory(&inner, &path, Place { covered, in_git, depth: above.depth + 1 })?,
+                Err(error) if !is_mount(&error) => self.unreadable(folder, &name, path, error)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn may_match_beneath(&self, path: &Path, in_git: bool) -> bool {
+        let names_git = || self.patterns.texts().iter().any(|text| text.contains(GIT));
+        self.patterns.may_match_beneath(path) && (!in_git || names_git())
+    }
+
+    fn file(&mut self, folder: &Folder, name: &OsStr, path: PathBuf) -> Result<(), Refusal> {
+        let Some(status) = folder.status(name).map_err(failed(&path))? else { return Ok(()) };
+        let (kind, digest) = match kind_of(status.mode) {
+            Some(Kind::File) if status.mode & 0o100 != 0 => (b'x', self.contents.digest(folder, name, &status)),
+            Some(Kind::File) => (b'f', self.contents.digest(folder, name, &status)),
+            Some(Kind::Link) => (b'l', folder.link(name).map(|it| Some(Digest::of(it?.as_os_str().as_bytes())))),
+            _ => (b's', Ok(Some(Digest::of("")))),
+        };
+        match digest {
+            Ok(Some(digest)) => self.add(path, kind, digest, &status),
+            Ok(None) => {}
+            Err(error) => self.unreadable(folder, name, path, error)?,
+        }
+        Ok(())
+    }
+
+    fn unreadable(&mut self, folder: &Folder, name: &OsStr, path: PathBuf, error: io::Error) -> Result<(), Refusal> {
+        if self.unreadable == Unreadable::Refuse || error.kind() != io::ErrorKind::PermissionDenied {
+            return Err(failed(&path)(error));
+        }
+        if let Some(status) = folder.status(name).map_err(failed(&path))? {
+            self.add(path, b'?', Digest::of_json(&(status.inode, status.changed)), &status);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, path: PathBuf, kind: u8, digest: Digest, status: &Status) {
+        self.hasher.update(path.as_os_str().as_bytes());
+        self.hasher.update([0, kind]);
+        self.hasher.update(digest.0);
+        (self.each)(Listed { path, changed: status.changed, kind, digest });
+    }
+}
