@@ -83,7 +83,9 @@ impl Folder {
     /// `None` where there is no regular file.
     pub fn file(&self, path: impl AsRef<Path>) -> io::Result<Option<(File, Status)>> {
         // Without NONBLOCK, a FIFO put in the file's place would hang the supervisor.
-        let Some(file) = self.open(path.as_ref(), OFlags::NONBLOCK | OFlags::NOCTTY)? else { return Ok(None) };
+        let Some(file) = self.open(path.as_ref(), OFlags::NONBLOCK | OFlags::NOCTTY)? else {
+            return Ok(None);
+        };
         let status = Status::of(&file)?;
         Ok((status.file_type() == FileType::RegularFile).then(|| (file.into(), status)))
     }
@@ -115,7 +117,8 @@ impl Folder {
     /// Each name and whether it is a directory, read as it is needed: there may be millions.
     pub fn names(&self) -> io::Result<impl Iterator<Item = io::Result<(OsString, bool)>>> {
         let entries = Dir::read_from(self)?;
-        let entries = entries.filter(|it| !it.as_ref().is_ok_and(|it| matches!(it.file_name().to_bytes(), b"." | b"..")));
+        let entries = entries
+            .filter(|it| !it.as_ref().is_ok_and(|it| matches!(it.file_name().to_bytes(), b"." | b"..")));
         Ok(entries.map(|entry| {
             let entry = entry?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());

@@ -47,7 +47,8 @@ pub fn destination(
     target: &Path,
     read: &impl Fn(&Path) -> Option<PathBuf>,
 ) -> Option<PathBuf> {
-    let mut after_a_name = target.components().skip_while(|it| matches!(it, Component::CurDir | Component::ParentDir));
+    let mut after_a_name =
+        target.components().skip_while(|it| matches!(it, Component::CurDir | Component::ParentDir));
     if after_a_name.any(|it| it == Component::ParentDir) {
         return None;
     }
@@ -86,14 +87,18 @@ mod tests {
         for (target, place) in [("x", "d/x"), ("../x", "x"), ("./up/d/x", "d/x"), ("/w/x", "x"), ("..", "")] {
             assert_eq!(to(target), Some(place.into()), "{target}");
         }
-        for target in ["../..", "/etc", "/work", "/w/..", "up/..", "up/out/x", "../../w/x", "../loop", "x/../y"] {
+        for target in
+            ["../..", "/etc", "/work", "/w/..", "up/..", "up/out/x", "../../w/x", "../loop", "x/../y"]
+        {
             assert_eq!(to(target), None, "{target}");
         }
     }
 
     #[test]
     fn hooks_are_found_behind_a_link_and_in_the_config() {
-        let text = |path: &Path| (path == Path::new(".git/config")).then(|| "[core]\n\thooksPath = .husky/_\n".into());
+        let text = |path: &Path| {
+            (path == Path::new(".git/config")).then(|| "[core]\n\thooksPath = .husky/_\n".into())
+        };
         assert_eq!(git_aliases("/w".as_ref(), &read, &text), [Path::new(".husky/_"), Path::new("hooks")]);
     }
 }

@@ -62,9 +62,11 @@ impl Opened {
         Ok(match kind_of(status.mode) {
             Some(Kind::File) => folder.file(name)?.map(opened),
             Some(Kind::Directory) => folder.folder(name)?.map(|it| opened((it.0.into(), status))),
-            Some(Kind::Link) => {
-                folder.link(name)?.map(|it| Self { status, file: None, target: it.into_os_string().into_vec() })
-            }
+            Some(Kind::Link) => folder.link(name)?.map(|it| Self {
+                status,
+                file: None,
+                target: it.into_os_string().into_vec(),
+            }),
             None => return Err(io::Error::new(io::ErrorKind::Unsupported, "it is a special file")),
         })
     }

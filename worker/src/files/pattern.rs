@@ -110,7 +110,9 @@ mod tests {
     #[test]
     fn a_walk_is_cut_short_only_where_nothing_can_match() {
         let may = |pattern, at| Patterns::new([pattern]).unwrap().may_match_beneath(Path::new(at));
-        assert!(may("tests/**", "tests/a/b") && may("*/x", "a") && may("{a/b,c}/x", "a/b") && may("**/x", "a"));
+        assert!(
+            may("tests/**", "tests/a/b") && may("*/x", "a") && may("{a/b,c}/x", "a/b") && may("**/x", "a")
+        );
         assert!(!may("tests/**", "src") && !may("*/x", "a/b/c") && !may(".env", "src"));
     }
 }

@@ -18,7 +18,10 @@ pub fn identify(path: &str) -> io::Result<(OwnedFd, Directory)> {
     let opened = fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
     let it = fs::statx(&opened, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
     let born = (it.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| nanoseconds(it.stx_btime));
-    Ok((opened, Directory { path: path.to_owned(), inode: it.stx_ino, born, uid: it.stx_uid, gid: it.stx_gid }))
+    Ok((
+        opened,
+        Directory { path: path.to_owned(), inode: it.stx_ino, born, uid: it.stx_uid, gid: it.stx_gid },
+    ))
 }
 
 /// Opens the very directory that a grant names, or refuses.
@@ -35,7 +38,11 @@ pub fn open_directory(granted: &Directory) -> Result<OwnedFd, Refusal> {
 
 fn unusable(directory: &Directory, why: &str) -> Refusal {
     let message = format!("The workspace {} {why}.", text::quote(&directory.path));
-    Refusal::new(Code::SandboxUnavailable, message, "Ask the operator to put it back, or to authorize the job again.")
+    Refusal::new(
+        Code::SandboxUnavailable,
+        message,
+        "Ask the operator to put it back, or to authorize the job again.",
+    )
 }
 
 /// The workspace, with a linked worktree's git directory standing in for `.git`.
@@ -48,7 +55,8 @@ pub struct Roots {
 
 impl Roots {
     pub fn open(root: &Directory, git: Option<&Directory>) -> Result<Self, Refusal> {
-        let owner = Owner::of(root).map_err(|error| unusable(root, &format!("has an unknown owner: {error}")))?;
+        let owner =
+            Owner::of(root).map_err(|error| unusable(root, &format!("has an unknown owner: {error}")))?;
         let git = git.map(open_directory).transpose()?.map(Folder);
         Ok(Self { root: Folder(open_directory(root)?), git, owner })
     }

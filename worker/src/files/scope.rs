@@ -104,9 +104,9 @@ impl Scope {
             Denial::OutsideWrite
         } else if git.is_some() && !named(GIT.as_ref()) {
             Denial::Git
-        } else if git.is_some_and(|inside| !git_allows(write, path, inside, kind)) {
-            Denial::GitControl
-        } else if self.git_aliases.iter().any(unnamed) {
+        } else if git.is_some_and(|inside| !git_allows(write, path, inside, kind))
+            || self.git_aliases.iter().any(unnamed)
+        {
             Denial::GitControl
         } else if self.job_file.iter().any(unnamed) {
             Denial::JobFile

@@ -23,14 +23,23 @@ pub fn directory(path: &Path) -> io::Result<Directory> {
 /// Binds all that `pattern` covers now, less hidden files, caches and, unless it is named, `.git`.
 pub fn pin(job: &Job, pattern: &str) -> Result<Pin, Refusal> {
     let Some(workspace) = &job.workspace else {
-        return Err(Refusal::new(Code::InvalidJob, "`pin` needs a workspace.", "Add `workspace`, or remove `pin`."));
+        return Err(Refusal::new(
+            Code::InvalidJob,
+            "`pin` needs a workspace.",
+            "Add `workspace`, or remove `pin`.",
+        ));
     };
     let mut files = 0;
     let digest = list(job, workspace, &Patterns::new([pattern])?, &mut |_| files += 1)?;
     Ok(Pin { pattern: pattern.to_owned(), files, digest })
 }
 
-fn list(job: &Job, workspace: &Workspace, patterns: &Patterns, each: &mut dyn FnMut(Listed)) -> Result<Digest, Refusal> {
+fn list(
+    job: &Job,
+    workspace: &Workspace,
+    patterns: &Patterns,
+    each: &mut dyn FnMut(Listed),
+) -> Result<Digest, Refusal> {
     let (root, scope) = (Folder(open_directory(&workspace.root)?), Scope::new(job, workspace)?);
     listing::digest(&root, &scope, patterns, Unreadable::Refuse, &mut Contents::single_use(), each)
 }
@@ -55,7 +64,8 @@ pub fn literal(path: &str) -> String {
 /// What will not be as the operator may expect.
 pub fn warnings(job: &Job) -> Vec<String> {
     let Some(workspace) = &job.workspace else { return Vec::new() };
-    let (Ok(root), Ok(scope)) = (open_directory(&workspace.root).map(Folder), Scope::new(job, workspace)) else {
+    let (Ok(root), Ok(scope)) = (open_directory(&workspace.root).map(Folder), Scope::new(job, workspace))
+    else {
         return Vec::new();
     };
     let base = Path::new(&workspace.root.path);
@@ -64,14 +74,18 @@ pub fn warnings(job: &Job) -> Vec<String> {
     let mut pinned_links = Vec::new();
     if !scope.pin.is_empty() {
         // A pin that cannot be read has its own refusal.
-        let _ = list(job, workspace, &scope.pin, &mut |it| pinned_links.extend(it.is_link().then_some(it.path)));
+        let _ =
+            list(job, workspace, &scope.pin, &mut |it| pinned_links.extend(it.is_link().then_some(it.path)));
     }
     let leads_past = |patterns: &Patterns, path: &Path| {
         let target = links::resolve(base, path, &|it| base.join(it).read_link().ok());
         target.is_some_and(|it| !patterns.covers(&it, base.join(&it).is_dir()))
     };
     let found: [(Vec<PathBuf>, &str); 3] = [
-        (hard_linked(base, &hidden), "Hidden files have other hard links, through which a step may read them"),
+        (
+            hard_linked(base, &hidden),
+            "Hidden files have other hard links, through which a step may read them",
+        ),
         (
             hidden.iter().filter(|it| leads_past(&scope.hide, it)).cloned().collect(),
             "Hidden links lead to files that are not hidden",

@@ -43,10 +43,16 @@ type Patched = BTreeMap<PathBuf, Option<(Vec<u8>, u32)>>;
 
 pub fn patch(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
     let files = patch::parse(params.text("patch")).map_err(|why| {
-        invalid(format!("The patch cannot be read: {why}."), "Send a unified diff: `--- a/PATH`, `+++ b/PATH`, then `@@` hunks.")
+        invalid(
+            format!("The patch cannot be read: {why}."),
+            "Send a unified diff: `--- a/PATH`, `+++ b/PATH`, then `@@` hunks.",
+        )
     })?;
     if files.len() > 1 && params.optional("expected_digest").is_some() {
-        return Err(invalid("`expected_digest` is for a patch of one file.", "Leave it out, or split the patch."));
+        return Err(invalid(
+            "`expected_digest` is for a patch of one file.",
+            "Leave it out, or split the patch.",
+        ));
     }
     let (mut patched, mut output) = (Patched::new(), String::new());
     for (number, file) in files.iter().enumerate() {
@@ -73,8 +79,15 @@ pub fn patch(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
     })
 }
 
-fn patch_one(view: &View<'_>, file: &FilePatch, params: Params<'_>, patched: &mut Patched) -> Result<String, Refusal> {
-    let exists = |path: &Path| patched.get(path).map_or_else(|| view.at(path).symlink_metadata().is_ok(), Option::is_some);
+fn patch_one(
+    view: &View<'_>,
+    file: &FilePatch,
+    params: Params<'_>,
+    patched: &mut Patched,
+) -> Result<String, Refusal> {
+    let exists = |path: &Path| {
+        patched.get(path).map_or_else(|| view.at(path).symlink_metadata().is_ok(), Option::is_some)
+    };
     let (from, to) = file.paths(|given| view.resolve(given).is_ok_and(|it| exists(&it)));
     // A link that is deleted or renamed must not take its target with it.
     let in_place = from == to;
@@ -92,12 +105,23 @@ fn patch_one(view: &View<'_>, file: &FilePatch, params: Params<'_>, patched: &mu
     let (bytes, mut mode) = match from.as_ref().map(|from| patched.get(from)) {
         Some(Some(known)) => known.clone().ok_or_else(|| view.failed(path)(ErrorKind::NotFound.into()))?,
         Some(None) if view.at(path).is_symlink() => {
-            return Err(invalid(format!("{} is a link.", name::quote(path)), "Use file.move or file.delete on it."));
+            return Err(invalid(
+                format!("{} is a link.", name::quote(path)),
+                "Use file.move or file.delete on it.",
+            ));
         }
-        Some(None) => (view.read(path)?, view.status(path)?.map_or(0o644, |it| it.permissions().mode() & 0o777)),
+        Some(None) => {
+            (view.read(path)?, view.status(path)?.map_or(0o644, |it| it.permissions().mode() & 0o777))
+        }
         None => (Vec::new(), 0o644),
     };
-    let mismatch = |why| Refusal::new(Code::Conflict, format!("The patch does not fit {}: {why}.", name::quote(path)), READ_AGAIN);
+    let mismatch = |why| {
+        Refusal::new(
+            Code::Conflict,
+            format!("The patch does not fit {}: {why}.", name::quote(path)),
+            READ_AGAIN,
+        )
+    };
     let bytes = if file.hunks.is_empty() {
         bytes
     } else {
@@ -117,7 +141,12 @@ fn patch_one(view: &View<'_>, file: &FilePatch, params: Params<'_>, patched: &mu
     patched.extend(to.clone().map(|it| (it, Some((bytes, mode)))));
     Ok(match (&from, &to) {
         (Some(_), Some(to)) if !in_place => {
-            format!("{} {} to {}.\n", if file.copies { "Copied" } else { "Moved" }, name::quote(path), name::quote(to))
+            format!(
+                "{} {} to {}.\n",
+                if file.copies { "Copied" } else { "Moved" },
+                name::quote(path),
+                name::quote(to)
+            )
         }
         (Some(_), Some(_)) => format!("Patched {}.\n", name::quote(path)),
         (Some(_), None) => format!("Deleted {}.\n", name::quote(path)),
@@ -140,7 +169,10 @@ pub fn rename(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
         return Err(taken(&to));
     }
     if to.starts_with(&from) {
-        return Err(invalid(format!("{} cannot be moved into itself.", name::quote(&from)), "Choose another `to`."));
+        return Err(invalid(
+            format!("{} cannot be moved into itself.", name::quote(&from)),
+            "Choose another `to`.",
+        ));
     }
     view.make_parents(&to)?;
     match fs::rename(view.at(&from), view.at(&to)) {
@@ -148,8 +180,12 @@ pub fn rename(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
         Err(error) if error.kind() == ErrorKind::CrossesDevices => {
             for (path, kind) in &sources {
                 let (old, new) = (view.at(path), view.at(&moved(path)));
-                let make = || fs::create_dir(&new).and_then(|()| fs::set_permissions(&new, old.metadata()?.permissions()));
-                (if *kind == Kind::Directory { make() } else { fs::rename(&old, &new) }).map_err(view.failed(path))?;
+                let make = || {
+                    fs::create_dir(&new)
+                        .and_then(|()| fs::set_permissions(&new, old.metadata()?.permissions()))
+                };
+                (if *kind == Kind::Directory { make() } else { fs::rename(&old, &new) })
+                    .map_err(view.failed(path))?;
             }
             fs::remove_dir_all(view.at(&from)).map_err(view.failed(&from))?;
         }
@@ -175,7 +211,9 @@ pub fn delete(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
 /// Holds the file to `expected_digest`, if one was given.
 fn expect(view: &View<'_>, path: &Path, params: Params<'_>) -> Result<(), Refusal> {
     let Some(expected) = params.optional("expected_digest") else { return Ok(()) };
-    let wrong = |why| invalid(format!("`expected_digest` is wrong: {why}."), "Give the `digest` that file.read gave.");
+    let wrong = |why| {
+        invalid(format!("`expected_digest` is wrong: {why}."), "Give the `digest` that file.read gave.")
+    };
     let expected: Digest = expected.trim().parse().map_err(wrong)?;
     let found = match view.status(path)? {
         None => "does not exist".to_owned(),
@@ -189,7 +227,9 @@ fn expect(view: &View<'_>, path: &Path, params: Params<'_>) -> Result<(), Refusa
 }
 
 fn decode(path: &Path, bytes: &[u8]) -> Result<(String, Encoding), Refusal> {
-    let binary = || invalid(format!("{} is a binary file.", name::quote(path)), "It can be replaced, moved or deleted.");
+    let binary = || {
+        invalid(format!("{} is a binary file.", name::quote(path)), "It can be replaced, moved or deleted.")
+    };
     encoding::decode(bytes).ok_or_else(binary)
 }
 
@@ -201,5 +241,9 @@ fn encode(path: &Path, text: &str, encoding: Encoding) -> Result<Vec<u8>, Refusa
 }
 
 fn taken(path: &Path) -> Refusal {
-    Refusal::new(Code::Conflict, format!("{} exists already.", name::quote(path)), "Delete it first, or choose another name.")
+    Refusal::new(
+        Code::Conflict,
+        format!("{} exists already.", name::quote(path)),
+        "Delete it first, or choose another name.",
+    )
 }

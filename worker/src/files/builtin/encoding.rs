@@ -38,7 +38,8 @@ pub fn decode(bytes: &[u8]) -> Option<(String, Encoding)> {
         },
     };
     let bom = text.starts_with(BOM);
-    (!text.contains('\0')).then(|| (if bom { text[BOM.len()..].to_owned() } else { text }, Encoding { charset, bom }))
+    (!text.contains('\0'))
+        .then(|| (if bom { text[BOM.len()..].to_owned() } else { text }, Encoding { charset, bom }))
 }
 
 fn with_strays(bytes: &[u8]) -> Option<String> {
@@ -87,7 +88,8 @@ mod tests {
     fn whatever_is_taken_for_text_encodes_back_to_the_same_bytes() {
         let alphabet = [0, b'a', 0xff, 0xfe, 0xc3, 0xa9, 0xef, 0xbb, 0xbf, 0xd8];
         for number in 0..100_000_usize {
-            let bytes: Vec<u8> = number.to_string().bytes().map(|digit| alphabet[usize::from(digit - b'0')]).collect();
+            let bytes: Vec<u8> =
+                number.to_string().bytes().map(|digit| alphabet[usize::from(digit - b'0')]).collect();
             if let Some((text, encoding)) = decode(&bytes) {
                 assert_eq!(encoding.encode(&text), Ok(bytes));
             }

@@ -38,7 +38,13 @@ impl Page {
     }
 
     fn finish(mut self, if_empty: &str, if_full: &str) -> Report {
-        self.text += if self.full { if_full } else if self.lines == 0 { if_empty } else { "" };
+        self.text += if self.full {
+            if_full
+        } else if self.lines == 0 {
+            if_empty
+        } else {
+            ""
+        };
         Report::new(self.text).with("truncated", self.full.then_some(true))
     }
 }
@@ -63,7 +69,8 @@ impl Text {
         }
         let mut bytes = Vec::new();
         lines.read_to_end(&mut bytes).map_err(view.failed(path))?;
-        Ok(encoding::decode(&bytes).map(|(text, it)| Self { lines: Box::new(Cursor::new(text)), encoding: it.name() }))
+        Ok(encoding::decode(&bytes)
+            .map(|(text, it)| Self { lines: Box::new(Cursor::new(text)), encoding: it.name() }))
     }
 
     /// The next line with its ending, and whether it was cut at `most` bytes.
@@ -80,7 +87,10 @@ pub fn read(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
     let (size, digest) = node::copy(view.open(&path)?.0, io::sink()).map_err(view.failed(&path))?;
     let Some(mut text) = Text::open(view, &path)? else {
         let output = format!("{} is a binary file of {}.\n", name::quote(&path), text::size(size));
-        return Ok(Report::new(output).with_digest(digest).with("size", Some(size)).with("binary", Some(true)));
+        return Ok(Report::new(output)
+            .with_digest(digest)
+            .with("size", Some(size))
+            .with("binary", Some(true)));
     };
     let (first, limit) = (params.count("offset").unwrap_or(1), params.count("limit").unwrap_or(u64::MAX));
     let (mut page, mut lines, mut truncated) = (Page::default(), 0, false);
@@ -101,7 +111,11 @@ pub fn read(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
 }
 
 /// All beneath `start` that git would not ignore, in order, with paths relative to the workspace.
-fn walk<'a>(view: &'a View<'_>, start: &Path, depth: Option<usize>) -> Result<impl Iterator<Item = (PathBuf, DirEntry)> + use<'a>, Refusal> {
+fn walk<'a>(
+    view: &'a View<'_>,
+    start: &Path,
+    depth: Option<usize>,
+) -> Result<impl Iterator<Item = (PathBuf, DirEntry)> + use<'a>, Refusal> {
     view.at(start).metadata().map_err(view.failed(start))?;
     let mut walk = WalkBuilder::new(view.at(start));
     walk.hidden(false).git_global(false).require_git(false).max_depth(depth).sort_by_file_name(Ord::cmp);
@@ -123,7 +137,8 @@ pub fn list(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
     let start = view.resolve(params.text("path"))?;
     let glob = params.optional("glob").map(|glob| {
         // As in .gitignore, a glob without a slash matches a name at any depth.
-        let glob = if glob.contains('/') { glob.trim_start_matches("./").to_owned() } else { format!("**/{glob}") };
+        let glob =
+            if glob.contains('/') { glob.trim_start_matches("./").to_owned() } else { format!("**/{glob}") };
         let wrong = |why| invalid(format!("The glob is not valid: {why}."), "For example: `src/**/*.rs`.");
         let set = globset::GlobSet::builder().add(pattern::glob(&glob).map_err(wrong)?).build();
         set.map_err(|error| wrong(error.kind().to_string()))
@@ -133,7 +148,11 @@ pub fn list(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
         let mut page = Page::default();
         for (path, entry) in walk(view, &start, depth)? {
             let wanted = match &glob {
-                Some(glob) => !is_dir(&entry) && (glob.is_match(&path) || path.strip_prefix(&start).is_ok_and(|it| glob.is_match(it))),
+                Some(glob) => {
+                    !is_dir(&entry)
+                        && (glob.is_match(&path)
+                            || path.strip_prefix(&start).is_ok_and(|it| glob.is_match(it)))
+                }
                 None => !is_dir(&entry) || Some(entry.depth()) == depth,
             };
             if wanted && !page.push(&format!("{}{}\n", shown(&path), if is_dir(&entry) { "/" } else { "" })) {
@@ -150,23 +169,36 @@ pub fn list(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
     // The top of a large tree says more than the start of it.
     let two = fill(Some(2))?;
     let top = if two.full { fill(Some(1))? } else { two };
-    let note = if top.full { more } else { "… and more in each directory that ends in `/`. Give one as `path`.\n" };
+    let note = if top.full {
+        more
+    } else {
+        "… and more in each directory that ends in `/`. Give one as `path`.\n"
+    };
     Ok(Page { full: true, ..top }.finish(none, note))
 }
 
 pub fn search(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
     let pattern = regex::Regex::new(params.text("pattern")).map_err(|error| {
-        invalid(format!("The pattern is not a valid regular expression: {error}"), "Put `\\` before each of `.*+?()[]{}|^$\\` that is meant literally.")
+        invalid(
+            format!("The pattern is not a valid regular expression: {error}"),
+            "Put `\\` before each of `.*+?()[]{}|^$\\` that is meant literally.",
+        )
     })?;
     let (start, mut page) = (view.resolve(params.text("path"))?, Page::default());
-    'files: for (path, _) in walk(view, &start, None)?.filter(|(_, it)| it.file_type().is_some_and(|it| it.is_file())) {
+    'files: for (path, _) in
+        walk(view, &start, None)?.filter(|(_, it)| it.file_type().is_some_and(|it| it.is_file()))
+    {
         let Ok(Some(mut text)) = Text::open(view, &path) else { continue };
         let mut number = 0_u64;
         while let Some((line, _)) = text.next(MAX_FILE).map_err(view.failed(&path))? {
             number += 1;
             let line = line.trim_end_matches(['\n', '\r']);
             let Some(found) = pattern.find(line) else { continue };
-            let from = if found.end() > MATCH_WIDTH { line.floor_char_boundary(found.start().saturating_sub(80)) } else { 0 };
+            let from = if found.end() > MATCH_WIDTH {
+                line.floor_char_boundary(found.start().saturating_sub(80))
+            } else {
+                0
+            };
             let (gap, line) = (if from > 0 { "…" } else { "" }, text::clip(&line[from..], MATCH_WIDTH));
             if !page.push(&format!("{}:{number}:{gap}{line}\n", shown(&path))) {
                 break 'files;
@@ -174,5 +206,7 @@ pub fn search(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
         }
     }
     let matches = page.lines;
-    Ok(page.finish("No matches.\n", "… and more. Give a narrower `pattern` or `path`.\n").with("matches", Some(matches)))
+    Ok(page
+        .finish("No matches.\n", "… and more. Give a narrower `pattern` or `path`.\n")
+        .with("matches", Some(matches)))
 }

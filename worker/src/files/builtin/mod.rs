@@ -43,7 +43,8 @@ pub fn run(builtin: Builtin, params: &Values, job: &Job) -> Vec<u8> {
 impl Report {
     /// Reads what came out of the sandbox. Nothing in it can pass for the word of another part of writ.
     pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
-        const CODES: [Code; 5] = [Code::PathDenied, Code::Conflict, Code::NotFound, Code::InvalidParams, Code::LimitReached];
+        const CODES: [Code; 5] =
+            [Code::PathDenied, Code::Conflict, Code::NotFound, Code::InvalidParams, Code::LimitReached];
         let known = |(name, value): (&String, &Value)| match name.as_str() {
             "digest" => value.as_str().is_some_and(|it| it.parse::<Digest>().is_ok()),
             "size" | "lines" | "next_offset" | "matches" => value.is_u64(),
@@ -59,7 +60,11 @@ impl Report {
             }
             _ => {
                 let message = "The built-in step gave no proper answer, so nothing was changed.";
-                Err(Refusal::new(Code::SandboxUnavailable, message, "Try again, or ask the operator to run `writ doctor`."))
+                Err(Refusal::new(
+                    Code::SandboxUnavailable,
+                    message,
+                    "Try again, or ask the operator to run `writ doctor`.",
+                ))
             }
         }
     }

@@ -24,7 +24,10 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(job: &'a Job, builtin: Builtin) -> Result<Self, Refusal> {
-        let workspace = job.workspace.as_ref().ok_or_else(|| invalid("The job has no workspace.", "Use its own steps."))?;
+        let workspace = job
+            .workspace
+            .as_ref()
+            .ok_or_else(|| invalid("The job has no workspace.", "Use its own steps."))?;
         let mut view = Self { root: &workspace.root.path, rules: None };
         if builtin.changes_files() {
             let mut scope = Scope::new(job, workspace)?;
@@ -78,7 +81,10 @@ impl<'a> View<'a> {
         let status = self.at(path).metadata().map_err(self.failed(path))?;
         if !status.is_file() {
             let what = if status.is_dir() { "a directory" } else { "a special file" };
-            return Err(invalid(format!("{} is {what}.", name::quote(path)), "Name a file; file.list shows them."));
+            return Err(invalid(
+                format!("{} is {what}.", name::quote(path)),
+                "Name a file; file.list shows them.",
+            ));
         }
         Ok((File::open(self.at(path)).map_err(self.failed(path))?, status.len()))
     }
@@ -99,7 +105,8 @@ impl<'a> View<'a> {
     }
 
     pub fn make_parents(&self, path: &Path) -> Result<(), Refusal> {
-        path.parent().map_or(Ok(()), |parent| fs::create_dir_all(self.at(parent)).map_err(self.failed(parent)))
+        path.parent()
+            .map_or(Ok(()), |parent| fs::create_dir_all(self.at(parent)).map_err(self.failed(parent)))
     }
 
     /// `path` and all beneath it, each directory before its contents.
@@ -121,7 +128,10 @@ impl<'a> View<'a> {
 
     /// Refuses a change that would only be discarded.
     pub fn allow(&self, path: &Path, kind: Kind) -> Result<(), Refusal> {
-        let allowed = self.rules.as_ref().map_or(Err(Denial::OutsideWrite), |(scope, write)| scope.allows(write, path, kind));
+        let allowed = self
+            .rules
+            .as_ref()
+            .map_or(Err(Denial::OutsideWrite), |(scope, write)| scope.allows(write, path, kind));
         allowed.map_err(|why| self.denied(path, why))
     }
 
@@ -129,13 +139,18 @@ impl<'a> View<'a> {
     pub fn allow_link(&self, from: &Path, to: &Path) -> Result<(), Refusal> {
         let leads = |target: PathBuf| links::destination(self.root(), to, &target, &|it| self.link(it));
         let hidden = |it: &PathBuf| self.rules.as_ref().is_some_and(|(scope, _)| scope.hide.covers(it, true));
-        self.link(from).and_then(leads).filter(|it| !hidden(it)).map(drop).ok_or_else(|| self.denied(to, Denial::LinkLeaves))
+        self.link(from)
+            .and_then(leads)
+            .filter(|it| !hidden(it))
+            .map(drop)
+            .ok_or_else(|| self.denied(to, Denial::LinkLeaves))
     }
 
     fn denied(&self, path: &Path, why: Denial) -> Refusal {
         let write = self.rules.as_ref().map(|(_, write)| write.texts().join(", ")).unwrap_or_default();
         let message = format!("{} may not be changed: {}.", name::quote(path), why.reason());
-        let next = format!("The job may write: {write}. For more, ask the operator, or use contract_propose.");
+        let next =
+            format!("The job may write: {write}. For more, ask the operator, or use contract_propose.");
         Refusal::new(Code::PathDenied, message, next)
     }
 
@@ -144,9 +159,11 @@ impl<'a> View<'a> {
             let message = format!("{}: {error}.", name::quote(path));
             match error.kind() {
                 ErrorKind::NotFound => self.missing(path),
-                ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
-                    Refusal::new(Code::PathDenied, message, "Its owner or mode forbids this. Ask the operator.")
-                }
+                ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => Refusal::new(
+                    Code::PathDenied,
+                    message,
+                    "Its owner or mode forbids this. Ask the operator.",
+                ),
                 ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
                     Refusal::new(Code::LimitReached, message, "Ask the operator for more space.")
                 }
@@ -170,5 +187,9 @@ impl<'a> View<'a> {
 
 fn outside(given: &str) -> Refusal {
     let message = format!("{} does not lead to a place inside the workspace.", text::quote(given));
-    Refusal::new(Code::PathDenied, message, "Give a path relative to the workspace, with no link that leaves it.")
+    Refusal::new(
+        Code::PathDenied,
+        message,
+        "Give a path relative to the workspace, with no link that leaves it.",
+    )
 }

@@ -35,7 +35,13 @@ pub(super) fn layers(
             let real = roots.folder(walk.base).map_err(failed(walk.base))?;
             let blocked = real.as_ref().is_none_or(|it| !walk.may_fill(it)).then_some(Denial::NotOwners);
             let source = Some(walk.base);
-            walk.directory(&Level { path: walk.base, upper: Some(upper), source, real: real.as_ref(), blocked })?;
+            walk.directory(&Level {
+                path: walk.base,
+                upper: Some(upper),
+                source,
+                real: real.as_ref(),
+                blocked,
+            })?;
         }
     }
     Ok(())
@@ -100,7 +106,8 @@ impl Walk<'_> {
         for name in names(source.as_ref().map(|it| &it.1)).map_err(&fail)? {
             let name = name.map_err(&fail)?;
             if let (None, Some((folder, status))) = (in_upper(&name)?, in_source(&name)?) {
-                emptied &= self.entry(level, &name, Some(Item { folder, name: &name, status, in_upper: false }))?;
+                emptied &=
+                    self.entry(level, &name, Some(Item { folder, name: &name, status, in_upper: false }))?;
             }
         }
         for name in names(level.real.filter(|_| !in_place)).map_err(&fail)? {
@@ -153,7 +160,8 @@ impl Walk<'_> {
                 verdict = verdict.and(Err(Denial::InTheWay));
             }
             if old.iter().chain(&new).all(|it| it.status.is_dir()) {
-                let quiet = self.found.discarded_total > reported || (new.is_none() && !emptied && verdict == Err(Denial::InTheWay));
+                let quiet = self.found.discarded_total > reported
+                    || (new.is_none() && !emptied && verdict == Err(Denial::InTheWay));
                 return self.directory_itself(&path, old, new, verdict, quiet);
             }
         }
@@ -168,7 +176,13 @@ impl Walk<'_> {
     }
 
     /// Whether the real thing may go and the new one come, as far as names and types can tell.
-    fn judge(&self, level: &Level<'_>, path: &Path, old: Option<Item<'_>>, new: Option<Item<'_>>) -> Result<(), Denial> {
+    fn judge(
+        &self,
+        level: &Level<'_>,
+        path: &Path,
+        old: Option<Item<'_>>,
+        new: Option<Item<'_>>,
+    ) -> Result<(), Denial> {
         for item in old.iter().chain(&new) {
             self.allows(path, kind_of(item.status.mode).ok_or(Denial::Special)?)?;
         }
@@ -176,9 +190,13 @@ impl Walk<'_> {
             return Err(why);
         }
         let owner = &self.roots.owner;
-        for item in old.iter().chain(&new).filter(|it| !it.in_upper && kind_of(it.status.mode) == Some(Kind::File)) {
+        for item in
+            old.iter().chain(&new).filter(|it| !it.in_upper && kind_of(it.status.mode) == Some(Kind::File))
+        {
             let readable = owner.act(|| item.folder.file(item.name));
-            if readable.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied || is_mount(&error)) {
+            if readable
+                .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied || is_mount(&error))
+            {
                 return Err(Denial::NotOwners);
             }
         }
@@ -200,7 +218,9 @@ impl Walk<'_> {
             None => Ok(None),
         };
         let (real, view) = match open(old).and_then(|real| Ok((real, open(new)?))) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied || is_mount(&error) => return Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied || is_mount(&error) => {
+                return Ok(None);
+            }
             opened => opened.map_err(failed(path))?,
         };
         let (upper, source) = match view.zip(new) {
@@ -216,7 +236,8 @@ impl Walk<'_> {
             (None, Some(_)) => verdict.err().map(|_| Denial::InTheWay),
             (None, None) => above.blocked,
         };
-        let level = Level { path, upper: upper.as_ref(), source: source.as_deref(), real: real.as_ref(), blocked };
+        let level =
+            Level { path, upper: upper.as_ref(), source: source.as_deref(), real: real.as_ref(), blocked };
         self.directory(&level).map(Some)
     }
 
@@ -247,7 +268,8 @@ impl Walk<'_> {
             self.found.discard(path, why);
         }
         // The commit must know the mode of a read-only directory that it has to open up for a moment.
-        let locked = needed && old.is_some_and(|it| self.is_owners(&it.status) && it.status.mode & 0o700 != 0o700);
+        let locked =
+            needed && old.is_some_and(|it| self.is_owners(&it.status) && it.status.mode & 0o700 != 0o700);
         if !commit && !locked {
             return Ok(old.is_none());
         }
@@ -265,7 +287,13 @@ impl Walk<'_> {
     }
 
     /// Takes in a change, to or from a file or link, that the job allows.
-    fn accept(&mut self, level: &Level<'_>, path: &Path, old: Option<Item<'_>>, new: Option<Item<'_>>) -> Result<bool, Refusal> {
+    fn accept(
+        &mut self,
+        level: &Level<'_>,
+        path: &Path,
+        old: Option<Item<'_>>,
+        new: Option<Item<'_>>,
+    ) -> Result<bool, Refusal> {
         let size: u64 = old.iter().chain(&new).fold(0, |sum, it| sum.saturating_add(it.status.size));
         if self.bytes.saturating_add(size) > self.rules.disk {
             let limit = format!("{} of old and new content (`limits.disk`)", text::size(self.rules.disk));
@@ -298,7 +326,8 @@ impl Walk<'_> {
             after.kept = match &before {
                 Some((old, _)) if old.same(after) => return Ok(false),
                 Some((old, opened)) if kind == Kind::File && kind_of(old.mode) == Some(kind) => {
-                    let writable = opened.file.as_ref().is_some_and(|file| self.owner_may(file, Access::WRITE_OK));
+                    let writable =
+                        opened.file.as_ref().is_some_and(|file| self.owner_may(file, Access::WRITE_OK));
                     if !(self.is_owners(&opened.status) || (writable && after.mode == old.mode & !SET_ID)) {
                         self.found.touch(path);
                         self.found.discard(path, Denial::NotOwners);
@@ -325,11 +354,19 @@ impl Walk<'_> {
     }
 
     /// Reports a change that the job does not allow, unless the file was only opened or touched.
-    fn reject(&mut self, path: &Path, old: Option<Item<'_>>, new: Option<Item<'_>>, why: Denial) -> Result<bool, Refusal> {
+    fn reject(
+        &mut self,
+        path: &Path,
+        old: Option<Item<'_>>,
+        new: Option<Item<'_>>,
+        why: Denial,
+    ) -> Result<bool, Refusal> {
         if old.is_some_and(|it| !it.status.is_dir()) {
             self.found.touch(path);
         }
-        let alike = old.zip(new).is_some_and(|(a, b)| (a.status.mode, a.status.size) == (b.status.mode, b.status.size));
+        let alike = old
+            .zip(new)
+            .is_some_and(|(a, b)| (a.status.mode, a.status.size) == (b.status.mode, b.status.size));
         let digest = |item| self.node(path, item).ok().flatten().map(|it| it.0.digest);
         if !(alike && digest(old).is_some_and(|old| digest(new) == Some(old))) {
             self.found.discard(path, why);
@@ -368,7 +405,8 @@ impl Walk<'_> {
     }
 
     fn may_fill(&self, folder: &Folder) -> bool {
-        Status::of(folder).is_ok_and(|it| self.is_owners(&it)) || self.owner_may(folder, Access::WRITE_OK | Access::EXEC_OK)
+        Status::of(folder).is_ok_and(|it| self.is_owners(&it))
+            || self.owner_may(folder, Access::WRITE_OK | Access::EXEC_OK)
     }
 
     /// Asks about the open file, as its name may be another's by now.
@@ -382,7 +420,9 @@ fn names(folder: Option<&Folder>) -> io::Result<impl Iterator<Item = io::Result<
 }
 
 fn too_much(limit: &str) -> Refusal {
-    let message = format!("The step changed more than {limit}, which is the most for one commit, so nothing was applied.");
+    let message = format!(
+        "The step changed more than {limit}, which is the most for one commit, so nothing was applied."
+    );
     let next = "Change less in one step. Build output belongs in `cache`, or outside `write`.";
     Refusal::new(Code::LimitReached, message, next)
 }

@@ -28,7 +28,12 @@ pub fn make_readable(upper: &Folder, name: &OsStr, status: &Status) -> io::Resul
 
 /// The real directory whose entries show through the upper directory `name`, given its parent's.
 /// `base` is where the layer's root is in the workspace.
-pub fn shows_through(upper: &Folder, base: &Path, parent: Option<&Path>, name: &OsStr) -> io::Result<Option<PathBuf>> {
+pub fn shows_through(
+    upper: &Folder,
+    base: &Path,
+    parent: Option<&Path>,
+    name: &OsStr,
+) -> io::Result<Option<PathBuf>> {
     if attribute(upper, "opaque")?.is_some_and(|value| value == b"y") {
         return Ok(None);
     }

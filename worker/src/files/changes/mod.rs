@@ -104,7 +104,11 @@ impl ChangeSet {
         Ok(Self {
             discarded: found.discarded,
             discarded_total: found.discarded_total,
-            touched: if found.touched.len() > MAX_TOUCHED { Touched::TooMany } else { Touched::Files(found.touched) },
+            touched: if found.touched.len() > MAX_TOUCHED {
+                Touched::TooMany
+            } else {
+                Touched::Files(found.touched)
+            },
             entries: found.entries.into_values().collect(),
             job: rules.job.to_owned(),
             disk: rules.disk,
@@ -138,7 +142,11 @@ impl ChangeSet {
 /// Entries as a receipt lists them. A directory appears only if nothing in it does.
 pub(super) fn changes(entries: &[Entry]) -> Vec<Change> {
     let digest = |node: &Option<Node>| node.as_ref().map(|it| it.digest);
-    let change = |it: &Entry| Change { path: name::show(&it.path), before: digest(&it.before), after: digest(&it.after) };
+    let change = |it: &Entry| Change {
+        path: name::show(&it.path),
+        before: digest(&it.before),
+        after: digest(&it.after),
+    };
     notable(entries).map(change).collect()
 }
 
@@ -185,7 +193,8 @@ impl Found {
             let astray = |(path, target): &(&PathBuf, &PathBuf)| {
                 links::destination(base, path, target, &read).is_none_or(|to| scope.hide.covers(&to, true))
             };
-            let astray: Vec<PathBuf> = self.links.iter().filter(astray).map(|(path, _)| path.clone()).collect();
+            let astray: Vec<PathBuf> =
+                self.links.iter().filter(astray).map(|(path, _)| path.clone()).collect();
             if astray.is_empty() {
                 return;
             }

@@ -16,9 +16,12 @@ pub fn replace(text: &str, old: &str, new: &str) -> Result<(String, usize), Stri
     let start = searched.find(&old).ok_or_else(|| absent(&searched, &old))?;
     if let Some(last) = searched.rfind(&old).filter(|&last| last != start) {
         let (first, last) = (line_of(start), line_of(last));
-        return Err(format!("`old` is found more than once, first at line {first} and last at {last}; give more of the text around it"));
+        return Err(format!(
+            "`old` is found more than once, first at line {first} and last at {last}; give more of the text around it"
+        ));
     }
-    let returns = text.match_indices("\r\n").filter(|_| !exact).enumerate().map(|(before, (at, _))| at - before);
+    let returns =
+        text.match_indices("\r\n").filter(|_| !exact).enumerate().map(|(before, (at, _))| at - before);
     let real = |at: usize| at + returns.clone().take_while(|&it| it < at).count();
     let (from, to) = (real(start), real(start + old.len()));
     let nearest_end = text[from..].find('\n').map(|at| from + at).or_else(|| text.rfind('\n'));
@@ -29,7 +32,11 @@ pub fn replace(text: &str, old: &str, new: &str) -> Result<(String, usize), Stri
 
 fn absent(text: &str, old: &str) -> String {
     let squeezed = |it: &str| it.split_whitespace().collect::<String>();
-    let hint = if squeezed(text).contains(&squeezed(old)) { ", though it is there with other white space" } else { "" };
+    let hint = if squeezed(text).contains(&squeezed(old)) {
+        ", though it is there with other white space"
+    } else {
+        ""
+    };
     format!("`old` is not found{hint}")
 }
 
@@ -39,11 +46,13 @@ pub fn apply(text: &str, hunks: &[Hunk]) -> Result<String, String> {
     let mut placed: Vec<(usize, usize, &Hunk)> = Vec::new();
     let (mut drift, mut after) = (0, 0);
     for (number, hunk) in hunks.iter().enumerate() {
-        let old: Vec<&str> = hunk.lines.iter().filter(|it| it.sign != '+').map(|it| it.text.as_str()).collect();
+        let old: Vec<&str> =
+            hunk.lines.iter().filter(|it| it.sign != '+').map(|it| it.text.as_str()).collect();
         // A hunk that only adds names the line before it.
         let stated = hunk.start.map(|start| start.saturating_sub(usize::from(!old.is_empty())));
         let hint = stated.map(|at| at.saturating_add_signed(drift));
-        let at = place(&lines, &old, hint, after, &hunk.heading).map_err(|why| format!("hunk {} {why}", number + 1))?;
+        let at = place(&lines, &old, hint, after, &hunk.heading)
+            .map_err(|why| format!("hunk {} {why}", number + 1))?;
         drift = stated.and_then(|stated| at.checked_signed_diff(stated)).unwrap_or(0);
         after = at + old.len();
         placed.push((at, number + 1, hunk));
@@ -53,11 +62,16 @@ pub fn apply(text: &str, hunks: &[Hunk]) -> Result<String, String> {
     let (mut out, mut done, mut unended) = (Output::default(), 0, !text.is_empty() && !text.ends_with('\n'));
     for (mut at, number, hunk) in placed {
         let near = &lines[at.saturating_sub(1).min(lines.len())..];
-        let near = near.iter().skip(usize::from(at > 0)).take(1).chain(near.first()).find(|it| it.ends_with('\n'));
+        let near =
+            near.iter().skip(usize::from(at > 0)).take(1).chain(near.first()).find(|it| it.ends_with('\n'));
         let literal = is_literal(hunk, &lines[at..]);
         for line in &hunk.lines {
             if line.sign != ' ' {
-                lines.get(done..at).ok_or_else(|| format!("hunk {number} overlaps another"))?.iter().for_each(|it| out.keep(it));
+                lines
+                    .get(done..at)
+                    .ok_or_else(|| format!("hunk {number} overlaps another"))?
+                    .iter()
+                    .for_each(|it| out.keep(it));
                 done = at + usize::from(line.sign == '-');
             }
             if line.sign == '+' {
@@ -112,15 +126,28 @@ impl Output {
 }
 
 /// The index of the line at which `old` starts. Trailing white space counts only if it settles the matter.
-fn place(lines: &[&str], old: &[&str], hint: Option<usize>, after: usize, heading: &str) -> Result<usize, String> {
-    let heading = (!heading.is_empty()).then(|| lines.iter().skip(after).position(|it| it.trim().starts_with(heading))).flatten();
+fn place(
+    lines: &[&str],
+    old: &[&str],
+    hint: Option<usize>,
+    after: usize,
+    heading: &str,
+) -> Result<usize, String> {
+    let heading = (!heading.is_empty())
+        .then(|| lines.iter().skip(after).position(|it| it.trim().starts_with(heading)))
+        .flatten();
     let heading = heading.map(|at| after + at);
     if old.is_empty() {
         return Ok(hint.or(heading.map(|at| at + 1)).unwrap_or(lines.len()).min(lines.len()));
     }
-    let trims: [fn(&str) -> &str; 2] = [|it| it.trim_end_matches(['\n', '\r']), |it| it.trim_end().trim_start_matches('\u{feff}')];
+    let trims: [fn(&str) -> &str; 2] =
+        [|it| it.trim_end_matches(['\n', '\r']), |it| it.trim_end().trim_start_matches('\u{feff}')];
     for trim in trims {
-        let fits = |at: &usize| lines.get(*at..).is_some_and(|rest| rest.len() >= old.len() && rest.iter().zip(old).all(|(a, b)| trim(a) == trim(b)));
+        let fits = |at: &usize| {
+            lines.get(*at..).is_some_and(|rest| {
+                rest.len() >= old.len() && rest.iter().zip(old).all(|(a, b)| trim(a) == trim(b))
+            })
+        };
         if let Some(at) = hint.filter(fits) {
             return Ok(at);
         }
@@ -131,7 +158,11 @@ fn place(lines: &[&str], old: &[&str], hint: Option<usize>, after: usize, headin
             ([at], _) | (_, [at]) => return Ok(*at),
             ([at, ..], _) if heading.is_some() => return Ok(*at),
             (_, [first, second, ..]) => {
-                return Err(format!("fits at lines {} and {}; give more context, or the right line number", first + 1, second + 1));
+                return Err(format!(
+                    "fits at lines {} and {}; give more context, or the right line number",
+                    first + 1,
+                    second + 1
+                ));
             }
         }
     }

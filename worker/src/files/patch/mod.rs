@@ -49,7 +49,10 @@ impl FilePatch {
             return (from, to);
         }
         let Some((from, to)) = from.zip(to) else {
-            return (from.map(|it| it.strip_prefix("a/").unwrap_or(it)), to.map(|it| it.strip_prefix("b/").unwrap_or(it)));
+            return (
+                from.map(|it| it.strip_prefix("a/").unwrap_or(it)),
+                to.map(|it| it.strip_prefix("b/").unwrap_or(it)),
+            );
         };
         let candidates = match from.split_once('/').zip(to.split_once('/')) {
             Some((("a", from), ("b", to))) => vec![to, from],

@@ -13,9 +13,17 @@ pub fn parse(patch: &str) -> Result<Vec<FilePatch>, String> {
         let number = lines.len() - reader.rest.len() + 1;
         reader.step().map_err(|why| format!("line {number}, {}, {why}", text::quote(first)))?;
     }
-    let idle = |it: &&FilePatch| it.hunks.is_empty() && it.executable.is_none() && it.from.is_some() && it.to.is_some() && (!it.renames || it.from == it.to);
+    let idle = |it: &&FilePatch| {
+        it.hunks.is_empty()
+            && it.executable.is_none()
+            && it.from.is_some()
+            && it.to.is_some()
+            && (!it.renames || it.from == it.to)
+    };
     match reader.files.iter().find(idle) {
-        Some(file) => Err(format!("it has no hunk for {}", text::quote(file.to.as_deref().unwrap_or_default()))),
+        Some(file) => {
+            Err(format!("it has no hunk for {}", text::quote(file.to.as_deref().unwrap_or_default())))
+        }
         None if reader.files.is_empty() => Err("it names no file".to_owned()),
         None => Ok(reader.files),
     }
@@ -50,16 +58,25 @@ impl Reader<'_> {
         if let Some(names) = line.strip_prefix("diff --git ") {
             // Unquoted names may hold spaces, but then they are equal or are given again.
             let middle = names.floor_char_boundary(names.len() / 2);
-            let (from, to) = if names[middle..].starts_with(' ') { names.split_at(middle) } else { names.rsplit_once(' ').unwrap_or((names, names)) };
+            let (from, to) = if names[middle..].starts_with(' ') {
+                names.split_at(middle)
+            } else {
+                names.rsplit_once(' ').unwrap_or((names, names))
+            };
             self.files.push(FilePatch { from: file_name(from), to: file_name(to), ..FilePatch::default() });
             self.in_git_header = true;
         } else if let Some((verb, path)) = line.strip_prefix("*** ").and_then(|it| it.split_once(": ")) {
             return self.directive(verb, path.trim());
-        } else if line.starts_with("GIT binary patch") || (line.starts_with("Binary files ") && line.ends_with(" differ")) {
+        } else if line.starts_with("GIT binary patch")
+            || (line.starts_with("Binary files ") && line.ends_with(" differ"))
+        {
             return Err("is a binary patch, which is not supported");
         } else if let Some(file) = self.files.last_mut().filter(|_| self.in_git_header) {
             return git_header(file, line);
-        } else if !self.files.is_empty() && line.starts_with(['+', '-']) && !matches!(line.trim_end(), "--" | "---") {
+        } else if !self.files.is_empty()
+            && line.starts_with(['+', '-'])
+            && !matches!(line.trim_end(), "--" | "---")
+        {
             return Err("is in no hunk: each line of a hunk starts with a space, `-` or `+`");
         }
         Ok(())
@@ -75,25 +92,39 @@ impl Reader<'_> {
             }
             _ => return Err("is not a known directive"),
         }
-        if self.rest.first().is_some_and(|it| it.starts_with([' ', '-', '+'])) { self.hunk("") } else { Ok(()) }
+        if self.rest.first().is_some_and(|it| it.starts_with([' ', '-', '+'])) {
+            self.hunk("")
+        } else {
+            Ok(())
+        }
     }
 
     fn hunk(&mut self, header: &str) -> Result<(), &'static str> {
-        let (ranges, heading) = header.split_once("@@").unwrap_or(if header.trim_start().starts_with('-') { (header, "") } else { ("", header) });
+        let (ranges, heading) = header.split_once("@@").unwrap_or(if header.trim_start().starts_with('-') {
+            (header, "")
+        } else {
+            ("", header)
+        });
         let range = |sign: char| {
             let range = ranges.split(' ').find_map(|it| it.strip_prefix(sign))?;
             let (start, count) = range.split_once(',').unwrap_or((range, "1"));
             start.parse::<usize>().ok().zip(count.parse::<usize>().ok())
         };
-        let counted = range('-').zip(range('+')).and_then(|(old, new)| counted_length(self.rest, old.1, new.1));
+        let counted =
+            range('-').zip(range('+')).and_then(|(old, new)| counted_length(self.rest, old.1, new.1));
         let (body, rest) = self.rest.split_at(counted.unwrap_or_else(|| apparent_length(self.rest)));
-        let mut hunk = Hunk { start: range('-').map(|it| it.0), heading: heading.trim().to_owned(), lines: Vec::new() };
+        let mut hunk =
+            Hunk { start: range('-').map(|it| it.0), heading: heading.trim().to_owned(), lines: Vec::new() };
         for line in body {
             match (sign(line), hunk.lines.last_mut()) {
                 (Some('\\'), Some(last)) => last.unended = true,
                 (Some('\\') | None, _) => {}
                 (Some(sign), _) => {
-                    hunk.lines.push(Line { sign, text: line.strip_prefix(sign).unwrap_or(line).to_owned(), unended: false });
+                    hunk.lines.push(Line {
+                        sign,
+                        text: line.strip_prefix(sign).unwrap_or(line).to_owned(),
+                        unended: false,
+                    });
                 }
             }
         }
@@ -145,14 +176,17 @@ fn counted_length(lines: &[&str], mut old: usize, mut new: usize) -> Option<usiz
         new = new.checked_sub(usize::from(sign == ' ' || sign == '+'))?;
         length += 1;
     }
-    let swallows_header = length >= 2 && starts_file(&lines[length - 2..]) && lines.get(length).is_some_and(|it| it.starts_with("@@"));
+    let swallows_header = length >= 2
+        && starts_file(&lines[length - 2..])
+        && lines.get(length).is_some_and(|it| it.starts_with("@@"));
     let rest = &lines[length..];
     (!swallows_header && (rest.first() == Some(&"-- ") || apparent_length(rest) == 0)).then_some(length)
 }
 
 /// Up to the next header or prose, less blank lines at the end.
 fn apparent_length(lines: &[&str]) -> usize {
-    let length = (0..lines.len()).take_while(|&at| sign(lines[at]).is_some() && !starts_file(&lines[at..])).count();
+    let length =
+        (0..lines.len()).take_while(|&at| sign(lines[at]).is_some() && !starts_file(&lines[at..])).count();
     lines[..length].iter().rposition(|it| !it.trim_end_matches('\r').is_empty()).map_or(0, |last| last + 1)
 }
 
@@ -160,7 +194,8 @@ fn apparent_length(lines: &[&str]) -> usize {
 fn file_name(field: &str) -> Option<String> {
     let field = field.trim_start().split('\t').next().unwrap_or_default().trim_end();
     let quoted = field.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
-    (!matches!(field, "/dev/null" | "a/dev/null" | "b/dev/null" | "")).then(|| quoted.map_or_else(|| field.to_owned(), unquote))
+    (!matches!(field, "/dev/null" | "a/dev/null" | "b/dev/null" | ""))
+        .then(|| quoted.map_or_else(|| field.to_owned(), unquote))
 }
 
 fn unquote(quoted: &str) -> String {
@@ -168,7 +203,9 @@ fn unquote(quoted: &str) -> String {
     loop {
         let (byte, length) = match *rest {
             [] => return name::show(OsString::from_vec(bytes).as_ref()),
-            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', ..] => ((a & 7) << 6 | (b & 7) << 3 | c & 7, 4),
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', ..] => {
+                ((a & 7) << 6 | (b & 7) << 3 | c & 7, 4)
+            }
             [b'\\', b'n', ..] => (b'\n', 2),
             [b'\\', b'r', ..] => (b'\r', 2),
             [b'\\', b't', ..] => (b'\t', 2),

@@ -68,7 +68,11 @@ fn file_names_are_read_in_every_style() {
         ("--- /dev/null\n+++ b/n\n@@\n+a\n".to_owned(), None, Some("n")),
         ("diff --git a/x y b/x y\ndeleted file mode 100644\n".to_owned(), Some("x y"), None),
         ("diff --git a/f b/a/g\nrename from f\nrename to a/g\n".to_owned(), Some("f"), Some("a/g")),
-        (format!("*** Begin Patch\n*** Update File: f\n*** Move to: g\n{hunk}*** End Patch"), Some("f"), Some("g")),
+        (
+            format!("*** Begin Patch\n*** Update File: f\n*** Move to: g\n{hunk}*** End Patch"),
+            Some("f"),
+            Some("g"),
+        ),
     ];
     for (patch, from, to) in cases {
         assert_eq!(parse(&patch).unwrap()[0].paths(|path| path == "f"), (from, to), "{patch}");

@@ -72,13 +72,20 @@ impl Move<'_> {
 
 impl<'a> Pass<'a> {
     /// Looks at every path in the plan. Unless it has `begun`, each must be exactly as it was staged.
-    pub fn look(plan: &'a Plan, roots: &'a Roots, execution: &'a str, direction: Direction, begun: bool) -> Self {
+    pub fn look(
+        plan: &'a Plan,
+        roots: &'a Roots,
+        execution: &'a str,
+        direction: Direction,
+        begun: bool,
+    ) -> Self {
         let mut pass = Self { plan, roots, execution, moves: Vec::new(), strangers: BTreeSet::new() };
         let mut directories = BTreeSet::new();
         for (number, entry) in plan.body.entries.iter().enumerate() {
             let (path, sides) = (entry.path.as_path(), (entry.before.as_ref(), entry.after.as_ref()));
             let (from, to) = if direction == Direction::Forward { sides } else { (sides.1, sides.0) };
-            let seen = roots.open_at(path).and_then(|it| it.map(|it| Ok((it.node()?, it.status))).transpose());
+            let seen =
+                roots.open_at(path).and_then(|it| it.map(|it| Ok((it.node()?, it.status))).transpose());
             let Ok((now, found)) = seen.map(Option::unzip) else {
                 pass.strangers.insert(path);
                 continue;
@@ -89,7 +96,8 @@ impl<'a> Pass<'a> {
             };
             let swapping = now.is_none() && from.zip(to).is_some_and(|(a, b)| a.is_dir() != b.is_dir());
             let expected = if begun { is(from) || is(to) || swapping } else { now.as_ref() == from };
-            let has_parent = |parent| directories.contains(parent) || matches!(roots.folder(parent), Ok(Some(_)));
+            let has_parent =
+                |parent| directories.contains(parent) || matches!(roots.folder(parent), Ok(Some(_)));
             if !expected || (now.is_none() && to.is_some() && !path.parent().is_some_and(has_parent)) {
                 pass.strangers.insert(path);
                 continue;
@@ -107,7 +115,8 @@ impl<'a> Pass<'a> {
 
     /// A directory cannot give way to a file while it holds something that the plan does not remove.
     fn find_crowded(&mut self) {
-        let leaving: BTreeSet<&Path> = self.moves.iter().filter(|it| it.to.is_none()).map(|it| it.path).collect();
+        let leaving: BTreeSet<&Path> =
+            self.moves.iter().filter(|it| it.to.is_none()).map(|it| it.path).collect();
         let crowded = |path: &Path| {
             let Ok(Some(folder)) = self.roots.folder(path) else { return true };
             let stays = |name: &OsStr| !leaving.contains(path.join(name).as_path());
@@ -139,9 +148,15 @@ impl<'a> Pass<'a> {
 
         let pending = || self.moves.iter().filter(|it| !it.arrived);
         pending().try_for_each(|it| self.check(it))?;
-        let removals = pending().rev().filter(|it| it.found.is_some() && (it.to.is_none() || it.found_dir() != it.wants_dir()));
-        let arrivals = pending().filter(|it| it.to.is_some() && !(it.wants_dir() && (it.found_dir() || made.contains(&it.number))));
-        for (done, (it, removing)) in removals.map(|it| (it, true)).chain(arrivals.map(|it| (it, false))).enumerate() {
+        let removals = pending()
+            .rev()
+            .filter(|it| it.found.is_some() && (it.to.is_none() || it.found_dir() != it.wants_dir()));
+        let arrivals = pending().filter(|it| {
+            it.to.is_some() && !(it.wants_dir() && (it.found_dir() || made.contains(&it.number)))
+        });
+        for (done, (it, removing)) in
+            removals.map(|it| (it, true)).chain(arrivals.map(|it| (it, false))).enumerate()
+        {
             if done == 1 {
                 fault::point("commit.between");
             }
@@ -168,7 +183,8 @@ impl<'a> Pass<'a> {
     /// Refuses to replace or remove a file that has changed since it was looked at.
     fn check(&self, it: &Move<'_>) -> Result<(), Failure> {
         // Not the ctime: replacing one hard link moves that of the others.
-        let key = |it: Status| (it.inode, it.mode, it.size, it.modified, (it.links == 1).then_some(it.changed));
+        let key =
+            |it: Status| (it.inode, it.mode, it.size, it.modified, (it.links == 1).then_some(it.changed));
         let Some(found) = it.found.filter(|it| !it.is_dir()) else { return Ok(()) };
         match self.roots.status(it.path).map_err(io_at(it.path))? {
             Some(now) if key(Status { links: found.links, ..now }) == key(found) => Ok(()),
@@ -189,7 +205,8 @@ impl<'a> Pass<'a> {
     }
 
     fn open_up(&self, it: &Move<'_>) -> io::Result<()> {
-        let Some(found) = it.found.filter(|it| it.mode & 0o700 != 0o700 && it.uid == self.roots.owner.uid) else {
+        let Some(found) = it.found.filter(|it| it.mode & 0o700 != 0o700 && it.uid == self.roots.owner.uid)
+        else {
             return Ok(());
         };
         let folder = self.folder(it.path)?;
@@ -205,14 +222,16 @@ impl<'a> Pass<'a> {
             return Ok(());
         }
         let entry = &self.plan.body.entries[it.number];
-        let revived = [&entry.before, &entry.after].iter().any(|side| !side.as_ref().is_some_and(Node::is_dir));
+        let revived =
+            [&entry.before, &entry.after].iter().any(|side| !side.as_ref().is_some_and(Node::is_dir));
         match &node.kept {
             Some(kept) if revived => {
                 let uid = if self.roots.owner.uid == 0 { kept.uid } else { status.uid };
                 self.dress(&folder, node.mode, &Kept { uid, ..kept.clone() })
             }
             _ if status.mode & !SET_ID == node.mode & !SET_ID => Ok(()),
-            _ => self.act(|| fs::fchmod(&folder, Mode::from_raw_mode(node.mode & !SET_ID | status.mode & SET_ID))),
+            _ => self
+                .act(|| fs::fchmod(&folder, Mode::from_raw_mode(node.mode & !SET_ID | status.mode & SET_ID))),
         }
     }
 
@@ -228,7 +247,8 @@ impl<'a> Pass<'a> {
         while let Some((it, node)) = wanted.next() {
             let nearest = it.path.ancestors().skip(1).find_map(|at| Some((at, self.roots.folder(at).ok()??)));
             let (at, folder) = nearest.ok_or_else(|| Failure::Changed(it.path.to_owned()))?;
-            let file = self.write(&folder, &spare_name(self.execution, it.number), node).map_err(io_at(it.path))?;
+            let file =
+                self.write(&folder, &spare_name(self.execution, it.number), node).map_err(io_at(it.path))?;
             unsynced.extend(file.map(|file| (it.path, file)));
             beside.insert(it.number, at);
             if unsynced.len() == BATCH || wanted.peek().is_none() {
@@ -281,7 +301,10 @@ impl<'a> Pass<'a> {
         }
         fs::fchmod(&file, Mode::from_raw_mode(if status.is_dir() { mode } else { mode & !SET_ID }))?;
         // Only an undo brings set-id bits back, and only as the owner could.
-        if mode & SET_ID != 0 && !status.is_dir() && (self.roots.owner.uid == kept.uid || self.roots.owner.uid == 0) {
+        if mode & SET_ID != 0
+            && !status.is_dir()
+            && (self.roots.owner.uid == kept.uid || self.roots.owner.uid == 0)
+        {
             self.act(|| fs::fchmod(&file, Mode::from_raw_mode(mode)))?;
         }
         Ok(())
@@ -307,7 +330,8 @@ impl<'a> Pass<'a> {
     /// Also for what had arrived already: whoever put it there may have died before this.
     fn sync(&self, beside: impl Iterator<Item = &'a Path>) -> Result<(), Failure> {
         let own = self.moves.iter().filter(|it| it.wants_dir()).map(|it| it.path);
-        let directories: BTreeSet<&Path> = self.moves.iter().filter_map(|it| it.path.parent()).chain(own).chain(beside).collect();
+        let directories: BTreeSet<&Path> =
+            self.moves.iter().filter_map(|it| it.path.parent()).chain(own).chain(beside).collect();
         directories.into_iter().try_for_each(|path| {
             let synced = self.roots.folder(path).and_then(|it| Ok(it.map(fs::fsync).transpose()?));
             synced.map(drop).map_err(io_at(path))

@@ -37,7 +37,12 @@ impl<'a> History<'a> {
             let Plan { state, body, .. } = plans.get(execution)?;
             let history = history.get_or_insert_with(|| Self {
                 plans,
-                body: Body { job: body.job, root: body.root.clone(), git: body.git.clone(), entries: Vec::new() },
+                body: Body {
+                    job: body.job,
+                    root: body.root.clone(),
+                    git: body.git.clone(),
+                    entries: Vec::new(),
+                },
                 holders: BTreeMap::new(),
                 interrupted: BTreeSet::new(),
                 unapplied: None,
@@ -49,24 +54,30 @@ impl<'a> History<'a> {
             history.unapplied = history.unapplied.or((state != State::Applied).then_some(execution));
             for entry in body.entries {
                 let nodes = entry.before.iter().chain(&entry.after);
-                history.holders.extend(nodes.filter(|it| it.size > 0).map(|it| (it.digest, execution.as_str())));
+                history
+                    .holders
+                    .extend(nodes.filter(|it| it.size > 0).map(|it| (it.digest, execution.as_str())));
                 match entries.get_mut(&entry.path) {
                     Some(earlier) => {
-                        history.interrupted.extend((!alike(&earlier.after, &entry.before)).then_some(entry.path));
+                        history
+                            .interrupted
+                            .extend((!alike(&earlier.after, &entry.before)).then_some(entry.path));
                         earlier.after = entry.after;
                     }
                     None => drop(entries.insert(entry.path.clone(), entry)),
                 }
             }
         }
-        Ok(history.map(|it| Self { body: Body { entries: entries.into_values().collect(), ..it.body }, ..it }))
+        Ok(history
+            .map(|it| Self { body: Body { entries: entries.into_values().collect(), ..it.body }, ..it }))
     }
 
     pub fn versions(&self) -> Result<Vec<FileVersions>, Refusal> {
         let file = |node: &Option<Node>| node.clone().filter(|it| !it.is_dir());
         let files = notable(&self.body.entries).map(|it| (&it.path, file(&it.before), file(&it.after)));
         let files: Vec<_> = files.filter(|(_, before, after)| !alike(before, after)).collect();
-        let bare = |node: &Node| Version { mode: node.mode, size: node.size, digest: node.digest, text: None };
+        let bare =
+            |node: &Node| Version { mode: node.mode, size: node.size, digest: node.digest, text: None };
         let bare = |(path, before, after): &(&PathBuf, Option<Node>, Option<Node>)| FileVersions {
             path: name::show(path),
             before: before.as_ref().map(bare),
@@ -104,12 +115,16 @@ impl<'a> History<'a> {
         let now = |path: &Path| roots.open_at(path).and_then(|it| it.map(|it| it.node()).transpose());
         let (mut entries, mut strangers) = (BTreeMap::new(), self.interrupted.clone());
         for Entry { path, before, after } in &self.body.entries {
-            let both_directories = |a: &Option<Node>| a.iter().chain(after).filter(|it| it.is_dir()).count() == 2;
+            let both_directories =
+                |a: &Option<Node>| a.iter().chain(after).filter(|it| it.is_dir()).count() == 2;
             match now(path) {
                 _ if alike(before, after) => {}
                 Ok(now) if alike(&now, before) => drop(strangers.remove(path)),
                 Ok(now) if alike(&now, after) || both_directories(&now) => {
-                    entries.insert(path.clone(), Entry { path: path.clone(), before: now, after: before.clone() });
+                    entries.insert(
+                        path.clone(),
+                        Entry { path: path.clone(), before: now, after: before.clone() },
+                    );
                 }
                 _ => drop(strangers.insert(path.clone())),
             }
@@ -120,10 +135,17 @@ impl<'a> History<'a> {
             let next = "Put those files back as the job left them, or undo the other executions one by one.";
             return Err(Refusal::new(Code::Conflict, message, next));
         }
-        let above: BTreeSet<PathBuf> = entries.keys().flat_map(|it| parents(it)).map(Path::to_owned).collect();
+        let above: BTreeSet<PathBuf> =
+            entries.keys().flat_map(|it| parents(it)).map(Path::to_owned).collect();
         for path in above {
-            if let Ok(Some(locked)) = now(&path).map(|it| it.filter(|it| it.is_dir() && it.mode & 0o700 != 0o700)) {
-                entries.entry(path.clone()).or_insert(Entry { path, before: Some(locked.clone()), after: Some(locked) });
+            if let Ok(Some(locked)) =
+                now(&path).map(|it| it.filter(|it| it.is_dir() && it.mode & 0o700 != 0o700))
+            {
+                entries.entry(path.clone()).or_insert(Entry {
+                    path,
+                    before: Some(locked.clone()),
+                    after: Some(locked),
+                });
             }
         }
         if entries.is_empty() {
@@ -136,7 +158,12 @@ impl<'a> History<'a> {
             }
         }
         let Body { job, root, git, .. } = &self.body;
-        let body = Body { job: job.clone(), root: root.clone(), git: git.clone(), entries: entries.into_values().collect() };
+        let body = Body {
+            job: job.clone(),
+            root: root.clone(),
+            git: git.clone(),
+            entries: entries.into_values().collect(),
+        };
         draft.finish(&body).map(|()| true).map_err(storage(at))
     }
 

@@ -60,7 +60,12 @@ impl Plans {
                 draft.add(node, |out| copy(node, set.open_new(&roots, &entry.path), out))?;
             }
         }
-        let body = Body { job: set.job.clone(), root: set.root.clone(), git: set.git.clone(), entries: set.entries.clone() };
+        let body = Body {
+            job: set.job.clone(),
+            root: set.root.clone(),
+            git: set.git.clone(),
+            entries: set.entries.clone(),
+        };
         draft.finish(&body).map_err(storage(&path))?;
         fault::point("commit.staged");
         Ok(())
@@ -92,7 +97,9 @@ impl Plans {
         };
         match drive(&plan, &roots, execution, Direction::Back, WhenStuck::RollBack) {
             // Nothing was applied, so it may be committed again once the cause is mended.
-            Settled::Untouched => plan.set_state(State::Staged).map_err(storage(&self.directory)).and(Err(refusal)),
+            Settled::Untouched => {
+                plan.set_state(State::Staged).map_err(storage(&self.directory)).and(Err(refusal))
+            }
             stuck => Ok(stuck),
         }
     }
@@ -114,14 +121,18 @@ impl Plans {
         // An empty file takes the name from a supervisor that is dying, but has yet to stage or commit.
         // If even that cannot be made, neither can a plan.
         let path = self.path(execution)?;
-        let _ = self.make_directory().map(|()| OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path));
+        let _ = self
+            .make_directory()
+            .map(|()| OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path));
         files::remove(&store::draft_path(&path)).map_err(storage(&path))?;
         Ok(self.lock(execution)?.map_or(Settled::Untouched, |plan| settle(&plan, execution, when_stuck)))
     }
 
     /// Whether the plan was applied, and all that it changed is still as it left it.
     pub fn intact(&self, execution: &str) -> Result<bool, Refusal> {
-        let Some(plan) = self.lock(execution)?.filter(|it| it.state == State::Applied) else { return Ok(false) };
+        let Some(plan) = self.lock(execution)?.filter(|it| it.state == State::Applied) else {
+            return Ok(false);
+        };
         let roots = Roots::open(&plan.body.root, plan.body.git.as_ref())?;
         Ok(Pass::look(&plan, &roots, execution, Direction::Forward, true).has_arrived())
     }
@@ -178,19 +189,28 @@ impl Plans {
 
     /// Keeps a job's undo data within its `disk` limit.
     fn check_room(&self, set: &ChangeSet) -> Result<(), Refusal> {
-        let wanted: u64 = set.entries.iter().flat_map(|it| it.before.iter().chain(&it.after)).map(|it| it.size).sum();
+        let wanted: u64 =
+            set.entries.iter().flat_map(|it| it.before.iter().chain(&it.after)).map(|it| it.size).sum();
         if wanted < LARGE {
             return Ok(());
         }
         let stored = std::fs::read_dir(&self.directory).map_err(storage(&self.directory))?.flatten();
-        let large = stored.filter_map(|it| Some((it.metadata().ok()?.len(), it.file_name()))).filter(|it| it.0 >= LARGE);
-        let own = large.filter(|(_, name)| self.get(&name.to_string_lossy()).is_ok_and(|it| it.body.job == set.job));
+        let large = stored
+            .filter_map(|it| Some((it.metadata().ok()?.len(), it.file_name())))
+            .filter(|it| it.0 >= LARGE);
+        let own = large
+            .filter(|(_, name)| self.get(&name.to_string_lossy()).is_ok_and(|it| it.body.job == set.job));
         if wanted.saturating_add(own.map(|it| it.0).sum()) <= set.disk {
             return Ok(());
         }
         let (job, limit) = (&set.job, text::size(set.disk));
-        let message = format!("The undo data of `{job}` would exceed {limit} (`limits.disk`), so nothing was applied.");
-        Err(Refusal::new(Code::LimitReached, message, "Ask the operator to raise `limits.disk` and authorize the job again."))
+        let message =
+            format!("The undo data of `{job}` would exceed {limit} (`limits.disk`), so nothing was applied.");
+        Err(Refusal::new(
+            Code::LimitReached,
+            message,
+            "Ask the operator to raise `limits.disk` and authorize the job again.",
+        ))
     }
 }
 
@@ -213,10 +233,18 @@ fn settle(plan: &Plan, execution: &str, when_stuck: WhenStuck) -> Settled {
 }
 
 /// Takes a half-applied plan to one of its ends.
-fn drive(plan: &Plan, roots: &Roots, execution: &str, direction: Direction, when_stuck: WhenStuck) -> Settled {
+fn drive(
+    plan: &Plan,
+    roots: &Roots,
+    execution: &str,
+    direction: Direction,
+    when_stuck: WhenStuck,
+) -> Settled {
     apply::sweep(plan, roots, execution);
     let pass = Pass::look(plan, roots, execution, direction, true);
-    let stuck = |paths: String| Settled::Stuck(format!("Someone else changed {paths} while the commit was half applied."));
+    let stuck = |paths: String| {
+        Settled::Stuck(format!("Someone else changed {paths} while the commit was half applied."))
+    };
     if when_stuck == WhenStuck::Ask && !pass.strangers.is_empty() {
         return stuck(name::list(pass.strangers));
     }
@@ -262,7 +290,12 @@ fn missing(execution: &str) -> Refusal {
 
 fn storage(path: &Path) -> impl Fn(io::Error) -> Refusal {
     move |error| {
-        let message = format!("A plan cannot be stored or read, so nothing was applied: {}.", files::at(path)(error));
-        Refusal::new(Code::StorageUnavailable, message, "Ask the operator to run `writ doctor`, and to free space if the disk is full.")
+        let message =
+            format!("A plan cannot be stored or read, so nothing was applied: {}.", files::at(path)(error));
+        Refusal::new(
+            Code::StorageUnavailable,
+            message,
+            "Ask the operator to run `writ doctor`, and to free space if the disk is full.",
+        )
     }
 }

@@ -121,7 +121,11 @@ impl Draft {
     }
 
     /// Has `write` supply the content of `node`, unless it has none or the plan holds it already.
-    pub fn add<E>(&mut self, node: &Node, write: impl FnOnce(&mut dyn Write) -> Result<(), E>) -> Result<(), E> {
+    pub fn add<E>(
+        &mut self,
+        node: &Node,
+        write: impl FnOnce(&mut dyn Write) -> Result<(), E>,
+    ) -> Result<(), E> {
         if node.size > 0 && !self.offsets.contains_key(&node.digest) {
             write(&mut self.out)?;
             self.offsets.insert(node.digest, self.written);

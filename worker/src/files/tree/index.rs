@@ -65,7 +65,8 @@ impl Index {
     fn start_over(&mut self, root: &Folder, scope: &Scope) -> Result<(), Refusal> {
         // A network filesystem, or an overlay, can change without an event.
         let local = filesystem(root).is_some_and(|it| is_on_disk(it) || it == TMPFS);
-        let inotify = (local && self.budget > 0).then(|| inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK));
+        let inotify =
+            (local && self.budget > 0).then(|| inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK));
         let watches = |inotify| Watches { inotify, by_path: BTreeMap::new(), paths: HashMap::new() };
         self.watches = inotify.and_then(Result::ok).map(watches);
         self.hidden.clear();
@@ -76,9 +77,14 @@ impl Index {
     fn look_again(&mut self, root: &Folder, scope: &Scope, paths: &BTreeSet<PathBuf>) -> Result<(), Refusal> {
         // All are forgotten first: a directory that moved has the same watch at its new path.
         for path in paths {
-            let gone: Vec<_> = self.hidden.range(path.clone()..).take_while(|it| it.starts_with(path)).cloned().collect();
+            let gone: Vec<_> =
+                self.hidden.range(path.clone()..).take_while(|it| it.starts_with(path)).cloned().collect();
             gone.iter().for_each(|it| drop(self.hidden.take(it)));
-            if self.watches.as_mut().is_some_and(|watches| watches.forget(path, |it| is_pinned(scope, it, false))) {
+            if self
+                .watches
+                .as_mut()
+                .is_some_and(|watches| watches.forget(path, |it| is_pinned(scope, it, false)))
+            {
                 self.pins_hold = false;
             }
         }
@@ -108,7 +114,14 @@ impl Index {
         Ok(())
     }
 
-    fn entry(&mut self, folder: &Folder, name: &OsStr, path: &Path, is_dir: bool, scope: &Scope) -> Result<(), Refusal> {
+    fn entry(
+        &mut self,
+        folder: &Folder,
+        name: &OsStr,
+        path: &Path,
+        is_dir: bool,
+        scope: &Scope,
+    ) -> Result<(), Refusal> {
         if scope.hide.matches(path, is_dir) {
             self.hidden.insert(path.to_owned());
             return Ok(());
@@ -128,7 +141,9 @@ impl Index {
             return Ok(());
         }
         match folder.folder(name) {
-            Ok(Some(inner)) if path.iter().count() <= MAX_DEPTH => return self.directory(&inner, path, scope),
+            Ok(Some(inner)) if path.iter().count() <= MAX_DEPTH => {
+                return self.directory(&inner, path, scope);
+            }
             Ok(None) => return Ok(()),
             Err(error) if is_mount(&error) => return Ok(()),
             Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(failed(path)(error)),

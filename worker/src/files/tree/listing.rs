@@ -84,7 +84,10 @@ impl Walk<'_> {
                 false => above.covered || self.patterns.matches(&path, is_dir),
             };
             let wanted = covered || (is_dir && self.may_match_beneath(&path, in_git));
-            if !wanted || (may_hide && self.scope.hide.matches(&path, is_dir)) || (may_cache && self.scope.is_cache(&path)) {
+            if !wanted
+                || (may_hide && self.scope.hide.matches(&path, is_dir))
+                || (may_cache && self.scope.is_cache(&path))
+            {
                 continue;
             }
             if !is_dir {
@@ -93,9 +96,13 @@ impl Walk<'_> {
             }
             match folder.folder(&name) {
                 Ok(Some(_)) if above.depth == MAX_DEPTH => {
-                    return Err(failed(&path)(io::Error::other(format!("it is over {MAX_DEPTH} directories deep"))));
+                    return Err(failed(&path)(io::Error::other(format!(
+                        "it is over {MAX_DEPTH} directories deep"
+                    ))));
                 }
-                Ok(Some(inner)) => self.directory(&inner, &path, Place { covered, in_git, depth: above.depth + 1 })?,
+                Ok(Some(inner)) => {
+                    self.directory(&inner, &path, Place { covered, in_git, depth: above.depth + 1 })?
+                }
                 Err(error) if !is_mount(&error) => self.unreadable(folder, &name, path, error)?,
                 _ => {}
             }
@@ -111,9 +118,13 @@ impl Walk<'_> {
     fn file(&mut self, folder: &Folder, name: &OsStr, path: PathBuf) -> Result<(), Refusal> {
         let Some(status) = folder.status(name).map_err(failed(&path))? else { return Ok(()) };
         let (kind, digest) = match kind_of(status.mode) {
-            Some(Kind::File) if status.mode & 0o100 != 0 => (b'x', self.contents.digest(folder, name, &status)),
+            Some(Kind::File) if status.mode & 0o100 != 0 => {
+                (b'x', self.contents.digest(folder, name, &status))
+            }
             Some(Kind::File) => (b'f', self.contents.digest(folder, name, &status)),
-            Some(Kind::Link) => (b'l', folder.link(name).map(|it| Some(Digest::of(it?.as_os_str().as_bytes())))),
+            Some(Kind::Link) => {
+                (b'l', folder.link(name).map(|it| Some(Digest::of(it?.as_os_str().as_bytes()))))
+            }
             _ => (b's', Ok(Some(Digest::of("")))),
         };
         match digest {
@@ -124,7 +135,13 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn unreadable(&mut self, folder: &Folder, name: &OsStr, path: PathBuf, error: io::Error) -> Result<(), Refusal> {
+    fn unreadable(
+        &mut self,
+        folder: &Folder,
+        name: &OsStr,
+        path: PathBuf,
+        error: io::Error,
+    ) -> Result<(), Refusal> {
         if self.unreadable == Unreadable::Refuse || error.kind() != io::ErrorKind::PermissionDenied {
             return Err(failed(&path)(error));
         }

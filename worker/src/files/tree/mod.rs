@@ -85,7 +85,8 @@ impl Tree {
         self.index.pins_hold = false;
         for pin in self.workspace.pin.clone() {
             let mut files = Vec::new();
-            let digest = self.list(std::slice::from_ref(&pin.pattern), Unreadable::Refuse, &mut |it| files.push(it))?;
+            let digest =
+                self.list(std::slice::from_ref(&pin.pattern), Unreadable::Refuse, &mut |it| files.push(it))?;
             if digest != pin.digest {
                 return Err(self.pin_changed(&pin, &files));
             }
@@ -133,7 +134,8 @@ impl Tree {
     fn pin_changed(&self, pin: &Pin, files: &[Listed]) -> Refusal {
         let detail = match self.pinned.get(&pin.pattern) {
             Some(before) => {
-                let [before, now] = [before, files].map(|all| all.iter().map(Listed::key).collect::<BTreeSet<_>>());
+                let [before, now] =
+                    [before, files].map(|all| all.iter().map(Listed::key).collect::<BTreeSet<_>>());
                 let differing: BTreeSet<_> = before.symmetric_difference(&now).map(|it| it.0).collect();
                 name::list(differing)
             }
@@ -146,11 +148,18 @@ impl Tree {
             },
         };
         let message = format!("What {} pins is not as it was reviewed: {detail}.", text::quote(&pin.pattern));
-        Refusal::new(Code::PinChanged, message, "Ask the operator to restore it, or to authorize the job again.")
+        Refusal::new(
+            Code::PinChanged,
+            message,
+            "Ask the operator to restore it, or to authorize the job again.",
+        )
     }
 }
 
-fn compile<'a>(known: &'a mut HashMap<Vec<String>, Patterns>, texts: &[String]) -> Result<&'a Patterns, Refusal> {
+fn compile<'a>(
+    known: &'a mut HashMap<Vec<String>, Patterns>,
+    texts: &[String],
+) -> Result<&'a Patterns, Refusal> {
     if !known.contains_key(texts) {
         known.insert(texts.to_vec(), Patterns::new(texts)?);
     }
