@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use writ_ipc::wire::MAX_FRAME;
+use writ_ipc::wire::{MAX_FRAME, has_too_many_values};
 use writ_mcp_front::{Broker, Caller, Listed, is_ok};
 use writ_protocol::report::Mode;
 use writ_protocol::{Code, Refusal, roles, text, tools};
@@ -54,8 +54,11 @@ impl Call {
             given.clear();
             let mut input = io::stdin().take(MAX_FRAME as u64);
             input.read_to_string(&mut given).map_err(|error| wrong(error.to_string()))?;
-            if input.limit() == 0 {
-                let message = format!("The arguments are longer than {}.", text::size(MAX_FRAME as u64));
+            if input.limit() == 0 || has_too_many_values(given.as_bytes()) {
+                let message = format!(
+                    "The arguments are longer than {}, or hold too many values.",
+                    text::size(MAX_FRAME as u64)
+                );
                 return Err(Refusal::new(Code::LimitReached, message, "Send less in one call."));
             }
         }
@@ -84,14 +87,13 @@ impl Call {
 
 #[derive(clap::Args)]
 pub struct Tools {
-    /// Only those for this mode: full, runner or observer
-    #[arg(long, value_name = "MODE", default_value = "full")]
-    mode: Mode,
+    #[command(flatten)]
+    offer: super::mcp::Offer,
 }
 
 impl Tools {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
-        let tools = writ_mcp_front::list(self.mode);
+        let tools = writ_mcp_front::list(self.offer.mode, self.offer.compat);
         let words = || tools.iter().map(describe).collect::<Vec<_>>().join("\n");
         context.show(&json!({ "tools": tools, "roles": roles::ALL }), words)
     }

@@ -1,6 +1,9 @@
 //! The agent's side: the MCP server, and connecting hosts to it.
 
 mod call;
+mod connect;
+mod demo;
+mod import;
 mod mcp;
 
 use crate::context::Context;
@@ -9,6 +12,12 @@ use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Watch one job go from review to diff, in a temporary instance
+    Demo,
+    /// Give an agent's host writ's tools: shows the change, asks, keeps a backup, and tests it
+    Connect(connect::Connect),
+    /// Print the lines that give Hermes writ's tools, for its config.yaml
+    HermesConfig(connect::HermesConfig),
     /// Serve the agent's tools over MCP, on standard input and output
     Mcp(mcp::Mcp),
     /// Call one of the agent's tools and print its result
@@ -17,11 +26,18 @@ pub enum Command {
     Call(call::Call),
     /// List the agent's tools; with --json, their schemas and the subagent roles too
     Tools(call::Tools),
+    /// Turn another system's configuration into job files
+    #[command(subcommand)]
+    Import(import::Import),
 }
 
 impl Command {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         match self {
+            Self::Demo => demo::run(context),
+            Self::Connect(command) => command.run(context),
+            Self::HermesConfig(command) => command.run(context),
+            Self::Import(command) => command.run(context),
             Self::Mcp(command) => command.run(context),
             Self::Call(command) => command.run(context),
             Self::Tools(command) => command.run(context),

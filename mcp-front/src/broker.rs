@@ -106,6 +106,11 @@ pub struct Caller<'a> {
 impl Caller<'_> {
     /// Once cancelled, stops the step or check that the call started and returns how that ended.
     pub async fn call(&self, tool: &str, arguments: Value) -> Value {
+        let given_up =
+            || json!({ "ok": false, "code": "cancelled", "message": "The caller stopped waiting." });
+        if self.cancelled.is_cancelled() {
+            return given_up();
+        }
         let runs = matches!(tool, "work_step" | "work_verify");
         let job = runs.then(|| arguments["job"].clone());
         let mut answer = pin!(self.send(tool, arguments));
@@ -115,7 +120,7 @@ impl Caller<'_> {
             () = self.cancelled.cancelled() => {}
         }
         let Some(job) = job else {
-            return json!({ "ok": false, "code": "cancelled", "message": "The caller stopped waiting." });
+            return given_up();
         };
         // Wait first: a call that is about to be refused as busy must not stop another's step.
         // Then repeat, since a cancel can overtake the call that it is meant for.

@@ -1,5 +1,6 @@
 //! The tools that a connection offers. The list needs no broker and never changes.
 
+use crate::Compat;
 use serde::Serialize;
 use serde_json::Value;
 use writ_protocol::report::Mode;
@@ -13,14 +14,16 @@ pub struct Listed {
     pub read_only: bool,
 }
 
-pub fn list(mode: Mode) -> Vec<Listed> {
+/// An older system's names come beside writ's own.
+pub fn list(mode: Mode, compat: Option<Compat>) -> Vec<Listed> {
     let listed = |tool: &Tool| Listed {
         name: tool.name,
         description: tool.description,
         schema: tool.schema(),
         read_only: only_reads(tool.name),
     };
-    CATALOG.iter().filter(|tool| tool.mode <= mode).map(listed).collect()
+    let older = compat.into_iter().flat_map(|compat| compat.list(mode));
+    CATALOG.iter().filter(|tool| tool.allows(mode)).map(listed).chain(older).collect()
 }
 
 /// `state` is open to observers for its reading actions, but it has others.

@@ -2,10 +2,13 @@
 
 mod broker;
 mod catalog;
+mod compat;
+mod input;
 mod server;
 
 pub use broker::{Broker, Caller};
 pub use catalog::{Listed, list};
+pub use compat::Compat;
 pub use server::{Options, serve};
 
 /// Whether a tool's result says `ok`.

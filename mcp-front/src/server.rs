@@ -1,9 +1,10 @@
 //! The MCP server on standard input and output.
 
-use crate::{Broker, Caller, catalog, is_ok};
+use crate::{Broker, Caller, Compat, catalog, input, is_ok};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, JsonObject,
-    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult,
+    ErrorCode, Implementation, JsonObject, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
+    ServerConfig, Tool, ToolAnnotations,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::transport::{async_rw::AsyncRwTransport, io::stdio_pipes};
@@ -25,13 +26,14 @@ pub struct Options {
     /// Never set `isError`. Hermes locks a server's tools after three errors in a row.
     pub soft_errors: bool,
     pub mode: Mode,
+    pub compat: Option<Compat>,
 }
 
 /// Serves until the input ends. Steps that are still running go on in the broker.
 pub async fn serve(layout: Layout, options: Options) -> io::Result<()> {
-    let (input, output) = stdio_pipes();
-    // Twice the broker's limit, so that a call a little too long gets a refusal that a model can read.
-    let transport = AsyncRwTransport::new(input, output).with_max_line_length(2 * wire::MAX_FRAME);
+    let (stdin, stdout) = stdio_pipes();
+    let transport =
+        AsyncRwTransport::new(input::screened(stdin), stdout).with_max_line_length(wire::MAX_FRAME);
     match (Server { broker: Broker::new(layout, options.mode), options }).serve(transport).await {
         Ok(running) => running.waiting().await.map(drop).map_err(io::Error::other),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
@@ -61,7 +63,22 @@ impl ServerHandler for Server {
             Tool::new(listed.name, listed.description, schema)
                 .with_annotations(ToolAnnotations::new().read_only(listed.read_only))
         };
-        Ok(ListToolsResult::with_all_items(catalog::list(self.options.mode).into_iter().map(tool).collect()))
+        let tools = catalog::list(self.options.mode, self.options.compat);
+        Ok(ListToolsResult::with_all_items(tools.into_iter().map(tool).collect()))
+    }
+
+    async fn on_custom_request(
+        &self,
+        request: CustomRequest,
+        _context: RequestContext<RoleServer>,
+    ) -> Result<CustomResult, ErrorData> {
+        Err(match request.method.as_str() {
+            input::TOO_MANY_VALUES => ErrorData::invalid_request(
+                "The request holds too many JSON values. Nothing ran; send less.",
+                None,
+            ),
+            _ => ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None),
+        })
     }
 
     async fn call_tool(
@@ -71,7 +88,11 @@ impl ServerHandler for Server {
     ) -> Result<CallToolResponse, ErrorData> {
         let call_id = CALL_ID_KEYS.iter().find_map(|&key| context.meta.get(key)?.as_str()).map(str::to_owned);
         let caller = Caller { broker: &self.broker, call_id, cancelled: context.ct };
-        let result = caller.call(&request.name, request.arguments.unwrap_or_default().into()).await;
+        let arguments = request.arguments.unwrap_or_default().into();
+        let result = match self.options.compat {
+            Some(compat) => compat.call(&caller, &request.name, arguments).await,
+            None => caller.call(&request.name, arguments).await,
+        };
         let content = vec![ContentBlock::text(result.to_string())];
         let failed = !is_ok(&result) && !self.options.soft_errors;
         Ok(if failed { CallToolResult::error(content) } else { CallToolResult::success(content) }.into())

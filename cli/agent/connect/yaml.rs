@@ -1,0 +1,112 @@
+//! Sets one key in a YAML file, and leaves the other lines and their comments as they are.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+pub fn parse(text: &str) -> Result<Value> {
+    let value: Value =
+        yaml_serde::from_str(text.trim_start_matches('\u{feff}')).context("it is not valid YAML")?;
+    Ok(if value.is_null() { json!({}) } else { value })
+}
+
+pub fn set(text: &str, path: &[&str], value: &Value) -> Result<String> {
+    let before = parse(text)?;
+    let mut wanted = before.clone();
+    let mut place = &mut wanted;
+    for key in path {
+        ensure!(place.is_object() || place.is_null(), "`{}` is not inside a mapping", path.join("."));
+        place = &mut place[key];
+    }
+    value.clone_into(place);
+    if wanted == before {
+        return Ok(text.to_owned());
+    }
+    let (mark, body) = text.split_at(if text.starts_with('\u{feff}') { 3 } else { 0 });
+    let lines = splice(&body.lines().collect::<Vec<_>>(), path, &wanted);
+    let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let edited = format!("{mark}{}{end}", lines.join(end));
+    // The splice knows only the common layouts, so the parser has the last word.
+    ensure!(parse(&edited).is_ok_and(|got| got == wanted), "its layout is one that writ cannot edit safely");
+    Ok(edited)
+}
+
+/// `lines` hold one block mapping, which must come to mean `wanted`. They differ only along `path`.
+fn splice(lines: &[&str], path: &[&str], wanted: &Value) -> Vec<String> {
+    let Some((key, deeper)) = path.split_first() else { return Vec::new() };
+    let indent = lines.iter().find(|line| has_content(line)).map_or(0, |line| depth(line));
+    let kept = |lines: &[&str]| lines.iter().map(|&line| line.to_owned()).collect::<Vec<_>>();
+    let value_of = |line: &str| {
+        let (name, value) = line.trim().split_once(':')?;
+        (depth(line) == indent && name.trim_matches(['"', '\'', ' ']) == *key).then(|| value.to_owned())
+    };
+    let Some((start, value)) = lines.iter().enumerate().find_map(|(at, line)| Some((at, value_of(line)?)))
+    else {
+        return [kept(lines), entry(key, &wanted[key], indent)].concat();
+    };
+    // A list may sit at the depth of its key.
+    let inside = |line: &&&str| !has_content(line) || depth(line) > indent || line.trim().starts_with("- ");
+    let below: Vec<&str> = lines[start + 1..].iter().take_while(inside).copied().collect();
+    let below = &below[..below.iter().rposition(|line| has_content(line)).map_or(0, |last| last + 1)];
+    let new = if deeper.is_empty() || has_content(&value) || below.is_empty() {
+        entry(key, &wanted[key], indent)
+    } else {
+        [kept(&lines[start..=start]), splice(below, deeper, &wanted[key])].concat()
+    };
+    [kept(&lines[..start]), new, kept(&lines[start + 1 + below.len()..])].concat()
+}
+
+fn has_content(line: &str) -> bool {
+    !line.trim().is_empty() && !line.trim().starts_with('#')
+}
+
+fn depth(line: &str) -> usize {
+    line.len() - line.trim_start_matches(' ').len()
+}
+
+/// Values are written as JSON, which means the same in every version of YAML.
+pub fn entry(key: &str, value: &Value, indent: usize) -> Vec<String> {
+    let plain = key.starts_with(char::is_alphabetic) && key.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let head = format!("{:indent$}{}:", "", if plain { key.to_owned() } else { json!(key).to_string() });
+    let body: Vec<String> = match value {
+        Value::Object(fields) => fields.iter().flat_map(|(key, it)| entry(key, it, indent + 2)).collect(),
+        Value::Array(items) => items.iter().map(|it| format!("{:indent$}  - {it}", "")).collect(),
+        _ => Vec::new(),
+    };
+    if body.is_empty() { vec![format!("{head} {value}")] } else { [vec![head], body].concat() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edited(text: &str) -> String {
+        set(text, &["servers", "writ"], &json!({ "on": 1 })).unwrap()
+    }
+
+    #[test]
+    fn comments_and_neighbours_stay_as_they_were() {
+        assert_eq!(
+            edited("a: off # why\nservers: # mine\n    x:\n    - 1\n\n# next\nb: 2"),
+            "a: off # why\nservers: # mine\n    x:\n    - 1\n    writ:\n      on: 1\n\n# next\nb: 2\n"
+        );
+        assert_eq!(
+            edited("\u{feff}servers:\r\n  'writ':\r\n    old: 1\r\n  x: 2\r\n"),
+            "\u{feff}servers:\r\n  writ:\r\n    on: 1\r\n  x: 2\r\n"
+        );
+    }
+
+    #[test]
+    fn a_missing_empty_or_inline_section_is_written_out() {
+        for text in ["", "servers:\n", "servers: {}\n", "servers: null", "servers: {\n  writ: 2 }\n"] {
+            assert_eq!(edited(text), "servers:\n  writ:\n    on: 1\n", "{text:?}");
+        }
+        assert_eq!(edited("servers: {x: [a]}"), "servers:\n  x:\n    - \"a\"\n  writ:\n    on: 1\n");
+    }
+
+    #[test]
+    fn what_cannot_be_edited_safely_is_refused() {
+        for text in ["a: [", "servers: [1]", "- 1", "{a: 1}", "servers:\n  writ: &w {a: 1}\n  other: *w\n"] {
+            assert!(set(text, &["servers", "writ"], &json!(1)).is_err(), "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,15 @@
+#!/bin/sh
+# Checks all the Python and JavaScript in the repository, with the linters from tests/hosts/install.sh.
+set -eu
+cd "$(dirname "$0")/.."
+root=${WRIT_TEST_HOSTS:-/opt/writ-test-hosts}
+modules=$root/js-linters/node_modules
+PATH=$root/python-linters/bin:$root/node/bin:$modules/.bin:$PATH
+
+ruff check --no-cache --config plugins/ruff.toml .
+ruff format --no-cache --config plugins/ruff.toml --check plugins/hermes
+mypy --strict --cache-dir=/dev/null plugins/hermes
+
+NODE_PATH=$modules eslint --config plugins/eslint.config.cjs --max-warnings 0 .
+tsc --allowJs --checkJs --strict --noEmit --module nodenext --target es2023 \
+    --typeRoots "$modules/@types" --types node plugins/openclaw-sdk.d.ts plugins/*/*.js
