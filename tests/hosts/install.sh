@@ -49,10 +49,10 @@ for host in "$@"; do
     hermes) from_pip hermes 'hermes-agent[mcp]==0.19.0' ;;
     pi) from_npm pi @earendil-works/pi-coding-agent@1.10.0 ;;
     openclaw) from_npm openclaw openclaw@2026.9.6 ;;
-    inspector) from_npm inspector @modelcontextprotocol/inspector@2.12 ;;
+    inspector) from_npm inspector @modelcontextprotocol/inspector@2.12.0 ;;
     linters)
-        from_pip python-linters ruff mypy
-        from_npm js-linters eslint @eslint/js globals typescript @types/node@24
+        from_pip python-linters ruff==0.17.8 mypy==2.5.0
+        from_npm js-linters eslint@10.17.0 @eslint/js@10.0.1 globals@17.15.1 typescript@7.1.2 @types/node@24.19.5
         ;;
     *)
         echo "$0: no host is called $host" >&2

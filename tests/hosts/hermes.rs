@@ -1,0 +1,223 @@
+//! Real Hermes, with what `writ hermes-config` prints and what `writ connect hermes` installs.
+
+use crate::host::{Host, Offline, PROMPT, installed};
+use crate::model::{Model, Turn};
+use crate::project::{self, JOB, SLOW, catalog, named, names};
+use writ_testkit::*;
+
+const HERMES: &str = "hermes/bin/hermes";
+
+pub fn tests() -> Vec<Test> {
+    tests![
+        hermes_does_a_job_through_refusals_a_killed_front_end_and_a_revocation,
+        a_second_profile_sees_nothing_of_the_first,
+        a_role_reaches_the_subagent_alone_and_holds_a_verifier_to_reading,
+        open_attempts_are_recalled_guarded_and_marked_when_the_conversation_ends,
+    ]
+}
+
+/// A Hermes home with a scripted model, these toolsets, and nothing that goes online.
+struct Profile<'a> {
+    writ: &'a Writ,
+    model: Model,
+    folder: &'a str,
+}
+
+impl<'a> Profile<'a> {
+    fn new(writ: &'a Writ, folder: &'a str, toolsets: &str) -> Self {
+        let model = Model::listen();
+        let config = format!(
+            "model: {{provider: custom, default: scripted, base_url: '{}', context_length: 128000}}\n\
+             platform_toolsets: {{cli: [{toolsets}]}}\n\
+             tools: {{tool_search: {{enabled: 'off'}}}}\n\
+             model_catalog: {{enabled: false}}\n\
+             security: {{tirith_enabled: false, allow_lazy_installs: false}}\n\
+             auxiliary: {{title_generation: {{enabled: false}}}}\n",
+            model.url
+        );
+        let checked =
+            json!({ "ts": writ_ipc::clock::now().as_second(), "behind": 0, "rev": null, "ver": "0.19.0" });
+        let home = writ.home(writ.agent);
+        home.write(format!("{folder}/config.yaml"), config)
+            .write(format!("{folder}/.update_check"), checked.to_string());
+        Self { writ, model, folder }
+    }
+
+    fn connect(self, flags: &[&str]) -> Self {
+        self.writ.run_as(self.writ.agent, &[&["connect", "hermes", "--yes"], flags].concat()).ok();
+        self
+    }
+
+    fn chat(self, offline: &Offline) -> (Host, Turn) {
+        let mut command = offline.command(self.writ, HERMES);
+        command.args(self.folder.strip_prefix(".hermes/profiles/").into_iter().flat_map(|name| ["-p", name]));
+        let mut host = Host::start_alone(self.writ, self.model, command.args(["chat", "-Q", "-q", PROMPT]));
+        let turn = host.turn(PROMPT);
+        (host, turn)
+    }
+}
+
+fn offline() -> Offline {
+    installed(HERMES);
+    Offline::enter()
+}
+
+#[track_caller]
+fn call(host: &mut Host, turn: &mut Turn, tool: &str, arguments: Value) -> Reply {
+    host.call(turn, &format!("mcp__writ__{tool}"), arguments)
+}
+
+fn hermes_does_a_job_through_refusals_a_killed_front_end_and_a_revocation() {
+    let (offline, writ) = (offline(), Writ::start());
+    let effects = writ.effects();
+    let job = project::job(&writ, &effects.tools()) + &effects.step("send");
+    let preview = writ.home(writ.operator).path("preview");
+    writ.writ_as(writ.operator, &["prepare"])
+        .arg(writ.workspace.job_file(&job))
+        .arg("--out")
+        .arg(preview)
+        .run()
+        .ok();
+
+    let (profile, home) = (Profile::new(&writ, ".hermes", "writ, skills"), writ.home(writ.agent));
+    home.write(
+        ".hermes/config.yaml",
+        home.read(".hermes/config.yaml") + &writ.run(&["hermes-config"]).ok().stdout,
+    );
+    let skill = include_str!("../../plugins/portable/skills/durable-work/SKILL.md");
+    home.write(".hermes/skills/durable-work/SKILL.md", skill);
+    let (mut hermes, mut turn) = profile.chat(&offline);
+    let (host, turn) = (&mut hermes, &mut turn);
+
+    for tool in names(&catalog(&writ)) {
+        assert!(names(&turn.tools()).contains(&format!("mcp__writ__{tool}").as_str()), "no {tool}");
+    }
+    assert!(turn.said_by("system").contains("durable-work: Do, resume or propose a writ job"));
+    assert!(
+        host.use_tool(turn, "skill_view", json!({ "name": "durable-work" }))
+            .contains("Verify before retrying")
+    );
+
+    call(host, turn, "work_start", named()).refused("grant_missing");
+    writ.grant(&job);
+    call(host, turn, "work_start", named()).ok();
+
+    // Without --soft-errors, Hermes would lock every tool after the third.
+    call(host, turn, "work_step", project::cheat()).refused("path_denied");
+    call(host, turn, "work_step", project::step("deploy", json!({}))).refused("unknown_step");
+    call(host, turn, "work_step", project::step("send", json!({}))).refused("invalid_params");
+    call(host, turn, "work_finish", named()).refused("proof_missing");
+    call(host, turn, "work_step", project::fix()).ok();
+
+    effects.withhold_answers();
+    turn.ask("mcp__writ__work_step", &project::step("send", json!({ "word": "once" })));
+    eventually("the effect happens", || effects.count("once") == 1);
+    let is_front_end = |it: &process::Process| it.argv().get(1).is_some_and(|word| word == "mcp");
+    host.process().descendants().into_iter().find(is_front_end).unwrap().kill();
+    effects.answer();
+    *turn = host.turn(PROMPT);
+    turn.reply().has("outcome", "succeeded").has("replayed", true);
+    assert_eq!(effects.count("once"), 1);
+
+    call(host, turn, "work_verify", named()).has("passed", true);
+    call(host, turn, "work_finish", named()).has("state", "completed");
+    assert_eq!(writ.workspace.read("src/answer"), "42\n");
+
+    call(host, turn, "work_start", named()).ok();
+    turn.ask("mcp__writ__work_step", &project::slow());
+    let step = writ.worker(SLOW);
+    writ.run(&["grants", "revoke", JOB]).ok();
+    *turn = host.turn(PROMPT);
+    turn.reply().has("outcome", "failed");
+    assert!(!step.is_alive());
+    call(host, turn, "work_step", project::step("file.list", json!({}))).refused("grant_revoked");
+}
+
+fn a_second_profile_sees_nothing_of_the_first() {
+    let (offline, writ) = (offline(), project::granted());
+    let second = Profile::new(&writ, ".hermes/profiles/second", "writ, skills");
+    let first =
+        Profile::new(&writ, ".hermes/profiles/first", "writ, skills").connect(&["--profile", "first"]);
+    writ.mcp().start(JOB).ok();
+    let signs = ["mcp__writ__", "durable-work", "Open writ attempts"];
+    let seen = |profile: Profile| {
+        let request = profile.chat(&offline).1.request.to_string();
+        signs.map(|sign| request.contains(sign))
+    };
+    assert_eq!(seen(first), [true; 3]);
+    assert_eq!(seen(second), [false; 3]);
+}
+
+fn a_role_reaches_the_subagent_alone_and_holds_a_verifier_to_reading() {
+    let (offline, writ) = (offline(), project::granted());
+    writ.mcp().start(JOB).ok();
+    let (mut hermes, mut parent) =
+        Profile::new(&writ, ".hermes", "writ, delegation, file").connect(&[]).chat(&offline);
+    let (host, parent) = (&mut hermes, &mut parent);
+    let prompt = |role| writ_protocol::roles::find(role).unwrap().prompt;
+
+    let unknown = host.use_tool(parent, "delegate_task", json!({ "goal": "[omh-role:wizard] Cast it." }));
+    assert!(unknown.contains("no role `wizard`") && unknown.contains("verifier"), "{unknown}");
+
+    let tasks =
+        json!([{ "goal": "[omh-role:verifier] Judge it." }, { "goal": "[writ-role:executor] Mend it." }]);
+    parent.ask("delegate_task", &json!({ "tasks": tasks }));
+    let (verifier, executor) = (&mut host.turn("Judge it."), &mut host.turn("Mend it."));
+    assert!(verifier.said_by("user").contains(prompt("verifier")));
+    assert!(executor.said_by("user").contains(prompt("executor")));
+    assert!(!executor.said_by("user").contains(prompt("verifier")));
+
+    let note = json!({ "path": "note", "content": "" });
+    for (tool, arguments) in
+        [("mcp__writ__work_step", project::fix()), ("mcp__writ__work_finish", named()), ("write_file", note)]
+    {
+        let result = host.use_tool(verifier, tool, arguments);
+        assert!(result.contains("may change nothing"), "{result}");
+    }
+    call(host, verifier, "work_step", project::step("file.read", json!({ "path": "src/answer" })))
+        .ok()
+        .says("41");
+    call(host, verifier, "work_verify", named()).has("passed", false);
+    call(host, executor, "work_step", project::fix()).ok();
+    verifier.say("Not met.");
+    executor.say("Mended.");
+
+    let parent = host.turn(PROMPT).request.to_string();
+    assert!(!parent.contains("You are the verifier") && !parent.contains("You are the executor"));
+}
+
+fn open_attempts_are_recalled_guarded_and_marked_when_the_conversation_ends() {
+    let (offline, writ) = (offline(), project::granted());
+    let mut agent = writ.mcp();
+    agent.start(JOB).ok();
+    let entries = [
+        ("live", json!({ "active": true, "phase": "fix" })),
+        ("over", json!({ "active": false })),
+        ("older", json!({ "active": true, "interrupted": true })),
+    ];
+    for (name, data) in entries {
+        agent.call("state", json!({ "action": "write", "name": name, "data": data })).ok();
+    }
+    let mut state =
+        |name: &str| agent.call("state", json!({ "action": "read", "name": name }))["data"].clone();
+
+    let (mut host, mut turn) =
+        Profile::new(&writ, ".hermes", "writ, file").connect(&["--guard"]).chat(&offline);
+    let told = turn.said_by("user");
+    assert!(
+        told.contains("Open writ attempts: fix (running)") && told.contains(r#"unfinished: ["older"]"#),
+        "{told}"
+    );
+
+    let (home, write) = (writ.home(writ.agent), json!({ "path": "note", "content": "mine" }));
+    assert!(host.use_tool(&mut turn, "write_file", write.clone()).contains("off while a writ job is open"));
+    assert!(!home.exists("note"));
+    call(&mut host, &mut turn, "work_finish", json!({ "job": JOB, "disposition": "release" })).ok();
+    host.use_tool(&mut turn, "write_file", write);
+    assert_eq!(home.read("note"), "mine");
+
+    assert!(state("live")["interrupted"].is_null());
+    host.finish(turn);
+    assert!(state("live")["interrupted"] == true && state("live")["phase"] == "fix");
+    assert_eq!(state("over"), json!({ "active": false }));
+}
