@@ -52,6 +52,7 @@ impl Secrets {
         now: Timestamp,
     ) -> Result<SecretInfo, Refusal> {
         let old = self.read(name)?.map(|it| owned(it, operator)).transpose()?.map(|it| it.info);
+        old.iter().try_for_each(SecretInfo::check_replaceable)?;
         if !(1..=MAX_VALUE).contains(&value.expose().len()) || value.expose().contains('\0') {
             let most = text::size(MAX_VALUE as u64);
             return Err(invalid(format!("a secret is text with no NUL in it, from 1 byte to {most}")));

@@ -6,7 +6,7 @@ mod request;
 mod service;
 
 pub use host::{Endpoint, Host, Hosts, Origin, is_public};
-pub use path::{Allow, Path};
+pub use path::{Allow, Path, percent_decode};
 pub use request::{Request, request};
 pub use service::{Address, SECRET_SLOT, belongs_to_connection, credential_header};
 

@@ -6,7 +6,7 @@ mod program;
 pub use binding::{Receiver, Use, uses};
 pub(crate) use program::step_faults;
 
-use crate::Timestamp;
+use crate::{Code, Refusal, Timestamp};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
@@ -52,6 +52,16 @@ pub struct SecretInfo {
     pub login: Option<Login>,
     /// Signed out, and kept only until the server confirms the revocation.
     pub disabled: bool,
+}
+
+impl SecretInfo {
+    /// Replacing a credential that is signed out would lose the only means of revoking it.
+    pub fn check_replaceable(&self) -> Result<(), Refusal> {
+        let name = &self.name;
+        let message = format!("The secret `{name}` is signed out, but its revocation is not confirmed.");
+        let next = format!("Run `writ secret logout {name}` again, or give it up with `writ secret rm {name}`.");
+        if self.disabled { Err(Refusal::new(Code::Conflict, message, next)) } else { Ok(()) }
+    }
 }
 
 /// Where a credential from a browser sign-in came from.

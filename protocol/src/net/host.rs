@@ -1,9 +1,10 @@
 //! Hosts, ports and addresses, each in one spelling, and which of them a step may reach.
 
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Host {
     /// Lower-case ASCII, with no dot at the end.
     Name(String),
@@ -51,7 +52,7 @@ impl fmt::Display for Host {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub host: Host,
     pub port: u16,

@@ -81,7 +81,11 @@ fn units(mut rest: &[u8]) -> impl Iterator<Item = (u8, bool)> {
     })
 }
 
-pub(super) fn decode(bytes: &[u8]) -> Vec<u8> {
+pub fn percent_decode(text: &str) -> String {
+    String::from_utf8_lossy(&decode(text.as_bytes())).into_owned()
+}
+
+fn decode(bytes: &[u8]) -> Vec<u8> {
     units(bytes).map(|(byte, _)| byte).collect()
 }
 

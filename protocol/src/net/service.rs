@@ -27,7 +27,7 @@ impl Address {
         }
         let url = url::Url::parse(text).ok()?;
         let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let login = String::from_utf8(path::decode(login.as_bytes())).ok()?;
+        let login = path::percent_decode(&login);
         Some(Self {
             origin: Origin::of(&url)?,
             path: url.path().to_owned(),

@@ -1,0 +1,207 @@
+//! `writ secret login` and `logout`: OAuth 2's authorization code with PKCE, and token revocation.
+
+use super::callback::Callback;
+use super::say;
+use super::store::{self, Binding};
+use crate::context::Context;
+use crate::operate::style;
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use oauth2::basic::BasicClient;
+use oauth2::{AuthUrl, AuthorizationCode, ClientId, CsrfToken, PkceCodeChallenge, RedirectUrl, RequestTokenError};
+use oauth2::{HttpRequest, HttpResponse, Scope, TokenResponse, TokenUrl};
+use serde_json::{Value, json};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use writ_egress::http;
+use writ_protocol::net::Address;
+use writ_protocol::operator::Request;
+use writ_protocol::secret::{LOGIN_LIFETIME, Login, SecretInfo, SecretValue};
+use writ_protocol::{later, rules, text};
+
+#[derive(clap::Args)]
+pub struct SignIn {
+    name: String,
+    #[command(flatten)]
+    binding: Binding,
+    /// The id of a public client that is registered with the server
+    #[arg(long, value_name = "ID")]
+    client_id: Option<String>,
+    /// The server, if it publishes its endpoints; otherwise give the URLs below
+    #[arg(long, value_name = "URL")]
+    issuer: Option<String>,
+    /// Where the browser signs in
+    #[arg(long, value_name = "URL")]
+    authorize_url: Option<String>,
+    /// Where the code is exchanged for the credential
+    #[arg(long, value_name = "URL")]
+    token_url: Option<String>,
+    /// Where `writ secret logout` revokes it
+    #[arg(long, value_name = "URL")]
+    revoke_url: Option<String>,
+    /// A permission to ask for; can be repeated
+    #[arg(long)]
+    scope: Vec<String>,
+    /// The port of http://127.0.0.1:PORT/callback, for a server that wants a fixed one
+    #[arg(long)]
+    port: Option<u16>,
+}
+
+#[derive(clap::Args)]
+pub struct SignOut {
+    name: String,
+    /// Trust these certificates for the server, instead of the system's
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+/// How the operator's side reaches the authorization server.
+struct Web {
+    ca: Option<String>,
+    upstream: Option<Address>,
+}
+
+impl Web {
+    fn new(context: &Context, ca: Option<&Path>) -> Result<Self> {
+        let upstream = context.layout.instance()?.proxy.as_deref().and_then(Address::parse);
+        Ok(Self { ca: store::read_ca(ca)?, upstream })
+    }
+
+    fn send(&self, request: HttpRequest) -> io::Result<HttpResponse> {
+        let send = || writ_egress::client::exchange(request, self.ca.as_deref(), self.upstream.clone());
+        style::while_waiting("Waiting for the server", send)
+    }
+
+    fn metadata(&self, issuer: &str) -> Result<Value> {
+        let issuer = issuer.trim_end_matches('/');
+        let Address { origin, path, .. } = private(issuer, "--issuer")?;
+        let oauth = format!("{origin}/.well-known/oauth-authorization-server{}", path.trim_end_matches('/'));
+        for url in [oauth, format!("{issuer}/.well-known/openid-configuration")] {
+            let reply = self.send(http::Request::get(url).body(Vec::new())?)?;
+            let metadata: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+            if metadata["issuer"].as_str().is_some_and(|it| it.trim_end_matches('/') == issuer) {
+                return Ok(metadata);
+            }
+        }
+        bail!("{issuer} publishes no endpoints under that name. Give --authorize-url and --token-url.")
+    }
+}
+
+/// An address that codes and credentials can be sent to without others reading them.
+fn private(url: &str, option: &str) -> Result<Address> {
+    let address = Address::parse(url).filter(|it| it.origin.tls || it.origin.endpoint.host.is_loopback());
+    address.ok_or_else(|| anyhow!("{option} must be an https URL, and {} is not.", text::quote(url)))
+}
+
+impl SignIn {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        // All that can refuse comes first: a credential that cannot be stored would stay live, unknown.
+        ensure!(rules::is_name(&self.name), "A secret's name is up to 64 letters, digits, `-`, `_` and `.`.");
+        let (old, me) = (store::find(context, &self.name)?, nix::unistd::geteuid());
+        if let Some(old) = &old {
+            ensure!(me.is_root() || me.as_raw() == old.owner, "`{}` belongs to uid {}.", old.name, old.owner);
+            old.check_replaceable()?;
+        }
+        let receivers = self.binding.receivers(old.as_ref(), &[])?;
+        let web = Web::new(context, self.binding.ca.as_deref())?;
+        let mut login = self.settings(&web, old.and_then(|it| it.login))?;
+
+        let (value, lifetime) = obtain(&web, &login, Callback::listen(self.port)?)?;
+        login.expires_at = later(writ_ipc::clock::now(), lifetime);
+        let until = style::time(login.expires_at);
+        let request = Request::SetSecret { name: self.name, value, receivers, login: Some(login) };
+        let info: SecretInfo = context.broker(&request)?;
+        let again = format!("Before then, sign in again with `writ secret login {}`.", info.name);
+        context.show(&info, || format!("{}\nIt lasts until {until}. {again}", store::stored(&info)))
+    }
+
+    /// Each comes from its option, or else from the issuer, or else from the last sign-in.
+    fn settings(&self, web: &Web, old: Option<Login>) -> Result<Login> {
+        let published = self.issuer.as_deref().map(|issuer| web.metadata(issuer)).transpose()?;
+        // Another server must not inherit the endpoint to which credentials go for revocation.
+        let same_server = old.as_ref().filter(|_| self.issuer.is_none() && self.token_url.is_none());
+        let url = |given: &Option<String>, field: &str, kept: Option<&String>, option: &str| {
+            let published = published.as_ref().and_then(|it| it[field].as_str());
+            let url = given.as_deref().or(published).or(kept.map(String::as_str));
+            url.map(|url| private(url, option).map(|_| url.to_owned())).transpose()
+        };
+        let kept = same_server.map(|it| &it.authorize_url);
+        let authorize_url = url(&self.authorize_url, "authorization_endpoint", kept, "--authorize-url")?;
+        let kept = same_server.map(|it| &it.token_url);
+        let token_url = url(&self.token_url, "token_endpoint", kept, "--token-url")?;
+        let kept = same_server.and_then(|it| it.revoke_url.as_ref());
+        let revoke_url = url(&self.revoke_url, "revocation_endpoint", kept, "--revoke-url")?;
+        let (authorize_url, token_url) = authorize_url
+            .zip(token_url)
+            .context("Name the server, with --issuer or with --authorize-url and --token-url.")?;
+        let (old_id, old_scopes) = old.map(|it| (it.client_id, it.scopes)).unzip();
+        Ok(Login {
+            client_id: self.client_id.clone().or(old_id).context("Name the client, with --client-id.")?,
+            authorize_url,
+            token_url,
+            revoke_url,
+            scopes: old_scopes.filter(|_| self.scope.is_empty()).unwrap_or_else(|| self.scope.clone()),
+            expires_at: writ_ipc::clock::now(),
+        })
+    }
+}
+
+/// The access token and its lifetime. A refresh token is dropped: only a person renews a sign-in.
+fn obtain(web: &Web, login: &Login, callback: Callback) -> Result<(SecretValue, u64)> {
+    let client = BasicClient::new(ClientId::new(login.client_id.clone()))
+        .set_auth_uri(AuthUrl::new(login.authorize_url.clone())?)
+        .set_token_uri(TokenUrl::new(login.token_url.clone())?)
+        .set_redirect_uri(RedirectUrl::new(callback.url.clone())?);
+    let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
+    let scopes = login.scopes.iter().cloned().map(Scope::new);
+    let (url, state) =
+        client.authorize_url(CsrfToken::new_random).add_scopes(scopes).set_pkce_challenge(challenge).url();
+    say(&format!(
+        "Open this in a browser and sign in:\n\n{url}\n\nIf the browser is on another machine, it will end on \
+         a page that does not load.\nPaste that page's address here, and press Enter."
+    ));
+    let code = AuthorizationCode::new(callback.code(state.secret())?);
+    let token = client.exchange_code(code).set_pkce_verifier(verifier).request(&|request| web.send(request));
+    let token = token.map_err(|error| {
+        let why = match error {
+            RequestTokenError::ServerResponse(refusal) => text::quote(&refusal.to_string()),
+            RequestTokenError::Request(error) => error.to_string(),
+            // The reply is not quoted: it may hold the credential.
+            RequestTokenError::Parse(..) | RequestTokenError::Other(_) => "its reply is not a token".to_owned(),
+        };
+        anyhow!("Nothing was stored. The server gave no credential for the code: {why}.")
+    })?;
+    let lifetime = token.expires_in().map_or(LOGIN_LIFETIME, |it| it.as_secs().min(LOGIN_LIFETIME));
+    Ok((SecretValue::new(token.access_token().secret().clone()), lifetime))
+}
+
+impl SignOut {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        let (info, value): (SecretInfo, SecretValue) = context.broker(&Request::DisableLogin { name: self.name })?;
+        let name = info.name;
+        let Some(Login { client_id, revoke_url: Some(url), .. }) = info.login else {
+            bail!(
+                "No step can use `{name}` any more, but its server has no known way to revoke it.\nRevoke it \
+                 in your account there, then run `writ secret rm {name}`."
+            );
+        };
+        if let Err(why) = revoke(context, self.ca.as_deref(), &url, &client_id, &value) {
+            bail!(
+                "No step can use `{name}` any more, but it is not revoked yet: {why:#}.\nIt is kept until it \
+                 is. Run `writ secret logout {name}` again."
+            );
+        }
+        context.broker::<()>(&Request::RemoveSecret { name: name.clone() })?;
+        context.show(&json!({ "revoked": name }), || format!("The server revoked `{name}`, and it is deleted."))
+    }
+}
+
+fn revoke(context: &Context, ca: Option<&Path>, url: &str, client: &str, token: &SecretValue) -> Result<()> {
+    private(url, "--revoke-url")?;
+    let fields = [("token", token.expose()), ("token_type_hint", "access_token"), ("client_id", client)];
+    let form = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+    let request = http::Request::post(url).header("content-type", "application/x-www-form-urlencoded");
+    let status = Web::new(context, ca)?.send(request.body(form.into_bytes())?)?.status();
+    ensure!(matches!(status.as_u16(), 200 | 204), "the server answered {status}");
+    Ok(())
+}

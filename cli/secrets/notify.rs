@@ -1,0 +1,210 @@
+//! `writ notify`: the job with which the broker delivers notifications.
+
+use super::{say, store};
+use crate::context::Context;
+use crate::jobs::resolve::{self, Person, programs};
+use anyhow::{Context as _, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use writ_ipc::files;
+use writ_protocol::instance::{Instance, Users};
+use writ_protocol::job::{Job, Work};
+use writ_protocol::net::SECRET_SLOT;
+use writ_protocol::operator::Request;
+use writ_protocol::rules::{self, Fault};
+use writ_protocol::{jobfile, text};
+
+const FORMAT: u32 = 1;
+const STEP: &str = "notify";
+const PARAMS: [&str; 3] = ["event", "job", "text"];
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Notifier {
+    format: u32,
+    job: Job,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run a command for each notification
+    ///
+    /// {event}, {job} and {text} in its arguments are replaced. With none of them, the three are added
+    /// at the end. It shares the machine's network and /run, and sees only system directories.
+    #[command(name = "command")]
+    Run(Run),
+    /// POST each notification as JSON
+    Webhook(Webhook),
+    /// Send no notifications
+    Off,
+    /// Show how notifications are sent
+    Show,
+    /// Send one now
+    Test,
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// Who runs it [default: you, also under sudo]
+    #[arg(long, value_name = "USER_OR_UID")]
+    user: Option<String>,
+    /// Another path that it may read; can be repeated
+    #[arg(long, value_name = "PATH")]
+    tool: Vec<PathBuf>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    argv: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Webhook {
+    /// Where to send it. Leave it out when the URL is itself the secret
+    #[arg(required_unless_present = "secret")]
+    url: Option<String>,
+    /// A secret from `writ secret set`: the URL, or else the credential for it
+    #[arg(long, value_name = "NAME")]
+    secret: Option<String>,
+    /// How the credential is sent [default: "Authorization: Bearer {secret}"]
+    #[arg(long, requires = "secret")]
+    header: Option<String>,
+    /// The JSON to send, with {event}, {job} and {text} in its strings
+    #[arg(long, value_name = "JSON", default_value = r#"{"event":"{event}","job":"{job}","text":"{text}"}"#)]
+    body: String,
+    /// Trust these certificates for it, instead of the system's
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        let (instance, me) = (context.layout.instance()?, nix::unistd::geteuid());
+        let is_owner = matches!(instance.users, Users::Single { uid, .. } if uid == me.as_raw());
+        ensure!(me.is_root() || is_owner, "The notifier runs with no grant, so it is root's to manage. Use sudo.");
+        let file = context.layout.notifier_file();
+        match self {
+            Self::Run(run) => save(context, &instance, run.job_file(&instance)?)?,
+            Self::Webhook(webhook) => save(context, &instance, webhook.job_file(context)?)?,
+            Self::Off => files::remove(&file).and_then(|()| files::sync_parent(&file))?,
+            Self::Show => {}
+            Self::Test => {
+                ensure!(load(&file)?.is_some(), "{}", describe(None));
+                context.broker::<()>(&Request::TestNotification)?;
+                let words = "A test notification is on its way. If it does not come, `writ status` says why.";
+                return context.show(&json!({ "queued": true }), || words.to_owned());
+            }
+        }
+        let job = load(&file)?;
+        context.show(&json!({ "notifier": job }), || describe(job.as_ref()))
+    }
+}
+
+impl Run {
+    fn job_file(mut self, instance: &Instance) -> Result<Value> {
+        let slots = PARAMS.map(|name| format!("{{{name}}}"));
+        if !self.argv.iter().any(|arg| slots.iter().any(|slot| arg.contains(slot))) {
+            self.argv.extend(slots);
+        }
+        if self.argv[0].contains('/') {
+            let program = std::path::absolute(&self.argv[0])?;
+            self.argv[0] = program.to_string_lossy().into_owned();
+            self.tool.extend((!programs::is_system(&program)).then_some(program));
+        }
+        let mut step = json!({ "run": self.argv, "system": true });
+        if instance.is_single_user() {
+            ensure!(self.user.is_none(), "In single-user mode the command runs as you. Leave out --user.");
+        } else {
+            step["user"] = self.user.or_else(|| std::env::var("SUDO_UID").ok()).unwrap_or("root".into()).into();
+        }
+        Ok(json!({ "tools": self.tool, "steps": { STEP: step } }))
+    }
+}
+
+impl Webhook {
+    fn job_file(self, context: &Context) -> Result<Value> {
+        let body: Value = serde_json::from_str(&self.body).context("--body is not JSON")?;
+        if let Some(name) = self.secret.as_ref().filter(|name| matches!(store::find(context, name), Ok(None))) {
+            say(&format!("warning: there is no such secret yet. Run `writ secret set {name} --for ORIGIN`."));
+        }
+        ensure!(
+            self.url.as_ref().is_none_or(|url| !url.contains(['?', '@'])),
+            "A URL with a query or a password is a secret: store it with `writ secret set NAME --for ORIGIN`, \
+             and give only `--secret NAME` here."
+        );
+        let bearer = (self.url.is_some() && self.secret.is_some()).then(|| "Authorization: Bearer {secret}".into());
+        let url = self.url.unwrap_or(SECRET_SLOT.into());
+        let mut service = json!({ "url": url, "secret": self.secret, "header": self.header.or(bearer), "ca": self.ca });
+        service.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        let http = json!({ "service": STEP, "method": "POST", "path": "/", "json": body });
+        Ok(json!({ "services": { STEP: service }, "steps": { STEP: { "http": http } } }))
+    }
+}
+
+/// Goes the way of any job file, so that the same rules and lookups apply.
+fn save(context: &Context, instance: &Instance, mut file: Value) -> Result<()> {
+    (file["id"], file["title"]) = ("notifier".into(), "Deliver notifications".into());
+    file["steps"][STEP]["timeout"] = "1m".into();
+    for name in PARAMS {
+        file["steps"][STEP]["params"][name] = json!({ "type": "string", "max_length": 2000, "allow_dash": true });
+    }
+    let refuse = |faults: Vec<Fault>| {
+        let lines: String = faults.iter().map(|fault| format!("\n  {} {}", fault.cause, fault.fix)).collect();
+        anyhow!("Nothing was changed:{lines}")
+    };
+    let toml = toml::to_string(&file).context("Nothing was changed: --body may not hold null")?;
+    let draft = jobfile::parse(toml.as_bytes()).map_err(|it| refuse(it.into_iter().map(|it| it.fault).collect()))?;
+    let job = resolve::look_up(draft, &std::env::current_dir()?, &Person::current()).map_err(refuse)?;
+    let faults = rules::resolved(&job, &[0]);
+    ensure!(faults.is_empty(), refuse(faults));
+    if let Some((Work::Run(command), Some(user))) = job.steps.get(STEP).map(|it| (&it.action.work, &it.action.reach.user))
+        && let Some(part) = changeable_by_others(Path::new(&command.program), user.uid)
+    {
+        let cause = format!("{} would run as {}, but others can change {}.", command.program, user.name, part.display());
+        return Err(refuse(vec![Fault::new("", cause, "Put it in /usr/local/bin, owned by root.")]));
+    }
+    let path = context.layout.notifier_file();
+    files::write_json(&path, &Notifier { format: FORMAT, job }, 0o640)?;
+    let broker = instance.broker();
+    let owner = instance.is_single_user().then_some(broker.uid);
+    Ok(std::os::unix::fs::chown(&path, owner, Some(broker.gid)).map_err(files::at(&path))?)
+}
+
+/// A part of the way to `program` that belongs to neither root nor `uid`, or that anyone can write.
+fn changeable_by_others(program: &Path, uid: u32) -> Option<PathBuf> {
+    use std::os::unix::fs::MetadataExt;
+    let is_open = |path: &&Path| {
+        path.metadata().is_ok_and(|it| ![0, uid].contains(&it.uid()) || it.mode() & 0o1002 == 0o002)
+    };
+    programs::links(program).iter().flat_map(|it| it.ancestors()).find(is_open).map(Path::to_owned)
+}
+
+fn load(file: &Path) -> io::Result<Option<Job>> {
+    match files::read_versioned::<Notifier>(file, FORMAT) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(|it| Some(it.job)),
+    }
+}
+
+fn describe(job: Option<&Job>) -> String {
+    let Some((job, step)) = job.and_then(|job| Some((job, job.steps.get(STEP)?))) else {
+        return "Notifications are off. Set them up with `writ notify command` or `writ notify webhook`.".into();
+    };
+    let how = match (&step.action.work, job.services.get(STEP)) {
+        (Work::Run(command), _) => {
+            let user = step.action.reach.user.as_ref().map_or("you", |user| &user.name);
+            format!("runs, as {user}: {} {}", command.program, command.args.join(" "))
+        }
+        (Work::Http(http), service) => {
+            let (url, secret) = service.map(|it| (it.url.as_str(), it.secret.as_deref())).unwrap_or_default();
+            let to = match secret {
+                Some(name) if url == SECRET_SLOT => format!("the URL in the secret `{name}`"),
+                Some(name) => format!("{url}, with the secret `{name}`"),
+                None => url.to_owned(),
+            };
+            format!("is posted to {to}, as {}", text::json(&http.json))
+        }
+    };
+    format!("Each notification {}\nTry it with `writ notify test`.", text::visible(&how))
+}

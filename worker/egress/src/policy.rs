@@ -1,0 +1,327 @@
+//! What becomes of each request from a step. No I/O.
+
+use hyper::header::{ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, HOST, HeaderName, HeaderValue};
+use hyper::{HeaderMap, Method, Request, Uri};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use writ_protocol::job::Service;
+use writ_protocol::net::{
+    self, Address, Allow, Endpoint, Host, Hosts, Origin, Path, SECRET_SLOT, SERVICE_SLOT,
+};
+use writ_protocol::receipt::Destination;
+use writ_protocol::secret::SecretValue;
+use writ_protocol::text;
+
+/// What one step may reach, and the secrets of its services.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scope {
+    pub net: Vec<String>,
+    pub services: Vec<(String, Service)>,
+    /// The port of each service's door.
+    pub ports: Vec<u16>,
+    pub secrets: BTreeMap<String, SecretValue>,
+    /// False in a trial that may reach nothing.
+    pub live: bool,
+}
+
+/// The listener at which a connection came in.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Door {
+    Proxy,
+    /// By its place in the action's `services`.
+    Service(usize),
+    /// Stands in for a granted port of the machine's loopback, for programs that know no proxy.
+    Mirror(Endpoint),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// Granted by name and port. Its addresses are still to be judged.
+    Outside(Endpoint),
+    /// The sandbox's own loopback.
+    Inside(Endpoint),
+}
+
+/// Each request in a verdict is ready to send.
+pub enum Verdict {
+    Tunnel(Place),
+    Forward(Place, Request<()>),
+    /// A tunnel to this service's door: what comes through it is judged in turn.
+    Enter(usize),
+    Call(usize, Request<()>),
+    Deny(Destination),
+}
+
+pub struct Policy {
+    pub(crate) hosts: Hosts,
+    pub(crate) services: Vec<Gateway>,
+    ports: Vec<u16>,
+    live: bool,
+}
+
+/// A service, with its secret in place.
+pub(crate) struct Gateway {
+    /// `service:NAME`.
+    pub name: String,
+    pub address: Address,
+    pub secret_url: bool,
+    pub ca: Option<String>,
+    allow: Allow,
+    credentials: HeaderMap,
+}
+
+const NOT_LIVE: &str = "a trial reaches nothing outside without --live";
+
+impl Policy {
+    pub fn new(scope: &Scope) -> Result<Self, String> {
+        let gateway = |(name, service): &(String, Service)| {
+            let gateway = Gateway::new(name, service, scope);
+            gateway.map_err(|why| format!("The service {} cannot be used: {why}.", text::quote(name)))
+        };
+        Ok(Self {
+            hosts: Hosts::parse(&scope.net).ok_or("`net` has a wrong entry.")?,
+            services: scope.services.iter().map(gateway).collect::<Result<_, _>>()?,
+            ports: scope.ports.clone(),
+            live: scope.live,
+        })
+    }
+
+    /// Judges the head of a request that came to the proxy, or to the door of `service`.
+    pub fn judge(&self, service: Option<usize>, head: Request<()>) -> Verdict {
+        let verdict = match service {
+            Some(index) => self.call(index, head).map(|head| Verdict::Call(index, head)),
+            None => self.proxy(head),
+        };
+        verdict.unwrap_or_else(Verdict::Deny)
+    }
+
+    fn proxy(&self, mut head: Request<()>) -> Result<Verdict, Destination> {
+        let tunnel = head.method() == Method::CONNECT;
+        let unclear =
+            || denial("unknown", "the request is neither CONNECT host:port nor for an http:// URL", None);
+        let to = destination(head.uri(), tunnel).ok_or_else(unclear)?;
+        let local = Host::Address(Ipv4Addr::LOCALHOST.into());
+        if let Some(index) = self.ports.iter().position(|&port| to.host == local && to.port == port) {
+            return Ok(if tunnel { Verdict::Enter(index) } else { self.judge(Some(index), head) });
+        }
+        let place = self.place(to.clone())?;
+        if tunnel {
+            return Ok(Verdict::Tunnel(place));
+        }
+        let target = origin_form(head.uri());
+        readdress(&mut head, &Origin { tls: false, endpoint: to }, &target).ok_or_else(unclear)?;
+        Ok(Verdict::Forward(place, head))
+    }
+
+    pub(crate) fn place(&self, to: Endpoint) -> Result<Place, Destination> {
+        match self.hosts.allows(&to) {
+            true if self.live => Ok(Place::Outside(to)),
+            true => Err(denial(to, NOT_LIVE, None)),
+            false if to.host.is_loopback() && self.hosts.loopback().all(|mirror| mirror.port != to.port) => {
+                Ok(Place::Inside(to))
+            }
+            false => Err(not_granted(&to)),
+        }
+    }
+
+    fn call(&self, index: usize, head: Request<()>) -> Result<Request<()>, Destination> {
+        let gateway =
+            self.services.get(index).ok_or_else(|| denial("unknown", "there is no such service", None))?;
+        let deny = |why: String, line| denial(&gateway.name, &why, line);
+        let path = Path::parse(head.uri().path()).map_err(|why| deny(format!("the path {why}"), None))?;
+        if !gateway.allow.allows(head.method().as_str(), &path) {
+            let line = format!("{} {path}", head.method());
+            let fits = line.len() <= 200 && Allow::parse([&line]).is_ok();
+            let why = format!("{} is not in its `allow`", text::quote(&line));
+            return Err(deny(why, fits.then(|| format!("allow = [\"{line}\"]"))));
+        }
+        self.prepare(gateway, &path, head)
+    }
+
+    /// Addresses a request that is allowed to its service, and adds the credential.
+    pub(crate) fn prepare(
+        &self,
+        gateway: &Gateway,
+        path: &Path,
+        mut head: Request<()>,
+    ) -> Result<Request<()>, Destination> {
+        if !self.live {
+            return Err(denial(&gateway.name, NOT_LIVE, None));
+        }
+        let target = gateway.address.target(path, head.uri().query());
+        readdress(&mut head, &gateway.address.origin, &target)
+            .ok_or_else(|| denial(&gateway.name, "its URL is too long or malformed", None))?;
+        let headers = head.headers_mut();
+        remove(headers, |name| misleads(name) || gateway.credentials.contains_key(name));
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        headers.extend(gateway.credentials.clone());
+        Ok(head)
+    }
+}
+
+impl Gateway {
+    fn new(name: &str, service: &Service, scope: &Scope) -> Result<Self, &'static str> {
+        let secret = match &service.secret {
+            Some(name) if scope.live => scope.secrets.get(name).ok_or("its secret was not released")?.expose(),
+            // Never sent, but it lets a trial without secrets judge paths.
+            Some(_) => "http://secret.invalid",
+            None => "",
+        };
+        let address = Address::of(service, Some(secret)).ok_or("its URL is not an http or https one")?;
+        let from_url = address.basic().map(|login| (AUTHORIZATION.to_string(), login));
+        let mut credentials = HeaderMap::new();
+        for (name, value) in from_url.into_iter().chain(net::credential_header(service, secret)) {
+            let name = HeaderName::try_from(name).map_err(|_| "its `header` has no valid name")?;
+            let mut value = HeaderValue::try_from(value).map_err(|_| "its secret has more than one line")?;
+            value.set_sensitive(true);
+            credentials.insert(name, value);
+        }
+        Ok(Self {
+            name: format!("{SERVICE_SLOT}{name}"),
+            address,
+            secret_url: service.url == SECRET_SLOT,
+            ca: service.ca.clone(),
+            allow: Allow::parse(&service.allow).map_err(|_| "its `allow` has a wrong line")?,
+            credentials,
+        })
+    }
+}
+
+pub(crate) fn denial(to: impl ToString, why: &str, allow_with: Option<String>) -> Destination {
+    Destination { to: to.to_string(), denied: Some(why.to_owned()), allow_with, ..Destination::default() }
+}
+
+pub(crate) fn not_granted(to: &Endpoint) -> Destination {
+    denial(to, "it is not in the step's `net`", Some(format!("net = [\"{to}\"]")))
+}
+
+fn destination(uri: &Uri, tunnel: bool) -> Option<Endpoint> {
+    let authority = uri.authority()?.as_str();
+    match uri.scheme_str() {
+        None if tunnel => Endpoint::parse(authority),
+        Some("http") if !tunnel => {
+            Endpoint::parse(authority).or_else(|| Endpoint::parse(&format!("{authority}:80")))
+        }
+        _ => None,
+    }
+}
+
+fn origin_form(uri: &Uri) -> String {
+    uri.query().map_or_else(|| uri.path().to_owned(), |query| format!("{}?{query}", uri.path()))
+}
+
+fn readdress(head: &mut Request<()>, origin: &Origin, target: &str) -> Option<()> {
+    *head.uri_mut() = target.parse::<hyper::http::uri::PathAndQuery>().ok()?.into();
+    *head.version_mut() = hyper::Version::HTTP_11;
+    head.extensions_mut().clear();
+    remove_connection_headers(head.headers_mut());
+    head.headers_mut().insert(HOST, origin.authority().parse().ok()?);
+    head.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    Some(())
+}
+
+pub(crate) fn remove_connection_headers(headers: &mut HeaderMap) {
+    let listed = headers.get_all(CONNECTION).iter().flat_map(|it| it.to_str()).flat_map(|it| it.split(','));
+    let mut listed: Vec<_> = listed.map(|name| name.trim().to_ascii_lowercase()).collect();
+    // With both, the length is wrong, and passing it on would frame the body in two ways.
+    listed.extend(headers.contains_key("transfer-encoding").then(|| "content-length".to_owned()));
+    remove(headers, |name| net::belongs_to_connection(name) || listed.iter().any(|it| it == name));
+}
+
+/// CGI and its heirs read `_` in a name as `-`, so `unwanted` sees it so too.
+pub(crate) fn remove(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+    let names = headers.keys().filter(|name| unwanted(&name.as_str().replace('_', "-")));
+    for name in names.cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
+
+/// Whether a header could change the method, host or path that a server acts on, or have it
+/// send an echoed secret in pieces or in a form that the scrubber cannot read.
+fn misleads(name: &str) -> bool {
+    let starts = ["x-forwarded-", "x-http-method", "x-method", "x-original-", "x-rewrite-"];
+    ["accept-charset", "forwarded", "if-range", "range", "request-range", "x-host"].contains(&name)
+        || starts.iter().any(|start| name.starts_with(start))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The verdict on `METHOD TARGET`, followed by lines of headers, in words.
+    fn judge(service: Option<usize>, request: &str) -> String {
+        let forge = Service {
+            url: "https://forge.example/team".into(),
+            secret: Some("token".into()),
+            header: Some("X-Key: {secret}".into()),
+            allow: vec!["GET /app/**".into()],
+            ..Service::default()
+        };
+        let scope = Scope {
+            net: ["a.example:80", "*.b.example:443", "127.0.0.1:81"].map(String::from).into(),
+            services: vec![("forge".into(), forge)],
+            ports: vec![7000],
+            secrets: [("token".into(), SecretValue::new("s3cret".into()))].into(),
+            live: true,
+        };
+        let mut lines = request.lines();
+        let (method, target) = lines.next().unwrap().split_once(' ').unwrap();
+        let mut head = Request::builder().method(method).uri(target);
+        for (name, value) in lines.map(|line| line.split_once(": ").unwrap()) {
+            head = head.header(name, value);
+        }
+        let policy = Policy::new(&scope).unwrap();
+        match policy.judge(service, head.body(()).unwrap()) {
+            Verdict::Tunnel(Place::Outside(to)) => format!("tunnel {to}"),
+            Verdict::Tunnel(Place::Inside(to)) => format!("inside {to}"),
+            Verdict::Enter(index) => format!("enter {index}"),
+            Verdict::Deny(denial) => format!("denied {}", denial.allow_with.unwrap_or_default()),
+            Verdict::Forward(_, head) | Verdict::Call(_, head) => {
+                let line = |(name, value): (_, &HeaderValue)| format!(" {name}={}", value.to_str().unwrap());
+                let mut headers: Vec<_> = head.headers().iter().map(line).collect();
+                headers.sort();
+                format!("{}{}", head.uri(), headers.concat())
+            }
+        }
+    }
+
+    #[test]
+    fn a_tunnel_opens_only_to_a_granted_name_and_port() {
+        for (target, verdict) in [
+            ("X.b.example:443", "tunnel x.b.example:443"),
+            ("x.b.example:22", "denied net = [\"x.b.example:22\"]"),
+            ("10.0.0.1:443", "denied net = [\"10.0.0.1:443\"]"),
+            ("0.0.0.0:81", "denied net = [\"0.0.0.0:81\"]"),
+            ("a.example:80@c.example:80", "denied "),
+            ("a.example", "denied "),
+            ("127.0.0.1:81", "tunnel 127.0.0.1:81"),
+            ("127.0.0.1:82", "inside 127.0.0.1:82"),
+            ("127.0.0.1:7000", "enter 0"),
+        ] {
+            assert_eq!(judge(None, &format!("CONNECT {target}")), verdict);
+        }
+    }
+
+    #[test]
+    fn a_forwarded_request_names_the_host_that_was_judged() {
+        let request =
+            "GET http://a.example?q\nHost: c.example\nConnection: x-a\nX-A: 1\nProxy-Authorization: b";
+        assert_eq!(judge(None, request), "/?q connection=close host=a.example");
+        assert_eq!(judge(None, "GET /\nHost: a.example"), "denied ");
+    }
+
+    #[test]
+    fn a_service_gets_its_own_origin_and_credential_whatever_the_client_says() {
+        let request = "GET http://c.example/%61pp/x?y\nHost: c.example\nX_Key: mine\nX-Key: mine\nRange: bytes=0-1\n\
+            X-HTTP-Method-Override: DELETE\nX_Original_URL: /admin\nAccept-Encoding: br\nConnection: x-key";
+        let sent = "/team/app/x?y accept-encoding=identity connection=close host=forge.example x-key=s3cret";
+        assert_eq!(judge(Some(0), request), sent);
+        assert_eq!(judge(Some(0), "DELETE /app/x"), "denied allow = [\"DELETE /app/x\"]");
+        for request in ["GET /app/../admin", "TRACE /app", "CONNECT forge.example:443", "OPTIONS *"] {
+            assert_eq!(judge(Some(0), request), "denied ", "{request}");
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! The doors on the sandbox's loopback: accepting, tunnelling and forwarding.
+
+use crate::dial::{self, Failure, MAX_BUFFER, Stream, explain};
+use crate::ledger::{Meter, Metered};
+use crate::policy::{self, Door, Place, Verdict};
+use crate::{Egress, service, splice};
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use hyper::body::{Bytes, Incoming};
+use hyper::{Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::OwnedSemaphorePermit;
+use writ_protocol::net::Origin;
+use writ_protocol::receipt::Destination;
+
+/// How long a connection may hold its place without sending a request.
+const IDLE: Duration = Duration::from_secs(30);
+
+type Answer = Response<UnsyncBoxBody<Bytes, io::Error>>;
+/// A connection's place among those that the step may have. A tunnel inherits it.
+type Seat = Arc<OwnedSemaphorePermit>;
+
+/// Why a request got no reply from its destination.
+pub enum Stop {
+    Denied(Destination),
+    /// The sandbox's own loopback has no server there, and the machine's is not granted.
+    Vacant(Destination),
+    Failed(String),
+}
+
+impl Stop {
+    pub fn unreached(to: impl ToString, failure: &Failure) -> Self {
+        match failure {
+            Failure::Inner(address) => {
+                let line = format!("net = [\"{address}\"]");
+                Self::Denied(policy::denial(to, &failure.to_string(), Some(line)))
+            }
+            Failure::Unreachable(_) => Self::Failed(format!("{} was not reached: {failure}", to.to_string())),
+        }
+    }
+
+    pub fn no_reply(to: impl ToString, error: &(dyn std::error::Error + 'static)) -> Self {
+        Self::Failed(format!("{} gave no complete reply: {}", to.to_string(), explain(error)))
+    }
+
+    /// Says it in words. A denial is recorded too.
+    pub fn describe(&self, egress: &Egress) -> String {
+        match self {
+            Self::Denied(denial) | Self::Vacant(denial) => {
+                egress.ledger.deny(denial);
+                format!("{} is denied: {}", denial.to, denial.denied.as_deref().unwrap_or_default())
+            }
+            Self::Failed(why) => egress.scrubber.text(why),
+        }
+    }
+
+    /// A command may not pass on why it failed, so the step's result says it as well.
+    fn record(&self, egress: &Egress) -> String {
+        let words = self.describe(egress);
+        if let Self::Failed(_) = self {
+            egress.ledger.warn(format!("{words}."));
+        }
+        words
+    }
+}
+
+pub async fn listen(egress: Arc<Egress>, door: Door, listener: TcpListener) {
+    loop {
+        let Ok((client, _)) = listener.accept().await else {
+            // Out of descriptors, most likely: other connections will end.
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let Ok(seat) = egress.connections.clone().acquire_owned().await.map(Arc::new) else { return };
+        let _ = client.set_nodelay(true);
+        let egress = egress.clone();
+        match door.clone() {
+            Door::Proxy => tokio::spawn(serve(egress, None, client, seat)),
+            Door::Service(index) => tokio::spawn(serve(egress, Some(index), client, seat)),
+            Door::Mirror(to) => tokio::spawn(async move {
+                let opened = async { open(&egress, &egress.policy.place(to).map_err(Stop::Denied)?).await };
+                match opened.await {
+                    Ok((server, meter)) => drop(splice::relay(client, server, &[], meter).await),
+                    Err(stop) => drop(stop.record(&egress)),
+                }
+                drop(seat);
+            }),
+        };
+    }
+}
+
+/// Boxed because a tunnel to a service's door comes back here.
+fn serve(
+    egress: Arc<Egress>,
+    service: Option<usize>,
+    client: impl Stream,
+    seat: Seat,
+) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+    let answer =
+        hyper::service::service_fn(move |request| answer(egress.clone(), service, request, seat.clone()));
+    let mut builder = hyper::server::conn::http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_BUFFER);
+    let connection = builder.title_case_headers(true).serve_connection(TokioIo::new(client), answer);
+    Box::pin(async move { drop(connection.with_upgrades().await) })
+}
+
+async fn answer(
+    egress: Arc<Egress>,
+    service: Option<usize>,
+    request: Request<Incoming>,
+    seat: Seat,
+) -> io::Result<Answer> {
+    let tunnel = request.method() == hyper::Method::CONNECT;
+    let stop = match carry_out(&egress, service, request, seat).await {
+        Ok(answer) => return Ok(answer),
+        Err(stop) => stop,
+    };
+    let words = stop.record(&egress);
+    let status = match stop {
+        Stop::Denied(_) => StatusCode::FORBIDDEN,
+        Stop::Vacant(_) if tunnel => StatusCode::FORBIDDEN,
+        Stop::Failed(_) if tunnel => StatusCode::BAD_GATEWAY,
+        // Hanging up is what the client would have met. A status would pass for the server's own.
+        Stop::Vacant(_) | Stop::Failed(_) => return Err(io::Error::other(words)),
+    };
+    Ok(plain(status, format!("writ: {words}.\n")))
+}
+
+async fn carry_out(
+    egress: &Arc<Egress>,
+    service: Option<usize>,
+    mut request: Request<Incoming>,
+    seat: Seat,
+) -> Result<Answer, Stop> {
+    let upgrade = hyper::upgrade::on(&mut request);
+    let (head, body) = request.into_parts();
+    match egress.policy.judge(service, Request::from_parts(head, ())) {
+        Verdict::Deny(denial) => return Err(Stop::Denied(denial)),
+        Verdict::Forward(place, head) => return forward(egress, place, head, body).await,
+        Verdict::Call(index, head) => {
+            return Ok(service::call(egress, index, head, body).await?.map(BodyExt::boxed_unsync));
+        }
+        Verdict::Enter(index) => {
+            let egress = egress.clone();
+            tokio::spawn(async move {
+                if let Ok(client) = upgrade.await {
+                    serve(egress, Some(index), TokioIo::new(client), seat).await;
+                }
+            });
+        }
+        Verdict::Tunnel(place) => {
+            let (server, meter) = open(egress, &place).await?;
+            tokio::spawn(async move {
+                if let Ok(Ok(client)) = upgrade.await.map(|it| it.downcast::<TokioIo<TcpStream>>()) {
+                    let _ = splice::relay(client.io.into_inner(), server, &client.read_buf, meter).await;
+                }
+                drop(seat);
+            });
+        }
+    }
+    Ok(plain(StatusCode::OK, String::new()))
+}
+
+/// What stays inside the sandbox has no meter: it never left.
+async fn open(egress: &Egress, place: &Place) -> Result<(TcpStream, Option<Meter>), Stop> {
+    match place {
+        Place::Inside(to) => {
+            let server = egress.inside.connect(&egress.ledger, to).await;
+            let server = server.ok_or_else(|| Stop::Vacant(policy::not_granted(to)))?;
+            egress.ledger.pardon(&to.to_string());
+            Ok((server, None))
+        }
+        Place::Outside(to) => {
+            let dial = async {
+                let server = egress.dialer.tunnel(to, |it| egress.policy.hosts.allows_address(it)).await?;
+                Ok((server, Some(egress.ledger.open(&to.to_string())?)))
+            };
+            dial.await.map_err(|failure| Stop::unreached(to, &failure))
+        }
+    }
+}
+
+async fn forward(
+    egress: &Egress,
+    place: Place,
+    mut head: Request<()>,
+    body: Incoming,
+) -> Result<Answer, Stop> {
+    let (reply, to) = match &place {
+        Place::Inside(to) => (dial::send(open(egress, &place).await?.0, head, body).await, to),
+        Place::Outside(to) => {
+            let origin = Origin { tls: false, endpoint: to.clone() };
+            let dial = async {
+                let permitted = |it| egress.policy.hosts.allows_address(it);
+                let server = egress.dialer.open(&origin, None, &mut head, permitted).await?;
+                Ok(Metered(server, egress.ledger.open(&to.to_string())?))
+            };
+            let server = dial.await.map_err(|failure| Stop::unreached(to, &failure))?;
+            (dial::send(server, head, body).await, to)
+        }
+    };
+    let mut reply = reply.map_err(|error| Stop::no_reply(to, &error))?;
+    policy::remove_connection_headers(reply.headers_mut());
+    *reply.version_mut() = hyper::Version::HTTP_11;
+    Ok(reply.map(|body| body.map_err(io::Error::other).boxed_unsync()))
+}
+
+fn plain(status: StatusCode, text: String) -> Answer {
+    let mut answer = Response::new(Full::from(text).map_err(io::Error::other).boxed_unsync());
+    *answer.status_mut() = status;
+    answer
+}
