@@ -3,10 +3,10 @@
 mod authorize;
 mod grants;
 mod keys;
-mod page;
-mod resolve;
+pub mod page;
+pub mod resolve;
 mod review;
-mod terminal;
+pub mod terminal;
 mod trial;
 
 use crate::context::Context;

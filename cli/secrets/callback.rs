@@ -38,7 +38,9 @@ impl Callback {
             for line in io::stdin().lines().map_while(Result::ok).filter(|line| !line.trim().is_empty()) {
                 match read(line.trim(), state) {
                     Some(outcome) => return drop(pasted.send(outcome)),
-                    None => say("That is not where this sign-in ended. Paste the whole address, with `state=`."),
+                    None => {
+                        say("That is not where this sign-in ended. Paste the whole address, with `state=`.")
+                    }
                 }
             }
         });
@@ -50,7 +52,9 @@ impl Callback {
         });
         match outcome.recv_timeout(PATIENCE) {
             Ok(Ok(code)) => Ok(code),
-            Ok(Err(why)) => bail!("Nothing was stored. The server refused the sign-in: {}.", text::quote(&why)),
+            Ok(Err(why)) => {
+                bail!("Nothing was stored. The server refused the sign-in: {}.", text::quote(&why))
+            }
             Err(_) => bail!("Nothing was stored: the sign-in was not finished within ten minutes."),
         }
     }

@@ -55,9 +55,13 @@ impl Search {
                 if !self.agrees()? {
                     say("It was left there. To take it out, set the secret again with --remove-copies.");
                 } else if let Err(error) = with_permissions_of(uid, gid, || remove(&file, uid, value))? {
-                    say(&format!("It could not be removed ({error}). Try again with sudo, or edit the file."));
+                    say(&format!(
+                        "It could not be removed ({error}). Try again with sudo, or edit the file."
+                    ));
                 } else {
-                    say(&format!("Replaced it with `{IN_ITS_PLACE}`. The agent may have seen it: get a new one soon."));
+                    say(&format!(
+                        "Replaced it with `{IN_ITS_PLACE}`. The agent may have seen it: get a new one soon."
+                    ));
                 }
             }
         }
@@ -83,14 +87,17 @@ fn with_permissions_of<T>(uid: Uid, gid: Gid, work: impl FnOnce() -> T) -> Resul
     let result = (unistd::setfsgid(gid) == gid && unistd::setfsuid(uid) == uid).then(work);
     unistd::setfsuid(old_uid);
     unistd::setfsgid(old_gid);
-    result.ok_or_else(|| anyhow!("The secret is stored, but uid {uid}'s files could not be searched for copies."))
+    result.ok_or_else(|| {
+        anyhow!("The secret is stored, but uid {uid}'s files could not be searched for copies.")
+    })
 }
 
 fn files(home: &Path) -> Vec<PathBuf> {
     let entries = |directory: PathBuf| {
         fs::read_dir(directory).into_iter().flatten().take(MAX_ENTRIES).flatten().map(|entry| entry.path())
     };
-    let directories = HOST_DIRECTORIES.iter().map(|it| home.join(it)).chain(entries(home.join(HERMES_PROFILES)));
+    let directories =
+        HOST_DIRECTORIES.iter().map(|it| home.join(it)).chain(entries(home.join(HERMES_PROFILES)));
     directories.flat_map(entries).filter_map(|file| fs::canonicalize(file).ok()).collect()
 }
 

@@ -7,7 +7,9 @@ use crate::context::Context;
 use crate::operate::style;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use oauth2::basic::BasicClient;
-use oauth2::{AuthUrl, AuthorizationCode, ClientId, CsrfToken, PkceCodeChallenge, RedirectUrl, RequestTokenError};
+use oauth2::{
+    AuthUrl, AuthorizationCode, ClientId, CsrfToken, PkceCodeChallenge, RedirectUrl, RequestTokenError,
+};
 use oauth2::{HttpRequest, HttpResponse, Scope, TokenResponse, TokenUrl};
 use serde_json::{Value, json};
 use std::io;
@@ -167,7 +169,9 @@ fn obtain(web: &Web, login: &Login, callback: Callback) -> Result<(SecretValue, 
             RequestTokenError::ServerResponse(refusal) => text::quote(&refusal.to_string()),
             RequestTokenError::Request(error) => error.to_string(),
             // The reply is not quoted: it may hold the credential.
-            RequestTokenError::Parse(..) | RequestTokenError::Other(_) => "its reply is not a token".to_owned(),
+            RequestTokenError::Parse(..) | RequestTokenError::Other(_) => {
+                "its reply is not a token".to_owned()
+            }
         };
         anyhow!("Nothing was stored. The server gave no credential for the code: {why}.")
     })?;
@@ -177,7 +181,8 @@ fn obtain(web: &Web, login: &Login, callback: Callback) -> Result<(SecretValue, 
 
 impl SignOut {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
-        let (info, value): (SecretInfo, SecretValue) = context.broker(&Request::DisableLogin { name: self.name })?;
+        let (info, value): (SecretInfo, SecretValue) =
+            context.broker(&Request::DisableLogin { name: self.name })?;
         let name = info.name;
         let Some(Login { client_id, revoke_url: Some(url), .. }) = info.login else {
             bail!(
@@ -192,7 +197,8 @@ impl SignOut {
             );
         }
         context.broker::<()>(&Request::RemoveSecret { name: name.clone() })?;
-        context.show(&json!({ "revoked": name }), || format!("The server revoked `{name}`, and it is deleted."))
+        context
+            .show(&json!({ "revoked": name }), || format!("The server revoked `{name}`, and it is deleted."))
     }
 }
 

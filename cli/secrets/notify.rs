@@ -82,7 +82,10 @@ impl Command {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let (instance, me) = (context.layout.instance()?, nix::unistd::geteuid());
         let is_owner = matches!(instance.users, Users::Single { uid, .. } if uid == me.as_raw());
-        ensure!(me.is_root() || is_owner, "The notifier runs with no grant, so it is root's to manage. Use sudo.");
+        ensure!(
+            me.is_root() || is_owner,
+            "The notifier runs with no grant, so it is root's to manage. Use sudo."
+        );
         let file = context.layout.notifier_file();
         match self {
             Self::Run(run) => save(context, &instance, run.job_file(&instance)?)?,
@@ -116,7 +119,8 @@ impl Run {
         if instance.is_single_user() {
             ensure!(self.user.is_none(), "In single-user mode the command runs as you. Leave out --user.");
         } else {
-            step["user"] = self.user.or_else(|| std::env::var("SUDO_UID").ok()).unwrap_or("root".into()).into();
+            step["user"] =
+                self.user.or_else(|| std::env::var("SUDO_UID").ok()).unwrap_or("root".into()).into();
         }
         Ok(json!({ "tools": self.tool, "steps": { STEP: step } }))
     }
@@ -125,7 +129,8 @@ impl Run {
 impl Webhook {
     fn job_file(self, context: &Context) -> Result<Value> {
         let body: Value = serde_json::from_str(&self.body).context("--body is not JSON")?;
-        if let Some(name) = self.secret.as_ref().filter(|name| matches!(store::find(context, name), Ok(None))) {
+        if let Some(name) = self.secret.as_ref().filter(|name| matches!(store::find(context, name), Ok(None)))
+        {
             say(&format!("warning: there is no such secret yet. Run `writ secret set {name} --for ORIGIN`."));
         }
         ensure!(
@@ -133,9 +138,11 @@ impl Webhook {
             "A URL with a query or a password is a secret: store it with `writ secret set NAME --for ORIGIN`, \
              and give only `--secret NAME` here."
         );
-        let bearer = (self.url.is_some() && self.secret.is_some()).then(|| "Authorization: Bearer {secret}".into());
+        let bearer =
+            (self.url.is_some() && self.secret.is_some()).then(|| "Authorization: Bearer {secret}".into());
         let url = self.url.unwrap_or(SECRET_SLOT.into());
-        let mut service = json!({ "url": url, "secret": self.secret, "header": self.header.or(bearer), "ca": self.ca });
+        let mut service =
+            json!({ "url": url, "secret": self.secret, "header": self.header.or(bearer), "ca": self.ca });
         service.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
         let http = json!({ "service": STEP, "method": "POST", "path": "/", "json": body });
         Ok(json!({ "services": { STEP: service }, "steps": { STEP: { "http": http } } }))
@@ -147,21 +154,29 @@ fn save(context: &Context, instance: &Instance, mut file: Value) -> Result<()> {
     (file["id"], file["title"]) = ("notifier".into(), "Deliver notifications".into());
     file["steps"][STEP]["timeout"] = "1m".into();
     for name in PARAMS {
-        file["steps"][STEP]["params"][name] = json!({ "type": "string", "max_length": 2000, "allow_dash": true });
+        file["steps"][STEP]["params"][name] =
+            json!({ "type": "string", "max_length": 2000, "allow_dash": true });
     }
     let refuse = |faults: Vec<Fault>| {
         let lines: String = faults.iter().map(|fault| format!("\n  {} {}", fault.cause, fault.fix)).collect();
         anyhow!("Nothing was changed:{lines}")
     };
     let toml = toml::to_string(&file).context("Nothing was changed: --body may not hold null")?;
-    let draft = jobfile::parse(toml.as_bytes()).map_err(|it| refuse(it.into_iter().map(|it| it.fault).collect()))?;
+    let draft =
+        jobfile::parse(toml.as_bytes()).map_err(|it| refuse(it.into_iter().map(|it| it.fault).collect()))?;
     let job = resolve::look_up(draft, &std::env::current_dir()?, &Person::current()).map_err(refuse)?;
     let faults = rules::resolved(&job, &[0]);
     ensure!(faults.is_empty(), refuse(faults));
-    if let Some((Work::Run(command), Some(user))) = job.steps.get(STEP).map(|it| (&it.action.work, &it.action.reach.user))
+    if let Some((Work::Run(command), Some(user))) =
+        job.steps.get(STEP).map(|it| (&it.action.work, &it.action.reach.user))
         && let Some(part) = changeable_by_others(Path::new(&command.program), user.uid)
     {
-        let cause = format!("{} would run as {}, but others can change {}.", command.program, user.name, part.display());
+        let cause = format!(
+            "{} would run as {}, but others can change {}.",
+            command.program,
+            user.name,
+            part.display()
+        );
         return Err(refuse(vec![Fault::new("", cause, "Put it in /usr/local/bin, owned by root.")]));
     }
     let path = context.layout.notifier_file();
@@ -189,7 +204,8 @@ fn load(file: &Path) -> io::Result<Option<Job>> {
 
 fn describe(job: Option<&Job>) -> String {
     let Some((job, step)) = job.and_then(|job| Some((job, job.steps.get(STEP)?))) else {
-        return "Notifications are off. Set them up with `writ notify command` or `writ notify webhook`.".into();
+        return "Notifications are off. Set them up with `writ notify command` or `writ notify webhook`."
+            .into();
     };
     let how = match (&step.action.work, job.services.get(STEP)) {
         (Work::Run(command), _) => {

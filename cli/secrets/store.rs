@@ -86,8 +86,11 @@ fn receiver(given: &str) -> Result<String> {
 }
 
 fn runs_anything(program: &str) -> bool {
-    let name = program.rsplit('/').next().unwrap_or_default().trim_end_matches(|c: char| c.is_numeric() || c == '.');
-    "awk bash busybox dash env find git make node perl php python ruby sh xargs zsh".split(' ').any(|it| it == name)
+    let name =
+        program.rsplit('/').next().unwrap_or_default().trim_end_matches(|c: char| c.is_numeric() || c == '.');
+    "awk bash busybox dash env find git make node perl php python ruby sh xargs zsh"
+        .split(' ')
+        .any(|it| it == name)
 }
 
 pub fn find(context: &Context, name: &str) -> Result<Option<SecretInfo>> {
@@ -106,7 +109,9 @@ impl Set {
         if let Some(Address { origin, .. }) = Address::parse(value.expose())
             && !receivers.iter().any(|it| *it == origin.to_string() || it.starts_with('/'))
         {
-            say("warning: the value is a URL at an origin that --for does not name, so no service can use it.");
+            say(
+                "warning: the value is a URL at an origin that --for does not name, so no service can use it.",
+            );
         }
         let request = Request::SetSecret { name: self.name, value: value.clone(), receivers, login: None };
         let info: SecretInfo = context.broker(&request)?;
@@ -118,7 +123,12 @@ impl Set {
 
 pub fn stored(info: &SecretInfo) -> String {
     let verb = if info.generation == 1 { "Stored" } else { "Rotated" };
-    text::visible(&format!("{verb} `{}` (generation {}), for {}.", info.name, info.generation, receivers(info)))
+    text::visible(&format!(
+        "{verb} `{}` (generation {}), for {}.",
+        info.name,
+        info.generation,
+        receivers(info)
+    ))
 }
 
 fn receivers(info: &SecretInfo) -> String {
@@ -136,7 +146,11 @@ fn read_value(name: &str) -> Result<SecretValue> {
     }
     let line = bytes.strip_suffix(b"\n").map_or(&bytes[..], |line| line.strip_suffix(b"\r").unwrap_or(line));
     ensure!(!line.is_empty(), "Nothing was stored: no value came on standard input.");
-    ensure!(line.len() <= MAX_VALUE, "Nothing was stored: a secret is at most {}.", text::size(MAX_VALUE as u64));
+    ensure!(
+        line.len() <= MAX_VALUE,
+        "Nothing was stored: a secret is at most {}.",
+        text::size(MAX_VALUE as u64)
+    );
     let value = str::from_utf8(line).ok().context("Nothing was stored: a secret must be UTF-8 text.")?;
     Ok(SecretValue::new(value.to_owned()))
 }
@@ -194,5 +208,6 @@ pub fn remove(context: &Context, name: String) -> Result<ExitCode> {
     let signed_in = find(context, &name).ok().flatten().is_some_and(|it| it.login.is_some());
     context.broker::<()>(&Request::RemoveSecret { name: name.clone() })?;
     let caveat = if signed_in { " It was not revoked: the server may still accept it." } else { "" };
-    context.show(&serde_json::json!({ "removed": name }), || format!("Removed {}.{caveat}", text::quote(&name)))
+    context
+        .show(&serde_json::json!({ "removed": name }), || format!("Removed {}.{caveat}", text::quote(&name)))
 }

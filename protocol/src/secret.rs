@@ -59,7 +59,8 @@ impl SecretInfo {
     pub fn check_replaceable(&self) -> Result<(), Refusal> {
         let name = &self.name;
         let message = format!("The secret `{name}` is signed out, but its revocation is not confirmed.");
-        let next = format!("Run `writ secret logout {name}` again, or give it up with `writ secret rm {name}`.");
+        let next =
+            format!("Run `writ secret logout {name}` again, or give it up with `writ secret rm {name}`.");
         if self.disabled { Err(Refusal::new(Code::Conflict, message, next)) } else { Ok(()) }
     }
 }

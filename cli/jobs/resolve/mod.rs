@@ -208,7 +208,7 @@ fn time_zone(name: &mut String, is_given: bool) -> Result<(), Fault> {
 }
 
 /// The certificates in a PEM file, and nothing else of it: such files often hold a key too.
-fn certificates(path: &Path) -> io::Result<String> {
+pub fn certificates(path: &Path) -> io::Result<String> {
     const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     const END: &str = "-----END CERTIFICATE-----";
     let text = read_small(path)?;

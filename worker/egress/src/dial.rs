@@ -79,8 +79,8 @@ impl Dialer {
     ) -> Result<TcpStream, Failure> {
         let mut stream = self.first_hop(to, permitted).await?;
         if self.upstream_for(to).is_some() {
- patiently(PATIENCE, ask_for_tunnel(&mut stream, to)).await?;
-}
+            patiently(PATIENCE, ask_for_tunnel(&mut stream, to)).await?;
+        }
         Ok(stream)
     }
 

@@ -23,12 +23,7 @@ pub fn pass(to: &UnixStream, socket: Option<OwnedFd>) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut rights = SendAncillaryBuffer::new(&mut space);
     rights.push(SendAncillaryMessage::ScmRights(&passed));
-    net::sendmsg(
-        to,
-        &[IoSlice::new(b"s")],
-        &mut rights,
-        net::SendFlags::NOSIGNAL,
-    )?;
+    net::sendmsg(to, &[IoSlice::new(b"s")], &mut rights, net::SendFlags::NOSIGNAL)?;
     Ok(())
 }
 

@@ -33,8 +33,7 @@ struct Book {
 impl Ledger {
     pub fn new(supervisor: Link, limit: u64) -> Self {
         let (reached, denied, warnings) = Default::default();
-        let book =
-            Book { supervisor, left: false, received: 0, reached, denied, warnings };
+        let book = Book { supervisor, left: false, received: 0, reached, denied, warnings };
         Self { book: book.into(), limit }
     }
 

@@ -1,1 +1,129 @@
 //! The one way out of a sandbox: a proxy that lives for one step.
+//!
+//! [`policy`] decides, with no I/O. The rest carries its verdicts out and tells the supervisor.
+
+mod action;
+pub mod client;
+mod dial;
+mod inside;
+mod ledger;
+pub mod policy;
+mod proxy;
+mod reply;
+pub mod scrub;
+mod service;
+mod splice;
+
+pub use hyper::http;
+pub use inside::pass;
+
+use dial::Dialer;
+use ledger::Ledger;
+use policy::{Door, Policy, Scope};
+use scrub::Scrubber;
+use serde::{Deserialize, Serialize};
+use std::io;
+use std::net::TcpListener;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use tokio::sync::Semaphore;
+use writ_ipc::link::Link;
+use writ_protocol::job::{Http, Limits};
+use writ_protocol::net::{Address, Request};
+use writ_protocol::receipt::{Destination, End};
+use writ_protocol::secret::SecretValue;
+
+/// Connections that a step may have open at once. Further ones wait.
+const MAX_CONNECTIONS: usize = 128;
+
+/// All that one egress process knows.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Plan {
+    pub scope: Scope,
+    pub limits: Limits,
+    pub upstream: Option<String>,
+    pub duty: Duty,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum Duty {
+    /// Serves a command, through a listener on its sandbox's loopback for each door.
+    Listen(Vec<Door>),
+    /// Sends the request of an `http` action.
+    Call { http: Box<Http>, request: Request, idempotency_key: String },
+}
+
+/// All that an egress process says to its supervisor.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum Event {
+    /// Comes before the first byte leaves, so its absence is proof even after a kill.
+    Leaving,
+    /// Asks for a socket in the sandbox's network. The answer is to [`pass`] one, or none.
+    NeedSocket { v6: bool },
+    /// Part of an `http` action's reply, scrubbed, in base64.
+    Output(String),
+    /// The end of an `http` action, and which of its rules the reply broke.
+    Ended { end: End, broken: Option<String> },
+    /// The last word.
+    Report { network: Vec<Destination>, warnings: Vec<String> },
+}
+
+struct Egress {
+    policy: Policy,
+    scrubber: Scrubber,
+    dialer: Dialer,
+    ledger: Arc<Ledger>,
+    inside: inside::Sockets,
+    connections: Arc<Semaphore>,
+    limits: Limits,
+}
+
+/// The life of an egress process.
+///
+/// The supervisor [`pass`]es sockets on `control`: first one that brings the [`Plan`] and takes the
+/// [`Event`]s, then the listeners, then any that are asked for. When it shuts `control`, this reports.
+pub fn serve(control: UnixStream) -> io::Result<()> {
+    let next_socket = || inside::receive(&control)?.1.ok_or_else(|| io::Error::other("no socket was passed"));
+    let mut supervisor = Link::new(next_socket()?.into());
+    let Some(frame) = supervisor.receive()? else { return Ok(()) };
+    let Plan { scope, limits, upstream, duty } = frame.body;
+    let listeners = match &duty {
+        Duty::Listen(doors) => doors.iter().map(|_| next_socket()).collect::<Result<_, _>>()?,
+        Duty::Call { .. } => Vec::new(),
+    };
+    let upstream =
+        upstream.map(|url| Address::parse(&url).ok_or_else(|| io::Error::other("the proxy is no URL")));
+    let (inside, answers) = inside::Sockets::new(control);
+    let egress = Arc::new(Egress {
+        policy: Policy::new(&scope).map_err(io::Error::other)?,
+        scrubber: Scrubber::new(scope.secrets.values().map(SecretValue::expose)),
+        dialer: Dialer { upstream: upstream.transpose()? },
+        ledger: Arc::new(Ledger::new(supervisor, limits.disk)),
+        inside,
+        connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+        limits,
+    });
+
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;
+    let served = runtime.block_on(async {
+        match duty {
+            Duty::Listen(doors) => {
+                for (door, listener) in doors.into_iter().zip(listeners.into_iter().map(TcpListener::from)) {
+                    listener.set_nonblocking(true)?;
+                    tokio::spawn(proxy::listen(egress.clone(), door, listener.try_into()?));
+                }
+            }
+            Duty::Call { http, request, idempotency_key } => {
+                tokio::spawn(action::run(egress.clone(), http, request, idempotency_key));
+            }
+        }
+        answers.await
+    });
+    // A name that is still being resolved must not delay the report.
+    runtime.shutdown_background();
+    served.and(egress.ledger.report())
+}

@@ -165,7 +165,9 @@ impl Policy {
 impl Gateway {
     fn new(name: &str, service: &Service, scope: &Scope) -> Result<Self, &'static str> {
         let secret = match &service.secret {
-            Some(name) if scope.live => scope.secrets.get(name).ok_or("its secret was not released")?.expose(),
+            Some(name) if scope.live => {
+                scope.secrets.get(name).ok_or("its secret was not released")?.expose()
+            }
             // Never sent, but it lets a trial without secrets judge paths.
             Some(_) => "http://secret.invalid",
             None => "",
