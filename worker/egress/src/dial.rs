@@ -192,7 +192,9 @@ fn connector(ca: Option<&str>) -> io::Result<TlsConnector> {
         let source = if ca.is_some() { "`ca` holds" } else { "this machine has" };
         return Err(io::Error::other(format!("{source} no usable CA certificate")));
     }
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is small and quick to build")]
+    let provider = rustls::crypto::ring::default_provider();
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider));
     let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
     Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
 }

@@ -26,6 +26,7 @@ use std::io;
 use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::time::Duration;
 use tokio::sync::Semaphore;
 use writ_ipc::link::Link;
 use writ_protocol::job::{Http, Limits};
@@ -35,6 +36,8 @@ use writ_protocol::secret::SecretValue;
 
 /// Connections that a step may have open at once. Further ones wait.
 const MAX_CONNECTIONS: usize = 128;
+/// How long open connections get, after the step, to pass on what it wrote just before it ended.
+const LINGER: Duration = Duration::from_millis(250);
 
 /// All that one egress process knows.
 #[derive(Serialize, Deserialize)]
@@ -121,7 +124,10 @@ pub fn serve(control: UnixStream) -> io::Result<()> {
                 tokio::spawn(action::run(egress.clone(), http, request, idempotency_key));
             }
         }
-        answers.await
+        answers.await?;
+        tokio::task::yield_now().await;
+        let _ = tokio::time::timeout(LINGER, egress.connections.acquire_many(MAX_CONNECTIONS as u32)).await;
+        Ok(())
     });
     // A name that is still being resolved must not delay the report.
     runtime.shutdown_background();
