@@ -74,9 +74,7 @@ fn broker(layout: &Layout, parent: &Parent) -> Result<()> {
     privileges::drop_to(instance.broker(), &layout)?;
     parent.die_with()?;
     let _only_one = lock::role(&layout.broker_private())?;
-    // Ok(writ_broker::serve(layout, control, || parent.tell_ready())?)
-    parent.tell_ready();
-    Ok(writ_ipc::session::accept(control).map(drop)?)
+    Ok(writ_broker::serve(layout, control, || parent.tell_ready())?)
 }
 
 fn launcher(layout: &Layout) -> Result<()> {

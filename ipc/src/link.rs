@@ -98,6 +98,14 @@ impl AsyncLink {
         self.lines.is_empty() && peeked == Err(rustix::io::Errno::AGAIN)
     }
 
+    /// Sends a last word if there is room for it now, so that a peer that never reads costs nothing.
+    pub fn say_last(&self, body: &impl Serialize) {
+        use rustix::net::{SendFlags, send};
+        if let Ok(line) = wire::encode(0, body) {
+            let _ = send(&self.stream, &line, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        }
+    }
+
     /// Returns when the peer closes. If it speaks instead, this never returns.
     pub async fn closed(&mut self) {
         if self.lines.is_empty() && !matches!(self.read_more().await, Ok(true)) {

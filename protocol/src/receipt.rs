@@ -60,6 +60,22 @@ pub enum End {
     Lost,
 }
 
+impl std::fmt::Display for End {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Exited(status) => write!(f, "exit status {status}"),
+            Self::Replied(status) => write!(f, "HTTP status {status}"),
+            Self::NoReply(why) => write!(f, "no complete reply ({why})"),
+            Self::Signalled(signal) => write!(f, "signal {signal}"),
+            Self::TimedOut => f.write_str("its timeout"),
+            Self::Limit(name) => write!(f, "its limit on {name}"),
+            Self::Killed => f.write_str("a stop"),
+            Self::Refused => f.write_str("a refusal"),
+            Self::Lost => f.write_str("an interruption"),
+        }
+    }
+}
+
 impl End {
     /// Whether the program or the server had the last word.
     pub fn is_conclusive(&self) -> bool {

@@ -35,6 +35,8 @@ pub enum Code {
     NotDue,
     /// Another execution or attempt holds the job or its workspace.
     Busy,
+    /// The agent stopped it with `work_cancel`.
+    Cancelled,
     /// The operator must approve first.
     Held,
     ReconciliationRequired,

@@ -108,11 +108,13 @@ pub fn is_name(name: &str) -> bool {
 
 /// Reads a schedule: five fields, or a word such as `@daily`.
 pub fn cron(schedule: &str) -> Result<croner::Cron, String> {
-    use croner::parser::{CronParser, Seconds, Year};
+    use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
     if schedule.len() > 200 || !schedule.is_ascii() {
         return Err("it must be at most 200 ASCII characters".to_owned());
     }
-    let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
+    let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed);
+    // No time of day runs twice when daylight saving repeats an hour.
+    let parser = parser.fixed_time_rule(FixedTimeRule::All).build();
     parser.parse(schedule).map_err(|error| text::visible(error.to_string().trim_end_matches('.')))
 }
 

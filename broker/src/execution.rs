@@ -1,0 +1,178 @@
+//! The life of a step, top to bottom: recognise a repeat, admit, run, commit, record.
+
+use crate::Result;
+use crate::admission::{Admitted, Cause, Order};
+use crate::broker::Broker;
+use crate::output::Capture;
+use crate::proof::Digests;
+use crate::records::{Attempt, Execution};
+use crate::slot::Turn;
+use std::time::Duration;
+use writ_ipc::fault;
+use writ_protocol::grant::Grant;
+use writ_protocol::job::Task;
+use writ_protocol::launch::{Request, Run};
+use writ_protocol::receipt::{End, Outcome, Ran};
+use writ_protocol::{Code, Refusal, text};
+
+/// The most JSON that a receipt's list of changes may take, so that every event fits in a message.
+const MAX_CHANGES_BYTES: usize = 6 << 20;
+
+pub struct Executed {
+    pub execution: Execution,
+    pub replayed: bool,
+}
+
+impl Broker {
+    /// Runs an order to its recorded end. A refusal means that nothing started.
+    pub async fn execute(&self, turn: &Turn, order: &Order) -> Result<Executed> {
+        if let Some(execution) = self.replay(turn, order).await? {
+            return Ok(Executed { execution, replayed: true });
+        }
+        let (_, grant, _) = self.footing(turn, &order.cause)?;
+        let task = grant.job.task(&order.target)?;
+        let (requires, hold) = match task {
+            Task::Step(step) => {
+                (step.requires.as_slice(), step.hold && !matches!(order.cause, Cause::Approval(_)))
+            }
+            _ => ([].as_slice(), false),
+        };
+        let digests =
+            if requires.is_empty() { Digests::new() } else { self.digests(turn, &grant, requires).await? };
+        // Opened before admission, so that a launcher that cannot serve the grant costs no action.
+        self.with_session(turn, Some(&grant.id), async |_| Ok(())).await?;
+
+        let Admitted { mut execution, run } = self.admit(turn, order, &digests)?;
+        let Some(run) = run else { return Ok(Executed { execution, replayed: false }) };
+        fault::point("broker.admitted");
+
+        self.run(turn, &grant, &mut execution, run).await;
+        fault::point("broker.ran");
+
+        let Ran { succeeded, changes, .. } = &execution.receipt.ran;
+        if *succeeded && !changes.is_empty() {
+            match self.may_commit(turn, &execution) {
+                Ok(()) if hold => {
+                    let execution = self.persist(turn, || self.hold_changes(execution.clone())).await;
+                    return Ok(Executed { execution, replayed: false });
+                }
+                Ok(()) => self.commit(turn, &mut execution).await,
+                Err(why) => self.abandon(turn, &mut execution, why).await,
+            }
+        }
+
+        let execution = self.persist(turn, || self.conclude(execution.clone())).await;
+        fault::point("broker.recorded");
+        Ok(Executed { execution, replayed: false })
+    }
+
+    /// The digests of the inputs of those of `names` that are checks. Refuses if a pin has changed.
+    pub async fn digests(&self, turn: &Turn, grant: &Grant, names: &[String]) -> Result<Digests> {
+        if grant.job.workspace.is_none() {
+            return Ok(Digests::new());
+        }
+        let checks = names.iter().filter(|name| grant.job.checks.contains_key(*name)).cloned().collect();
+        self.with_session(turn, Some(&grant.id), async |session| session.digests(checks).await).await
+    }
+
+    async fn run(&self, turn: &Turn, grant: &Grant, execution: &mut Execution, run: Run) {
+        let receipt = &mut execution.receipt;
+        // Artifacts count against the attempt's disk. Past that, output keeps only its head and tail.
+        let room = self
+            .journal
+            .get::<Attempt>(&receipt.attempt)
+            .is_ok_and(|it| it.output_bytes < grant.job.limits.disk);
+        let mut capture =
+            Capture::new(room.then(|| self.output_dir(&receipt.attempt).join(&receipt.execution)));
+        let ran = self.with_session(turn, Some(&grant.id), async |session| {
+            turn.go_on()?;
+            session.run(run, &mut capture, turn.stopped()).await
+        });
+        receipt.ran =
+            ran.await.unwrap_or_else(|why| Ran { end: End::Refused, problem: Some(why), ..Ran::default() });
+        if matches!(receipt.ran.end, End::Killed | End::Lost) && receipt.ran.problem.is_none() {
+            // The supervisor ends a step at expiry by itself, perhaps before the broker has noticed.
+            let _ = self.catch_up(&turn.key);
+            receipt.ran.problem = turn.go_on().err();
+        }
+        let output = capture.finish();
+        (receipt.output_bytes, receipt.output_digest) = (output.bytes, Some(output.digest));
+        (execution.output, execution.cut) = (output.text, output.cut);
+        execution.judge();
+    }
+
+    fn may_commit(&self, turn: &Turn, execution: &Execution) -> Result<()> {
+        self.catch_up(&turn.key)?;
+        turn.go_on()?;
+        if text::json(&execution.receipt.ran.changes).len() > MAX_CHANGES_BYTES {
+            let message = "The step changed too many files, with names too long, for one receipt.";
+            return Err(Refusal::new(Code::LimitReached, message, "Make the change in smaller steps."));
+        }
+        Ok(())
+    }
+
+    /// Applies the execution's staged plan. Its result is made durable first, for recovery to finish with.
+    pub async fn commit(&self, turn: &Turn, execution: &mut Execution) {
+        let mut durable = Execution { committing: true, ..execution.clone() };
+        durable.receipt.outcome = Outcome::Running;
+        if let Err(why) = self.journal.put(&durable) {
+            return self.abandon(turn, execution, why).await;
+        }
+        fault::point("broker.committing");
+        self.apply_plan(turn, execution, Request::Commit { execution: durable.receipt.execution }).await;
+        fault::point("broker.committed");
+    }
+
+    /// Fails an execution whose plan will not be applied.
+    pub async fn abandon(&self, turn: &Turn, execution: &mut Execution, why: Refusal) {
+        execution.fail(why);
+        self.forget(turn, &execution.receipt.execution).await;
+    }
+
+    pub async fn forget(&self, turn: &Turn, plan: &str) {
+        let request = Request::Forget { plans: vec![plan.to_owned()] };
+        // A plan that stays behind costs space and nothing else.
+        let _ = self.with_session(turn, None, async |session| session.tell(&request).await).await;
+    }
+
+    /// Records something that has already happened, trying until the journal takes it.
+    pub async fn persist<T>(&self, turn: &Turn, record: impl Fn() -> Result<T>) -> T {
+        loop {
+            match self.journal.write(&record) {
+                Ok(recorded) => {
+                    turn.work.stalled.take();
+                    return recorded;
+                }
+                Err(why) => {
+                    turn.work.answer.send_replace(Some(crate::tools::unrecorded(&why)));
+                    turn.work.stalled.replace(Some(why));
+                    turn.slot.changed.notify_waiters();
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    }
+}
+
+impl Execution {
+    /// Sets the outcome from how the run ended.
+    pub fn judge(&mut self) {
+        let ran = &self.receipt.ran;
+        self.receipt.outside = self.reaches_outside && ran.left;
+        self.receipt.outcome = if self.receipt.outside && !ran.end.is_conclusive() {
+            Outcome::Unknown
+        } else if ran.succeeded {
+            Outcome::Succeeded
+        } else {
+            Outcome::Failed
+        };
+    }
+
+    /// No file was changed. What reached outside stays as it is recorded.
+    pub fn fail(&mut self, why: Refusal) {
+        self.committing = false;
+        self.receipt.outcome = Outcome::Failed;
+        self.receipt.ran.changes.clear();
+        self.receipt.ran.problem = Some(why);
+    }
+}

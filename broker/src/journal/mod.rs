@@ -1,0 +1,222 @@
+//! The journal: one SQLite database with the broker's records and the events that explain them.
+
+mod events;
+mod schema;
+
+pub use events::Subject;
+
+use crate::Result;
+use rusqlite::{Connection, OptionalExtension, Params};
+use serde::{Serialize, de::DeserializeOwned};
+use std::cell::{Cell, RefCell};
+use std::fmt::Display;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use tokio::sync::Notify;
+use writ_ipc::{Layout, files};
+use writ_protocol::keys::PrivateKey;
+use writ_protocol::{Code, Digest, Refusal, text};
+
+/// A JSON document in one of the journal's tables. Every table has the same columns.
+pub trait Record: Serialize + DeserializeOwned {
+    const TABLE: &'static str;
+
+    fn id(&self) -> &str;
+
+    /// What it is listed under. This never changes.
+    fn parent(&self) -> &str {
+        ""
+    }
+
+    /// Whether the broker or a person still has to do something about it.
+    fn is_open(&self) -> bool {
+        false
+    }
+}
+
+pub struct Journal {
+    db: Connection,
+    path: PathBuf,
+    inode: u64,
+    instance: String,
+    key: RefCell<PrivateKey>,
+    /// The newest event of the transaction in progress, to be signed when it commits.
+    unsigned: Cell<Option<(u64, Digest)>>,
+    /// Wakes those who wait for any change.
+    pub written: Notify,
+}
+
+impl Journal {
+    pub fn open(layout: &Layout, instance: &str) -> Result<Self> {
+        let path = layout.journal();
+        // The key is made after the tables, so with a key there must have been a journal.
+        let db = schema::open(&path, !layout.receipt_key().exists())?;
+        let key = files::load_key(&layout.receipt_key(), &layout.receipt_keys_file());
+        let journal = Self {
+            db,
+            inode: path.metadata().map_err(|error| unavailable(&path, error))?.ino(),
+            key: RefCell::new(key.map_err(|error| unavailable(&path, error))?),
+            path,
+            instance: instance.to_owned(),
+            unsigned: Cell::new(None),
+            written: Notify::new(),
+        };
+        journal.check_head(&layout.receipt_keys()?)?;
+        Ok(journal)
+    }
+
+    /// Makes all that `change` does durable, or none of it. Inside another write, it joins that one.
+    pub fn write<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.db.is_autocommit() {
+            return change();
+        }
+        if !self.path.metadata().is_ok_and(|file| file.ino() == self.inode) {
+            return Err(self.failed("the file was removed or replaced while the broker ran"));
+        }
+        self.execute("BEGIN IMMEDIATE", ())?;
+        let result = change().and_then(|value| {
+            self.sign_head()?;
+            self.execute("COMMIT", ())?;
+            Ok(value)
+        });
+        if result.is_ok() {
+            self.written.notify_waiters();
+        } else {
+            self.unsigned.set(None);
+            // After some errors SQLite has rolled back by itself.
+            let _ = self.execute("ROLLBACK", ());
+        }
+        result
+    }
+
+    pub fn put<R: Record>(&self, record: &R) -> Result<()> {
+        let sql = format!(
+            "INSERT INTO {} (id, parent, open, doc) VALUES (?1, ?2, ?3, ?4)
+             ON CONFLICT (id) DO UPDATE SET open = ?3, doc = ?4",
+            R::TABLE
+        );
+        self.write(|| {
+            self.execute(&sql, (record.id(), record.parent(), record.is_open(), text::json(record)))
+        })
+    }
+
+    /// Changes a record that must exist, and returns it as changed.
+    pub fn update<R: Record>(&self, id: &str, change: impl FnOnce(&mut R)) -> Result<R> {
+        let mut record = self.get(id)?;
+        change(&mut record);
+        self.put(&record)?;
+        Ok(record)
+    }
+
+    pub fn delete<R: Record>(&self, id: &str) -> Result<()> {
+        self.write(|| self.execute(&format!("DELETE FROM {} WHERE id = ?1", R::TABLE), [id]))
+    }
+
+    pub fn find<R: Record>(&self, id: &str) -> Result<Option<R>> {
+        Ok(self.select("WHERE id = ?1", [id])?.pop())
+    }
+
+    /// A record that another one refers to.
+    pub fn get<R: Record>(&self, id: &str) -> Result<R> {
+        self.find(id)?.ok_or_else(|| self.failed(format!("{id} is missing from its table `{}`", R::TABLE)))
+    }
+
+    /// Oldest first, as are all lists but [`Journal::newest`].
+    pub fn under<R: Record>(&self, parent: &str) -> Result<Vec<R>> {
+        self.select("WHERE parent = ?1 ORDER BY n", [parent])
+    }
+
+    pub fn newest<R: Record>(&self, parent: &str, count: u32) -> Result<Vec<R>> {
+        self.select("WHERE parent = ?1 ORDER BY n DESC LIMIT ?2", (parent, count))
+    }
+
+    pub fn count<R: Record>(&self, parent: &str) -> Result<u32> {
+        let sql = format!("SELECT count(*) FROM {} WHERE parent = ?1", R::TABLE);
+        self.db.query_row(&sql, [parent], |row| row.get(0)).map_err(|error| self.failed(error))
+    }
+
+    pub fn all<R: Record>(&self) -> Result<Vec<R>> {
+        self.select("ORDER BY n", ())
+    }
+
+    pub fn oldest_open<R: Record>(&self) -> Result<Option<R>> {
+        Ok(self.select("WHERE open = 1 ORDER BY n LIMIT 1", ())?.pop())
+    }
+
+    pub fn open_ones<R: Record>(&self) -> Result<Vec<R>> {
+        self.select("WHERE open = 1 ORDER BY n", ())
+    }
+
+    /// Empties the stored output of an attempt's executions. Their receipts stay.
+    pub fn drop_output(&self, attempt: &str) -> Result<()> {
+        let sql = "UPDATE executions SET doc = json_set(doc, '$.output', '') WHERE parent = ?1";
+        self.write(|| self.execute(sql, [attempt]))
+    }
+
+    /// Writes a copy that knows that it is one.
+    pub fn back_up(&self, to: &Path) -> Result<()> {
+        let staged = to.with_added_extension("new");
+        files::remove(&staged).map_err(|error| self.failed(error))?;
+        self.db.execute("VACUUM INTO ?1", [staged.to_string_lossy()]).map_err(|error| self.failed(error))?;
+        let mark = "INSERT OR REPLACE INTO meta VALUES ('backup', '')";
+        Connection::open(&staged)
+            .and_then(|copy| copy.execute(mark, ()))
+            .map_err(|error| self.failed(error))?;
+        std::fs::rename(&staged, to).and_then(|()| files::sync_parent(to)).map_err(|error| self.failed(error))
+    }
+
+    /// Whether this journal is a restored backup. Call it in the write that acts on the answer.
+    pub fn take_backup_mark(&self) -> Result<bool> {
+        let marked = self.meta("backup")?.is_some();
+        self.execute("DELETE FROM meta WHERE name = 'backup'", ())?;
+        Ok(marked)
+    }
+
+    /// Leaves everything in the main file, so that a stopped instance has no log to mislay.
+    pub fn checkpoint(&self) {
+        let _ = self.db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", (), |_| Ok(()));
+    }
+
+    pub fn meta(&self, name: &str) -> Result<Option<String>> {
+        let query = self.db.prepare_cached("SELECT value FROM meta WHERE name = ?1");
+        let value = query.and_then(|mut query| query.query_row([name], |row| row.get(0)).optional());
+        value.map_err(|error| self.failed(error))
+    }
+
+    pub fn set_meta(&self, name: &str, value: &str) -> Result<()> {
+        let sql = "INSERT INTO meta VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
+        self.write(|| self.execute(sql, [name, value]))
+    }
+
+    fn select<R: Record>(&self, clause: &str, params: impl Params) -> Result<Vec<R>> {
+        let read = || -> rusqlite::Result<Vec<String>> {
+            let mut query = self.db.prepare_cached(&format!("SELECT doc FROM {} {clause}", R::TABLE))?;
+            query.query_map(params, |row| row.get(0))?.collect()
+        };
+        let docs = read().map_err(|error| self.failed(error))?;
+        let parse = |doc: String| {
+            serde_json::from_str(&doc).map_err(|error| self.failed(format!("it is corrupt: {error}")))
+        };
+        docs.into_iter().map(parse).collect()
+    }
+
+    fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
+        let done = self.db.prepare_cached(sql).and_then(|mut statement| statement.execute(params));
+        done.map(drop).map_err(|error| self.failed(error))
+    }
+
+    fn failed(&self, cause: impl Display) -> Refusal {
+        unavailable(&self.path, cause)
+    }
+}
+
+fn unavailable(path: &Path, cause: impl Display) -> Refusal {
+    let full = rustix::fs::statvfs(path).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 1 << 20);
+    let cause = if full { format!("{cause}; its disk is full") } else { cause.to_string() };
+    Refusal::new(
+        Code::StorageUnavailable,
+        format!("The journal {} cannot be used: {cause}.", path.display()),
+        "Nothing runs unrecorded. The operator can free space or mend the file, and work goes on; \
+         or stop writ and restore a copy from `writ backup`.",
+    )
+}

@@ -1,0 +1,178 @@
+//! Notifications: queued with the event that causes them, and sent at least once. They carry no authority,
+//! and none of an agent's own words.
+
+use crate::Result;
+use crate::broker::Broker;
+use crate::journal::Subject;
+use crate::output::Capture;
+use crate::records::{Attempt, GrantRecord, record};
+use crate::session::Session;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use writ_ipc::{clock, files, random};
+use writ_protocol::grant::Grant;
+use writ_protocol::job::{Job, Target};
+use writ_protocol::launch::{Request, Run};
+use writ_protocol::report::AttemptState;
+use writ_protocol::secret::EXPIRY_WARNING;
+use writ_protocol::{Code, Refusal, Timestamp, later, seconds_between, text};
+
+/// Past this many, the oldest is dropped.
+const MAX_QUEUED: u32 = 1000;
+/// The wait after a failure doubles, up to this many seconds.
+const LONGEST_WAIT: u64 = 3600;
+/// After this many failures, about a day's worth, a notification is given up.
+const MAX_TRIES: u32 = 35;
+
+#[derive(Serialize, Deserialize)]
+pub struct Notice {
+    id: String,
+    event: String,
+    job: String,
+    text: String,
+    tries: u32,
+    tried_at: Option<Timestamp>,
+    pub error: Option<String>,
+}
+
+record!(Notice, "notices", |it| id = it.id, open = it.tries < MAX_TRIES);
+
+#[derive(Deserialize)]
+struct Notifier {
+    job: Job,
+}
+
+impl Broker {
+    /// Queues a notification, if the operator has set a notifier. `about` is a job's key, or an agent.
+    pub fn notify(&self, event: &str, about: &str, text: &str) -> Result<()> {
+        if !self.layout.notifier_file().exists() {
+            return Ok(());
+        }
+        if self.journal.count::<Notice>("")? >= MAX_QUEUED {
+            self.journal
+                .oldest_open::<Notice>()?
+                .map_or(Ok(()), |oldest| self.journal.delete::<Notice>(&oldest.id))?;
+        }
+        let text = if about.is_empty() { format!("writ: {text}") } else { format!("writ: {about}: {text}") };
+        self.journal.put(&Notice {
+            id: random::id('n'),
+            event: event.to_owned(),
+            job: about.split_once('/').map(|(_, job)| job.to_owned()).unwrap_or_default(),
+            text: text::clip(&text::visible(&text), 1900),
+            tries: 0,
+            tried_at: None,
+            error: None,
+        })
+    }
+
+    pub fn announce_state(&self, attempt: &Attempt, operator: Option<u32>) -> Result<()> {
+        let (event, text) = match attempt.state {
+            _ if operator.is_some() => return Ok(()),
+            AttemptState::NeedsReview => ("waiting", "Its work waits for review. See `writ inbox`."),
+            AttemptState::Blocked => ("waiting", "The agent is blocked. See `writ inbox`."),
+            AttemptState::Released => ("failed", "The agent gave it up. See `writ status`."),
+            AttemptState::Failed => ("failed", "It failed. See `writ status`."),
+            _ => return Ok(()),
+        };
+        self.notify(event, &attempt.key, text)
+    }
+
+    /// Warns once, in the last quarter of a grant's life and at most a week ahead, unless its work is over.
+    pub fn warn_of_expiry(&self, mut record: GrantRecord, grant: &Grant, now: Timestamp) -> Result<()> {
+        let lead = EXPIRY_WARNING.min(grant.job.lifetime / 4);
+        if record.expiry_warned || seconds_between(now, grant.expires_at) >= lead {
+            return Ok(());
+        }
+        let attempt = self.attempt_of(&self.journal.get(&record.key)?)?;
+        let done = attempt.is_some_and(|it| it.grant == grant.id && it.state == AttemptState::Completed);
+        if done && grant.job.schedule.is_none() {
+            return Ok(());
+        }
+        record.expiry_warned = true;
+        self.journal.write(|| {
+            self.journal.put(&record)?;
+            let data = json!({ "id": grant.id, "expires_at": grant.expires_at });
+            self.journal.event("grant_expiring", Subject::job(&record.key), data)?;
+            self.notify("expiring", &record.key, &expiry_warning(&record))
+        })
+    }
+
+    /// A line for each sign-in that is in its last week or has expired, with a name for that fact.
+    pub fn secret_warnings(&self) -> Result<Vec<(String, String)>> {
+        let now = clock::now();
+        let warning = |secret: writ_protocol::secret::SecretInfo| {
+            let at = secret.login.filter(|_| !secret.disabled)?.expires_at;
+            let (name, verb) = (secret.name, if at > now { "expires" } else { "expired" });
+            let text = format!(
+                "The secret `{name}` {verb} at {at:.0}. Sign in again with `writ secret login {name}`."
+            );
+            (seconds_between(now, at) < EXPIRY_WARNING).then(|| (format!("warned {name} {at}"), text))
+        };
+        Ok(self.secrets.list()?.into_iter().filter_map(warning).collect())
+    }
+
+    pub fn warn_of_secrets(&self) -> Result<()> {
+        for (fact, text) in self.secret_warnings()? {
+            if self.journal.meta(&fact)?.is_none() {
+                self.journal.write(|| {
+                    self.journal.set_meta(&fact, "")?;
+                    self.journal.event("secret_expiring", Subject::default(), json!({ "warning": text }))?;
+                    self.notify("expiring", "", &text)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the queue in order. While the oldest cannot be sent, the rest wait behind it.
+    pub async fn send_notices(&self) -> Result<()> {
+        while let Some(mut notice) = self.journal.oldest_open::<Notice>()? {
+            let (now, wait) = (clock::now(), LONGEST_WAIT.min(1 << notice.tries.min(12)));
+            if notice.tried_at.is_some_and(|at| (at..later(at, wait)).contains(&now)) {
+                break;
+            }
+            (notice.tries, notice.tried_at) = (notice.tries + 1, Some(now));
+            let last_try = notice.tries >= MAX_TRIES;
+            if !last_try {
+                self.journal.put(&notice)?;
+            }
+            notice.error = self.send(&notice).await.err().map(|why| why.message);
+            if notice.error.is_some() && !last_try && self.layout.notifier_file().exists() {
+                return self.journal.put(&notice);
+            }
+            self.journal.write(|| {
+                self.journal.delete::<Notice>(&notice.id)?;
+                let kind = if notice.error.is_none() { "notification_sent" } else { "notification_dropped" };
+                let data = json!({ "event": notice.event, "text": notice.text, "error": notice.error });
+                self.journal.event(kind, Subject::default(), data)
+            })?;
+        }
+        Ok(())
+    }
+
+    async fn send(&self, notice: &Notice) -> Result<()> {
+        let failed =
+            |message: String| Refusal::new(Code::SandboxUnavailable, message, "See `writ notify show`.");
+        let notifier = files::read_versioned::<Notifier>(&self.layout.notifier_file(), 1);
+        let job = notifier.map_err(|error| failed(error.to_string()))?.job;
+        let target = Target::Step("notify".into());
+        let params = [("event", &notice.event), ("job", &notice.job), ("text", &notice.text)];
+        let run = Run {
+            execution: random::id('x'),
+            secrets: self.secrets.release(&job, job.task(&target)?, &[0], clock::now())?,
+            target,
+            params: params.into_iter().map(|(name, value)| (name.to_owned(), json!(value))).collect(),
+            idempotency_key: notice.id.clone(),
+        };
+        let (mut session, mut output) = (Session::new(&self.control)?, Capture::new(None));
+        session.tell(&Request::OpenNotifier).await?;
+        let ran = session.run(run, &mut output, std::future::pending()).await?;
+        let said = || text::clip(output.finish().text.trim(), 300);
+        if ran.succeeded { Ok(()) } else { Err(failed(format!("it ended with {}. {}", ran.end, said()))) }
+    }
+}
+
+pub fn expiry_warning(grant: &GrantRecord) -> String {
+    let (job, at) = (&grant.report.job, grant.report.expires_at);
+    format!("The grant for `{job}` expires at {at:.0}. Renew it with `writ grants renew {job}`.")
+}

@@ -1,0 +1,132 @@
+//! The broker's end of a session with the launcher.
+
+use crate::Result;
+use crate::output::Capture;
+use crate::proof::Digests;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+use tokio::time::timeout;
+use writ_ipc::link::AsyncLink;
+use writ_protocol::launch::{Reply, Request, Run, Settled};
+use writ_protocol::receipt::Ran;
+use writ_protocol::report::FileVersions;
+use writ_protocol::{Code, Refusal};
+
+/// How long a supervisor has to report after a kill. Then the session is closed on it.
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Session {
+    link: AsyncLink,
+    requests: u64,
+    /// False from a request until its answer, so one that was abandoned is never mistaken for the next.
+    in_step: bool,
+}
+
+impl Session {
+    pub fn new(control: &UnixStream) -> Result<Self> {
+        let link = writ_ipc::session::open(control).and_then(AsyncLink::new).map_err(lost)?;
+        Ok(Self { link, requests: 0, in_step: true })
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.in_step && self.link.is_quiet()
+    }
+
+    /// For requests that answer `Done`.
+    pub async fn tell(&mut self, request: &Request) -> Result<()> {
+        self.ask(request, |reply| matches!(reply, Reply::Done).then_some(())).await
+    }
+
+    pub async fn digests(&mut self, checks: Vec<String>) -> Result<Digests> {
+        let pick = |reply| if let Reply::Digests(digests) = reply { Some(digests) } else { None };
+        self.ask(&Request::Digest { checks }, pick).await
+    }
+
+    pub async fn is_intact(&mut self, execution: &str) -> Result<bool> {
+        let pick = |reply| if let Reply::Intact(intact) = reply { Some(intact) } else { None };
+        self.ask(&Request::Intact { execution: execution.to_owned() }, pick).await
+    }
+
+    pub async fn versions(&mut self, plans: Vec<String>) -> Result<Vec<FileVersions>> {
+        let pick = |reply| if let Reply::Versions(versions) = reply { Some(versions) } else { None };
+        self.ask(&Request::Versions { plans }, pick).await
+    }
+
+    /// For commit, undo and recover. `None` when the supervisor died, so that the plan must be recovered.
+    pub async fn settle(&mut self, request: &Request) -> Option<Result<Settled>> {
+        let settled =
+            self.ask(request, |reply| if let Reply::Settled(it) = reply { Some(it) } else { None }).await;
+        self.in_step.then_some(settled)
+    }
+
+    /// Runs to the end, or until `stop` is ready. A supervisor that dies leaves [`Ran::default`], which is lost.
+    pub async fn run(
+        &mut self,
+        run: Run,
+        output: &mut Capture,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Ran> {
+        // A supervisor acts only on a whole line, so after a failed send nothing has run.
+        self.send(&Request::Run(run)).await?;
+        let ended = tokio::select! {
+            biased;
+            () = stop => None,
+            ended = self.until_ran(output) => Some(ended),
+        };
+        let ended = match ended {
+            Some(ended) => ended.ok(),
+            None => {
+                let _ = self.link.send(self.requests, &Request::Kill).await;
+                timeout(KILL_PATIENCE, self.until_ran(output)).await.ok().and_then(io::Result::ok)
+            }
+        };
+        self.in_step = ended.is_some();
+        ended.unwrap_or_else(|| Ok(Ran { left: true, ..Ran::default() }))
+    }
+
+    async fn until_ran(&mut self, output: &mut Capture) -> io::Result<Result<Ran>> {
+        loop {
+            match self.receive().await? {
+                Reply::Output(bytes) => output.push(&bytes),
+                Reply::Ran(ran) => return Ok(Ok(*ran)),
+                Reply::Refused(refusal) => return Ok(Err(refusal)),
+                _ => return Err(out_of_step()),
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn ask<T>(&mut self, request: &Request, pick: impl FnOnce(Reply) -> Option<T>) -> Result<T> {
+        self.send(request).await?;
+        let answer = match self.receive().await.map_err(lost)? {
+            Reply::Refused(refusal) => Err(refusal),
+            reply => Ok(pick(reply).ok_or_else(|| lost(out_of_step()))?),
+        };
+        self.in_step = true;
+        answer
+    }
+
+    async fn send(&mut self, request: &Request) -> Result<()> {
+        self.requests += 1;
+        self.in_step = false;
+        self.link.send(self.requests, request).await.map_err(lost)
+    }
+
+    async fn receive(&mut self) -> io::Result<Reply> {
+        match self.link.receive().await? {
+            Some(frame) if frame.id == self.requests => Ok(frame.body),
+            Some(_) => Err(out_of_step()),
+            None => Err(io::Error::other("its supervisor ended")),
+        }
+    }
+}
+
+fn out_of_step() -> io::Error {
+    io::Error::other("it answered another request")
+}
+
+fn lost(error: io::Error) -> Refusal {
+    let next = "Try again. If it goes on, the operator can run `writ doctor`.";
+    Refusal::new(Code::SandboxUnavailable, format!("The launcher did not answer: {error}."), next)
+}

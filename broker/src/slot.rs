@@ -1,0 +1,95 @@
+//! What the broker holds in memory for a job: its session, and whose turn it is.
+//!
+//! A job does one thing at a time. Whoever holds its [`Turn`] may run, commit, undo or finish.
+
+use crate::session::Session;
+use crate::trust::Trust;
+use serde_json::Value;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+use writ_protocol::grant::VerifiedGrant;
+use writ_protocol::{Digest, Refusal};
+
+#[derive(Default)]
+pub struct Slot {
+    pub grant: RefCell<Option<LoadedGrant>>,
+    pub session: RefCell<Option<IdleSession>>,
+    /// A chore that could not get on is not tried again before this.
+    pub chores_after: Cell<Option<Instant>>,
+    work: RefCell<Option<Rc<Work>>>,
+    pub changed: Notify,
+}
+
+pub struct LoadedGrant {
+    pub grant: Rc<VerifiedGrant>,
+    pub verified_with: Rc<Trust>,
+    /// Its expiry on a clock that nobody can set back.
+    pub ends: Instant,
+}
+
+pub struct IdleSession {
+    pub session: Session,
+    /// The grant that it was opened with.
+    pub grant: Option<String>,
+    pub since: Instant,
+}
+
+/// What the holder of a turn is doing, as others see it.
+pub struct Work {
+    /// The call and its key, for a repeat to recognise.
+    pub call: Option<(Digest, Option<String>)>,
+    pub answer: watch::Sender<Option<Value>>,
+    pub stop: watch::Sender<Option<Refusal>>,
+    /// Why a result that is in hand cannot be recorded yet.
+    pub stalled: RefCell<Option<Refusal>>,
+}
+
+pub struct Turn {
+    pub key: String,
+    pub slot: Rc<Slot>,
+    pub work: Rc<Work>,
+}
+
+impl Slot {
+    pub fn work(&self) -> Option<Rc<Work>> {
+        self.work.borrow().clone()
+    }
+
+    /// The turn, if nobody has it.
+    pub fn try_turn(self: &Rc<Self>, key: &str, call: Option<(Digest, Option<String>)>) -> Option<Turn> {
+        let mut current = self.work.borrow_mut();
+        if current.is_some() {
+            return None;
+        }
+        let (answer, stop) = (watch::Sender::new(None), watch::Sender::new(None));
+        let work = current.insert(Rc::new(Work { call, answer, stop, stalled: RefCell::default() })).clone();
+        Some(Turn { key: key.to_owned(), slot: self.clone(), work })
+    }
+
+    /// Ends the run in progress, and keeps the holder of the turn from starting another.
+    pub fn stop(&self, why: &Refusal) {
+        if let Some(work) = self.work().filter(|work| work.stop.borrow().is_none()) {
+            work.stop.send_replace(Some(why.clone()));
+        }
+    }
+}
+
+impl Turn {
+    /// Refuses with the reason, once the work has been stopped.
+    pub fn go_on(&self) -> Result<(), Refusal> {
+        self.work.stop.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    pub async fn stopped(&self) {
+        let _ = self.work.stop.subscribe().wait_for(Option::is_some).await;
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.slot.work.take();
+        self.slot.changed.notify_waiters();
+    }
+}

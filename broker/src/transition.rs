@@ -1,0 +1,66 @@
+//! The states of an attempt, and every way from one to another.
+
+use writ_protocol::report::AttemptState::{self, *};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    /// The broker restarted, the lease lapsed, or an outcome is unknown.
+    Interrupt,
+    /// Nothing is unknown, and the workspace is free.
+    Reconcile,
+    /// Proof, and a completion grant.
+    Complete,
+    /// Proof, and a person must look.
+    Review,
+    Block,
+    /// The operator signed an acceptance, and the proof still holds.
+    Accept,
+    SendBack,
+    /// Nothing is unknown.
+    Release,
+    /// The duration is spent or the grant has ended. An attempt that waits for a person goes on waiting.
+    Fail,
+    /// Its scheduled occurrence is over, or its workspace is no longer the job's.
+    Overtake,
+}
+
+/// The state after `trigger`, or `None` where it does not apply.
+pub fn next(state: AttemptState, trigger: Trigger) -> Option<AttemptState> {
+    Some(match (state, trigger) {
+        (Completed | Released | Failed, _) => return None,
+        (Running, Trigger::Interrupt) => ReconciliationRequired,
+        (ReconciliationRequired, Trigger::Reconcile) | (NeedsReview | Blocked, Trigger::SendBack) => Running,
+        (Running, Trigger::Complete) | (NeedsReview, Trigger::Accept) => Completed,
+        (Running, Trigger::Review) => NeedsReview,
+        (Running, Trigger::Block) => Blocked,
+        (_, Trigger::Release) => Released,
+        (Running | ReconciliationRequired, Trigger::Fail) | (_, Trigger::Overtake) => Failed,
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Trigger::*, *};
+
+    const STATES: [AttemptState; 7] =
+        [Running, ReconciliationRequired, NeedsReview, Blocked, Completed, Released, Failed];
+    const TRIGGERS: [Trigger; 10] =
+        [Interrupt, Reconcile, Complete, Review, Block, Accept, SendBack, Release, Fail, Overtake];
+
+    #[test]
+    fn final_states_stay_and_all_others_have_a_way_out() {
+        for state in STATES {
+            assert_eq!(TRIGGERS.iter().all(|&trigger| next(state, trigger).is_none()), state.is_final());
+            assert_eq!(next(state, Release).is_some(), !state.is_final());
+        }
+    }
+
+    #[test]
+    fn only_proof_leads_to_completion() {
+        let pairs = STATES.into_iter().flat_map(|state| TRIGGERS.map(|trigger| (state, trigger)));
+        let ways: Vec<_> =
+            pairs.filter(|&(state, trigger)| next(state, trigger) == Some(Completed)).collect();
+        assert_eq!(ways, [(Running, Complete), (NeedsReview, Accept)]);
+    }
+}

@@ -1,0 +1,37 @@
+//! The instance's configuration and the issuer's keys, read again whenever their files change.
+
+use std::cell::RefCell;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::rc::Rc;
+use writ_ipc::Layout;
+use writ_protocol::Refusal;
+use writ_protocol::instance::Instance;
+use writ_protocol::keys::KeyRing;
+
+pub struct Trust {
+    pub instance: Instance,
+    /// The issuer may not have started yet.
+    pub issuer: Result<KeyRing, Refusal>,
+    stamps: [Stamp; 2],
+}
+
+type Stamp = Option<(u64, i64, i64)>;
+
+#[derive(Default)]
+pub struct TrustCache(RefCell<Option<Rc<Trust>>>);
+
+impl TrustCache {
+    /// The same `Rc` for as long as nothing has changed.
+    pub fn current(&self, layout: &Layout) -> Result<Rc<Trust>, Refusal> {
+        let stamp =
+            |path: &Path| path.metadata().ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+        let stamps = [stamp(&layout.instance_file()), stamp(&layout.issuer_keys_file())];
+        let mut cached = self.0.borrow_mut();
+        if let Some(trust) = cached.as_ref().filter(|it| it.stamps == stamps && it.issuer.is_ok()) {
+            return Ok(trust.clone());
+        }
+        let trust = Trust { instance: layout.instance()?, issuer: layout.issuer_keys(), stamps };
+        Ok(cached.insert(Rc::new(trust)).clone())
+    }
+}
