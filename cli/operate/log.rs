@@ -36,7 +36,7 @@ impl Log {
             // A connection for each page: a pager may keep this waiting for longer than the broker would.
             let request = Request::Log { after, job: self.job.clone(), since: self.since, wait: self.follow };
             let page: Events = Client::connect(&context.layout, Door::Operator)?.call(&request)?;
-            if page.lines.is_empty() && !self.follow {
+            if page.lines.is_empty() && page.cursor == after && !self.follow {
                 return Ok(ExitCode::SUCCESS);
             }
             for line in &page.lines {

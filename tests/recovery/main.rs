@@ -1,1 +1,29 @@
-fn main() {}
+//! Crashes, resends, full disks and load: nothing lost, nothing torn, nothing done twice.
+
+mod audit;
+mod commands;
+mod fixture;
+mod kills;
+mod load;
+mod model;
+mod repeats;
+mod stops;
+mod storage;
+mod undo;
+mod unknown;
+
+fn main() -> std::process::ExitCode {
+    let modules = [
+        kills::tests(),
+        model::tests(),
+        repeats::tests(),
+        unknown::tests(),
+        undo::tests(),
+        stops::tests(),
+        storage::tests(),
+        audit::tests(),
+        commands::tests(),
+        load::tests(),
+    ];
+    writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules)
+}

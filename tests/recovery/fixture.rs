@@ -1,0 +1,217 @@
+//! A job whose every change and effect can be checked from outside.
+
+use std::collections::BTreeMap;
+use writ_testkit::process::Process;
+use writ_testkit::*;
+
+pub const JOB: &str = "j";
+/// Edits three files, deletes one and makes one, so that a torn commit shows.
+const SET: &str = r#"for f in a b c; do echo "$1" > data/$f; done; rm data/only-*; : > "data/only-$1""#;
+
+/// Steps: `set` gives the files the version `word`; `send` and `blind` do the effect `word`, with a
+/// readback and without; `both` is `send`, then `set`.
+pub struct Scene {
+    pub agent: Mcp,
+    pub effects: Effects,
+    pub writ: Writ,
+}
+
+pub fn word(word: &str) -> Value {
+    json!({ "word": word })
+}
+
+impl Scene {
+    /// The job is granted and started, and the files have version `old`.
+    pub fn new() -> Self {
+        Self::on(Writ::start())
+    }
+
+    pub fn on(writ: Writ) -> Self {
+        for name in ["a", "b", "c"] {
+            writ.workspace.write(format!("data/{name}"), "old\n");
+        }
+        writ.workspace.write("data/only-old", "");
+        let mut scene = Self { agent: writ.mcp(), effects: writ.effects(), writ };
+        scene.grant("");
+        scene.agent.start(JOB).ok();
+        scene
+    }
+
+    /// Grants the job again, with `more` tables.
+    pub fn grant(&self, more: &str) -> Value {
+        let (effects, agent) = (&self.effects, self.writ.layout.instance().unwrap().agents.remove(0).name);
+        let (client, socket) = (effects.client(), &effects.socket);
+        let both = format!(r#""$2" "$3" do "$1"; {SET}"#);
+        self.writ.grant(&format!(
+            "id = '{JOB}'\nagent = '{agent}'\ntitle = 'Change files and the world'\nworkspace = '.'\nwrite = ['data/**']\n{}\n\
+             [limits]\nattempts = 1000\nactions = 100000\n\
+             [checks.same]\nrun = ['cmp', 'data/a', 'data/c']\n\
+             [steps.set]\nrun = ['sh', '-ec', {SET:?}, 'sh', '{{word}}']\nparams.word = {{ type = 'string' }}\n\
+             [steps.both]\nrun = ['sh', '-ec', {both:?}, 'sh', '{{word}}', {client:?}, {socket:?}]\n\
+             params.word = {{ type = 'string' }}\nsockets = [{socket:?}]\nreadback = {}\n{}{}{more}",
+            effects.tools(),
+            effects.argv("ask", "{word}"),
+            effects.step_with_readback("send"),
+            effects.step("blind"),
+        ))
+    }
+
+    #[track_caller]
+    pub fn step(&mut self, step: &str, text: &str) -> Reply {
+        self.agent.step(JOB, step, word(text))
+    }
+
+    #[track_caller]
+    pub fn keyed(&mut self, step: &str, text: &str, key: &str) -> Reply {
+        self.agent.call(
+            "work_step",
+            json!({ "job": JOB, "step": step, "params": word(text), "key": key, "wait": 110 }),
+        )
+    }
+
+    /// Sends a step and returns when its effect has happened. The step then waits for its answer.
+    pub fn stall(&mut self, step: &str, text: &str) -> u64 {
+        self.effects.withhold_answers();
+        let call = self.agent.send_step(JOB, step, word(text));
+        eventually("the effect happens", || self.effects.count(text) > 0);
+        call
+    }
+
+    /// Kills the broker between an effect and its receipt, and restarts. Returns the unknown execution.
+    pub fn crash_after_effect(&mut self, step: &str, text: &str) -> String {
+        let call = self.stall(step, text);
+        self.writ.crash();
+        self.agent.read(call).has("code", "broker_unavailable");
+        self.effects.answer();
+        self.writ.restart();
+        self.unknown()
+    }
+
+    /// Leaves a commit of version `new` half applied, and the instance dead.
+    pub fn tear_a_commit(&mut self) {
+        let point = self.writ.pause_at("commit.between");
+        let call = self.agent.send_step(JOB, "set", word("new"));
+        point.wait();
+        cut_power(&self.writ);
+        self.agent.read(call).has("code", "broker_unavailable");
+        assert_eq!(self.version(), None, "the commit is half applied");
+    }
+
+    /// The job as the operator sees it.
+    #[track_caller]
+    pub fn report(&self) -> Value {
+        self.writ.json(&["status", JOB])["jobs"][0].take()
+    }
+
+    /// Waits for an execution whose outcome is unknown.
+    #[track_caller]
+    pub fn unknown(&self) -> String {
+        eventually_some("an outcome is unknown", || {
+            Some(self.report()["unknown"][0]["execution"].as_str()?.to_owned())
+        })
+    }
+
+    /// Waits until the broker has finished with what was running, and reconciles.
+    #[track_caller]
+    pub fn reconcile(&mut self) -> Reply {
+        eventually("nothing is running", || self.report()["running"].is_null());
+        eventually_some("the job is free", || {
+            Some(self.agent.reconcile(JOB)).filter(|it| it["code"] != "busy")
+        })
+    }
+
+    #[track_caller]
+    pub fn complete(&mut self) {
+        self.agent.verify(JOB).has("passed", true);
+        self.agent.finish(JOB).has("state", "completed");
+    }
+
+    pub fn files(&self) -> BTreeMap<String, String> {
+        let entries = self.writ.workspace.snapshot().into_iter();
+        let named =
+            entries.map(|(path, (_, bytes))| (path.display().to_string(), String::from_utf8(bytes).unwrap()));
+        named.filter(|(path, _)| path != "data" && path != "j.toml").collect()
+    }
+
+    /// The version of the files, if they are wholly one and nothing else lies among them.
+    pub fn version(&self) -> Option<String> {
+        let files = self.files();
+        let version = files.get("data/a")?.trim_end().to_owned();
+        let mut whole =
+            BTreeMap::from(["a", "b", "c"].map(|name| (format!("data/{name}"), format!("{version}\n"))));
+        whole.insert(format!("data/only-{version}"), String::new());
+        (files == whole).then_some(version)
+    }
+
+    #[track_caller]
+    pub fn assert_version(&self, version: &str) {
+        assert_eq!(self.version().as_deref(), Some(version), "{:?}", self.files());
+    }
+
+    #[track_caller]
+    pub fn receipt(&self, execution: &str) -> Value {
+        let mut found = self.writ.receipts().into_iter().filter(|receipt| receipt["execution"] == execution);
+        let (Some(receipt), None) = (found.next(), found.next()) else {
+            panic!("{execution} has not one receipt")
+        };
+        receipt
+    }
+
+    /// Every execution that started has exactly one receipt, and the journal verifies.
+    #[track_caller]
+    pub fn assert_accounted_for(&self) {
+        let events = self.writ.events();
+        let ids = |kind: &str| -> Vec<&Value> {
+            events.iter().filter(|it| it["kind"] == kind).map(|it| &it["data"]["execution"]).collect()
+        };
+        assert_eq!(ids("execution_started"), ids("receipt"));
+        self.writ.run(&["audit", "verify"]).ok();
+    }
+}
+
+/// The supervisors and all below them.
+pub fn sandboxes(writ: &Writ) -> Vec<Process> {
+    writ.launcher().descendants()
+}
+
+/// Kills every process of the instance, so that none can finish what it was doing.
+pub fn cut_power(writ: &Writ) {
+    let processes = writ.processes();
+    processes.iter().for_each(|process| process.signal(rustix::process::Signal::STOP));
+    processes.into_iter().for_each(|process| writ.kill(process));
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Victim {
+    Broker,
+    Launcher,
+    /// The job's supervisor, which commits, and all in its sandbox.
+    Worker,
+    /// The front end, or the operator's command.
+    Caller,
+}
+
+impl Victim {
+    pub const ALL: [Self; 4] = [Self::Broker, Self::Launcher, Self::Worker, Self::Caller];
+
+    pub fn kill(self, writ: &Writ, caller: Process) {
+        match self {
+            Self::Broker => writ.kill(writ.broker()),
+            Self::Launcher => writ.kill(writ.launcher()),
+            Self::Worker => sandboxes(writ).into_iter().for_each(|process| writ.kill(process)),
+            Self::Caller => caller.kill(),
+        }
+    }
+
+    /// Starts again whatever ended with the victim.
+    pub fn revive(self, scene: &mut Scene) {
+        match self {
+            Self::Broker | Self::Launcher => {
+                eventually("the instance ends", || scene.writ.exit_status().is_some());
+                scene.writ.restart();
+            }
+            Self::Worker => {}
+            Self::Caller => scene.agent = scene.writ.mcp(),
+        }
+    }
+}

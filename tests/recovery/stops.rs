@@ -1,0 +1,108 @@
+//! Revocation, pause and expiry end a running step, whatever else is broken.
+
+use crate::fixture::*;
+use std::time::{Duration, Instant};
+use writ_ipc::client::Door;
+use writ_protocol::operator::Request;
+use writ_testkit::process::Process;
+use writ_testkit::*;
+
+/// Three sleepers that ignore SIGTERM: one in its own session, one orphaned, and the step itself.
+pub const STUBBORN: &str = "[steps.stubborn]\nrun = ['sh', '-c', '''trap '' TERM HUP INT; echo torn > data/a
+    setsid sleep 601 & (sleep 602 &); exec sleep 603''']\n";
+
+#[derive(Clone, Copy, Debug)]
+enum Stop {
+    Revoke,
+    Pause,
+    Expiry,
+}
+
+pub fn tests() -> Vec<Test> {
+    let mut tests = tests![a_pause_survives_a_restart_and_holds_back_completion];
+    for stop in [Stop::Revoke, Stop::Pause, Stop::Expiry] {
+        for (with, damage) in
+            [("the_issuer_down", kill_issuer as fn(&Writ)), ("the_workspace_gone", remove_workspace)]
+        {
+            let name = format!("{stop:?}_ends_a_process_tree_within_a_second_with_{with}").to_lowercase();
+            tests.push(Test::new(module_path!(), &name, move || {
+                within_a_second(|| time_to_end(stop, damage))
+            }));
+        }
+    }
+    tests
+}
+
+fn kill_issuer(writ: &Writ) {
+    writ.kill(writ.issuer());
+}
+
+fn remove_workspace(writ: &Writ) {
+    std::fs::remove_dir_all(&writ.workspace.root).unwrap();
+}
+
+/// A busy machine can hold up any one try, so there are three.
+#[track_caller]
+pub fn within_a_second(mut measure: impl FnMut() -> Duration) {
+    let slow: Vec<_> = (0..3).map(|_| measure()).take_while(|took| *took >= Duration::from_secs(1)).collect();
+    assert!(slow.len() < 3, "it took {slow:?}");
+}
+
+/// Starts the step, and waits for all its processes.
+pub fn start_stubborn(scene: &mut Scene) -> (u64, [Process; 3]) {
+    let call = scene.agent.send_step(JOB, "stubborn", json!({}));
+    (call, ["601", "602", "603"].map(|seconds| scene.writ.worker(seconds)))
+}
+
+pub fn wait_for_end(tree: [Process; 3]) {
+    eventually("the step's processes have ended", || !tree.iter().any(|process| process.is_alive()));
+}
+
+fn time_to_end(stop: Stop, damage: fn(&Writ)) -> Duration {
+    let mut scene = Scene::new();
+    scene.grant(STUBBORN);
+    let (call, tree) = start_stubborn(&mut scene);
+    damage(&scene.writ);
+    assert!(tree.iter().all(|process| process.is_alive()));
+
+    let mut operator = scene.writ.connect_as(scene.writ.operator, Door::Operator);
+    let start = Instant::now();
+    let code = match stop {
+        Stop::Revoke => operator.call::<Value>(&Request::Revoke { id: JOB.into() }).map(|_| "grant_revoked"),
+        Stop::Pause => operator.call::<()>(&Request::Pause { job: None, paused: true }).map(|()| "paused"),
+        Stop::Expiry => {
+            scene.writ.shift_clock(8 * 3600);
+            Ok("grant_expired")
+        }
+    };
+    wait_for_end(tree);
+    let (took, code) = (start.elapsed(), code.unwrap());
+
+    scene.agent.read(call).has("outcome", "failed").has("code", code);
+    scene.step("set", "new").refused(code);
+    if scene.writ.workspace.root.exists() {
+        scene.assert_version("old");
+    }
+    took
+}
+
+fn a_pause_survives_a_restart_and_holds_back_completion() {
+    let mut scene = Scene::new();
+    let name = scene.report()["agent"].as_str().unwrap().to_owned();
+    let ways: [[&[&str]; 2]; 3] = [
+        [&["pause"], &["resume"]],
+        [&["pause", JOB], &["resume", JOB]],
+        [&["agents", "pause", &name], &["agents", "resume", &name]],
+    ];
+    for [pause, resume] in ways {
+        scene.agent.start(JOB).ok();
+        scene.agent.verify(JOB).has("passed", true);
+        scene.writ.run(pause).ok();
+        scene.agent.finish(JOB).refused("paused").says(&resume.join(" "));
+        scene.writ.restart();
+        scene.step("set", "new").refused("paused");
+        scene.writ.run(resume).ok();
+        scene.reconcile().has("state", "running");
+        scene.complete();
+    }
+}
