@@ -84,7 +84,5 @@ fn launcher(layout: &Layout) -> Result<()> {
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     // Supervisors inherit the lock, so a new launcher waits for a commit that an old one is finishing.
     let _only_one = lock::role(&layout.launcher_private())?;
-    // Ok(writ_worker::launch(layout, control)?)
-    while writ_ipc::session::accept(&control)?.is_some() {}
-    Ok(())
+    Ok(writ_worker::launch(layout, control)?)
 }

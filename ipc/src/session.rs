@@ -5,18 +5,24 @@ use rustix::net::{
 };
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
 /// Asks the launcher for a session, and returns the broker's end of it.
 pub fn open(control: impl AsFd) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
-    let passed = [theirs.as_fd()];
+    pass(control, theirs.as_fd())?;
+    Ok(ours)
+}
+
+/// Sends one socket, for [`accept`] to receive.
+pub fn pass(control: impl AsFd, socket: BorrowedFd) -> io::Result<()> {
+    let passed = [socket];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut rights = SendAncillaryBuffer::new(&mut space);
     rights.push(SendAncillaryMessage::ScmRights(&passed));
     net::sendmsg(control, &[IoSlice::new(b"s")], &mut rights, net::SendFlags::NOSIGNAL)?;
-    Ok(ours)
+    Ok(())
 }
 
 /// The launcher's end of the next session, or `None` once the broker is gone.

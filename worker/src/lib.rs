@@ -1,5 +1,11 @@
 //! The launcher, the sandbox, built-in steps, digests and the commit.
 
-pub mod files;
+mod files;
+mod launcher;
+mod sandbox;
+mod supervisor;
+mod sys;
 
 pub use files::survey;
+pub use launcher::launch;
+pub use sys::landlock_abi;

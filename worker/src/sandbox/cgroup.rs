@@ -1,0 +1,118 @@
+//! The cgroup wall: memory and processes for a step as a whole, where systemd has delegated a cgroup.
+
+use super::wall::Wall;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+use writ_protocol::Refusal;
+use writ_protocol::job::Limits;
+
+const WALL: Wall = Wall {
+    name: "cgroup",
+    remedy: "Restart writ: `sudo systemctl restart writ-broker`, then `writ doctor`.",
+};
+/// A cgroup that has controllers for its children may hold no process itself.
+const OURS: &str = "main";
+
+/// The cgroup that writ may divide.
+pub struct Delegated(PathBuf);
+
+impl Delegated {
+    pub fn find() -> Option<Self> {
+        let own = fs::read_to_string("/proc/self/cgroup").ok()?;
+        let own = Path::new("/sys/fs/cgroup").join(own.lines().find_map(|it| it.strip_prefix("0::/"))?);
+        let unit = if own.ends_with(OURS) { own.parent()? } else { &own };
+        let marked = |name| rustix::fs::getxattr(unit, name, &mut [0; 1]).is_ok();
+        let controllers = fs::read_to_string(unit.join("cgroup.controllers")).ok()?;
+        let has = |name| controllers.split_whitespace().any(|it| it == name);
+        // A scope or a user's manager is delegated to someone else, whose processes are not ours to move.
+        let is_ours = unit.file_name()?.to_str().is_some_and(|it| it.starts_with("writ"));
+        if !(is_ours
+            && (marked("trusted.delegate") || marked("user.delegate"))
+            && has("memory")
+            && has("pids"))
+        {
+            return None;
+        }
+        let divided = divide(unit);
+        let warn = |error: &io::Error| eprintln!("writ: steps get rlimits only: {}: {error}", unit.display());
+        divided.inspect_err(warn).ok().map(|()| Self(unit.to_owned()))
+    }
+
+    pub fn child(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+}
+
+fn divide(unit: &Path) -> io::Result<()> {
+    fs::create_dir_all(unit.join(OURS))?;
+    for pid in fs::read_to_string(unit.join("cgroup.procs"))?.lines() {
+        // It may have ended. If it could not be moved, the next write fails.
+        let _ = fs::write(unit.join(OURS).join("cgroup.procs"), pid);
+    }
+    fs::write(unit.join("cgroup.subtree_control"), "+memory +pids")
+}
+
+/// Holds the steps of one session, which run one at a time.
+pub struct Cgroup {
+    path: PathBuf,
+    directory: File,
+}
+
+/// How often each limit has been met.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Events {
+    memory: u64,
+    processes: u64,
+}
+
+impl Cgroup {
+    pub fn make(path: &Path, limits: &Limits) -> Result<Self, Refusal> {
+        fs::create_dir_all(path).map_err(WALL.cannot(format!("make {}", path.display())))?;
+        let set = |file: &str, value: u64| {
+            fs::write(path.join(file), value.to_string()).map_err(WALL.cannot(format!("set {file}")))
+        };
+        set("memory.max", limits.memory)?;
+        set("memory.oom.group", 1)?;
+        set("pids.max", limits.processes.min(4 << 20))?;
+        if path.join("memory.swap.max").exists() {
+            set("memory.swap.max", 0)?;
+        }
+        let directory = File::open(path).map_err(WALL.cannot(format!("open {}", path.display())))?;
+        Ok(Self { path: path.to_owned(), directory })
+    }
+
+    pub fn events(&self) -> Events {
+        let count = |file: &str, key: &str| {
+            let text = fs::read_to_string(self.path.join(file)).unwrap_or_default();
+            text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok()).unwrap_or(0)
+        };
+        Events { memory: count("memory.events", "oom_kill "), processes: count("pids.events", "max ") }
+    }
+
+    /// The name of a limit that has been met since `before`.
+    pub fn met_since(&self, before: Events) -> Option<&'static str> {
+        let now = self.events();
+        let processes = (now.processes > before.processes).then_some("processes");
+        (now.memory > before.memory).then_some("memory").or(processes)
+    }
+}
+
+impl AsFd for Cgroup {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.directory.as_fd()
+    }
+}
+
+/// Kills whatever is left in it first.
+pub fn remove(path: &Path) {
+    let _ = fs::write(path.join("cgroup.kill"), "1");
+    for _ in 0..200 {
+        match fs::remove_dir(path) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {}
+            _ => return,
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+}

@@ -1,0 +1,117 @@
+//! The sandbox's first process. It builds the walls, starts the worker inside them, and sees to it
+//! that nothing the worker started outlives the step.
+
+use super::root::Root;
+use super::view::{self, Bench};
+use super::wall::Wall;
+use super::worker::Worker;
+use super::{Ends, Go, Report, identity, loopback, namespaces};
+use crate::sys::{Child, Fork, readable};
+use nix::sys::signal::{SigSet, Signal::SIGCHLD};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::thread::CapabilitySet;
+use std::io::{self, PipeWriter, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
+use writ_ipc::link::Link;
+use writ_protocol::Refusal;
+use writ_protocol::receipt::End;
+
+pub const WALL: Wall =
+    Wall { name: "process", remedy: "The machine may be short of memory, processes or descriptors." };
+
+pub fn main(bench: &Bench, ends: &Ends, cgroup: Option<BorrowedFd>) -> i32 {
+    let Ok(mut supervisor) = ends.init.try_clone().map(Link::new) else { return 1 };
+    let report = live(bench, ends, cgroup, &mut supervisor).map_or_else(Report::Failed, Report::Ended);
+    end_all();
+    supervisor.send(0, &report).map_or(1, |()| 0)
+}
+
+fn live(
+    bench: &Bench,
+    ends: &Ends,
+    cgroup: Option<BorrowedFd>,
+    supervisor: &mut Link,
+) -> Result<End, Refusal> {
+    let blueprint = bench.blueprint;
+    process::umask(rustix::fs::Mode::empty());
+    namespaces::enter(blueprint)?;
+    std::fs::create_dir_all(bench.directory).map_err(view::STORAGE.cannot("make the view's directory"))?;
+    let root = Root::enter(bench)?;
+
+    // Without a PID namespace, this is what brings orphans here.
+    process::set_child_subreaper(Some(process::getpid())).map_err(WALL.cannot("adopt orphans"))?;
+    let children = SigSet::from(SIGCHLD);
+    children.thread_block().map_err(WALL.cannot("block SIGCHLD"))?;
+    let deaths =
+        SignalFd::with_flags(&children, SfdFlags::SFD_CLOEXEC).map_err(WALL.cannot("watch children"))?;
+    let (gate, opener) = io::pipe().map_err(WALL.cannot("make a pipe"))?;
+    let keep = [ends.worker.as_fd(), ends.output.as_fd(), gate.as_fd()];
+    let worker = Worker { blueprint, ends, rules: &root.rules, gate: &gate, in_cgroup: cgroup.is_some() };
+    let worker = Fork { namespaces: 0, cgroup, keep: &keep }.run(|| worker.main(bench.job));
+    let worker = worker.map_err(WALL.cannot("start the worker"))?;
+    supervisor.send(0, &Report::Ready).map_err(WALL.cannot("reach the supervisor"))?;
+
+    let Some(go) = wait_for_go(supervisor, &worker, ends) else { return Ok(End::Killed) };
+    root.complete(blueprint)?;
+    view::freshen(blueprint)?;
+    identity::keep_only(CapabilitySet::KILL)?;
+    Ok(run(opener, &worker, &deaths, ends, go))
+}
+
+/// Gives up when the worker dies, so that the supervisor never waits for one that cannot answer.
+fn wait_for_go(supervisor: &mut Link, worker: &Child, ends: &Ends) -> Option<Go> {
+    loop {
+        match readable(&[worker.as_fd(), ends.init.as_fd(), ends.loopback.as_fd()], None)[..] {
+            [true, ..] => return None,
+            [_, true, _] => return Some(supervisor.receive().ok()??.body),
+            [.., true] => loopback::serve(&ends.loopback),
+            _ => {}
+        }
+    }
+}
+
+/// The supervisor ends a step by closing its socket, which it also does by dying. The deadline
+/// is for a supervisor that is held up, as by a broker that does not read.
+fn run(mut opener: PipeWriter, worker: &Child, deaths: &SignalFd, ends: &Ends, go: Go) -> End {
+    let started = Instant::now();
+    let _ = opener.write_all(b"!");
+    loop {
+        let Some(left) = go.within.checked_sub(started.elapsed()) else { return End::TimedOut };
+        let ready = readable(&[deaths.as_fd(), ends.init.as_fd(), ends.loopback.as_fd()], Some(left));
+        if ready[0] {
+            let _ = deaths.read_signal();
+        }
+        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+            if pid == worker.pid() {
+                let signalled = || End::Signalled(status.terminating_signal().unwrap_or(0));
+                return status.exit_status().map_or_else(signalled, End::Exited);
+            }
+        }
+        if ready[1] {
+            return End::Killed;
+        }
+        if ready[2] {
+            loopback::serve(&ends.loopback);
+        }
+    }
+}
+
+/// Returns once this process has no descendant left.
+fn end_all() {
+    let own = process::getpid();
+    while !matches!(process::wait(WaitOptions::NOHANG), Err(rustix::io::Errno::CHILD)) {
+        if own.is_init() {
+            // All in this PID namespace, at once.
+            let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(-1), nix::sys::signal::SIGKILL);
+        } else {
+            // A child's pid cannot be reused before it is reaped here. Its own children come next.
+            let children = std::fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
+            for child in children.split_whitespace().filter_map(|it| Pid::from_raw(it.parse().ok()?)) {
+                let _ = process::kill_process(child, Signal::KILL);
+            }
+        }
+        let _ = process::wait(WaitOptions::empty());
+    }
+}

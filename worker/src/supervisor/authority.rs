@@ -1,0 +1,88 @@
+//! What allows a session to run anything: a signed grant, or the notifier job that root stored.
+
+use serde::Deserialize;
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+use writ_ipc::{Layout, clock, files};
+use writ_protocol::envelope::Envelope;
+use writ_protocol::grant::{GRACE, VerifiedGrant};
+use writ_protocol::instance::Instance;
+use writ_protocol::job::{Job, Target, Task};
+use writ_protocol::{Code, Refusal, later};
+
+pub enum Authority {
+    Grant(VerifiedGrant),
+    Notifier(Job),
+}
+
+impl Authority {
+    pub fn granted(layout: &Layout, envelope: &Envelope) -> Result<(Instance, Self), Refusal> {
+        let instance = layout.instance()?;
+        let grant = VerifiedGrant::verify(envelope, &layout.issuer_keys()?, &instance)?;
+        Ok((instance, Self::Grant(grant)))
+    }
+
+    pub fn notifier(layout: &Layout) -> Result<(Instance, Self), Refusal> {
+        #[derive(Deserialize)]
+        struct Stored {
+            job: Job,
+        }
+        let path = layout.notifier_file();
+        let unusable = |why: String| {
+            Refusal::new(
+                Code::GrantMissing,
+                format!("No notifier can run: {why}."),
+                "Root can set one up again.",
+            )
+        };
+        let file = path.symlink_metadata().map_err(|error| unusable(files::at(&path)(error).to_string()))?;
+        if file.uid() != rustix::process::geteuid().as_raw() || file.mode() & 0o022 != 0 {
+            return Err(unusable(format!("others than root can change {}", path.display())));
+        }
+        let stored: Stored = files::read_versioned(&path, 1).map_err(|error| unusable(error.to_string()))?;
+        Ok((layout.instance()?, Self::Notifier(stored.job)))
+    }
+
+    pub fn job(&self) -> &Job {
+        match self {
+            Self::Grant(grant) => &grant.job,
+            Self::Notifier(job) => job,
+        }
+    }
+
+    /// The approvers whose own rights bound the job. Root's bound nothing.
+    pub fn limited_by(&self) -> Vec<u32> {
+        match self {
+            Self::Grant(grant) => grant.approvers.iter().copied().filter(|&uid| uid != 0).collect(),
+            Self::Notifier(_) => Vec::new(),
+        }
+    }
+
+    pub fn is_trial(&self) -> bool {
+        matches!(self, Self::Grant(grant) if grant.trial.is_some())
+    }
+
+    /// The task, if it may run now.
+    pub fn allow(&self, target: &Target) -> Result<Task<'_>, Refusal> {
+        let task = self.job().task(target)?;
+        let Self::Grant(grant) = self else { return Ok(task) };
+        grant.check_time(clock::now(), self.is_cleanup(target))?;
+        if grant.trial.is_some_and(|it| !it.live) && task.action().is_some_and(|it| it.reach.is_outside()) {
+            let message =
+                format!("`{}` reaches outside the sandbox, and this trial is not live.", target.name());
+            return Err(Refusal::new(Code::NotPermitted, message, "Run `writ try` with `--live`."));
+        }
+        Ok(task)
+    }
+
+    /// How long `target` may still run before the grant is over.
+    pub fn time_left(&self, target: &Target) -> Duration {
+        let Self::Grant(grant) = self else { return Duration::MAX };
+        let end = later(grant.expires_at, if self.is_cleanup(target) { GRACE } else { 0 });
+        end.duration_since(clock::now()).try_into().unwrap_or_default()
+    }
+
+    fn is_cleanup(&self, target: &Target) -> bool {
+        matches!(target, Target::Step(name) if self.job().on_failure.contains(name))
+    }
+}

@@ -1,0 +1,125 @@
+//! From the signed job, and the machine as it is now, to the blueprint of a sandbox.
+
+use super::caches::Caches;
+use super::masks;
+use super::reach::Reach;
+use crate::files::open_directory;
+use crate::sandbox::blueprint::{Blueprint, Source, View};
+use crate::sandbox::identity::Identity;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use writ_protocol::Refusal;
+use writ_protocol::job::{Directory, Job, SystemUser, Task};
+
+pub struct Design<'a> {
+    pub job: &'a Job,
+    pub task: Task<'a>,
+    pub reach: &'a Reach,
+    /// The job's own.
+    pub identity: Identity,
+    /// What `hide` matches in the workspace.
+    pub hidden: &'a [PathBuf],
+    pub caches: Option<&'a Caches>,
+    /// Where a trial keeps its view. Empty when the view lasts for one execution.
+    pub kept_in: &'a Path,
+}
+
+/// The user that a step runs as in place of the job's own uid.
+pub fn user(task: Task<'_>) -> Option<&SystemUser> {
+    task.action().and_then(|it| it.reach.user.as_ref())
+}
+
+impl Design<'_> {
+    pub fn blueprint(&self) -> Result<Blueprint, Refusal> {
+        let (job, user) = (self.job, user(self.task));
+        let outside = self.task.action().map(|it| &it.reach);
+        let mut hidden = masks::matches(&job.hide)?;
+        let masks = hidden.iter().chain(&self.reach.own).filter_map(|path| Source::at(path).ok()).collect();
+        let workspace = job.workspace.as_ref().map(|it| Path::new(&it.root.path));
+        hidden.extend(workspace.iter().flat_map(|root| self.hidden.iter().map(|it| root.join(it))));
+
+        let mut views = self.workspace_views()?;
+        // Inside the workspace a tool is in the view already, and a mount there would show what is hidden.
+        let in_workspace = |path: &Path| views.iter().any(|view| path.starts_with(&view.at));
+        let tools = job.tools.iter().map(Path::new).filter(|it| !in_workspace(it) && !covers(&hidden, it));
+        let tools = tools.map(|path| self.reach.tool(path)).collect::<Result<_, _>>()?;
+        for path in &job.cache {
+            let at = workspace.unwrap_or(Path::new("/")).join(path);
+            if !covers(&hidden, &at) && views.iter().all(|view| view.at != at) {
+                views.extend(self.cache_view(at, views.first().filter(|it| !it.is_cache))?);
+            }
+        }
+        let places: Vec<_> = views.iter().map(|view| view.at.clone()).collect();
+        views.iter_mut().for_each(|view| cover(view, &hidden, &places));
+        let sockets = outside.iter().flat_map(|it| &it.sockets).map(Path::new);
+        let sockets = sockets.map(|path| Ok((path.to_owned(), self.reach.socket(path)?)));
+        let accounts =
+            ["/etc/passwd", "/etc/group"].into_iter().filter_map(|it| Source::at(it.as_ref()).ok());
+
+        Ok(Blueprint {
+            identity: user.map_or(self.identity, |it| Identity { uid: it.uid, gid: it.gid, ..self.identity }),
+            user: user.map_or("writ", |it| &it.name).to_owned(),
+            groups: user.map(|it| it.groups.clone()).unwrap_or_default(),
+            author: job.agent.name.clone(),
+            system: outside.is_some_and(|it| it.system),
+            home: if job.home.len() > 1 { &job.home } else { "/home/writ" }.into(),
+            views,
+            tools,
+            sockets: sockets.collect::<Result<_, Refusal>>()?,
+            masks,
+            accounts: accounts.collect(),
+            freshen: self.caches.map(Caches::stale).unwrap_or_default(),
+            limits: job.limits,
+        })
+    }
+
+    /// The workspace, then a linked worktree's git directory.
+    fn workspace_views(&self) -> Result<Vec<View>, Refusal> {
+        let view = |(directory, upper): (&Directory, &str)| {
+            let at = PathBuf::from(&directory.path);
+            self.reach.keep_apart("workspace", &at)?;
+            let lower = Source::of(&at, open_directory(directory)?).map_err(super::disk::unusable(&at))?;
+            let (owner, upper) = (Some(lower.owner), self.kept_in.join(upper));
+            Ok(View { at, is_cache: false, lower: Some(lower), owner, upper, ..View::default() })
+        };
+        let directories = self.job.workspace.iter().flat_map(|it| std::iter::once(&it.root).chain(&it.git));
+        directories.zip(["workspace", "git"]).map(view).collect()
+    }
+
+    fn cache_view(&self, at: PathBuf, workspace: Option<&View>) -> Result<Option<View>, Refusal> {
+        let Some(caches) = self.caches else { return Ok(None) };
+        let (lower, owner) = match workspace.filter(|it| at.starts_with(&it.at)) {
+            Some(workspace) => match Source::at(&at) {
+                Ok(lower) if lower.kind().is_dir() => (Some(lower), workspace.owner),
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => (None, None),
+                // A file or a link stays part of the workspace's view: never committed, and not kept.
+                _ => return Ok(None),
+            },
+            None => {
+                let lower = self.reach.cache(&at)?;
+                let may_own =
+                    |(uid, _): &(u32, u32)| *uid == self.job.agent.uid || self.reach.may_act_as(*uid);
+                let owner = lower.as_ref().map(|it| it.owner).filter(may_own);
+                (lower, owner)
+            }
+        };
+        Ok(Some(View { upper: caches.upper(&at), at, is_cache: true, lower, owner, ..View::default() }))
+    }
+}
+
+/// Says what the view needs over its real files: no hidden ones, and a directory for each view inside it.
+fn cover(view: &mut View, hidden: &BTreeSet<PathBuf>, views: &[PathBuf]) {
+    let is_inner = |path: &&Path| !path.as_os_str().is_empty();
+    let inside = |path: &PathBuf| path.strip_prefix(&view.at).ok().filter(is_inner).map(Path::to_owned);
+    view.hidden = hidden.iter().filter_map(inside).collect();
+    let inner: Vec<_> = views.iter().filter_map(inside).collect();
+    let parents = view.hidden.iter().filter_map(|it| it.parent()).chain(inner.iter().map(PathBuf::as_path));
+    for path in parents.flat_map(Path::ancestors).filter(is_inner) {
+        let real = || Source::at(&view.at.join(path)).ok().filter(|it| it.kind().is_dir());
+        view.mirrored.entry(path.to_owned()).or_insert_with(real);
+    }
+}
+
+fn covers(hidden: &BTreeSet<PathBuf>, path: &Path) -> bool {
+    path.ancestors().any(|it| hidden.contains(it))
+}

@@ -1,0 +1,149 @@
+//! The supervisor: it serves one session of the broker's, and believes nothing that the broker says.
+
+mod authority;
+mod broker;
+mod caches;
+mod design;
+pub mod disk;
+mod masks;
+mod order;
+mod reach;
+mod sandboxes;
+pub mod slot;
+mod step;
+mod watch;
+
+use crate::files::{Plans, Tree};
+use crate::sandbox::cgroup::{self, Delegated};
+use authority::Authority;
+use broker::Broker;
+use reach::Reach;
+use sandboxes::Sandboxes;
+use slot::Slot;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::rc::Rc;
+use writ_ipc::Layout;
+use writ_protocol::instance::Instance;
+use writ_protocol::job::{Target, Task};
+use writ_protocol::launch::{Reply, Request};
+use writ_protocol::{Code, Refusal};
+
+/// What one session has to itself on the machine.
+pub struct Place {
+    views: PathBuf,
+    cgroup: Option<PathBuf>,
+}
+
+impl Place {
+    pub fn all(layout: &Layout) -> PathBuf {
+        layout.launcher_private().join("views")
+    }
+
+    pub fn stage(layout: &Layout) -> PathBuf {
+        layout.launcher_private().join("stage")
+    }
+
+    pub fn new(layout: &Layout, cgroups: Option<&Delegated>) -> Self {
+        let name = writ_ipc::random::id('s');
+        Self { views: Self::all(layout).join(&name), cgroup: cgroups.map(|it| it.child(&name)) }
+    }
+
+    /// Returns an exit status.
+    pub fn clear(&self) -> i32 {
+        self.cgroup.iter().for_each(|it| cgroup::remove(it));
+        disk::remove(&self.views);
+        0
+    }
+}
+
+/// A session that is bound to a job.
+struct Session {
+    instance: Instance,
+    authority: Rc<Authority>,
+    reach: Reach,
+    tree: Option<Tree>,
+    sandboxes: Sandboxes,
+    slot: Slot,
+}
+
+/// Returns an exit status once the broker or the launcher is gone.
+pub fn serve(layout: &Layout, place: &Place, stream: &UnixStream, lifeline: BorrowedFd) -> i32 {
+    let served = stream.try_clone().and_then(|it| converse(layout, place, Broker::new(it, lifeline)));
+    if let Some(error) = served.err().filter(|it| it.kind() == io::ErrorKind::InvalidData) {
+        eprintln!("writ: the launcher ends a session: {error}");
+    }
+    let _ = stream.shutdown(std::net::Shutdown::Both);
+    place.clear()
+}
+
+fn converse(layout: &Layout, place: &Place, mut broker: Broker) -> io::Result<()> {
+    let plans = Plans::new(layout);
+    let mut session: Option<Session> = None;
+    loop {
+        if let Some(session) = &mut session {
+            session.sandboxes.use_idle_time(session.authority.job(), &broker);
+        }
+        let Some(request) = broker.next()? else { return Ok(()) };
+        let is_bound = session.is_some();
+        let bind = |opened| {
+            session = Some(Session::open(layout, place, opened)?);
+            Ok(Reply::Done)
+        };
+        let reply = match request {
+            Request::Kill => continue,
+            Request::Open { .. } | Request::OpenNotifier if is_bound => Err(misuse("is open already")),
+            Request::Open { grant } => Authority::granted(layout, &grant).and_then(bind),
+            Request::OpenNotifier => Authority::notifier(layout).and_then(bind),
+            Request::Run(run) => bound(&mut session).and_then(|it| it.run(&run, &plans, &mut broker)),
+            Request::Digest { checks } => bound(&mut session).and_then(|it| it.digest(checks)),
+            Request::Commit { execution } => plans.commit(&execution).map(Reply::Settled),
+            Request::Undo { execution, plans: applied } => {
+                plans.undo(&execution, &applied).map(Reply::Settled)
+            }
+            Request::Recover { execution, when_stuck } => {
+                plans.recover(&execution, when_stuck).map(Reply::Settled)
+            }
+            Request::Intact { execution } => plans.intact(&execution).map(Reply::Intact),
+            Request::Versions { plans: applied } => plans.versions(&applied).map(Reply::Versions),
+            Request::Forget { plans: old } => plans.forget(&old).map(|()| Reply::Done),
+        };
+        broker.answer(&reply.unwrap_or_else(Reply::Refused))?;
+    }
+}
+
+fn bound(session: &mut Option<Session>) -> Result<&mut Session, Refusal> {
+    session.as_mut().ok_or_else(|| misuse("has no grant"))
+}
+
+fn misuse(state: &str) -> Refusal {
+    let message = format!("The broker's session with the launcher {state}.");
+    Refusal::new(Code::InvalidRequest, message, "Ask the operator to restart writ.")
+}
+
+impl Session {
+    fn open(
+        layout: &Layout,
+        place: &Place,
+        (instance, authority): (Instance, Authority),
+    ) -> Result<Self, Refusal> {
+        let job = authority.job();
+        let slot = Slot::claim(layout, &instance, job)?;
+        let (tree, sandboxes) = (Tree::open(job)?, Sandboxes::new(layout, place, &job.limits)?);
+        let reach = Reach::new(&authority.limited_by(), layout.root());
+        Ok(Self { instance, authority: authority.into(), reach, tree, sandboxes, slot })
+    }
+
+    fn digest(&mut self, checks: Vec<String>) -> Result<Reply, Refusal> {
+        self.tree.as_mut().map_or(Ok(()), Tree::check_pins)?;
+        let digest = |name: String| {
+            let Task::Check(check) = self.authority.job().task(&Target::Check(name.clone()))? else {
+                return Err(misuse("was asked for the inputs of a step"));
+            };
+            Ok((name, step::inputs(&mut self.tree, check)?))
+        };
+        checks.into_iter().map(digest).collect::<Result<_, _>>().map(Reply::Digests)
+    }
+}

@@ -1,0 +1,71 @@
+//! What the worker is told to run: argv and environment, from the signed job and checked parameters.
+
+use super::step::Execution;
+use crate::sandbox::blueprint::Blueprint;
+use crate::sandbox::{GIT_CONFIG, Order};
+use std::collections::BTreeMap;
+use std::path::Path;
+use writ_protocol::params::{self, Kind};
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub fn of(execution: &Execution, sandbox: &Blueprint) -> Order {
+    let Execution { job, task, values, .. } = execution;
+    let Some((action, command)) = task.action().zip(task.command()) else {
+        return Order::Builtin { name: execution.run.target.name().to_owned(), params: values.clone() };
+    };
+    let home = sandbox.home.to_string_lossy();
+    let root = job.workspace.as_ref().map_or(&*home, |it| &it.root.path);
+    let inner = action.cwd.as_deref().filter(|it| *it != ".");
+    let cwd = inner.map_or(root.to_owned(), |inner| format!("{root}/{inner}"));
+
+    let declared = task.params();
+    let lookup = |name: &str| {
+        let word = params::word(values.get(name)?);
+        Some(match inner {
+            Some(inner) if declared.get(name)?.kind == Kind::Path => seen_from(inner, &word, root),
+            _ => word,
+        })
+    };
+    let args = command.args.iter().map(|template| params::fill(template, lookup)).collect();
+
+    let defaults = [
+        ("PATH", PATH),
+        ("HOME", &home),
+        ("PWD", &cwd),
+        ("USER", &sandbox.user),
+        ("LOGNAME", &sandbox.user),
+        ("LANG", "C.UTF-8"),
+        ("GIT_CONFIG_SYSTEM", GIT_CONFIG),
+        // Or `git status` would rewrite the index, to be discarded each time.
+        ("GIT_OPTIONAL_LOCKS", "0"),
+        ("GIT_TERMINAL_PROMPT", "0"),
+    ];
+    // systemctl would take the sandbox's root for a chroot, and do nothing.
+    let system = sandbox.system.then_some(("SYSTEMD_IGNORE_CHROOT", "1"));
+    let mut env: BTreeMap<_, _> =
+        defaults.into_iter().chain(system).map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    env.extend(job.env.clone().into_iter().chain(action.env.clone()));
+    Order::Program { program: command.program.clone(), args, env, cwd }
+}
+
+/// A path parameter is relative to the workspace, and the program may start further in.
+fn seen_from(cwd: &str, path: &str, workspace: &str) -> String {
+    match Path::new(path).strip_prefix(cwd).ok().and_then(Path::to_str) {
+        Some("") => ".".to_owned(),
+        Some(rest) if rest.starts_with('-') => format!("./{rest}"),
+        Some(rest) => rest.to_owned(),
+        None => format!("{workspace}/{path}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_names_the_same_file_from_a_cwd_and_never_becomes_an_option() {
+        let seen = ["web/a", "web", "web/-rf", "webs/a"].map(|path| seen_from("web", path, "/w"));
+        assert_eq!(seen, ["a", ".", "./-rf", "/w/webs/a"]);
+    }
+}

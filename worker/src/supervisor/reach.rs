@@ -1,0 +1,152 @@
+//! Opening what a job names on the machine. A grant reaches no further than each of its approvers
+//! could, and never into writ's own directory.
+
+use crate::sandbox::blueprint::{Source, by_descriptor, open_path};
+use nix::unistd::{Gid, Uid, User, getegid, getgrouplist, getgroups, setegid, seteuid, setgroups};
+use rustix::fs::{Access, AtFlags, CWD};
+use std::ffi::CString;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+use writ_protocol::{Code, Refusal, text};
+
+/// For an approver who has no account.
+const NO_GROUP: u32 = 65534;
+
+pub struct Reach {
+    /// Each with their groups. None in single-user mode, where the kernel checks the only user.
+    approvers: Vec<(Uid, Vec<Gid>)>,
+    /// This instance's directory, and the installed one's.
+    pub own: Vec<PathBuf>,
+}
+
+impl Reach {
+    pub fn new(approvers: &[u32], instance: &Path) -> Self {
+        let groups = |uid| {
+            let user = User::from_uid(uid).ok()??;
+            Some([vec![user.gid], getgrouplist(&CString::new(user.name).ok()?, user.gid).ok()?].concat())
+        };
+        let others = approvers.iter().map(|&uid| Uid::from_raw(uid)).filter(|_| Uid::effective().is_root());
+        let installed = std::fs::canonicalize(writ_ipc::layout::INSTALLED).ok().filter(|it| it != instance);
+        Self {
+            approvers: others
+                .map(|uid| (uid, groups(uid).unwrap_or_else(|| vec![NO_GROUP.into()])))
+                .collect(),
+            own: std::iter::once(instance.to_owned()).chain(installed).collect(),
+        }
+    }
+
+    pub fn tool(&self, path: &Path) -> Result<Source, Refusal> {
+        let source = self.open("tools", path, Access::READ_OK)?.ok_or_else(|| missing("tools", path))?;
+        if !source.kind().is_dir() && !source.kind().is_file() {
+            return Err(unusable("tools", path, "it is neither a file nor a directory"));
+        }
+        Ok(source)
+    }
+
+    /// `None` when there is nothing there yet.
+    pub fn cache(&self, path: &Path) -> Result<Option<Source>, Refusal> {
+        self.keep_apart("cache", path)?;
+        match self.open("cache", path, Access::READ_OK)? {
+            Some(source) if !source.kind().is_dir() => Err(unusable("cache", path, "it is not a directory")),
+            source => Ok(source),
+        }
+    }
+
+    pub fn socket(&self, path: &Path) -> Result<Source, Refusal> {
+        let source = self.open("sockets", &through_root_links(path), Access::WRITE_OK)?;
+        let source = source.ok_or_else(|| missing("sockets", path))?;
+        if !source.kind().is_socket() {
+            return Err(unusable("sockets", path, "it is not a socket"));
+        }
+        Ok(source)
+    }
+
+    /// A view cannot mask writ's directory, where its own upper layer is.
+    pub fn keep_apart(&self, key: &str, path: &Path) -> Result<(), Refusal> {
+        match self.own.iter().find(|own| own.starts_with(path) || path.starts_with(own)) {
+            Some(own) => Err(reaches_writ(key, path, own)),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether a step may see this owner's files as its own.
+    pub fn may_act_as(&self, owner: u32) -> bool {
+        self.approvers.iter().all(|(uid, _)| uid.as_raw() == owner)
+    }
+
+    fn open(&self, key: &str, path: &Path, access: Access) -> Result<Option<Source>, Refusal> {
+        if let Some(own) = self.own.iter().find(|own| path.starts_with(own)) {
+            return Err(reaches_writ(key, path, own));
+        }
+        if !path.is_absolute() || path.components().any(|it| it == Component::ParentDir) {
+            return Err(unusable(key, path, "it is not a plain absolute path"));
+        }
+        let check = || {
+            let opened = open_path(path)?;
+            let source = Source::of(path, &opened)?;
+            let access = if source.kind().is_dir() { access | Access::EXEC_OK } else { access };
+            rustix::fs::accessat(CWD, by_descriptor(&opened), access, AtFlags::EACCESS)?;
+            io::Result::Ok((source, opened))
+        };
+        let (source, _held) = match check() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {
+                return Err(unusable(key, path, "it now leads through a link"));
+            }
+            found => found.map_err(|error| unusable(key, path, error))?,
+        };
+        for (uid, groups) in &self.approvers {
+            if !acting_as(*uid, groups, check).is_ok_and(|seen| seen.0 == source) {
+                let path = quote(path);
+                let message =
+                    format!("{path} in the job's `{key}` is out of reach of uid {uid}, who approved it.");
+                return Err(Refusal::new(
+                    Code::NotPermitted,
+                    message,
+                    "Have root approve the job, or take the path out.",
+                ));
+            }
+        }
+        Ok(Some(source))
+    }
+}
+
+fn acting_as<T>(uid: Uid, groups: &[Gid], action: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let (own_group, own_groups) = (getegid(), getgroups()?);
+    let became = setgroups(groups).and_then(|()| setegid(groups[0])).and_then(|()| seteuid(uid));
+    let result = became.map_err(io::Error::from).and_then(|()| action());
+    let back = seteuid(0.into()).and_then(|()| setegid(own_group)).and_then(|()| setgroups(&own_groups));
+    back.expect("the saved uid is root's");
+    result
+}
+
+/// `/var/run` is a link. One that anyone else made could be turned to any socket at all.
+fn through_root_links(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |real, part| {
+        let next = real.join(part);
+        let is_roots = next.symlink_metadata().is_ok_and(|it| it.is_symlink() && it.uid() == 0);
+        is_roots.then(|| next.canonicalize().ok()).flatten().unwrap_or(next)
+    })
+}
+
+fn quote(path: &Path) -> String {
+    text::quote(&path.to_string_lossy())
+}
+
+fn missing(key: &str, path: &Path) -> Refusal {
+    unusable(key, path, "it does not exist")
+}
+
+fn unusable(key: &str, path: &Path, why: impl std::fmt::Display) -> Refusal {
+    let message = format!("{} in the job's `{key}` cannot be used: {why}.", quote(path));
+    let next = "Ask the operator to put it back, or to authorize the job without it.";
+    Refusal::new(Code::SandboxUnavailable, message, next)
+}
+
+fn reaches_writ(key: &str, path: &Path, own: &Path) -> Refusal {
+    let message =
+        format!("{} in the job's `{key}` overlaps writ's own directory, {}.", quote(path), quote(own));
+    let next = "No job may reach that. Keep the two apart, and authorize the job again.";
+    Refusal::new(Code::NotPermitted, message, next)
+}

@@ -1,0 +1,129 @@
+//! A session's sandboxes. The next is built ahead and the last is torn down, both after the answer.
+
+use super::broker::Broker;
+use super::{Place, disk};
+use crate::sandbox::blueprint::Blueprint;
+use crate::sandbox::cgroup::Cgroup;
+use crate::sandbox::idmap::IdMaps;
+use crate::sandbox::{Sandbox, Site};
+use crate::sys::{Child, Fork};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::time::Duration;
+use writ_ipc::Layout;
+use writ_protocol::Refusal;
+use writ_protocol::job::{Job, Limits};
+
+/// A view with more entries than this is removed by a child, so that no request waits for it.
+const SMALL_VIEW: u64 = 64;
+/// A broker that never pauses waits once this many sandboxes are still to be cleared away.
+const MAX_ENDING: usize = 4;
+
+pub struct Sandboxes {
+    pub site: Site,
+    pub directory: PathBuf,
+    built: u64,
+    /// The guess for the next one: the same again.
+    wanted: Option<Blueprint>,
+    spare: Option<Sandbox>,
+    ending: Vec<Sandbox>,
+    cleaners: Vec<Child>,
+}
+
+impl Sandboxes {
+    pub fn new(layout: &Layout, place: &Place, limits: &Limits) -> Result<Self, Refusal> {
+        std::fs::create_dir_all(&place.views).map_err(disk::unusable(&place.views))?;
+        let cgroup = place.cgroup.as_ref().map(|it| Cgroup::make(it, limits)).transpose()?;
+        Ok(Self {
+            site: Site { stage: Place::stage(layout), cgroup, idmaps: IdMaps::default() },
+            directory: place.views.clone(),
+            built: 0,
+            wanted: None,
+            spare: None,
+            ending: Vec::new(),
+            cleaners: Vec::new(),
+        })
+    }
+
+    /// One with all its walls standing, which nothing has used.
+    pub fn take(&mut self, blueprint: Blueprint, job: &Job) -> Result<Sandbox, Refusal> {
+        self.wanted = None;
+        if let Some(mut spare) = self.spare.take() {
+            if spare.blueprint == blueprint && spare.ready().is_ok() {
+                return Ok(spare);
+            }
+            self.retire(spare, false);
+        }
+        // An unused worker would count against the cgroup's limits.
+        if shares_layers(&blueprint) || self.site.cgroup.is_some() {
+            std::mem::take(&mut self.ending).into_iter().for_each(|it| self.bury(it));
+        }
+        let mut sandbox = self.build(blueprint, job)?;
+        if let Err(refusal) = sandbox.ready() {
+            self.retire(sandbox, false);
+            return Err(refusal);
+        }
+        Ok(sandbox)
+    }
+
+    /// With `again`, another like it is built ahead.
+    pub fn retire(&mut self, sandbox: Sandbox, again: bool) {
+        sandbox.dismiss();
+        self.wanted = again.then(|| sandbox.blueprint.clone());
+        self.ending.push(sandbox);
+    }
+
+    /// Returns as soon as the broker speaks, or when nothing is left to do.
+    pub fn use_idle_time(&mut self, job: &Job, broker: &Broker) {
+        while self.ending.len() > MAX_ENDING {
+            let oldest = self.ending.remove(0);
+            self.bury(oldest);
+        }
+        while !broker.has_spoken() {
+            self.cleaners.retain(|it| !it.ends_within(Duration::ZERO));
+            if let Some(blueprint) = self.wanted.take_if(|it| self.ending.is_empty() || !shares_layers(it)) {
+                self.spare = self.build(blueprint, job).ok();
+            }
+            let gone = self.ending.iter().map(Sandbox::gone);
+            let watched: Vec<_> = gone.chain(self.cleaners.iter().map(Child::as_fd)).collect();
+            if watched.is_empty() {
+                return;
+            }
+            let (spoken, ready) = broker.wait(&watched, None);
+            if let Some(ended) = ready[..self.ending.len()].iter().position(|&it| it && !spoken) {
+                let sandbox = self.ending.remove(ended);
+                self.bury(sandbox);
+            }
+        }
+    }
+
+    /// Removes a tree that nothing uses any more.
+    pub fn discard(&mut self, tree: PathBuf) {
+        if disk::remove_some(&tree, SMALL_VIEW) {
+            return;
+        }
+        // Moved here, it goes with the session even if the child does not finish.
+        let here = self.directory.join(writ_ipc::random::id('d'));
+        let tree = std::fs::rename(&tree, &here).map_or(tree, |()| here);
+        match Fork::default().run(|| i32::from(!disk::remove_some(&tree, u64::MAX))) {
+            Ok(cleaner) => self.cleaners.push(cleaner),
+            Err(_) => disk::remove(&tree),
+        }
+    }
+
+    fn build(&mut self, blueprint: Blueprint, job: &Job) -> Result<Sandbox, Refusal> {
+        self.built += 1;
+        Sandbox::build(blueprint, job, self.directory.join(self.built.to_string()), &mut self.site)
+    }
+
+    fn bury(&mut self, sandbox: Sandbox) {
+        let directory = sandbox.directory.clone();
+        drop(sandbox);
+        self.discard(directory);
+    }
+}
+
+/// An upper layer must not be in two overlays at once.
+fn shares_layers(blueprint: &Blueprint) -> bool {
+    blueprint.views.iter().any(|view| view.upper.is_absolute())
+}

@@ -1,0 +1,166 @@
+//! The life of a step, from the broker's request to the answer.
+
+use super::authority::Authority;
+use super::broker::Broker;
+use super::caches::Caches;
+use super::design::{self, Design};
+use super::disk::Meter;
+use super::watch::Watch;
+use super::{Session, order};
+use crate::files::{Began, ChangeSet, Plans, Tree};
+use crate::sandbox::Sandbox;
+use crate::sandbox::blueprint::Blueprint;
+use std::path::Path;
+use std::time::Duration;
+use writ_ipc::fault;
+use writ_protocol::job::{Check, Job, Task};
+use writ_protocol::launch::{Reply, Run};
+use writ_protocol::params::{self, Values};
+use writ_protocol::receipt::{Discarded, End, MAX_DISCARDED, Ran};
+use writ_protocol::{Digest, Refusal};
+
+/// A request that the grant allows.
+pub struct Execution<'a> {
+    pub run: &'a Run,
+    pub job: &'a Job,
+    pub task: Task<'a>,
+    pub values: Values,
+    authority: &'a Authority,
+    began: Option<Began>,
+}
+
+impl Execution<'_> {
+    pub fn time_left(&self) -> Duration {
+        self.authority.time_left(&self.run.target)
+    }
+}
+
+impl Session {
+    /// An error means that nothing ran.
+    pub(super) fn run(&mut self, run: &Run, plans: &Plans, broker: &mut Broker) -> Result<Reply, Refusal> {
+        let authority = &*self.authority.clone();
+        let (job, task) = (authority.job(), authority.allow(&run.target)?);
+        let values = params::check(job, task, &run.params)?;
+        let check = if let Task::Check(check) = task { Some(check) } else { None };
+        check.and(self.tree.as_mut()).map_or(Ok(()), Tree::check_pins)?;
+        let began = self.tree.as_mut().map(Tree::begin).transpose()?;
+        let before = check.map(|it| inputs(&mut self.tree, it)).transpose()?;
+        let execution = Execution { run, job, task, values, authority, began };
+        fault::point("worker.allowed");
+
+        let mut ran = self.in_sandbox(&execution, plans, broker)?;
+
+        if let Some((check, before)) = check.zip(before) {
+            match inputs(&mut self.tree, check) {
+                Ok(after) => ran.inputs = Some((before, after)),
+                Err(refusal) => fail(&mut ran, refusal),
+            }
+        }
+        ran.warnings.extend(execution.began.into_iter().flat_map(|it| it.warnings));
+        fault::point("worker.staged");
+        Ok(Reply::Ran(Box::new(ran)))
+    }
+
+    fn in_sandbox(&mut self, it: &Execution, plans: &Plans, broker: &mut Broker) -> Result<Ran, Refusal> {
+        let mut caches = self.caches(it)?;
+        let blueprint = self.blueprint(it, caches.as_ref())?;
+        let seeded = blueprint.views.iter().any(|view| view.is_cache && view.lower.is_some());
+        let cache_warm = seeded || caches.as_ref().is_some_and(Caches::is_warm);
+        let mut sandbox = self.sandboxes.take(blueprint, it.job)?;
+        fault::point("worker.built");
+
+        // A built-in step builds nothing, and writes to no cache.
+        caches.take_if(|_| matches!(it.task, Task::Builtin(..)));
+        let used = caches.as_ref().map(Caches::usage).unwrap_or_default();
+        let uppers = (0..).map_while(|view| sandbox.upper(view)).collect();
+        let mut meter = Meter::start(uppers, used, it.job.limits.disk);
+        let mut ran = caches.as_mut().map_or(Ok(()), Caches::begin).and_then(|()| {
+            let order = order::of(it, &sandbox.blueprint);
+            Watch::new(it, broker, &mut meter, self.sandboxes.site.cgroup.as_ref()).run(&mut sandbox, &order)
+        });
+        fault::point("worker.ended");
+
+        if let Ok(ran) = &mut ran {
+            ran.cache_warm = cache_warm;
+            caches = self.settle(it, &sandbox, caches, plans, ran);
+        }
+        caches.into_iter().for_each(|caches| caches.keep(meter.usage));
+        self.sandboxes.retire(sandbox, !it.authority.is_trial());
+        ran
+    }
+
+    /// Steps share one set and checks another. A trial's go when it ends.
+    fn caches(&mut self, it: &Execution) -> Result<Option<Caches>, Refusal> {
+        if it.job.cache.is_empty() {
+            return Ok(None);
+        }
+        let root = it.job.workspace.as_ref().map(|it| &it.root);
+        let for_checks = matches!(it.task, Task::Check(check) if !check.share_cache);
+        let name = Digest::of_json(&(root, for_checks, design::user(it.task).map(|it| it.uid))).hex();
+        let home = if it.authority.is_trial() { &self.sandboxes.directory } else { &self.slot.directory };
+        let (caches, old) = Caches::open(home.join(name), root.map(|it| Path::new(&it.path)))?;
+        old.into_iter().for_each(|tree| self.sandboxes.discard(tree));
+        Ok(Some(caches))
+    }
+
+    fn blueprint(&self, it: &Execution, caches: Option<&Caches>) -> Result<Blueprint, Refusal> {
+        let hidden = it.began.as_ref().map_or(&[][..], |began| &began.hidden);
+        let kept_in = if it.authority.is_trial() { &self.sandboxes.directory } else { Path::new("") };
+        let (reach, identity) = (&self.reach, self.slot.step);
+        Design { job: it.job, task: it.task, reach, identity, hidden, caches, kept_in }.blueprint()
+    }
+
+    /// Reads what the step changed in its view, and stages that. Returns the caches if they can be kept.
+    fn settle(
+        &mut self,
+        it: &Execution,
+        sandbox: &Sandbox,
+        caches: Option<Caches>,
+        plans: &Plans,
+        ran: &mut Ran,
+    ) -> Option<Caches> {
+        if ran.end == End::Lost || ran.end == End::Limit("disk".into()) {
+            return None;
+        }
+        let (Some(tree), Some(began), Some(workspace)) = (&mut self.tree, &it.began, &it.job.workspace)
+        else {
+            return caches;
+        };
+        let (upper, git) = (sandbox.upper(0)?, workspace.git.as_ref().and(sandbox.upper(1)));
+        let set = tree.changes(began, it.task.write(), &upper, git.as_deref());
+        let set = set.map_err(|refusal| fail(ran, refusal)).ok()?;
+        // A trial's view keeps its edits, so they never leave a cache stale.
+        let caches = match it.authority.is_trial() {
+            true => caches,
+            false => caches.and_then(|caches| caches.note_edits(workspace.root.path.as_ref(), &upper, &set)),
+        };
+        stage(it, set, plans, ran);
+        caches
+    }
+}
+
+/// Makes the changes of a step that succeeded durable as a plan. The workspace is not touched.
+fn stage(it: &Execution, set: ChangeSet, plans: &Plans, ran: &mut Ran) {
+    if ran.succeeded {
+        match if it.authority.is_trial() { Ok(()) } else { plans.stage(&it.run.execution, &set) } {
+            Ok(()) => ran.changes = set.changes(),
+            Err(refusal) => fail(ran, refusal),
+        }
+    } else {
+        let failed = |path| Discarded { path, reason: "the step failed".to_owned() };
+        ran.discarded.extend(set.changes().into_iter().map(|it| failed(it.path)));
+    }
+    ran.discarded_total = set.discarded_total + ran.discarded.len() as u64;
+    ran.discarded.extend(set.discarded);
+    ran.discarded.truncate(MAX_DISCARDED);
+}
+
+/// A job without a workspace has no inputs.
+pub fn inputs(tree: &mut Option<Tree>, check: &Check) -> Result<Digest, Refusal> {
+    tree.as_mut().map_or(Ok(Digest::of("")), |tree| tree.digest(check))
+}
+
+fn fail(ran: &mut Ran, why: Refusal) {
+    ran.succeeded = false;
+    ran.problem.get_or_insert(why);
+}

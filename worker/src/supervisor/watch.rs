@@ -1,0 +1,146 @@
+//! Watching a step while it runs: passing on its output, and ending it at a limit or on request.
+
+use super::broker::Broker;
+use super::disk::Meter;
+use super::step::Execution;
+use crate::files::builtin;
+use crate::sandbox::cgroup::{Cgroup, Events};
+use crate::sandbox::{Order, Sandbox};
+use std::io::{ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+use writ_ipc::fault;
+use writ_protocol::Refusal;
+use writ_protocol::launch::Reply;
+use writ_protocol::receipt::{End, Ran};
+
+/// How often the grant's expiry, the disk and the cgroup are looked at.
+const TICK: Duration = Duration::from_millis(100);
+const BUILTIN_TIMEOUT: u64 = 120;
+
+pub struct Watch<'a, 'b> {
+    execution: &'a Execution<'a>,
+    broker: &'a mut Broker<'b>,
+    meter: &'a mut Meter,
+    cgroup: Option<(&'a Cgroup, Events)>,
+    timeout: Duration,
+    /// Bytes that may still come.
+    output_left: u64,
+    /// Where a built-in step's report is gathered. A program's output goes to the broker instead.
+    report: Option<Vec<u8>>,
+}
+
+enum Flow {
+    More,
+    Empty,
+    Closed,
+}
+
+impl<'a, 'b> Watch<'a, 'b> {
+    pub fn new(
+        execution: &'a Execution,
+        broker: &'a mut Broker<'b>,
+        meter: &'a mut Meter,
+        cgroup: Option<&'a Cgroup>,
+    ) -> Self {
+        let action = execution.task.action();
+        Self {
+            execution,
+            broker,
+            meter,
+            cgroup: cgroup.map(|it| (it, it.events())),
+            timeout: Duration::from_secs(action.map_or(BUILTIN_TIMEOUT, |it| it.timeout)),
+            output_left: action.map_or(builtin::MAX_REPORT as u64, |_| execution.job.limits.output),
+            report: action.is_none().then(Vec::new),
+        }
+    }
+
+    /// Returns when no process of the step is left. An error means that it did nothing.
+    pub fn run(mut self, sandbox: &mut Sandbox, order: &Order) -> Result<Ran, Refusal> {
+        sandbox.go(order, self.timeout.min(self.execution.time_left()))?;
+        fault::point("worker.started");
+        let mut ran = Ran { end: self.until_end(sandbox)?, walls: sandbox.walls(), ..Ran::default() };
+        if let Some(action) = self.execution.task.action() {
+            let reach = &action.reach;
+            ran.left = reach.system || !reach.sockets.is_empty() || !reach.secrets.is_empty();
+            ran.succeeded = matches!(ran.end, End::Exited(code) if action.ok_exit.contains(&code));
+        } else if let Some(report) = self.report.filter(|_| ran.end == End::Exited(0)) {
+            let report = builtin::Report::parse(&report)?;
+            let mut chunks = report.output.as_bytes().chunks(1 << 20);
+            ran.succeeded = chunks.all(|chunk| self.broker.answer(&Reply::Output(chunk.to_vec())).is_ok());
+            ran.fields = report.fields;
+        }
+        Ok(ran)
+    }
+
+    fn until_end(&mut self, sandbox: &mut Sandbox) -> Result<End, Refusal> {
+        let imposed = self.follow(sandbox).err();
+        let end = match sandbox.stop()? {
+            End::Signalled(libc::SIGXFSZ) => End::Limit("disk".into()),
+            End::TimedOut if self.execution.time_left().is_zero() => End::Killed,
+            end => end,
+        };
+        let rest = loop {
+            match self.pass_on(sandbox) {
+                Ok(Flow::More) => {}
+                flow => break flow.err(),
+            }
+        };
+        // A step that ended by itself just as it was told to has still had the last word.
+        let imposed = imposed.filter(|it| matches!(it, End::Limit(_)) || !end.is_conclusive());
+        Ok(imposed.or(rest).or_else(|| self.limit_met(false)).unwrap_or(end))
+    }
+
+    /// `Err` is an end that the supervisor imposes.
+    fn follow(&mut self, sandbox: &mut Sandbox) -> Result<(), End> {
+        let (started, mut tick, mut open) = (Instant::now(), TICK, true);
+        loop {
+            let watched = [sandbox.ended(), sandbox.output.as_fd()];
+            let wait = tick.min(self.timeout).saturating_sub(started.elapsed());
+            let (spoken, ready) = self.broker.wait(&watched[..1 + usize::from(open)], Some(wait));
+            if ready[0] {
+                return Ok(());
+            }
+            if spoken {
+                self.broker.take_kill();
+                return Err(End::Killed);
+            }
+            if ready.get(1) == Some(&true) {
+                open = !matches!(self.pass_on(sandbox)?, Flow::Closed);
+            }
+            if started.elapsed() >= self.timeout {
+                return Err(End::TimedOut);
+            }
+            if started.elapsed() >= tick {
+                if self.execution.time_left().is_zero() {
+                    return Err(End::Killed);
+                }
+                self.limit_met(true).map_or(Ok(()), Err)?;
+                tick = started.elapsed() + TICK;
+            }
+        }
+    }
+
+    fn pass_on(&mut self, sandbox: &mut Sandbox) -> Result<Flow, End> {
+        let mut chunk = [0; 16 << 10];
+        let length = match sandbox.output.read(&mut chunk) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Flow::Empty),
+            Ok(0) | Err(_) => return Ok(Flow::Closed),
+            Ok(length) => length,
+        };
+        let allowed = &chunk[..(length as u64).min(self.output_left) as usize];
+        self.output_left -= allowed.len() as u64;
+        match &mut self.report {
+            Some(report) => report.extend(allowed),
+            None if allowed.is_empty() => {}
+            None => self.broker.answer(&Reply::Output(allowed.to_vec())).map_err(|_| End::Killed)?,
+        }
+        if allowed.len() < length { Err(End::Limit("output".into())) } else { Ok(Flow::More) }
+    }
+
+    fn limit_met(&mut self, running: bool) -> Option<End> {
+        let cgroup = self.cgroup.and_then(|(cgroup, before)| cgroup.met_since(before));
+        let disk = || self.meter.is_over(&|| running && self.broker.has_spoken()).then_some("disk");
+        cgroup.or_else(disk).map(|name| End::Limit(name.to_owned()))
+    }
+}
