@@ -1,1 +1,9 @@
-fn main() {}
+//! What can be shown of deployment without installing anything. The rest is in tests/vm.
+
+mod doctor;
+mod install;
+mod package;
+
+fn main() -> std::process::ExitCode {
+    writ_testkit::run(env!("CARGO_BIN_EXE_writ"), [doctor::tests(), install::tests(), package::tests()])
+}

@@ -1,0 +1,14 @@
+"""Runs the job `power`'s step for N, N+1, ..., and prints each answer the moment that it comes."""
+
+import itertools
+import json
+import sys
+
+from mcp import Client
+
+client = Client()
+for number in itertools.count(int(sys.argv[1])):
+    result = client.call("work_step", job="power", step="advance", params={"to": number}, wait=240)
+    print(json.dumps({"number": number, **result}), flush=True)
+    if not result["ok"]:
+        break
