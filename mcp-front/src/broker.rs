@@ -70,7 +70,11 @@ impl Broker {
         fault::point("front.before_answer");
         let result = match answer {
             Ok(answer) => answer?,
-            Err(error) => return Ok(unanswered(&call.tool, sent, &error)),
+            Err(error) => {
+                let message = format!("writ's broker stopped answering: {error}.");
+                let lost = Refusal::new(Code::BrokerUnavailable, message, "Try again in a moment.");
+                return if sent { Ok(after_sending(&call.tool, &lost)) } else { Err(lost) };
+            }
         };
         let mut idle = self.idle();
         if idle.len() < MAX_IDLE {
@@ -80,18 +84,14 @@ impl Broker {
     }
 }
 
-fn unanswered(tool: &str, sent: bool, error: &std::io::Error) -> Value {
-    let refusal = |fate: &str, next: &str| {
-        let message = format!("writ's broker stopped answering: {error}. {fate}");
-        Refusal::new(Code::BrokerUnavailable, message, next).to_result()
-    };
-    if !sent || catalog::only_reads(tool) {
-        return refusal("Nothing was changed.", "Try again in a moment.");
+/// A call that was sent and never answered may have run, unless it only reads.
+fn after_sending(tool: &str, refusal: &Refusal) -> Value {
+    if catalog::only_reads(tool) {
+        return refusal.to_result();
     }
-    let mut result = refusal(
-        "The call was sent and may have been admitted.",
-        "Verify before retrying: once the broker is back, work_status shows what happened to a job.",
-    );
+    let message = format!("{} The call was sent and may have been admitted.", refusal.message);
+    let next = "Verify before retrying: work_status shows what happened to a job.";
+    let mut result = Refusal::new(refusal.code, message, next).to_result();
     result["ran"] = json!("unknown");
     result
 }
@@ -106,10 +106,9 @@ pub struct Caller<'a> {
 impl Caller<'_> {
     /// Once cancelled, stops the step or check that the call started and returns how that ended.
     pub async fn call(&self, tool: &str, arguments: Value) -> Value {
-        let given_up =
-            || json!({ "ok": false, "code": "cancelled", "message": "The caller stopped waiting." });
+        let given_up = || Refusal::new(Code::Cancelled, "The caller stopped waiting.", "Call it again.");
         if self.cancelled.is_cancelled() {
-            return given_up();
+            return given_up().to_result();
         }
         let runs = matches!(tool, "work_step" | "work_verify");
         let job = runs.then(|| arguments["job"].clone());
@@ -120,7 +119,7 @@ impl Caller<'_> {
             () = self.cancelled.cancelled() => {}
         }
         let Some(job) = job else {
-            return given_up();
+            return after_sending(tool, &given_up());
         };
         // Wait first: a call that is about to be refused as busy must not stop another's step.
         // Then repeat, since a cancel can overtake the call that it is meant for.

@@ -63,7 +63,7 @@ class Writ:
         return [f"{job['job']} ({job['state']})" for job in jobs if job.get("state") in OPEN_STATES]
 
     def active_entries(self) -> dict[str, Json]:
-        entries = self.call("state", action="list").get("entries", [])
+        entries = self.call("state", action="list").get("states", [])
         names = [entry["name"] for entry in entries if entry.get("active") and not entry.get("stale")]
         found = {name: self.call("state", action="read", name=name).get("data") for name in names}
         return {name: data for name, data in found.items() if data}
