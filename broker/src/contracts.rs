@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use writ_ipc::{clock, random};
 use writ_protocol::grant::Grant;
-use writ_protocol::operator::Seen;
+use writ_protocol::operator::Approval;
 use writ_protocol::report::{GrantState, Proposal, name_of};
 use writ_protocol::tools::Arguments;
 use writ_protocol::{Code, Digest, Refusal, Timestamp, jobfile, later, rules, text};
@@ -184,8 +184,8 @@ impl Broker {
     }
 
     /// Part of registering the grant that the operator signed for a proposal.
-    pub fn approve_proposal_with(&self, seen: &Seen, grant: &Grant, operator: u32) -> Result<()> {
-        self.seen(seen)?;
+    pub fn approve_proposal_with(&self, approval: Approval, grant: &Grant, operator: u32) -> Result<()> {
+        let seen = self.seen(&approval.item)?;
         let contract = self.journal.find::<Contract>(&seen.id)?;
         let fits = |it: &Contract| it.agent == grant.job.agent.name && it.job.as_ref() == Some(&grant.job.id);
         let Some(mut contract) = contract.filter(fits) else {
@@ -198,7 +198,7 @@ impl Broker {
         }
         (contract.grant, contract.expires_at) = (Some(grant.id.clone()), grant.expires_at);
         contract.approvers.clone_from(&grant.approvers);
-        self.decide(contract, Status::Approved, None, Some(operator)).map(drop)
+        self.decide(contract, Status::Approved, approval.note, Some(operator)).map(drop)
     }
 
     /// Counts one operator's approval of an advisory proposal.

@@ -12,7 +12,7 @@ use writ_ipc::clock;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::{Completion, Grant, VerifiedGrant};
 use writ_protocol::job::Job;
-use writ_protocol::operator::Seen;
+use writ_protocol::operator::Approval;
 use writ_protocol::report::{GrantReport, GrantState};
 use writ_protocol::{Code, Refusal, rules, text};
 
@@ -45,7 +45,7 @@ impl Broker {
         &self,
         envelope: Envelope,
         completion: Option<Envelope>,
-        proposal: Option<Seen>,
+        proposal: Option<Approval>,
         operator: u32,
     ) -> Result<GrantReport> {
         let grant = self.verify(&envelope)?;
@@ -75,8 +75,8 @@ impl Broker {
             completion_grant: completion_id,
         };
         self.journal.write(|| {
-            if let Some(seen) = &proposal {
-                self.approve_proposal_with(seen, &grant, operator)?;
+            if let Some(approval) = proposal {
+                self.approve_proposal_with(approval, &grant, operator)?;
             }
             let before = self.job_or_new(&grant.job)?;
             self.journal.put(&before)?;

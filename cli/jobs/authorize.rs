@@ -198,6 +198,7 @@ pub fn sign(
                 });
             }
         };
+    let proposal = proposal.map(|item| writ_protocol::operator::Approval { item, note: None });
     let report: GrantReport = context.broker(&Request::Register { grant, completion, proposal })?;
     let data = json!({
         "grant": report.id, "completion_grant": report.completion_grant, "job": id, "digest": digest,

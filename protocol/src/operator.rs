@@ -16,7 +16,7 @@ pub enum Request {
     /// Lists a job for its agent as not yet granted. Answers `()`.
     Prepare { job: Box<Job> },
     /// Makes a signed grant its job's live one. Answers `GrantReport`.
-    Register { grant: Envelope, completion: Option<Envelope>, proposal: Option<Seen> },
+    Register { grant: Envelope, completion: Option<Envelope>, proposal: Option<Approval> },
     /// Answers `Vec<GrantReport>`, newest first.
     Grants,
     /// `id` names a grant, a completion grant, or a job for its newest grant. Answers `SignedGrant`.
@@ -44,7 +44,8 @@ pub enum Request {
     /// Answers `Vec<InboxItem>`, oldest first.
     Inbox,
     /// Approves anything in the inbox but a proposal with a job, which `Register` approves.
-    /// A review needs the `acceptance`; a question takes `note` as its answer. Answers `Decided`.
+    /// A review needs the `acceptance`; a question takes `note` as its answer;
+    /// an unknown outcome is settled as applied, and by `Reject` as not applied. Answers `Decided`.
     Approve { item: Seen, acceptance: Option<Envelope>, note: Option<String> },
     /// Answers `Decided`.
     Reject { id: String, reason: String },
@@ -69,6 +70,14 @@ pub enum Request {
     Backup,
     /// Queues a notification, to try the notifier. Answers `()`.
     TestNotification,
+}
+
+/// The proposal that a grant was signed for, and a word for its agent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Approval {
+    pub item: Seen,
+    pub note: Option<String>,
 }
 
 /// An inbox item, and the content of it that the operator saw.

@@ -168,12 +168,12 @@ impl Desk {
                 )?;
                 ("answered".into(), "The agent gets your answer when it next asks.".into())
             }
-            Waiting::Unknown { .. } => return Err(resolve_instead(&id)),
+            Waiting::Unknown { .. } => self.settle(&id, true).await?,
         };
         Ok(Decided { id: item.id, state, message })
     }
 
-    pub(super) fn reject(&self, id: &str, reason: String) -> Result<Decided> {
+    pub(super) async fn reject(&self, id: &str, reason: String) -> Result<Decided> {
         let (broker, reason) = (self.broker, text::clip(&reason, MAX_NOTE));
         let rejected = ("rejected".to_owned(), "Rejected. The agent sees your reason.".to_owned());
         let (state, message) = match broker.item(id)?.waiting {
@@ -183,18 +183,19 @@ impl Desk {
             Waiting::Review { .. } | Waiting::Blocked { .. } => self.send_back(id, &reason)?,
             Waiting::Held { .. } => broker.reject_held(id, &reason, self.uid).map(|()| rejected)?,
             Waiting::Question { .. } => broker.answer(id, &reason, true, self.uid).map(|()| rejected)?,
-            Waiting::Unknown { .. } => return Err(resolve_instead(id)),
+            Waiting::Unknown { .. } => self.settle(id, false).await?,
         };
         Ok(Decided { id: id.to_owned(), state, message })
+    }
+
+    async fn settle(&self, id: &str, applied: bool) -> Result<(String, String)> {
+        self.resolve(id.to_owned(), applied).await?;
+        let state = if applied { "applied" } else { "not applied" };
+        Ok((state.to_owned(), "The agent can go on after work_reconcile.".to_owned()))
     }
 
     fn send_back(&self, id: &str, note: &str) -> Result<(String, String)> {
         let attempt = self.broker.send_back(&self.broker.journal.get(id)?, note, self.uid)?;
         Ok((name_of(attempt.state), "Sent back to the agent, with your note.".to_owned()))
     }
-}
-
-fn resolve_instead(id: &str) -> Refusal {
-    let next = format!("Find out, then run `writ resolve {id} --applied` or `--not-applied`.");
-    Refusal::new(Code::ReconciliationRequired, format!("It is unknown whether {id} took effect."), next)
 }

@@ -68,7 +68,7 @@ impl Desk {
 
             Request::Inbox => data(broker.inbox()),
             Request::Approve { item, acceptance, note } => data(self.approve(item, acceptance, note).await),
-            Request::Reject { id, reason } => data(self.reject(&id, reason)),
+            Request::Reject { id, reason } => data(self.reject(&id, reason).await),
 
             Request::Agents => data(broker.agent_reports()),
             Request::ChangeAgent { name, change } => data(self.change_agent(name, change)),
