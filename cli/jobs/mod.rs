@@ -2,6 +2,8 @@
 
 mod authorize;
 mod grants;
+mod inbox;
+mod init;
 mod keys;
 pub mod page;
 pub mod resolve;
@@ -15,6 +17,8 @@ use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Write a job file that fits the project in this folder, or one from a template
+    Init(init::Init),
     /// Run a job's steps on a throwaway view, and explain what was denied
     Try(trial::Try),
     /// Resolve a job file into a preview, and list the job as not yet granted
@@ -27,11 +31,21 @@ pub enum Command {
     /// Show or replace the signing keys
     #[command(subcommand)]
     Keys(keys::Command),
+    /// Show all that waits for you: proposals, reviews, held steps, unknown outcomes and questions
+    Inbox(inbox::Inbox),
+    /// Approve or answer an item in the inbox; a proposal can be narrowed first
+    Approve(inbox::Approve),
+    /// Turn down an item in the inbox, and tell the agent why
+    Reject(inbox::Reject),
 }
 
 impl Command {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         match self {
+            Self::Init(command) => command.run(context),
+            Self::Inbox(command) => command.run(context),
+            Self::Approve(command) => command.run(context),
+            Self::Reject(command) => command.run(context),
             Self::Try(command) => command.run(context),
             Self::Prepare(command) => command.run(context),
             Self::Authorize(command) => command.run(context),

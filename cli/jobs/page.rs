@@ -1,7 +1,7 @@
 //! Text for a person who is about to decide. It is made safe here, once, as it is laid out.
 //!
 //! Only headings start at the margin and only labels start at the indent, so no text in a job
-//! can pass for either. Nothing is cut.
+//! can pass for either. Long text is wrapped, not cut.
 
 use unicode_width::UnicodeWidthChar;
 use writ_protocol::text;
@@ -9,7 +9,7 @@ use writ_protocol::text;
 /// Where the text beside a label starts.
 const COLUMN: usize = 16;
 /// A longer run of spaces is counted instead of printed.
-const MAX_SPACES: usize = 24;
+const MAX_SPACES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
@@ -85,7 +85,19 @@ impl Page {
 
     pub fn append(&mut self, other: Self) {
         self.gap();
+        self.extend(other);
+    }
+
+    pub fn extend(&mut self, other: Self) {
         self.0.extend(other.0);
+    }
+
+    /// Keeps only the start, for words that grant nothing. Answers whether anything was lost.
+    pub fn shorten(&mut self, lines: usize, bytes: usize) -> bool {
+        let is_long = self.0.len() > lines || self.0.iter().any(|it| it.text.len() > bytes);
+        self.0.truncate(lines);
+        self.0.iter_mut().for_each(|it| it.text = text::clip(&it.text, bytes));
+        is_long
     }
 
     /// The lines that differ between two texts.
@@ -141,20 +153,25 @@ fn count_spaces(text: &str) -> String {
     shown + rest
 }
 
-/// Breaks after a space where it can. Every character takes a column at least, so that marks piled on
-/// one letter still break.
-pub fn wrap(text: &str, width: usize) -> Vec<&str> {
+/// As much as fits in `width` columns. Every character counts, so that marks piled on a letter end.
+pub fn fit(text: &str, width: usize) -> &str {
+    let mut used = 0;
+    let overflow = text.char_indices().find(|&(at, c)| {
+        used += c.width().unwrap_or(1).max(1);
+        used > width && at > 0
+    });
+    overflow.map_or(text, |(end, _)| &text[..end])
+}
+
+/// Breaks after a space where it can.
+fn wrap(text: &str, width: usize) -> Vec<&str> {
     let (mut rows, mut rest) = (Vec::new(), text);
     loop {
-        let mut used = 0;
-        let overflow = rest.char_indices().find(|&(at, c)| {
-            used += c.width().unwrap_or(1).max(1);
-            used > width && at > 0
-        });
-        let Some((end, _)) = overflow else {
+        let end = fit(rest, width).len();
+        if end == rest.len() {
             rows.push(rest);
             return rows;
-        };
+        }
         let (row, after) = rest.split_at(rest[..end].rfind(' ').map_or(end, |space| space + 1));
         rows.push(row);
         rest = after;

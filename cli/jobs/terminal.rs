@@ -16,6 +16,10 @@ pub fn look(stream: impl AsFd) -> Look {
     }
 }
 
+pub fn height(stream: impl AsFd) -> usize {
+    rustix::termios::tcgetwinsize(stream).ok().filter(|it| it.ws_row > 0).map_or(24, |it| it.ws_row.into())
+}
+
 /// A page as standard output should have it.
 pub fn render(page: &Page) -> String {
     page.render(look(io::stdout()))
@@ -31,9 +35,8 @@ pub struct Terminal {
 impl Terminal {
     pub fn open() -> Option<Self> {
         fn on(stream: impl Write + AsFd + 'static) -> Option<Terminal> {
-            let size = rustix::termios::tcgetwinsize(&stream).ok()?;
-            let height = if size.ws_row == 0 { 24 } else { size.ws_row.into() };
-            Some(Terminal { look: look(&stream), height, screen: Box::new(stream) })
+            let (look, height) = (look(&stream), height(&stream));
+            stream.as_fd().is_terminal().then(|| Terminal { look, height, screen: Box::new(stream) })
         }
         on(io::stdout()).or_else(|| on(io::stderr())).filter(|_| io::stdin().is_terminal())
     }

@@ -3,7 +3,6 @@
 mod person;
 pub mod pins;
 pub mod programs;
-mod survey;
 pub mod workspace;
 
 use crate::context::Context;
@@ -19,6 +18,7 @@ use writ_protocol::report::AgentReport;
 use writ_protocol::rules::{self, Fault, below};
 use writ_protocol::text::{self, quote};
 use writ_protocol::{Code, Refusal, operator};
+use writ_worker::survey;
 
 pub use person::Person;
 

@@ -1,11 +1,11 @@
 //! Binding a job to the contents of the files that must not change.
 
-use super::survey;
 use std::collections::BTreeSet;
 use std::path::Path;
 use writ_protocol::job::{Action, Command, Job, Work};
 use writ_protocol::rules::{self, Fault, below};
 use writ_protocol::{Refusal, params};
+use writ_worker::survey;
 
 /// Digests each pin, and adds one for each file that a command names and that nothing may change.
 pub fn bind(job: &mut Job) -> Result<(), Fault> {

@@ -1,11 +1,11 @@
 //! Binding a job to its workspace, and to the repository of a linked worktree.
 
 use super::read_small;
-use super::survey;
 use std::path::Path;
 use writ_protocol::job::{Directory, Job, Workspace};
 use writ_protocol::rules::{self, Fault};
 use writ_protocol::text::quote;
+use writ_worker::survey;
 
 pub fn bind(workspace: &mut Workspace, path: &Path) -> Result<(), Fault> {
     workspace.root = survey::directory(path).map_err(|error| {

@@ -1,0 +1,224 @@
+//! One inbox item, in a line and in full.
+
+use super::narrow::Narrowing;
+use crate::context::Context;
+use crate::jobs::page::{Page, Tone};
+use crate::jobs::resolve::{self, Person};
+use crate::jobs::{authorize, grants, review};
+use crate::operate::{diff, style};
+use anyhow::{Result, bail};
+use std::path::Path;
+use writ_protocol::job::{Job, Target};
+use writ_protocol::operator::Request;
+use writ_protocol::params::{self, Values};
+use writ_protocol::report::{FileVersions, InboxItem, Proposal, Waiting, name_of};
+use writ_protocol::rules::Fault;
+use writ_protocol::{Digest, jobfile};
+
+/// How much of an agent's prose may stand above a review: lines, and bytes in each.
+const EXCERPT: (usize, usize) = (8, 240);
+const ADVISORY: &str =
+    "ADVISORY: it has no job. writ will run nothing for it, and enforces nothing that it says.";
+
+/// An item with all that a decision on it needs.
+pub struct Opened {
+    pub item: InboxItem,
+    pub page: Page,
+    /// What approving a proposal would sign.
+    pub job: Option<Job>,
+}
+
+impl Opened {
+    /// Names what was shown. A proposal's text alone would not: a link in it can be moved.
+    pub fn digest(&self) -> Digest {
+        self.job.as_ref().map_or(self.item.digest, Job::digest)
+    }
+}
+
+/// Its kind, and what it is about.
+pub fn summary(item: &InboxItem) -> (&'static str, String) {
+    let job = item.job.as_deref().unwrap_or_default();
+    let noted =
+        |note: &Option<String>| note.as_ref().map_or_else(|| job.to_owned(), |it| format!("{job}: {it}"));
+    match &item.waiting {
+        Waiting::Proposal { proposal, .. } if proposal.job.is_none() => ("advisory", proposal.title.clone()),
+        Waiting::Proposal { proposal, revises: Some(_) } => ("revised", proposal.title.clone()),
+        Waiting::Proposal { proposal, .. } => ("proposal", proposal.title.clone()),
+        Waiting::Review { note, .. } => ("review", noted(note)),
+        Waiting::Blocked { note } => ("blocked", noted(note)),
+        Waiting::Held { step, .. } => ("held", format!("{job}: step {step}")),
+        Waiting::Unknown { step, .. } => ("unknown", format!("{job}: step {step}")),
+        Waiting::Question { question } => ("question", question.clone()),
+    }
+}
+
+/// What a yes means.
+pub fn question(item: &InboxItem) -> &'static str {
+    match item.waiting {
+        Waiting::Proposal { .. } => "Record your approval of this advisory proposal?",
+        Waiting::Review { .. } => "Accept this work as complete?",
+        Waiting::Blocked { .. } => "Send it back to the agent to go on?",
+        Waiting::Held { staged: true, .. } => "Commit exactly these changes?",
+        Waiting::Held { staged: false, .. } => "Let exactly this run?",
+        Waiting::Unknown { .. } => "Have you seen for yourself that it took effect?",
+        Waiting::Question { .. } => "Answer it?",
+    }
+}
+
+pub fn open(context: &Context, item: InboxItem, narrowing: &Narrowing, in_full: bool) -> Result<Opened> {
+    let mut page = Page::default();
+    let (id, agent) = (&item.id, &item.agent);
+    let job = item.job.as_deref().unwrap_or_default();
+    if let Waiting::Proposal { proposal, revises } = &item.waiting
+        && let Some(file) = &proposal.job
+    {
+        let job = proposed_job(context, &item, proposal, file, narrowing)?;
+        pitch(&item, proposal, revises.as_deref(), in_full, &mut page);
+        if !narrowing.is_empty() {
+            page.heading("This is the job as you narrowed it:");
+        }
+        page.append(authorize::with_notes(context, &job)?);
+        return Ok(Opened { item, page, job: Some(job) });
+    }
+    if !narrowing.is_empty() {
+        bail!("only a proposal with a job can be narrowed; `--note` tells the agent what you want");
+    }
+    match &item.waiting {
+        Waiting::Proposal { proposal, revises } => {
+            page.say(Tone::Risk, ADVISORY);
+            pitch(&item, proposal, revises.as_deref(), true, &mut page);
+            page.gap();
+            page.say(Tone::Risk, ADVISORY);
+        }
+        Waiting::Review { note, proof } => {
+            page.heading(format!("Review {id}: agent {agent} says that {job} is done"));
+            page.quoted(note.as_deref().unwrap_or_default());
+            page.heading("Proof");
+            proof.iter().for_each(|(name, state)| page.row(name, state));
+            changes(context, id, "Changes, already in the workspace", &mut page)?;
+            page.heading(format!(
+                "Rejecting sends it back to the agent. `writ undo {job}` takes the changes back."
+            ));
+        }
+        Waiting::Blocked { note } => {
+            page.heading(format!("Blocked {id}: agent {agent} needs help with {job}"));
+            page.quoted(note.as_deref().unwrap_or_default());
+            page.heading(format!("Send it back with a note, or end it with `writ release {job}`."));
+        }
+        Waiting::Held { step, params, grant, staged } => {
+            page.heading(format!("Held {id}: agent {agent} asks for step {step} of {job}"));
+            let (_, grant) = grants::fetch(context, grant)?;
+            review::request(&grant.job, grant.job.task(&Target::Step(step.clone()))?, params, &mut page);
+            if *staged {
+                changes(context, id, "Changes, not yet committed", &mut page)?;
+            }
+        }
+        Waiting::Unknown { step, params, cause } => unknown(&item, step, params, cause, &mut page),
+        Waiting::Question { question } => {
+            let about = if job.is_empty() { String::new() } else { format!(", about {job}") };
+            page.heading(format!("Question {id} from agent {agent}{about}"));
+            page.quoted(question);
+            page.heading("An answer is only words: it grants nothing.");
+        }
+    }
+    page.row("digest", item.digest.to_string());
+    Ok(Opened { item, page, job: None })
+}
+
+/// Faults found here are shown to the operator only: they tell of files that the agent may not see.
+fn proposed_job(
+    context: &Context,
+    item: &InboxItem,
+    proposal: &Proposal,
+    file: &str,
+    narrowing: &Narrowing,
+) -> Result<Job> {
+    let name = format!("Proposal {}", item.id);
+    let draft = jobfile::parse(file.as_bytes()).map_err(|faults| resolve::invalid(&name, &faults))?;
+    let lines = draft.lines.clone();
+    let located = |faults| resolve::invalid(&name, &lines.locate(faults));
+    let agents: Vec<_> = context.broker(&Request::Agents)?;
+    let agent = resolve::grantee(&agents, Some(&item.agent)).map_err(|it| located(vec![it]))?;
+    if draft.agent.as_ref().is_some_and(|it| *it != agent.name && *it != agent.uid.to_string()) {
+        bail!(located(vec![Fault::new("agent", "An agent can propose only for itself.", "Reject it.")]));
+    }
+    let mut job = resolve::look_up(draft, Path::new("/"), &Person::agent(agent.uid)).map_err(located)?;
+    job.agent = agent;
+    // Again, now that a name may have turned out to be a directory.
+    let faults = jobfile::type_faults(proposal, &job);
+    if !faults.is_empty() {
+        bail!(located(faults));
+    }
+    Ok(resolve::finish(context, narrowing.apply(job)?, &name, &lines)?)
+}
+
+/// What the agent says for its proposal. It binds nothing, so above a review it is cut short.
+fn pitch(item: &InboxItem, proposal: &Proposal, revises: Option<&Proposal>, in_full: bool, page: &mut Page) {
+    let (id, kind, since) = (&item.id, name_of(proposal.kind), style::time(item.since));
+    page.heading(format!("Proposal {id} ({kind}) from agent {}, {since}", item.agent));
+    let mut words = Page::default();
+    words.quoted(&proposal.title);
+    words.quoted(&proposal.reason);
+    words.quoted(&payload(proposal));
+    let mut parts = vec![words];
+    if let Some(old) = revises {
+        let whole = |it: &Proposal| {
+            let job = it.job.as_deref().unwrap_or_default().trim_end();
+            format!("{job}\n{}\n{}\n{}\n{}\n", name_of(it.kind), it.title, it.reason, payload(it))
+        };
+        let mut changed = Page::default();
+        changed.say(Tone::Strong, "Changed since its last proposal");
+        changed.changes(&whole(old), &whole(proposal));
+        if old == proposal {
+            changed.row("nothing", "it is the same again");
+        }
+        parts.push(changed);
+    }
+    for (at, mut part) in parts.into_iter().enumerate() {
+        if !in_full && part.shorten(EXCERPT.0 * (at + 1), EXCERPT.1) {
+            part.marked(
+                "  ",
+                "  ",
+                Tone::Plain,
+                format!("(cut short: `writ inbox {id} --all` has all of it)"),
+            );
+        }
+        if at > 0 {
+            page.gap();
+        }
+        page.extend(part);
+    }
+}
+
+fn payload(proposal: &Proposal) -> String {
+    proposal.payload.as_ref().map(|it| format!("{it:#}")).unwrap_or_default()
+}
+
+fn unknown(item: &InboxItem, step: &str, values: &Values, cause: &str, page: &mut Page) {
+    let (id, job) = (&item.id, item.job.as_deref().unwrap_or_default());
+    page.heading(format!("Unknown {id}: step {step} of {job} may or may not have taken effect"));
+    page.row("when", style::time(item.since));
+    page.row("cause", cause);
+    for (name, value) in values {
+        page.row(&format!("{{{name}}}"), crate::jobs::page::word(&params::word(value)));
+    }
+    page.heading(
+        "Look where it would have acted. Approve if it did; reject if it did not, and it may run again.",
+    );
+}
+
+fn changes(context: &Context, id: &str, heading: &str, page: &mut Page) -> Result<()> {
+    let files: Vec<FileVersions> = context.broker(&Request::Diff { id: id.to_owned() })?;
+    page.heading(format!("{heading}: {}", style::count(files.len() as u64, "file")));
+    for line in diff::render(&files, false).lines() {
+        let tone = match line.as_bytes().first() {
+            Some(b'+') => Tone::Added,
+            Some(b'-') => Tone::Removed,
+            Some(b' ' | b'@') => Tone::Plain,
+            _ => Tone::Strong,
+        };
+        page.marked("  ", "   > ", tone, line.replace('\t', "→   "));
+    }
+    page.gap();
+    Ok(())
+}

@@ -1,0 +1,224 @@
+//! `inbox`, `approve` and `reject`: all that waits for a person.
+
+mod item;
+mod narrow;
+mod screen;
+
+use super::authorize::{self, Consent};
+use super::page;
+use super::terminal::{self, Terminal};
+use crate::context::Context;
+use crate::operate::style;
+use anyhow::{Result, bail};
+use item::Opened;
+use narrow::Narrowing;
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use writ_protocol::operator::{Request, Seen};
+use writ_protocol::report::{Decided, InboxItem, Waiting};
+use writ_protocol::{Code, Refusal, issuing, text};
+
+/// How many proposals and questions of one agent the list shows, unless asked for all.
+const LISTED: usize = 15;
+
+#[derive(clap::Args)]
+pub struct Inbox {
+    /// Show this item, with the digest that `approve --digest` takes
+    id: Option<String>,
+    /// Print the list, also on a terminal
+    #[arg(long)]
+    list: bool,
+    /// Leave out no item of a long list, and no word of an agent's long reason
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    narrowing: Narrowing,
+}
+
+#[derive(clap::Args)]
+pub struct Approve {
+    id: String,
+    /// For the agent: the answer to a question, or a word with your decision
+    #[arg(long, visible_alias = "answer")]
+    note: Option<String>,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    narrowing: Narrowing,
+}
+
+#[derive(clap::Args)]
+pub struct Reject {
+    #[arg(required_unless_present = "from", conflicts_with = "from")]
+    id: Option<String>,
+    /// Reject every proposal and question from this agent
+    #[arg(long, value_name = "AGENT")]
+    from: Option<String>,
+    /// What the agent is told
+    #[arg(long, visible_alias = "note")]
+    reason: Option<String>,
+}
+
+/// Work that is stuck comes first, so that no flood of requests can bury it.
+fn fetch(context: &Context) -> Result<Vec<InboxItem>> {
+    let mut items: Vec<InboxItem> = context.broker(&Request::Inbox)?;
+    let mut asked = BTreeMap::new();
+    let mut turn =
+        |it: &InboxItem| *asked.entry(it.agent.clone()).and_modify(|count| *count += 1).or_insert(1);
+    // Agents take turns, so that one cannot bury another's either.
+    let turns: BTreeMap<_, usize> =
+        items.iter().filter(|it| is_request(it)).map(|it| (it.id.clone(), turn(it))).collect();
+    items.sort_by_key(|it| turns.get(&it.id).copied());
+    Ok(items)
+}
+
+/// Whether an agent can make such an item at will.
+fn is_request(item: &InboxItem) -> bool {
+    matches!(item.waiting, Waiting::Proposal { .. } | Waiting::Question { .. })
+}
+
+/// `id` is an item's own, or that of a job with just one item.
+fn find(context: &Context, id: &str) -> Result<InboxItem> {
+    let items = fetch(context)?;
+    let of_job: Vec<_> = items.iter().filter(|it| it.job.as_deref() == Some(id) && !is_request(it)).collect();
+    let found = items.iter().find(|it| it.id == id).or(of_job.first().copied().filter(|_| of_job.len() == 1));
+    let missing = || {
+        let message = format!("No one item waits in the inbox as {}.", text::quote(id));
+        Refusal::new(Code::NotFound, message, "`writ inbox` lists all that waits, with ids.")
+    };
+    Ok(found.cloned().ok_or_else(missing)?)
+}
+
+fn table<'a>(items: impl Iterator<Item = &'a InboxItem>) -> Vec<String> {
+    let now = writ_ipc::clock::now();
+    let row = |it: &InboxItem| {
+        let (kind, about) = item::summary(it);
+        vec![
+            it.id.clone(),
+            kind.to_owned(),
+            it.agent.clone(),
+            style::relative(it.since, now),
+            text::clip(&about, 60),
+        ]
+    };
+    page::table(&["ID", "KIND", "AGENT", "SINCE", "ABOUT"], items.map(row))
+}
+
+impl Inbox {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        if let Some(id) = &self.id {
+            let opened = item::open(context, find(context, id)?, &self.narrowing, self.all)?;
+            let data = json!({ "id": opened.item.id, "digest": opened.digest(), "item": opened.item, "job": opened.job });
+            return context.show(&data, || terminal::render(&opened.page));
+        }
+        if !self.narrowing.is_empty() {
+            bail!("name the proposal to narrow: `writ inbox ID ...`");
+        }
+        let items = fetch(context)?;
+        let is_attended = io::stdin().is_terminal() && io::stdout().is_terminal();
+        if is_attended && !(self.list || self.all || context.json || items.is_empty()) {
+            return screen::run(context);
+        }
+        context.show(&items, || self.listing(&items))
+    }
+
+    fn listing(&self, items: &[InboxItem]) -> String {
+        if items.is_empty() {
+            return "Nothing waits for you.".to_owned();
+        }
+        let mut requests = BTreeMap::new();
+        let mut lines = table(items.iter().filter(|it| {
+            !is_request(it)
+                || *requests.entry(&it.agent).and_modify(|count| *count += 1).or_insert(1) <= LISTED
+                || self.all
+        }));
+        for (agent, count) in requests.iter().filter(|(_, count)| **count > LISTED && !self.all) {
+            let (more, agent) = (count - LISTED, text::visible(agent));
+            lines.push(format!("{more} more from {agent}: `writ inbox --all` lists them, `writ reject --from {agent}` clears them."));
+        }
+        lines.join("\n") + "\n\n`writ inbox ID` shows one; `writ approve ID` and `writ reject ID` decide it."
+    }
+}
+
+impl Approve {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        let opened = item::open(context, find(context, &self.id)?, &self.narrowing, false)?;
+        approve(context, opened, &self.consent, self.note)
+    }
+}
+
+fn approve(
+    context: &Context,
+    opened: Opened,
+    consent: &Consent,
+    mut note: Option<String>,
+) -> Result<ExitCode> {
+    let Opened { item, page, job } = opened;
+    let seen = Seen { id: item.id.clone(), digest: item.digest };
+    if let Some(job) = job {
+        anyhow::ensure!(note.is_none(), "a proposal with a job takes no note");
+        let complete = consent.obtain(&job, || Ok(page))?;
+        return authorize::sign(
+            context,
+            job,
+            complete,
+            Some(seen),
+            "They run the same command, with the same narrowing.",
+        );
+    }
+    let is_question = matches!(item.waiting, Waiting::Question { .. });
+    let is_decided = consent.matches(item.digest)? || (is_question && note.is_some());
+    if !is_decided && let Some(mut terminal) = Terminal::open() {
+        terminal.show(&page, "")?;
+        if is_question {
+            note = Some(terminal.ask("Your answer:")?);
+        } else if !terminal.agrees(item::question(&item))? {
+            bail!("Nothing was approved.");
+        } else if note.is_none() && matches!(item.waiting, Waiting::Blocked { .. }) {
+            note = Some(terminal.ask("A note for the agent:")?);
+        }
+    }
+    let note = note.filter(|it| !it.is_empty());
+    if is_question && note.is_none() {
+        bail!("A question needs an answer: `writ approve {} --answer TEXT`.", item.id);
+    }
+    let acceptance = match item.waiting {
+        Waiting::Review { .. } => {
+            Some(context.issuer(&issuing::Request::Accept { attempt: item.id, digest: item.digest })?)
+        }
+        _ => None,
+    };
+    report(context, &context.broker(&Request::Approve { item: seen, acceptance, note })?)
+}
+
+impl Reject {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        let reason = self.reason.unwrap_or_default();
+        match self.id {
+            Some(id) => report(context, &reject(context, &find(context, &id)?, &reason)?),
+            None => reject_all(context, &self.from.unwrap_or_default(), &reason),
+        }
+    }
+}
+
+fn reject(context: &Context, item: &InboxItem, reason: &str) -> Result<Decided, Refusal> {
+    let reason = if reason.is_empty() { "The operator gave no reason." } else { reason };
+    context.broker(&Request::Reject { id: item.id.clone(), reason: reason.to_owned() })
+}
+
+fn reject_all(context: &Context, agent: &str, reason: &str) -> Result<ExitCode> {
+    let items = fetch(context)?;
+    let theirs = items.iter().filter(|it| it.agent == agent && is_request(it));
+    let decided = theirs.map(|it| reject(context, it, reason)).collect::<Result<Vec<_>, _>>()?;
+    context.show(&decided, || {
+        let (count, agent) = (style::count(decided.len() as u64, "item"), text::visible(agent));
+        format!("Rejected {count} from {agent}. `writ agents pause {agent}` stops more from coming.")
+    })
+}
+
+fn report(context: &Context, decided: &Decided) -> Result<ExitCode> {
+    context
+        .show(decided, || text::visible(&format!("{} is {}. {}", decided.id, decided.state, decided.message)))
+}

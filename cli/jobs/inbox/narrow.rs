@@ -1,0 +1,264 @@
+//! Granting less than was proposed. Each change is refused unless it is certain to allow no more.
+
+use crate::jobs::resolve::{pins, workspace};
+use crate::jobs::trial::assignment;
+use anyhow::{Result, anyhow, bail, ensure};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use writ_protocol::job::{Job, Rate, Step, Work};
+use writ_protocol::params::{self, Kind, Param};
+use writ_protocol::text::{self, quote};
+use writ_protocol::{jobfile, rules};
+
+#[derive(clap::Args, Clone, Debug, Default, PartialEq)]
+#[command(next_help_heading = "Narrowing a proposal")]
+pub struct Narrowing {
+    /// Let the grant end sooner
+    #[arg(long, value_name = "DURATION", value_parser = jobfile::duration)]
+    expires: Option<u64>,
+    /// Keep only these of the job's own steps
+    #[arg(long, value_name = "STEP,...", value_delimiter = ',')]
+    steps: Vec<String>,
+    /// Take a step out
+    #[arg(long, value_name = "STEP,...", value_delimiter = ',')]
+    without: Vec<String>,
+    /// Let it change only these paths; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    write: Vec<String>,
+    /// Let it change no file
+    #[arg(long, conflicts_with = "write")]
+    no_write: bool,
+    /// Hide these workspace paths too
+    #[arg(long, value_name = "PATTERN")]
+    hide: Vec<String>,
+    /// Allow only this value; repeat it for more. An integer takes MIN..MAX
+    #[arg(long, value_name = "STEP.NAME=VALUE", value_parser = assignment)]
+    param: Vec<(String, String)>,
+    /// Let a step run less often, as in notify=1/1h
+    #[arg(long, value_name = "STEP=RATE", value_parser = assignment)]
+    rate: Vec<(String, String)>,
+    /// Have a step wait for approval each time
+    #[arg(long, value_name = "STEP,...", value_delimiter = ',')]
+    hold: Vec<String>,
+    /// Have a person accept the result
+    #[arg(long)]
+    review: bool,
+}
+
+impl Narrowing {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn apply(&self, mut job: Job) -> Result<Job> {
+        if let Some(lifetime) = self.expires {
+            ensure!(
+                lifetime <= job.lifetime,
+                "--expires can only shorten the {} proposed",
+                text::duration(job.lifetime)
+            );
+            job.lifetime = lifetime;
+        }
+        self.drop_steps(&mut job)?;
+        self.narrow_paths(&mut job)?;
+        self.narrow_params(&mut job)?;
+        for (name, rate) in &self.rate {
+            let (step, rate) =
+                (step(&mut job, name)?, jobfile::rate(rate).map_err(|fix| anyhow!("--rate: {fix}"))?);
+            ensure!(
+                step.rate.is_none_or(|old| is_slower(rate, old)),
+                "--rate would let {} run more often than proposed",
+                quote(name)
+            );
+            step.rate = Some(rate);
+        }
+        for name in &self.hold {
+            step(&mut job, name)?.hold = true;
+        }
+        job.review |= self.review;
+        Ok(job)
+    }
+
+    fn drop_steps(&self, job: &mut Job) -> Result<()> {
+        for name in self.steps.iter().chain(&self.without) {
+            step(job, name)?;
+        }
+        let is_kept = |name: &String| {
+            (self.steps.is_empty() || self.steps.contains(name)) && !self.without.contains(name)
+        };
+        if let Some((name, _)) = job.steps.iter().find(|(name, it)| it.required && !is_kept(name)) {
+            bail!(
+                "{} is part of the proof, and the job would be easier to finish without it; keep it, or reject the proposal",
+                quote(name)
+            );
+        }
+        let before = job.steps.len();
+        job.steps.retain(|name, _| is_kept(name));
+        if job.steps.len() < before {
+            let used: Vec<_> = job.actions().flat_map(|(_, it)| it.reach.services.clone()).collect();
+            job.services.retain(|name, _| used.contains(name));
+        }
+        Ok(())
+    }
+
+    fn narrow_paths(&self, job: &mut Job) -> Result<()> {
+        let Some(workspace) = &mut job.workspace else {
+            ensure!(
+                self.write.is_empty() && self.hide.is_empty(),
+                "the job has no workspace, so it has no paths to narrow"
+            );
+            return Ok(());
+        };
+        workspace.hide.extend(self.hide.iter().map(|it| jobfile::path_pattern(it)));
+        if self.write.is_empty() && !self.no_write {
+            return Ok(());
+        }
+        let wanted: Vec<_> = self
+            .write
+            .iter()
+            .map(|it| workspace::spelt_out(&workspace.root, &jobfile::path_pattern(it)))
+            .collect();
+        let mut lists: Vec<_> =
+            job.steps.values_mut().map(|it| &mut it.write).chain([&mut workspace.write]).collect();
+        for new in &wanted {
+            let is_proposed = lists.iter().flat_map(|it| it.iter()).any(|old| is_within(new, old));
+            ensure!(
+                is_proposed,
+                "--write {} is not clearly inside a proposed pattern; name one of those, or a directory or file under one",
+                quote(new)
+            );
+        }
+        for list in &mut lists {
+            let narrower = wanted.iter().filter(|new| list.iter().any(|old| is_within(new, old)));
+            let kept = list
+                .iter()
+                .filter(|old| !wanted.contains(old) && wanted.iter().any(|new| is_within(old, new)));
+            **list = narrower.chain(kept).cloned().collect();
+        }
+        Ok(())
+    }
+
+    fn narrow_params(&self, job: &mut Job) -> Result<()> {
+        let mut allowed: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+        for (key, value) in &self.param {
+            allowed.entry(key).or_default().push(value);
+        }
+        let root = job.workspace.as_ref().map(|it| it.root.path.clone());
+        for (key, values) in allowed {
+            let all = job
+                .steps
+                .iter()
+                .flat_map(|(step, it)| it.params.keys().map(move |name| (step.clone(), name.clone())));
+            let all: Vec<_> = all.map(|(step, name)| (format!("{step}.{name}"), step, name)).collect();
+            let named: Vec<_> = all.iter().filter(|(full, _, name)| full == key || name == key).collect();
+            let known = || text::choices(key, all.iter().map(|it| it.0.as_str()));
+            ensure!(!named.is_empty(), "there is no parameter {}. {}", quote(key), known());
+            for (full, step_name, name) in named {
+                let step = step(job, step_name)?;
+                let keeps_type = matches!(step.action.work, Work::Http(_));
+                let Some(param) = step.params.get_mut(name) else { continue };
+                param.kind = only(param, &values, root.as_deref(), keeps_type)
+                    .map_err(|why| anyhow!("--param {full}: {why}"))?;
+                param.default =
+                    param.default.take().filter(|it| param.kind.accept(it, root.as_deref()).is_some());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn step<'a>(job: &'a mut Job, name: &str) -> Result<&'a mut Step> {
+    let known = text::choices(name, job.steps.keys().map(String::as_str));
+    job.steps.get_mut(name).ok_or_else(|| anyhow!("the job has no step {}. {known}", quote(name)))
+}
+
+/// Whether `new` allows no more than `old` in any of `old`'s periods.
+fn is_slower(new: Rate, old: Rate) -> bool {
+    new.per > 0 && new.count.saturating_mul(old.per.div_ceil(new.per)) <= old.count
+}
+
+/// Whether `outer` is certain to allow all that `inner` does.
+fn is_within(inner: &str, outer: &str) -> bool {
+    // To spell out `.git`, or one of git's own files under it, unlocks what a wildcard does not.
+    let names = |pattern: &str, word: &str| {
+        pattern.split(['/', '{', ',', '}']).any(|it| it.eq_ignore_ascii_case(word))
+    };
+    let guarded = [".git", "hooks", "config", "config.worktree", "commondir", "gitdir", "alternates"];
+    let unlocks =
+        names(inner, ".git") && guarded.iter().any(|word| names(inner, word) && !names(outer, word));
+    let fixed: Vec<_> = inner.split('/').take_while(|part| rules::is_literal(part)).collect();
+    let fixed = fixed.join("/");
+    let is_under = !fixed.is_empty()
+        && (pins::matches(&[outer.to_owned()], &fixed)
+            || (fixed != inner && outer.strip_suffix("/**") == Some(&fixed)));
+    !unlocks && (inner == outer || outer == "**" || is_under)
+}
+
+/// The kind that takes just `values`, all of which `param` must take already.
+fn only(param: &Param, values: &[&str], workspace: Option<&str>, keeps_type: bool) -> Result<Kind> {
+    let accept = |value: &str| {
+        let outside = || anyhow!("{} is outside what was proposed: {}", quote(value), param.kind.expected());
+        param.kind.accept(&Value::from(value), workspace).ok_or_else(outside)
+    };
+    match (&param.kind, values) {
+        (Kind::Integer { .. }, [range]) => {
+            let (min, max) = range.split_once("..").unwrap_or((range, range));
+            Ok(Kind::Integer { min: accept(min)?.as_i64(), max: accept(max)?.as_i64() })
+        }
+        (Kind::Integer { .. }, _) => bail!("give an integer one value, or a range such as 1..5"),
+        (Kind::Boolean, _) if keeps_type => bail!("a boolean in a request cannot be narrowed; use --hold"),
+        (kind, _) => {
+            let values =
+                values.iter().map(|it| Ok(params::word(&accept(it)?))).collect::<Result<Vec<_>>>()?;
+            // An enum's values may start an option, which the proposed kind's may not.
+            let may_dash = param.allow_dash || keeps_type || matches!(kind, Kind::Enum { .. });
+            ensure!(
+                may_dash || !values.iter().any(|it| it.starts_with('-')),
+                "the proposal allows no value that starts with `-`"
+            );
+            Ok(Kind::Enum { values })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_is_within_another_only_when_that_is_certain() {
+        let inside = [
+            ("src/**", "**"),
+            ("*.md", "**"),
+            ("src/a/**", "src/**"),
+            ("src/*.rs", "src/**"),
+            ("src/a.rs", "src/*.rs"),
+            ("out/a", "out"),
+            (".git/refs/**", ".git/**"),
+            ("src/hooks/**", "src/**"),
+        ];
+        let outside = [
+            ("**", "src/**"),
+            ("src2/**", "src/**"),
+            ("src", "src/**"),
+            ("src*/a", "src/**"),
+            ("src/**", "src/*.rs"),
+            ("{src,tests}/a", "src/**"),
+            (".git/**", "**"),
+            ("src/{a,.git}/**", "src/**"),
+            (".git/hooks/**", ".git/**"),
+            (".git/config", ".git/**"),
+        ];
+        assert!(inside.iter().all(|(inner, outer)| is_within(inner, outer)));
+        for (inner, outer) in outside {
+            assert!(!is_within(inner, outer), "{inner} in {outer}");
+        }
+    }
+
+    #[test]
+    fn a_rate_is_slower_only_if_no_burst_gets_larger() {
+        let slower = |new, old| is_slower(jobfile::rate(new).unwrap(), jobfile::rate(old).unwrap());
+        assert!(slower("1/1h", "3/1h") && slower("3/1d", "3/1h") && slower("1/20m", "3/1h"));
+        assert!(!slower("4/1d", "3/1h") && !slower("1/19m", "3/1h") && !slower("1/0s", "3/1h"));
+    }
+}
