@@ -6,7 +6,6 @@ use anyhow::Result;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 use std::process::ExitCode;
-use writ_ipc::client::{Client, Door};
 use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::Target;
@@ -33,10 +32,9 @@ impl Log {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let mut after = 0;
         loop {
-            // A connection for each page: a pager may keep this waiting for longer than the broker would.
             let request = Request::Log { after, job: self.job.clone(), since: self.since, wait: self.follow };
-            let page: Events = Client::connect(&context.layout, Door::Operator)?.call(&request)?;
-            if page.lines.is_empty() && page.cursor == after && !self.follow {
+            let page: Events = context.broker(&request)?;
+            if page.lines.is_empty() && !self.follow {
                 return Ok(ExitCode::SUCCESS);
             }
             for line in &page.lines {
@@ -85,18 +83,7 @@ fn receipt(receipt: &Receipt) -> String {
     };
     let params = text::clip(&fields(&serde_json::json!(receipt.params)), 160);
     let mut parts = vec![name_of(receipt.outcome)];
-    parts.extend(match &receipt.ran.end {
-        End::Exited(0) => None,
-        End::Exited(code) => Some(format!("exit {code}")),
-        End::Replied(status) => Some(format!("HTTP {status}")),
-        End::NoReply(why) => Some(format!("no reply: {why}")),
-        End::Signalled(signal) => Some(format!("signal {signal}")),
-        End::TimedOut => Some("timed out".to_owned()),
-        End::Limit(name) => Some(format!("met its {name} limit")),
-        End::Killed => Some("stopped".to_owned()),
-        End::Refused => Some("refused".to_owned()),
-        End::Lost => (receipt.ran.problem.is_none() && !receipt.committed).then(|| "interrupted".to_owned()),
-    });
+    parts.extend((receipt.ran.end != End::Exited(0)).then(|| format!("ended with {}", receipt.ran.end)));
     parts.extend(receipt.ran.problem.iter().map(|problem| name_of(problem.code)));
     let changed = receipt.ran.changes.len() as u64;
     parts.extend(

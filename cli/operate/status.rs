@@ -4,7 +4,6 @@ use super::style::{self, Paint, count, relative};
 use crate::context::Context;
 use anyhow::Result;
 use std::process::ExitCode;
-use writ_protocol::instance::Instance;
 use writ_protocol::operator::Request;
 use writ_protocol::report::{AttemptState, ExecutionSummary, GrantState, JobStatus, Status, name_of};
 use writ_protocol::{Timestamp, text};
@@ -28,11 +27,7 @@ impl View {
 
 pub fn run(context: &Context, job: Option<String>) -> Result<ExitCode> {
     let view = View::now(job.is_some());
-    let mut status: Status = context.broker(&Request::Status { job })?;
-    let warning = context.layout.instance().ok().as_ref().and_then(Instance::warning);
-    if let Some(warning) = warning.filter(|warning| !status.warnings.iter().any(|known| known == warning)) {
-        status.warnings.insert(0, warning.to_owned());
-    }
+    let status: Status = context.broker(&Request::Status { job })?;
     context.show(&status, || report(&status, &view))
 }
 
@@ -113,7 +108,6 @@ fn rows(job: &JobStatus, view: &View) -> [(&'static str, Vec<String>); 12] {
     let mut schedule: Vec<String> = coming.into_iter().collect();
     schedule.extend(some(past, job.occurrences.len() as u64, view));
     let proof: Vec<String> = job.proof.iter().map(|(part, state)| format!("{part} {state}")).collect();
-    let look = (job.changed_total > 0).then(|| format!("writ diff {}", job.job));
     [
         ("title", Vec::from_iter((!job.title.is_empty()).then(|| job.title.clone()))),
         ("agent", vec![format!("{}{place}", job.agent)]),
@@ -126,7 +120,7 @@ fn rows(job: &JobStatus, view: &View) -> [(&'static str, Vec<String>); 12] {
         ("refused", some(refusals, job.refusals_total, view)),
         ("proof", Vec::from_iter((!proof.is_empty()).then(|| proof.join(", ")))),
         ("schedule", schedule),
-        ("next", job.next.clone().or(look).into_iter().collect()),
+        ("next", job.next.iter().cloned().collect()),
     ]
 }
 
