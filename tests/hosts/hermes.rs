@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         a_second_profile_sees_nothing_of_the_first,
         a_role_reaches_the_subagent_alone_and_holds_a_verifier_to_reading,
         open_attempts_are_recalled_guarded_and_marked_when_the_conversation_ends,
+        hermes_proposes_and_the_operator_narrows_and_approves_on_a_terminal,
     ]
 }
 
@@ -220,4 +221,51 @@ fn open_attempts_are_recalled_guarded_and_marked_when_the_conversation_ends() {
     host.finish(turn);
     assert!(state("live")["interrupted"] == true && state("live")["phase"] == "fix");
     assert_eq!(state("over"), json!({ "active": false }));
+}
+
+fn hermes_proposes_and_the_operator_narrows_and_approves_on_a_terminal() {
+    let (offline, writ) = (offline(), Writ::start());
+    let workspace = writ.workspace_of(writ.agent, "site");
+    let (mut hermes, mut turn) = Profile::new(&writ, ".hermes", "writ").connect(&[]).chat(&offline);
+    let (host, turn) = (&mut hermes, &mut turn);
+
+    let job = format!(
+        "id = '{JOB}'\nworkspace = {:?}\nwrite = ['released']\n\
+         [steps.release]\nrun = ['sh', '-c', 'echo $0 > released', '{{to}}']\nrequired = true\n\
+         params.to = {{ type = 'enum', values = ['staging', 'production'] }}\n",
+        workspace.root
+    );
+    let proposal =
+        json!({ "type": "external_action", "title": "Release", "reason": "It is ready", "job": job });
+    let id =
+        call(host, turn, "contract_propose", proposal).has("status", "proposed").text("contract").to_owned();
+    call(host, turn, "work_start", named()).has("ran", false);
+
+    turn.ask("mcp__writ__contract_get", &json!({ "contract": id, "wait": 200 }));
+    let mut terminal = writ.terminal_as(0, exe(), &["approve", &id, "--param", "release.to=staging"]);
+    terminal.expect("It is ready").expect("Type AUTHORIZE").enter("AUTHORIZE");
+    assert_eq!(terminal.expect("Type COMPLETE").enter("COMPLETE").wait(), Some(0), "{}", terminal.screen());
+    *turn = host.turn(PROMPT);
+    turn.reply().has("status", "approved");
+
+    let release = |to| project::step("release", json!({ "to": to }));
+    call(host, turn, "work_start", named()).ok();
+    call(host, turn, "work_step", release("production")).refused("invalid_params").says("staging");
+    call(host, turn, "work_step", release("staging")).ok();
+    call(host, turn, "work_finish", named()).has("state", "completed");
+    call(host, turn, "contract_archive", json!({ "contract": id })).has("status", "archived");
+    assert_eq!(workspace.read("released"), "staging\n");
+
+    let log = writ.run(&["audit", "export"]).ok().stdout;
+    let mut rest = log.as_str();
+    for words in [
+        "contract_proposed",
+        "contract_approved",
+        "invalid_params",
+        "receipt",
+        "completed",
+        "contract_archived",
+    ] {
+        rest = rest.split_once(words).unwrap_or_else(|| panic!("no {words} in its place in {log}")).1;
+    }
 }
