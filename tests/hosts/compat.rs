@@ -107,7 +107,7 @@ fn only_an_operator_approves_a_change_and_approval_does_not_follow_its_id() {
     let change = agent.call("openspec.get_change", own_id.clone()).has("status", "proposed");
     assert!(change["approval"]["latest_event"].is_null());
 
-    writ.terminal(&["approve", &id]).expect("Type ").enter("APPROVE").wait();
+    writ.terminal(&["approve", &id]).expect("[y/N]").enter("y").wait();
     let change = agent.call("openspec.get_change", own_id.clone()).has("status", "approved");
     let event = &change["approval"]["latest_event"];
     assert!(
