@@ -1,8 +1,14 @@
 //! The launcher and the sandbox: what a step can do, and what it cannot.
 
+mod caches;
 mod direct;
 mod launcher;
+mod limits;
+mod ordinary;
+mod shell;
+mod walls;
 
 fn main() -> std::process::ExitCode {
-    writ_testkit::run(env!("CARGO_BIN_EXE_writ"), [launcher::tests()])
+    let modules = [launcher::tests(), ordinary::tests(), walls::tests(), caches::tests(), limits::tests()];
+    writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules)
 }

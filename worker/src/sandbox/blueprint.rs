@@ -23,7 +23,8 @@ pub struct Blueprint {
     pub home: PathBuf,
     /// The workspace first, if there is one.
     pub views: Vec<View>,
-    pub tools: Vec<Source>,
+    /// Read-only, so their `upper` is unused.
+    pub tools: Vec<View>,
     /// Each with the path by which the job names it.
     pub sockets: Vec<(PathBuf, Source)>,
     /// To be kept out of sight wherever `tools` or a system directory would show them.
@@ -35,7 +36,7 @@ pub struct Blueprint {
     pub limits: Limits,
 }
 
-/// A directory as the step sees it: writable, with every change going to `upper`.
+/// A directory as the step sees it. Every change goes to `upper`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct View {
     pub at: PathBuf,

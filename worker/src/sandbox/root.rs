@@ -1,6 +1,6 @@
 //! The filesystem wall: a new root that holds only what the grant names.
 
-use super::blueprint::{Blueprint, Source, open_path};
+use super::blueprint::{Blueprint, Source, View, open_path};
 use super::landlock::Access;
 use super::mount::{self, INERT, READ_ONLY};
 use super::skeleton::{self, DEVICES};
@@ -59,8 +59,10 @@ pub struct Root {
 impl Root {
     pub fn enter(bench: &Bench) -> Result<Self, Refusal> {
         let (blueprint, stage) = (bench.blueprint, bench.stage);
-        // Copied before the stage is mounted, so that no copy can contain it.
         let (mut mounts, links) = of_the_machine(bench)?;
+        let table =
+            if blueprint.tools.is_empty() { Ok(Vec::new()) } else { fs::read("/proc/self/mountinfo") };
+        let table = table.map_err(WALL.cannot("list the machine's mounts"))?;
         let size = limits::temporary_space(&blueprint.limits);
         let (bytes, inodes) = (size.0.to_string(), size.1.to_string());
         mount::new("tmpfs", &[("mode", "755"), ("size", &bytes), ("nr_inodes", &inodes)], INERT)
@@ -68,6 +70,9 @@ impl Root {
             .map_err(WALL.cannot("mount a tmpfs for the new root"))?;
         let mut rules =
             skeleton::make(blueprint, stage, &links).map_err(WALL.cannot("lay out the new root"))?;
+        for (number, view) in blueprint.tools.iter().enumerate() {
+            mounts.extend(tool(bench, number, view, &String::from_utf8_lossy(&table))?);
+        }
         for (number, view) in blueprint.views.iter().enumerate() {
             let tree = bench.build(number, view)?;
             mounts.push(Mount { at: view.at.clone(), tree, access: Access::All, real: false });
@@ -134,13 +139,28 @@ fn of_the_machine(bench: &Bench) -> Result<(Vec<Mount>, Links), Refusal> {
     for device in DEVICES.map(Path::new) {
         bind(device, open_path(device), Access::Device, READ_ONLY - MountAttrFlags::MOUNT_ATTR_NODEV)?;
     }
-    for tool in &blueprint.tools {
-        bind(&tool.path, tool.open(), Access::Read, READ_ONLY)?;
-    }
     for (at, source) in &blueprint.sockets {
         mounts.push(Mount { at: at.clone(), tree: socket(bench, source)?, access: Access::All, real: false });
     }
     Ok((mounts, links))
+}
+
+/// An overlay cannot show a single file, the mounts inside a directory, or every kind of filesystem.
+fn tool(bench: &Bench, number: usize, tool: &View, mount_table: &str) -> Result<Option<Mount>, Refusal> {
+    let (Some(source), at) = (&tool.lower, tool.at.clone()) else { return Ok(None) };
+    let real = source.open().map_err(WALL.cannot(format!("open {}", at.display())))?;
+    let inside = format!("{}/", at.display()).replace(' ', "\\040");
+    let has_mounts =
+        mount_table.lines().any(|it| it.split(' ').nth(4).is_some_and(|it| it.starts_with(&inside)));
+    if source.kind().is_dir()
+        && !has_mounts
+        && let Ok(tree) = bench.read_only(number, tool, &real)
+    {
+        return Ok(Some(Mount { at, tree, access: Access::Read, real: false }));
+    }
+    let tree = mount::copy(real).and_then(|tree| mount::restrict(&tree, READ_ONLY, None).map(|()| tree));
+    let tree = tree.map_err(WALL.cannot(format!("bind {} read-only", at.display())))?;
+    Ok(Some(Mount { at, tree, access: Access::Read, real: true }))
 }
 
 /// A socket that not everyone may use is shown as the step's own. The approvers could all use it.
@@ -168,7 +188,7 @@ fn private(blueprint: &Blueprint, stage: &Path) -> Result<Vec<Mount>, Refusal> {
         mounts.push(new("proc", "/proc", &[], INERT | MountAttrFlags::MOUNT_ATTR_NOEXEC, Access::Device)?);
     }
     let in_view = |path: &Path| blueprint.views.iter().any(|it| path.starts_with(&it.at));
-    if !in_view(&blueprint.home) && !blueprint.tools.iter().any(|it| blueprint.home.starts_with(&it.path)) {
+    if !in_view(&blueprint.home) && !blueprint.tools.iter().any(|it| blueprint.home.starts_with(&it.at)) {
         mounts.push(staged(&stage.join(skeleton::HOME), &blueprint.home, Access::All)?);
     }
     for file in blueprint.accounts.iter().filter(|it| !in_view(&it.path)) {

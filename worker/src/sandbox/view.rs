@@ -9,7 +9,7 @@ use rustix::mount::MountAttrFlags;
 use std::fs;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use writ_protocol::Refusal;
 use writ_protocol::job::Job;
 
@@ -39,8 +39,10 @@ impl Bench<'_> {
     pub fn build(&self, number: usize, view: &View) -> Result<OwnedFd, Refusal> {
         let (identity, at) = (self.blueprint.identity, view.at.display());
         let lower = self.lower(number, view)?;
-        let cover = self
-            .cover(number, view)
+        let needs_cover = lower.is_none() || !view.hidden.is_empty() || !view.mirrored.is_empty();
+        let cover = needs_cover
+            .then(|| self.cover(&format!("cover{number}"), view))
+            .transpose()
             .map_err(WALL.cannot(format!("place the hidden files and caches of {at}")))?;
         let mode = view.lower.as_ref().map_or(0o755, |it| it.mode & 0o7777);
         let upper = directory(&self.directory.join(&view.upper), mode, (identity.uid, identity.gid))
@@ -64,6 +66,14 @@ impl Bench<'_> {
             .map_err(WALL.cannot(format!("mount an overlay on {at}")))
     }
 
+    /// A tool's directory, read-only. Unlike a bind mount, an overlay leads to none of its sockets or FIFOs.
+    pub fn read_only(&self, number: usize, tool: &View, real: &OwnedFd) -> io::Result<OwnedFd> {
+        let cover = self.cover(&format!("tool{number}"), tool)?;
+        let layers = format!("{}:{}", by_descriptor(&cover).display(), by_descriptor(real).display());
+        let mode = if self.blueprint.identity.single_user { ("userxattr", "") } else { ("xino", "auto") };
+        mount::new("overlay", &[("lowerdir", &layers), mode], mount::READ_ONLY)
+    }
+
     fn lower(&self, number: usize, view: &View) -> Result<Option<OwnedFd>, Refusal> {
         let (Some(source), at) = (&view.lower, view.at.display()) else { return Ok(None) };
         let real = source.open().map_err(WALL.cannot(format!("open {at}")))?;
@@ -82,14 +92,10 @@ impl Bench<'_> {
 
     /// A layer over the real files, with a whiteout for each hidden path and a directory for each
     /// view inside this one. It keeps both out of the upper layer, and so out of the change set.
-    fn cover(&self, number: usize, view: &View) -> io::Result<Option<OwnedFd>> {
-        if view.lower.is_some() && view.hidden.is_empty() && view.mirrored.is_empty() {
-            return Ok(None);
-        }
-        let (cover, step) = (self.stage.join(format!("cover{number}")), self.blueprint.identity);
-        fs::create_dir(&cover)?;
+    fn cover(&self, name: &str, view: &View) -> io::Result<OwnedFd> {
+        let (cover, step) = (self.stage.join(name), self.blueprint.identity);
         // A directory in the cover stands in for the real one, so it gets its owner and mode.
-        for (path, real) in &view.mirrored {
+        for (path, real) in [(&PathBuf::new(), &view.lower)].into_iter().chain(&view.mirrored) {
             let owner =
                 real.as_ref().filter(|_| !step.single_user).map(|it| idmap::seen(it.owner, view.owner, step));
             let mode = real.as_ref().map_or(0o755, |it| it.mode & 0o7777);
@@ -101,7 +107,7 @@ impl Bench<'_> {
                 made => made?,
             }
         }
-        open_path(&cover).map(Some)
+        open_path(&cover)
     }
 }
 

@@ -34,7 +34,9 @@ impl Design<'_> {
         let (job, user) = (self.job, user(self.task));
         let outside = self.task.action().map(|it| &it.reach);
         let mut hidden = masks::matches(&job.hide)?;
-        let masks = hidden.iter().chain(&self.reach.own).filter_map(|path| Source::at(path).ok()).collect();
+        // In order, so that a directory is masked before what is in it.
+        let masks: BTreeSet<_> = hidden.iter().chain(&self.reach.own).collect();
+        let masks = masks.into_iter().filter_map(|path| Source::at(path).ok()).collect();
         let workspace = job.workspace.as_ref().map(|it| Path::new(&it.root.path));
         hidden.extend(workspace.iter().flat_map(|root| self.hidden.iter().map(|it| root.join(it))));
 
@@ -42,15 +44,18 @@ impl Design<'_> {
         // Inside the workspace a tool is in the view already, and a mount there would show what is hidden.
         let in_workspace = |path: &Path| views.iter().any(|view| path.starts_with(&view.at));
         let tools = job.tools.iter().map(Path::new).filter(|it| !in_workspace(it) && !covers(&hidden, it));
-        let tools = tools.map(|path| self.reach.tool(path)).collect::<Result<_, _>>()?;
+        let tool =
+            |at: &Path| Ok(View { at: at.into(), lower: Some(self.reach.tool(at)?), ..View::default() });
+        let mut tools: Vec<_> = tools.map(tool).collect::<Result<_, Refusal>>()?;
         for path in &job.cache {
             let at = workspace.unwrap_or(Path::new("/")).join(path);
             if !covers(&hidden, &at) && views.iter().all(|view| view.at != at) {
                 views.extend(self.cache_view(at, views.first().filter(|it| !it.is_cache))?);
             }
         }
+        hidden.extend(self.reach.own.iter().cloned());
         let places: Vec<_> = views.iter().map(|view| view.at.clone()).collect();
-        views.iter_mut().for_each(|view| cover(view, &hidden, &places));
+        views.iter_mut().chain(&mut tools).for_each(|view| cover(view, &hidden, &places));
         let sockets = outside.iter().flat_map(|it| &it.sockets).map(Path::new);
         let sockets = sockets.map(|path| Ok((path.to_owned(), self.reach.socket(path)?)));
         let accounts =
@@ -111,7 +116,10 @@ impl Design<'_> {
 fn cover(view: &mut View, hidden: &BTreeSet<PathBuf>, views: &[PathBuf]) {
     let is_inner = |path: &&Path| !path.as_os_str().is_empty();
     let inside = |path: &PathBuf| path.strip_prefix(&view.at).ok().filter(is_inner).map(Path::to_owned);
-    view.hidden = hidden.iter().filter_map(inside).collect();
+    let is_topmost = |path: &PathBuf| {
+        !path.ancestors().skip(1).filter(is_inner).any(|it| hidden.contains(&view.at.join(it)))
+    };
+    view.hidden = hidden.iter().filter_map(inside).filter(is_topmost).collect();
     let inner: Vec<_> = views.iter().filter_map(inside).collect();
     let parents = view.hidden.iter().filter_map(|it| it.parent()).chain(inner.iter().map(PathBuf::as_path));
     for path in parents.flat_map(Path::ancestors).filter(is_inner) {

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use writ_protocol::{Code, Refusal, text};
 
-/// The topmost matches, with links resolved: what a hidden link leads to is hidden under any name.
+/// Links are resolved: what a hidden link leads to is hidden under any name.
 pub fn matches(patterns: &[String]) -> Result<BTreeSet<PathBuf>, Refusal> {
     let mut found = BTreeSet::new();
     for pattern in patterns {
@@ -16,8 +16,7 @@ pub fn matches(patterns: &[String]) -> Result<BTreeSet<PathBuf>, Refusal> {
             Refusal::new(Code::InvalidJob, message, "Correct it, and authorize the job again.")
         })?;
     }
-    let is_topmost = |path: &&PathBuf| !path.ancestors().skip(1).any(|it| found.contains(it));
-    Ok(found.iter().filter(is_topmost).cloned().collect())
+    Ok(found)
 }
 
 fn expand(at: &Path, parts: &[&str], found: &mut BTreeSet<PathBuf>) -> Result<(), globset::Error> {

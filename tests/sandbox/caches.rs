@@ -1,0 +1,76 @@
+//! Caches: kept between steps, never committed, and never newer than the truth.
+
+use crate::shell::{Shell, each_mode};
+use writ_testkit::{Test, Writ, json, tests};
+
+pub fn tests() -> Vec<Test> {
+    tests![
+        a_cache_starts_from_what_is_there_persists_and_is_never_committed,
+        checks_have_their_own_caches_unless_they_share,
+        a_build_from_a_discarded_edit_does_not_pass_for_the_real_source,
+        a_cache_whose_step_was_lost_starts_afresh,
+    ]
+}
+
+fn a_cache_starts_from_what_is_there_persists_and_is_never_committed() {
+    each_mode(|writ| {
+        let home = writ.home(writ.operator);
+        home.write("kit/cache/seed", "1").chmod("kit/cache/seed", 0o600);
+        writ.workspace.write("built/seed", "2");
+        let top = "write = ['**']\ntools = ['~/kit']\ncache = ['~/kit/cache', '~/kit/new', '~/.none/x', 'built', 'deep/er/x']";
+        let mut shell = Shell::new(writ, top, "");
+        let before = (home.snapshot(), shell.writ.workspace.snapshot());
+        let files = "~/kit/cache/seed built/seed ~/kit/new/a ~/.none/x/a deep/er/x/a";
+        let wrote = shell.run(&format!("printf . | tee -a {files}")).ok();
+        wrote.has("changed", json!([])).has("discarded", json!([]));
+        shell.writ.restart();
+        shell.agent.reconcile("j").ok();
+        assert_eq!(shell.ok(&format!("cat {files}")), "1.2....");
+        assert_eq!((home.snapshot(), shell.writ.workspace.snapshot()), before);
+    });
+}
+
+fn checks_have_their_own_caches_unless_they_share() {
+    let check =
+        |name| format!("[checks.{name}]\nrun = ['sh', '-c', 'echo {name} >> built/log; cat built/log']\n");
+    let rest = format!("{}{}share_cache = true", check("own"), check("shared"));
+    let mut shell = Shell::new(Writ::start(), "cache = ['built']", &rest);
+    shell.ok("echo step > built/log");
+    for (check, log, warm) in
+        [("own", "own\n", false), ("own", "own\nown\n", true), ("shared", "step\nshared\n", true)]
+    {
+        let evidence = &shell.agent.call("work_verify", json!({ "job": "j", "check": check, "wait": 110 }))["evidence"]
+            [0];
+        assert_eq!((&evidence["output"], &evidence["cache_warm"]), (&json!(log), &json!(warm)));
+    }
+}
+
+/// Like make and cargo, it builds only when the source is newer.
+const BUILD: &str = "if [ ! -e built/out ] || [ source -nt built/out ]; then echo building; cp source built/out; fi; cat built/out";
+
+fn a_build_from_a_discarded_edit_does_not_pass_for_the_real_source() {
+    let edits = [
+        ("", "echo passing > source", ""),
+        ("write = ['source']", "echo passing > source", "; false"),
+        ("write = ['source']", "cp source /tmp/was; echo passing > source", "; cat /tmp/was > source"),
+    ];
+    for (write, edit, then) in edits {
+        let writ = Writ::start();
+        writ.workspace.write("source", "failing\n");
+        let mut shell = Shell::new(writ, &format!("cache = ['built']\n{write}"), "");
+        shell.run(&format!("echo kept > built/other; {edit}; {BUILD}{then}")).says("passing");
+        // A step that builds nothing must not use up the warning.
+        shell.run("true").ok().has("discarded", json!([]));
+        assert_eq!(shell.ok(&format!("sleep .05; {BUILD}")), "building\nfailing\n");
+        assert_eq!(shell.ok(&format!("{BUILD} built/other")), "failing\nkept\n");
+    }
+}
+
+fn a_cache_whose_step_was_lost_starts_afresh() {
+    let mut shell = Shell::new(Writ::start(), "cache = ['built']", "");
+    let id = shell.send("echo > built/out; exec sleep 600");
+    shell.writ.worker("600");
+    shell.writ.supervisors().into_iter().for_each(|it| shell.writ.kill(it));
+    shell.agent.read(id).has("outcome", "failed");
+    assert_eq!(shell.ok("ls built"), "");
+}

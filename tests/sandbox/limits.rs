@@ -1,0 +1,88 @@
+//! Limits, and that a session stays the same size however many steps it runs.
+
+use crate::shell::{Shell, each_mode, probe};
+use writ_testkit::{Test, Value, Writ, eventually, json, tests};
+
+pub fn tests() -> Vec<Test> {
+    tests![
+        endless_output_ends_at_its_limit,
+        memory_and_processes_are_limited,
+        bytes_and_inodes_of_views_and_caches_are_limited,
+        a_deep_or_locked_tree_is_cleared_away,
+        steps_leave_no_descriptor_process_or_view_behind,
+    ]
+}
+
+fn last_end(shell: &Shell) -> Value {
+    shell.writ.receipts().pop().unwrap()["ran"]["end"].take()
+}
+
+fn endless_output_ends_at_its_limit() {
+    let mut shell = Shell::new(Writ::start(), "limits.output = '1MiB'", "");
+    shell.run("yes | head -c 1048576").ok().has("output_bytes", 1 << 20);
+    shell.run("yes").has("outcome", "failed").has("output_bytes", 1 << 20);
+    assert_eq!(last_end(&shell), json!({ "limit": "output" }));
+}
+
+fn memory_and_processes_are_limited() {
+    let (probe, tools) = probe();
+    each_mode(|writ| {
+        let mut shell =
+            Shell::new(writ, &format!("{tools}\nlimits.memory = '64MiB'\nlimits.processes = 20"), "");
+        for (action, within, beyond) in [("allocate", 16, 128), ("children", 10, 40)] {
+            shell.ok(&format!("{probe} {action} {within}"));
+            shell.run(&format!("{probe} {action} {beyond}")).has("outcome", "failed");
+        }
+        shell.fails("head -c 100M /dev/zero > /tmp/large", "No space");
+    });
+}
+
+fn bytes_and_inodes_of_views_and_caches_are_limited() {
+    let mut shell =
+        Shell::new(Writ::start(), "write = ['out/**']\ncache = ['built']\nlimits.disk = '8MiB'", "");
+    let fill = |name: &str| format!("head -c 3M /dev/zero > {name}");
+    shell.ok(&fill("built/a"));
+    shell.ok(&fill("built/b"));
+    let too_much = [
+        fill("built/c"),
+        "mkdir out; for n in 1 2 3; do head -c 3M /dev/zero > out/$n; done; sleep 600".into(),
+        "exec head -c 9M /dev/zero > large".into(),
+        "seq 12000 | xargs touch; sleep 600".into(),
+    ];
+    for line in too_much {
+        shell.run(&line).has("outcome", "failed").has("changed", json!([]));
+        assert_eq!(last_end(&shell), json!({ "limit": "disk" }), "{line}");
+    }
+    assert_eq!(shell.ok("ls built"), "");
+}
+
+/// How many sandboxes have a directory.
+fn views(writ: &Writ) -> usize {
+    let inside = |path: std::path::PathBuf| path.read_dir().into_iter().flatten().flatten();
+    inside(writ.layout.launcher_private().join("views")).flat_map(|it| inside(it.path())).count()
+}
+
+fn a_deep_or_locked_tree_is_cleared_away() {
+    let (probe, tools) = probe();
+    each_mode(|writ| {
+        let mut shell = Shell::new(writ, &tools, "");
+        shell.run(&format!("mkdir -p a/b; echo > a/b/c; chmod 0 a/b a; {probe} nest 1500"));
+        shell.ok("true");
+        eventually("only the sandbox built ahead is left", || views(&shell.writ) == 1);
+    });
+}
+
+fn steps_leave_no_descriptor_process_or_view_behind() {
+    let mut shell = Shell::new(Writ::start(), "write = ['**']\ncache = ['built']", "");
+    let mut size_after = |steps| {
+        for step in 0..steps {
+            shell.ok(&format!("echo {step} > file"));
+            shell.agent.verify("j").ok();
+        }
+        let writ = &shell.writ;
+        eventually("one sandbox waits", || writ.workers().len() == 2 && views(writ) == 1);
+        // An undumpable process shows its descriptors to root alone, and the size of their table to all.
+        writ.supervisors().iter().map(|it| it.status("FDSize")).collect::<Vec<_>>()
+    };
+    assert_eq!(size_after(2), size_after(40));
+}

@@ -1,0 +1,85 @@
+//! A job whose one step runs any shell line, driven over MCP.
+
+use std::path::PathBuf;
+use writ_testkit::{Mcp, Reply, Setup, Writ, json, needs};
+
+pub struct Shell {
+    pub agent: Mcp,
+    pub writ: Writ,
+}
+
+/// `top` goes among the job's own keys. `rest` continues the step, and may add tables.
+pub fn job(top: &str, rest: &str) -> String {
+    format!(
+        "id = 'j'\ntitle = 't'\nworkspace = '.'\n{top}\n\
+         [checks.ok]\nrun = ['/bin/true']\n\
+         [steps.sh]\nrun = ['/bin/sh', '-ec', '{{line}}']\nparams.line = {{ type = 'string' }}\n{rest}\n"
+    )
+}
+
+/// A program that every step can run with no `tools`.
+pub fn system_program(name: &str) -> PathBuf {
+    let found = ["/usr/local/bin", "/usr/bin", "/bin"].map(|it| PathBuf::from(it).join(name));
+    let found = found.into_iter().find(|it| it.exists());
+    needs::that(found.is_some(), &format!("needs `{name}` in /usr/bin"));
+    found.unwrap()
+}
+
+/// One instance with separate uids where the test has root, and one in single-user mode.
+pub fn each_mode(test: impl Fn(Writ)) {
+    if needs::is_root() {
+        test(Writ::start());
+    }
+    test(Setup { single_user: true, ..Setup::default() }.start());
+}
+
+impl Shell {
+    #[track_caller]
+    pub fn new(writ: Writ, top: &str, rest: &str) -> Self {
+        writ.grant(&job(top, rest));
+        Self::granted(writ)
+    }
+
+    #[track_caller]
+    pub fn by_root(writ: Writ, top: &str, rest: &str) -> Self {
+        writ.authorize(0, &writ.workspace.job_file(&job(top, rest)), true).ok();
+        Self::granted(writ)
+    }
+
+    #[track_caller]
+    pub fn granted(writ: Writ) -> Self {
+        let mut agent = writ.mcp();
+        agent.start("j").ok();
+        Self { agent, writ }
+    }
+
+    #[track_caller]
+    pub fn run(&mut self, line: &str) -> Reply {
+        let id = self.send(line);
+        self.agent.read(id)
+    }
+
+    /// Always runs: each call has a key of its own.
+    pub fn send(&mut self, line: &str) -> u64 {
+        let (params, key) = (json!({ "line": line }), writ_ipc::random::id('k'));
+        self.agent
+            .send("work_step", json!({ "job": "j", "step": "sh", "params": params, "key": key, "wait": 110 }))
+    }
+
+    /// Asserts success, and returns the output.
+    #[track_caller]
+    pub fn ok(&mut self, line: &str) -> String {
+        self.run(line).ok().text("output").to_owned()
+    }
+
+    #[track_caller]
+    pub fn fails(&mut self, line: &str, words: &str) {
+        self.run(line).has("outcome", "failed").says(words);
+    }
+}
+
+/// The program in `probe.c`, and the line that lets a job run it.
+pub fn probe() -> (String, String) {
+    let program = writ_testkit::compile("probe", include_str!("probe.c"));
+    (program.display().to_string(), format!("tools = [{:?}]", writ_testkit::tools()))
+}
