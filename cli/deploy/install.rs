@@ -17,7 +17,7 @@ use writ_protocol::net::Address;
 #[derive(clap::Args)]
 pub struct Install {
     /// The user that an agent runs as; needed the first time, and may be repeated
-    #[arg(long, value_name = "USER", required = !Layout::new(writ_ipc::layout::INSTALLED).instance_file().exists())]
+    #[arg(long, value_name = "USER")]
     agent: Vec<String>,
     /// A user who may approve jobs without sudo; may be repeated
     #[arg(long, value_name = "USER")]
@@ -42,6 +42,10 @@ fn parse_proxy(url: &str) -> Result<String, &'static str> {
 impl Install {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let layout = &context.layout;
+        if self.agent.is_empty() && !layout.instance_file().exists() {
+            let message = "name the user that the agent runs as: writ install --agent USER\n";
+            clap::Error::raw(clap::error::ErrorKind::MissingRequiredArgument, message).exit();
+        }
         let say = |line: &str| if context.json { Ok(()) } else { print(line) };
         let find = |users: &[String]| users.iter().map(|it| accounts::find(it)).collect::<Result<Vec<_>>>();
         let (agents, operators) = (find(&self.agent)?, find(&self.operator)?);

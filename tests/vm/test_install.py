@@ -36,6 +36,7 @@ def a_loose_executable_installs_upgrades_and_purges_without_trace(vm):
     assert vm.sh("stat -c %U:%a /usr/local/bin/writ; man -w writ-doctor").split()[0] == "root:755"
 
     identity, pids = vm.sh(IDENTITY), vm.sh(PIDS)
+    assert product.data(vm, "install")["restarted"] is False
     vm.sh("echo newer >>/home/ann/.cargo/bin/writ; /home/ann/.cargo/bin/writ install")
     vm.sh("cmp /home/ann/.cargo/bin/writ /proc/$(systemctl show --value -p MainPID writ-broker)/exe")
     assert vm.sh(IDENTITY) == identity and vm.sh(PIDS) != pids

@@ -26,7 +26,7 @@ checks.ok.run = ["true"]
 def work_until_cut(vm, root, first, random_moment):
     """The answers that the agent got. The cut comes in the second commit, or at any time after the first."""
     script = f"python3 /lane/watch_commit.py {root}/data & "
-    script += f"runuser -u agent -- python3 /lane/commit_forever.py {first}; kill $!"
+    script += f"runuser -u agent -- python3 /lane/commit_forever.py power {first}; kill $!"
     replies, started = [], time.monotonic()
     for line in vm.stream(script):
         replies.append(json.loads(line))
@@ -75,4 +75,27 @@ def a_power_cut_loses_no_answered_step_and_tears_no_change_set(vm):
     return f"{CUTS} cuts; {len(answered)} answered steps kept; {finished} unanswered commits found whole"
 
 
-TESTS = [a_power_cut_loses_no_answered_step_and_tears_no_change_set]
+def stopping_the_service_lets_a_commit_finish(vm):
+    product.install(vm)
+    root = product.workspace(vm, "stopped", JOB, {"advance.py": ADVANCE, "data/0": ""})
+    agent = product.Agent(vm, "stopped")
+    agent.ok("work_start")
+    agent.do("advance", to=1)
+    # systemctl is slow to start, so the commit is held still until the stop has begun.
+    vm.sh(f"""
+        exec 3< <(python3 /lane/watch_commit.py {root}/data 2>/dev/null); watcher=$!
+        runuser -u agent -- python3 /lane/commit_forever.py stopped 2 >/dev/null 2>&1 &
+        launchers=$(pgrep -x writ-launcher); broker=$(pgrep -x writ-broker)
+        read -r <&3; kill -STOP $launchers $watcher || true
+        systemctl stop writ-broker & stop=$!
+        while test -e /proc/$broker; do sleep 0.2; done
+        sleep 2; kill -CONT $launchers || true
+        wait $stop; kill -KILL $watcher
+    """)
+    try:
+        assert generation(vm, root) >= 2
+    finally:
+        vm.sh("systemctl start writ-broker")
+
+
+TESTS = [a_power_cut_loses_no_answered_step_and_tears_no_change_set, stopping_the_service_lets_a_commit_finish]

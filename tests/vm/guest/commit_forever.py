@@ -1,4 +1,4 @@
-"""Runs the job `power`'s step for N, N+1, ..., and prints each answer the moment that it comes."""
+"""Runs a job's step `advance` for N, N+1, ..., and prints each answer the moment that it comes."""
 
 import itertools
 import json
@@ -7,8 +7,8 @@ import sys
 from mcp import Client
 
 client = Client()
-for number in itertools.count(int(sys.argv[1])):
-    result = client.call("work_step", job="power", step="advance", params={"to": number}, wait=240)
+for number in itertools.count(int(sys.argv[2])):
+    result = client.call("work_step", job=sys.argv[1], step="advance", params={"to": number}, wait=240)
     print(json.dumps({"number": number, **result}), flush=True)
     if not result["ok"]:
         break
