@@ -183,7 +183,7 @@ fn no_grant_reaches_the_instance() {
 
     let mut around = grant();
     around.job.tools = name(&writ.scratch);
-    let line = format!("cd {}; ls -d faults; ls -A instance", writ.scratch.display());
+    let line = format!("cd {}; ls -d faults instance/* 2>/dev/null", writ.scratch.display());
     assert_eq!(launcher.open(&around).ran(&sh(&line)).1, "faults\n");
 }
 

@@ -1,8 +1,12 @@
 //! Ordinary work that must need no configuration.
 
+use crate::direct::{Launcher, sh};
 use crate::shell::{Shell, each_mode, job, probe, system_program};
 use std::fs;
-use writ_testkit::{Run, Setup, Test, Writ, eventually, json, needs, tests};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use writ_protocol::Code;
+use writ_testkit::{Setup, Test, Writ, eventually, json, needs, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
@@ -217,60 +221,38 @@ fn a_program_or_cwd_that_is_missing_is_named() {
     shell.run("true").refused("not_found").says("cwd");
 }
 
-/// Runs `writ up` by way of `wrapper`, and expects the first step to be refused.
-fn refusal_under(writ: Writ, uid: u32, wrapper: &[&str]) -> writ_testkit::Reply {
-    let up = writ.up_command();
-    let mut command = writ.command_as(uid, wrapper[0]);
-    command.args(&wrapper[1..]).arg(up.get_program()).args(up.get_args());
-    let mut up =
-        command.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::null()).spawn().unwrap();
-    let up_process = writ_testkit::process::Process::find(up.id()).unwrap();
-    let reply = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        eventually("the instance answers", || writ.run(&["status"]).code == Some(0));
-        eventually("the issuer answers", || writ.layout.issuer_socket().exists());
-        writ.grant(&job("write = ['**']", ""));
-        let mut agent = writ.mcp();
-        agent.start("j").ok();
-        agent.step("j", "sh", json!({ "line": "echo > ran" })).refused("sandbox_unavailable")
-    }));
-    up_process.signal(rustix::process::Signal::TERM);
-    up.wait().unwrap();
-    assert!(!writ.workspace.exists("ran"));
-    reply.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
 fn a_place_that_forbids_namespaces_gives_the_cause_and_the_remedy() {
-    let unshare = needs::program("unshare").display().to_string();
-    let writ = Setup { single_user: true, ..Setup::default() }.stopped();
-    // The limit is that of a user namespace of the test's own, as in a container.
-    let forbid = "echo 0 > /proc/sys/user/max_pid_namespaces; exec \"$@\"";
-    let (uid, inner) = (writ.operator, "--map-current-user");
-    let works = writ.command_as(uid, &unshare).args([inner, "true"]).run().code == Some(0);
-    needs::that(works, "needs unprivileged user namespaces");
-    let wrapper = [&unshare, inner, "--keep-caps", "/bin/sh", "-ec", forbid, "sh"];
-    refusal_under(writ, uid, &wrapper).says("namespace wall").says("writ install");
+    let (probe, _) = probe();
+    let writ = Setup { single_user: true, ..Setup::default() }.start();
+    writ.stop();
+    let (control, theirs) = UnixStream::pair().unwrap();
+    let mut contained = writ.command_as(writ.operator, probe);
+    contained.arg("container").arg(writ_testkit::exe()).arg("launcher").stdin(OwnedFd::from(theirs));
+    let launcher = Launcher { process: contained.spawn().unwrap(), control: Some(control), writ };
+    let refusal = launcher.open(&launcher.grant()).refuses(&sh("true"), Code::SandboxUnavailable);
+    assert!(refusal.contains("namespace wall") && refusal.contains("writ install"), "{refusal}");
 }
 
 fn a_filesystem_without_idmapped_mounts_gives_the_cause_and_the_remedy() {
+    use rustix::mount::{self, MountFlags, MountPropagationFlags as Propagation};
     needs::root();
+    let writ = Setup::default().stopped();
     // On a thread with mounts of its own, which the instance inherits and which end with it.
     let test = || {
-        let writ = Setup::default().stopped();
         nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
-        use rustix::mount::{MountFlags, MountPropagationFlags as Propagation};
-        rustix::mount::mount_change("/", Propagation::PRIVATE | Propagation::REC).unwrap();
-        let [lower, upper, work] =
-            ["lower", "upper", "work"].map(|it| writ.new_workspace(it).root.display().to_string());
-        let layers =
-            std::ffi::CString::new(format!("lowerdir={lower},upperdir={upper},workdir={work}")).unwrap();
-        rustix::mount::mount("overlay", &writ.workspace.root, "overlay", MountFlags::empty(), &*layers)
-            .unwrap();
+        mount::mount_change("/", Propagation::PRIVATE | Propagation::REC).unwrap();
+        mount::mount("ramfs", &writ.workspace.root, "ramfs", MountFlags::empty(), c"mode=755").unwrap();
+        std::os::unix::fs::chown(&writ.workspace.root, Some(writ.operator), None).unwrap();
         writ.restart();
-        let mut shell = Shell::new(writ, "", "");
-        shell.run("true").refused("sandbox_unavailable").says("idmapped mount").says("ext4");
-        rustix::mount::unmount(&shell.writ.workspace.root, rustix::mount::UnmountFlags::DETACH).unwrap();
+        writ.grant(&job("", ""));
+        let mut agent = writ.mcp();
+        agent.start("j").ok();
+        let reply = agent.step("j", "sh", json!({ "line": "true" }));
+        writ.stop();
+        reply
     };
-    std::thread::spawn(test).join().unwrap();
+    let reply = std::thread::scope(|scope| scope.spawn(test).join()).unwrap();
+    reply.refused("sandbox_unavailable").says("idmapped mount").says("ext4");
 }
 
 fn node_go_and_java_run_under_the_default_limits() {

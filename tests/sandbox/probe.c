@@ -3,14 +3,18 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -50,11 +54,27 @@ static int nest(const char *depth) {
     return 0;
 }
 
-static int attempt(const char *action, const char *with) {
+/* Runs a program as a container would: with a filter that refuses new user namespaces. */
+static int container(char **program) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_clone, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+        BPF_JUMP(BPF_JMP | BPF_JSET, CLONE_NEWUSER, 0, 1),
+        BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter)) return -1;
+    return execv(*program, program);
+}
+
+static int attempt(char **words) {
+    const char *action = words[0], *with = words[1];
+    if (!strcmp(action, "container")) return container(words + 1);
     if (!strcmp(action, "tcp")) return tcp(with);
     if (!strcmp(action, "unix")) return local(with);
     if (!strcmp(action, "fifo")) return open(with, O_WRONLY | O_NONBLOCK);
-    if (!strcmp(action, "whiteout")) return mknod(with, S_IFCHR | 0600, 0);
     if (!strcmp(action, "userns")) return unshare(CLONE_NEWUSER);
     if (!strcmp(action, "ptrace")) return ptrace(PTRACE_TRACEME, 0, 0, 0);
     if (!strcmp(action, "allocate")) return allocate(with);
@@ -64,7 +84,7 @@ static int attempt(const char *action, const char *with) {
 }
 
 int main(int count, char **words) {
-    int result = attempt(words[1], count > 2 ? words[2] : "");
+    int result = count > 1 ? attempt(words + 1) : -1;
     puts(result < 0 ? strerror(errno) : "ok");
     return result < 0;
 }

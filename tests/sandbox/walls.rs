@@ -4,7 +4,7 @@ use crate::shell::{Shell, each_mode, job, probe, system_program};
 use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
-use writ_testkit::{Run, Test, Writ, json, needs, tests};
+use writ_testkit::{Run, Setup, Test, Writ, json, needs, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
@@ -12,7 +12,9 @@ pub fn tests() -> Vec<Test> {
         a_step_writes_to_no_real_file,
         a_step_reaches_none_of_the_machines_ports_or_sockets,
         a_granted_socket_is_reached_and_only_by_its_step,
-        landlock_and_seccomp_each_deny_what_namespaces_allow,
+        seccomp_denies_what_namespaces_allow,
+        landlock_denies_what_namespaces_allow,
+        landlock_keeps_a_system_step_out_of_other_processes_of_its_uid,
         a_step_has_no_privilege_and_inherits_nothing,
         the_receipt_lists_the_walls,
         hidden_paths_in_tools_caches_and_system_directories_stay_hidden,
@@ -94,17 +96,11 @@ fn a_granted_socket_is_reached_and_only_by_its_step() {
     });
 }
 
-fn landlock_and_seccomp_each_deny_what_namespaces_allow() {
+fn seccomp_denies_what_namespaces_allow() {
     let ((probe, tools), unshare) = (probe(), needs::program("unshare"));
     each_mode(|writ| {
         let mut shell = Shell::new(writ, &tools, "");
-        // A mount's flags do not stop a node from being made, and a namespace stops no system call.
-        let denied = [
-            ("whiteout ~/node", "Permission denied"),
-            ("ptrace", "not permitted"),
-            ("userns", "not permitted"),
-        ];
-        for (action, error) in denied {
+        for action in ["ptrace", "userns"] {
             let namespaces = ["--map-current-user", "--mount", "--pid", "--fork", "--net", "--ipc", "--uts"];
             let mut alone = shell.writ.command_as(shell.writ.operator, &unshare);
             alone
@@ -113,9 +109,30 @@ fn landlock_and_seccomp_each_deny_what_namespaces_allow() {
                 .run()
                 .ok()
                 .says("ok");
-            shell.fails(&format!("{probe} {action}"), error);
+            shell.fails(&format!("{probe} {action}"), "not permitted");
         }
     });
+}
+
+/// `test -w` asks the mounts and the modes, and not Landlock.
+fn landlock_denies_what_namespaces_allow() {
+    let mut shell = Shell::new(Setup { single_user: true, ..Setup::default() }.start(), "", "");
+    for directory in ["/", "/dev", "/run"] {
+        shell.ok(&format!("test -w {directory}"));
+        shell.fails(&format!("mkdir {directory}/new"), "Permission denied");
+    }
+}
+
+fn landlock_keeps_a_system_step_out_of_other_processes_of_its_uid() {
+    needs::root();
+    let mut shell = Shell::by_root(Writ::start(), "", "system = true");
+    let uid = shell.ok("id -u").trim().parse().unwrap();
+    let mut other =
+        shell.writ.command_as(uid, "/bin/cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
+    let line = format!("cat /proc/{}/environ", other.id());
+    shell.writ.command_as(uid, "/bin/sh").args(["-c", &line]).run().ok().says("WRIT_DIR");
+    shell.fails(&line, "Permission denied");
+    other.wait().unwrap();
 }
 
 fn a_step_has_no_privilege_and_inherits_nothing() {

@@ -5,7 +5,6 @@ use super::init::WALL;
 use super::landlock::{self, Access};
 use super::{Ends, Report, limits, seccomp};
 use crate::files::builtin;
-use nix::sys::signal::SigSet;
 use rustix::stdio;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -60,7 +59,7 @@ impl Worker<'_> {
         let blueprint = self.blueprint;
         rustix::process::setsid().map_err(WALL.cannot("start a session"))?;
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
-        SigSet::empty().thread_set_mask().map_err(WALL.cannot("unblock signals"))?;
+        crate::sys::reset_signals().map_err(WALL.cannot("reset signals"))?;
         self.redirect().map_err(WALL.cannot("set up standard input and output"))?;
         landlock::restrict(self.rules, !blueprint.system)?;
         blueprint.identity.assume(&blueprint.groups)?;

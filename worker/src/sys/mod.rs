@@ -47,6 +47,19 @@ pub fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
     checked(result.into()).map(drop)
 }
 
+/// Unblocks every signal and gives it its default action, whatever writ was started with.
+pub fn reset_signals() -> io::Result<()> {
+    // The kernel's `struct sigaction` for SIG_DFL, and its empty mask. The C library would skip its own signals.
+    let (zeroes, mask_size) = ([0_u64; 4], size_of::<u64>());
+    for signal in (1..=64).filter(|it| ![libc::SIGKILL, libc::SIGSTOP].contains(it)) {
+        // SAFETY: the kernel reads one `struct sigaction`, which names no handler.
+        checked(unsafe {
+            libc::syscall(libc::SYS_rt_sigaction, signal, zeroes.as_ptr(), 0_usize, mask_size)
+        })?;
+    }
+    Ok(nix::sys::signal::SigSet::empty().thread_set_mask()?)
+}
+
 /// The kernel's Landlock ABI, if it has Landlock and it is enabled.
 pub fn landlock_abi() -> Option<u32> {
     const VERSION: u32 = 1;
