@@ -2,6 +2,7 @@
 
 mod files;
 mod launcher;
+mod outside;
 mod sandbox;
 mod supervisor;
 mod sys;

@@ -32,7 +32,7 @@ async fn call(
     let index = egress.policy.services.iter().position(|it| it.name == name).ok_or_else(malformed)?;
     let path = Path::parse(&request.path).map_err(|_| malformed())?;
     let head = head(&request, key).map_err(|_| malformed())?;
-    let head = egress.policy.prepare(&egress.policy.services[index], &path, head).map_err(Stop::Denied)?;
+    let head = egress.policy.services[index].prepare(&path, head).map_err(Stop::Denied)?;
 
     let body = Full::<hyper::body::Bytes>::from(request.body.unwrap_or_default());
     let (reply, mut body) = service::call(egress, index, head, body).await?.into_parts();

@@ -22,8 +22,6 @@ pub struct Scope {
     /// The port of each service's door.
     pub ports: Vec<u16>,
     pub secrets: BTreeMap<String, SecretValue>,
-    /// False in a trial that may reach nothing.
-    pub live: bool,
 }
 
 /// The listener at which a connection came in.
@@ -59,7 +57,6 @@ pub struct Policy {
     pub(crate) hosts: Hosts,
     pub(crate) services: Vec<Gateway>,
     ports: Vec<u16>,
-    live: bool,
 }
 
 /// A service, with its secret in place.
@@ -73,8 +70,6 @@ pub(crate) struct Gateway {
     credentials: HeaderMap,
 }
 
-const NOT_LIVE: &str = "a trial reaches nothing outside without --live";
-
 impl Policy {
     pub fn new(scope: &Scope) -> Result<Self, String> {
         let gateway = |(name, service): &(String, Service)| {
@@ -85,7 +80,6 @@ impl Policy {
             hosts: Hosts::parse(&scope.net).ok_or("`net` has a wrong entry.")?,
             services: scope.services.iter().map(gateway).collect::<Result<_, _>>()?,
             ports: scope.ports.clone(),
-            live: scope.live,
         })
     }
 
@@ -118,8 +112,7 @@ impl Policy {
 
     pub(crate) fn place(&self, to: Endpoint) -> Result<Place, Destination> {
         match self.hosts.allows(&to) {
-            true if self.live => Ok(Place::Outside(to)),
-            true => Err(denial(to, NOT_LIVE, None)),
+            true => Ok(Place::Outside(to)),
             false if to.host.is_loopback() && self.hosts.loopback().all(|mirror| mirror.port != to.port) => {
                 Ok(Place::Inside(to))
             }
@@ -138,38 +131,26 @@ impl Policy {
             let why = format!("{} is not in its `allow`", text::quote(&line));
             return Err(deny(why, fits.then(|| format!("allow = [\"{line}\"]"))));
         }
-        self.prepare(gateway, &path, head)
-    }
-
-    /// Addresses a request that is allowed to its service, and adds the credential.
-    pub(crate) fn prepare(
-        &self,
-        gateway: &Gateway,
-        path: &Path,
-        mut head: Request<()>,
-    ) -> Result<Request<()>, Destination> {
-        if !self.live {
-            return Err(denial(&gateway.name, NOT_LIVE, None));
-        }
-        let target = gateway.address.target(path, head.uri().query());
-        readdress(&mut head, &gateway.address.origin, &target)
-            .ok_or_else(|| denial(&gateway.name, "its URL is too long or malformed", None))?;
-        let headers = head.headers_mut();
-        remove(headers, |name| misleads(name) || gateway.credentials.contains_key(name));
-        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        headers.extend(gateway.credentials.clone());
-        Ok(head)
+        gateway.prepare(&path, head)
     }
 }
 
 impl Gateway {
+    /// Addresses a request that is allowed to the service, and adds the credential.
+    pub fn prepare(&self, path: &Path, mut head: Request<()>) -> Result<Request<()>, Destination> {
+        let target = self.address.target(path, head.uri().query());
+        readdress(&mut head, &self.address.origin, &target)
+            .ok_or_else(|| denial(&self.name, "its URL is too long or malformed", None))?;
+        let headers = head.headers_mut();
+        remove(headers, |name| misleads(name) || self.credentials.contains_key(name));
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        headers.extend(self.credentials.clone());
+        Ok(head)
+    }
+
     fn new(name: &str, service: &Service, scope: &Scope) -> Result<Self, &'static str> {
         let secret = match &service.secret {
-            Some(name) if scope.live => {
-                scope.secrets.get(name).ok_or("its secret was not released")?.expose()
-            }
-            // Never sent, but it lets a trial without secrets judge paths.
-            Some(_) => "http://secret.invalid",
+            Some(name) => scope.secrets.get(name).ok_or("its secret was not released")?.expose(),
             None => "",
         };
         let address = Address::of(service, Some(secret)).ok_or("its URL is not an http or https one")?;
@@ -267,7 +248,6 @@ mod tests {
             services: vec![("forge".into(), forge)],
             ports: vec![7000],
             secrets: [("token".into(), SecretValue::new("s3cret".into()))].into(),
-            live: true,
         };
         let mut lines = request.lines();
         let (method, target) = lines.next().unwrap().split_once(' ').unwrap();

@@ -74,6 +74,12 @@ impl Scrubber {
         self.release(self.held.len())
     }
 
+    /// Returns the whole lines that are left of a stream that was cut. The rest may be half a secret.
+    pub fn cut(&mut self) -> Vec<u8> {
+        let lines = self.held.iter().rposition(|&byte| byte == b'\n').filter(|_| !self.forms.multiline);
+        self.release(lines.map_or(0, |end| end + 1))
+    }
+
     /// Scrubs something that is no part of the stream.
     pub fn whole(&self, bytes: &[u8]) -> Vec<u8> {
         let mut apart = Self { forms: self.forms.clone(), ..Self::default() };
@@ -294,6 +300,12 @@ mod tests {
             |text: &str| Scrubber::new([SECRET]).push(format!("{:.<900}{text}", "").as_bytes()).len();
         assert_eq!(released("tok/9"), released("other"));
         assert_eq!(released("event\n\n"), 907);
+    }
+
+    #[test]
+    fn a_stream_that_is_cut_inside_a_secret_shows_none_of_it() {
+        let mut scrubber = Scrubber::new([SECRET]);
+        assert_eq!([scrubber.push(b"one\ntwo tok/9+Z"), scrubber.cut()].concat(), b"one\n");
     }
 
     #[test]

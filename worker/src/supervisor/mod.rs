@@ -3,6 +3,7 @@
 mod authority;
 mod broker;
 mod caches;
+mod call;
 mod design;
 pub mod disk;
 mod masks;
@@ -61,7 +62,7 @@ impl Place {
 
 /// A session that is bound to a job.
 struct Session {
-    instance: Instance,
+    layout: Layout,
     authority: Rc<Authority>,
     reach: Reach,
     tree: Option<Tree>,
@@ -133,7 +134,7 @@ impl Session {
         let slot = Slot::claim(layout, &instance, job)?;
         let (tree, sandboxes) = (Tree::open(job)?, Sandboxes::new(layout, place, &job.limits)?);
         let reach = Reach::new(&authority.limited_by(), layout.root());
-        Ok(Self { instance, authority: authority.into(), reach, tree, sandboxes, slot })
+        Ok(Self { layout: layout.clone(), authority: authority.into(), reach, tree, sandboxes, slot })
     }
 
     fn digest(&mut self, checks: Vec<String>) -> Result<Reply, Refusal> {

@@ -1,6 +1,7 @@
 //! What the worker is told to run: argv and environment, from the signed job and checked parameters.
 
 use super::step::Execution;
+use crate::outside::Outside;
 use crate::sandbox::blueprint::Blueprint;
 use crate::sandbox::{GIT_CONFIG, Order};
 use std::collections::BTreeMap;
@@ -9,7 +10,7 @@ use writ_protocol::params::{self, Kind};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-pub fn of(execution: &Execution, sandbox: &Blueprint) -> Order {
+pub fn of(execution: &Execution, sandbox: &Blueprint, outside: &Outside) -> Order {
     let Execution { job, task, values, .. } = execution;
     let Some((action, command)) = task.action().zip(task.command()) else {
         return Order::Builtin { name: execution.run.target.name().to_owned(), params: values.clone() };
@@ -17,13 +18,15 @@ pub fn of(execution: &Execution, sandbox: &Blueprint) -> Order {
     let home = sandbox.home.to_string_lossy();
     let root = job.workspace.as_ref().map_or(&*home, |it| &it.root.path);
     let inner = action.cwd.as_deref().filter(|it| *it != ".");
-    let cwd = inner.map_or(root.to_owned(), |inner| format!("{root}/{inner}"));
+    let start = if outside.guarded { "/" } else { root };
+    let cwd = inner.map_or(start.to_owned(), |inner| format!("{root}/{inner}"));
 
     let declared = task.params();
     let lookup = |name: &str| {
-        let word = params::word(values.get(name)?);
-        Some(match inner {
-            Some(inner) if declared.get(name)?.kind == Kind::Path => seen_from(inner, &word, root),
+        let Some(word) = values.get(name).map(params::word) else { return outside.slot(name) };
+        Some(match (&declared.get(name)?.kind, inner) {
+            (Kind::Path, Some(inner)) => seen_from(inner, &word, root),
+            (Kind::Path, None) if outside.guarded => format!("{root}/{word}"),
             _ => word,
         })
     };
@@ -45,7 +48,9 @@ pub fn of(execution: &Execution, sandbox: &Blueprint) -> Order {
     let system = sandbox.system.then_some(("SYSTEMD_IGNORE_CHROOT", "1"));
     let mut env: BTreeMap<_, _> =
         defaults.into_iter().chain(system).map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-    env.extend(job.env.clone().into_iter().chain(action.env.clone()));
+    let filled =
+        |(name, value): (&String, &String)| (name.clone(), params::fill(value, |it| outside.slot(it)));
+    env.extend(job.env.iter().chain(&action.env).map(filled).chain(outside.env.clone()));
     Order::Program { program: command.program.clone(), args, env, cwd }
 }
 

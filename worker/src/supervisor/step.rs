@@ -6,8 +6,9 @@ use super::caches::Caches;
 use super::design::{self, Design};
 use super::disk::Meter;
 use super::watch::Watch;
-use super::{Session, order};
+use super::{Session, call, order};
 use crate::files::{Began, ChangeSet, Plans, Tree};
+use crate::outside::{Errand, Outside, Sockets};
 use crate::sandbox::Sandbox;
 use crate::sandbox::blueprint::Blueprint;
 use std::path::Path;
@@ -48,7 +49,12 @@ impl Session {
         let execution = Execution { run, job, task, values, authority, began };
         fault::point("worker.allowed");
 
-        let mut ran = self.in_sandbox(&execution, plans, broker)?;
+        let mut ran = match (task.action(), task.command()) {
+            (Some(action), None) => {
+                call::follow(&execution, action, self.outside(&execution, &mut call::no_sandbox)?, broker)
+            }
+            _ => self.in_sandbox(&execution, plans, broker)?,
+        };
 
         if let Some((check, before)) = check.zip(before) {
             match inputs(&mut self.tree, check) {
@@ -75,8 +81,10 @@ impl Session {
         let uppers = (0..).map_while(|view| sandbox.upper(view)).collect();
         let mut meter = Meter::start(uppers, used, it.job.limits.disk);
         let mut ran = caches.as_mut().map_or(Ok(()), Caches::begin).and_then(|()| {
-            let order = order::of(it, &sandbox.blueprint);
-            Watch::new(it, broker, &mut meter, self.sandboxes.site.cgroup.as_ref()).run(&mut sandbox, &order)
+            let outside = self.outside(it, &mut |family| sandbox.socket(family))?;
+            let (order, cgroup) =
+                (order::of(it, &sandbox.blueprint, &outside), self.sandboxes.site.cgroup.as_ref());
+            Watch::new(it, broker, &mut meter, cgroup, outside).run(&mut sandbox, &order)
         });
         fault::point("worker.ended");
 
@@ -87,6 +95,15 @@ impl Session {
         caches.into_iter().for_each(|caches| caches.keep(meter.usage));
         self.sandboxes.retire(sandbox, !it.authority.is_trial());
         ran
+    }
+
+    fn outside(&self, it: &Execution, sockets: Sockets) -> Result<Outside, Refusal> {
+        let Some(action) = it.task.action().filter(|action| action.reach.is_outside()) else {
+            return Ok(Outside::default());
+        };
+        let (upstream, identity) = (self.layout.instance()?.proxy, self.slot.egress);
+        let (job, command, run, values) = (it.job, it.task.command(), it.run, &it.values);
+        Outside::start(&Errand { job, action, command, run, values, upstream, identity }, sockets)
     }
 
     /// Steps share one set and checks another. A trial's go when it ends.

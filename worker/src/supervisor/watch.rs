@@ -4,6 +4,7 @@ use super::broker::Broker;
 use super::disk::Meter;
 use super::step::Execution;
 use crate::files::builtin;
+use crate::outside::Outside;
 use crate::sandbox::cgroup::{Cgroup, Events};
 use crate::sandbox::{Order, Sandbox};
 use std::io::{ErrorKind, Read};
@@ -15,7 +16,7 @@ use writ_protocol::launch::Reply;
 use writ_protocol::receipt::{End, Ran};
 
 /// How often the grant's expiry, the disk and the cgroup are looked at.
-const TICK: Duration = Duration::from_millis(100);
+pub const TICK: Duration = Duration::from_millis(100);
 const BUILTIN_TIMEOUT: u64 = 120;
 
 pub struct Watch<'a, 'b> {
@@ -23,6 +24,7 @@ pub struct Watch<'a, 'b> {
     broker: &'a mut Broker<'b>,
     meter: &'a mut Meter,
     cgroup: Option<(&'a Cgroup, Events)>,
+    outside: Outside,
     timeout: Duration,
     /// Bytes that may still come.
     output_left: u64,
@@ -42,12 +44,14 @@ impl<'a, 'b> Watch<'a, 'b> {
         broker: &'a mut Broker<'b>,
         meter: &'a mut Meter,
         cgroup: Option<&'a Cgroup>,
+        outside: Outside,
     ) -> Self {
         let action = execution.task.action();
         Self {
             execution,
             broker,
             meter,
+            outside,
             cgroup: cgroup.map(|it| (it, it.events())),
             timeout: Duration::from_secs(action.map_or(BUILTIN_TIMEOUT, |it| it.timeout)),
             output_left: action.map_or(builtin::MAX_REPORT as u64, |_| execution.job.limits.output),
@@ -61,9 +65,11 @@ impl<'a, 'b> Watch<'a, 'b> {
         fault::point("worker.started");
         let mut ran = Ran { end: self.until_end(sandbox)?, walls: sandbox.walls(), ..Ran::default() };
         if let Some(action) = self.execution.task.action() {
-            let reach = &action.reach;
-            ran.left = reach.system || !reach.sockets.is_empty() || !reach.secrets.is_empty();
             ran.succeeded = matches!(ran.end, End::Exited(code) if action.ok_exit.contains(&code));
+            let held_back = self.outside.finish(&mut ran);
+            if let Err(end @ End::Limit(_)) = self.emit(&held_back) {
+                (ran.end, ran.succeeded) = (end, false);
+            }
         } else if let Some(report) = self.report.filter(|_| ran.end == End::Exited(0)) {
             let report = builtin::Report::parse(&report)?;
             let mut chunks = report.output.as_bytes().chunks(1 << 20);
@@ -95,9 +101,10 @@ impl<'a, 'b> Watch<'a, 'b> {
     fn follow(&mut self, sandbox: &mut Sandbox) -> Result<(), End> {
         let (started, mut tick, mut open) = (Instant::now(), TICK, true);
         loop {
-            let watched = [sandbox.ended(), sandbox.output.as_fd()];
+            let (output, egress) = (open.then(|| sandbox.output.as_fd()), self.outside.fd());
+            let watched: Vec<_> = [Some(sandbox.ended()), output, egress].into_iter().flatten().collect();
             let wait = tick.min(self.timeout).saturating_sub(started.elapsed());
-            let (spoken, ready) = self.broker.wait(&watched[..1 + usize::from(open)], Some(wait));
+            let (spoken, ready) = self.broker.wait(&watched, Some(wait));
             if ready[0] {
                 return Ok(());
             }
@@ -105,7 +112,10 @@ impl<'a, 'b> Watch<'a, 'b> {
                 self.broker.take_kill();
                 return Err(End::Killed);
             }
-            if ready.get(1) == Some(&true) {
+            if egress.is_some() && ready.last() == Some(&true) {
+                self.outside.attend(&mut |family| sandbox.socket(family));
+            }
+            if open && ready[1] {
                 open = !matches!(self.pass_on(sandbox)?, Flow::Closed);
             }
             if started.elapsed() >= self.timeout {
@@ -128,14 +138,20 @@ impl<'a, 'b> Watch<'a, 'b> {
             Ok(0) | Err(_) => return Ok(Flow::Closed),
             Ok(length) => length,
         };
-        let allowed = &chunk[..(length as u64).min(self.output_left) as usize];
+        // Scrubbed first: a limit that fell inside a secret would let its beginning through.
+        let safe = self.outside.scrub(&chunk[..length]);
+        self.emit(&safe).map(|()| Flow::More)
+    }
+
+    fn emit(&mut self, output: &[u8]) -> Result<(), End> {
+        let allowed = &output[..(output.len() as u64).min(self.output_left) as usize];
         self.output_left -= allowed.len() as u64;
         match &mut self.report {
             Some(report) => report.extend(allowed),
             None if allowed.is_empty() => {}
             None => self.broker.answer(&Reply::Output(allowed.to_vec())).map_err(|_| End::Killed)?,
         }
-        if allowed.len() < length { Err(End::Limit("output".into())) } else { Ok(Flow::More) }
+        if allowed.len() < output.len() { Err(End::Limit("output".into())) } else { Ok(()) }
     }
 
     fn limit_met(&mut self, running: bool) -> Option<End> {

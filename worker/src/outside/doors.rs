@@ -1,0 +1,46 @@
+//! The listeners on a sandbox's loopback, through which its step reaches the egress process.
+
+use super::Sockets;
+use rustix::net::{self, AddressFamily};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use writ_egress::policy::Door;
+use writ_protocol::job::Reach;
+use writ_protocol::net::Hosts;
+
+const BACKLOG: i32 = 1024;
+
+pub struct Doors {
+    pub all: Vec<(Door, TcpListener)>,
+    pub proxy: u16,
+    pub services: Vec<u16>,
+}
+
+pub fn open(reach: &Reach, sockets: Sockets) -> io::Result<Doors> {
+    let mut all = Vec::new();
+    // First, since their ports are given. One that cannot be had, as without IPv6, is left to the proxy.
+    for to in Hosts::parse(&reach.net).unwrap_or_default().loopback() {
+        for ip in to.host.literal() {
+            all.extend(
+                listen(SocketAddr::new(ip, to.port), sockets).map(|it| (Door::Mirror(to.clone()), it)),
+            );
+        }
+    }
+    let mut add = |door| {
+        let listener = listen((Ipv4Addr::LOCALHOST, 0).into(), sockets)?;
+        let port = listener.local_addr()?.port();
+        all.push((door, listener));
+        Ok(port)
+    };
+    let proxy = add(Door::Proxy)?;
+    let services =
+        (0..reach.services.len()).map(|index| add(Door::Service(index))).collect::<io::Result<_>>()?;
+    Ok(Doors { all, proxy, services })
+}
+
+fn listen(address: SocketAddr, sockets: Sockets) -> io::Result<TcpListener> {
+    let socket = sockets(if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET })?;
+    net::bind(&socket, &address)?;
+    net::listen(&socket, BACKLOG)?;
+    Ok(socket.into())
+}

@@ -1,0 +1,117 @@
+//! One egress process, as its supervisor holds it.
+
+use super::{Sockets, cannot};
+use crate::sys::{Child, readable};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use rustix::net::AddressFamily;
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+use writ_egress::{Event, Plan, pass};
+use writ_ipc::wire::{self, Lines};
+use writ_protocol::Refusal;
+use writ_protocol::receipt::{Destination, End};
+use zeroize::Zeroizing;
+
+/// How long the process may keep its supervisor waiting.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Egress {
+    pub left: bool,
+    /// The end of an `http` action, and the rule that its reply broke.
+    pub ended: Option<(End, Option<String>)>,
+    pub report: Option<(Vec<Destination>, Vec<String>)>,
+    process: Child,
+    control: UnixStream,
+    /// `None` once it has closed.
+    events: Option<UnixStream>,
+    lines: Lines,
+}
+
+impl Egress {
+    pub fn start(
+        plan: &Plan,
+        listeners: Vec<TcpListener>,
+        spawn: impl FnOnce(UnixStream) -> Result<Child, Refusal>,
+    ) -> Result<Self, Refusal> {
+        let (control, theirs) = UnixStream::pair().map_err(cannot("make a socket pair"))?;
+        let process = spawn(theirs)?;
+        // An `http` action begins with the plan's last byte, and nothing that can fail comes after it.
+        let brief = || {
+            let (mut events, theirs) = UnixStream::pair()?;
+            control.set_write_timeout(Some(PATIENCE))?;
+            events.set_write_timeout(Some(PATIENCE))?;
+            pass(&control, Some(theirs.into()))?;
+            events.write_all(&Zeroizing::new(wire::encode(0, plan)?))?;
+            listeners.into_iter().try_for_each(|listener| pass(&control, Some(listener.into())))?;
+            Ok(events)
+        };
+        let events = Some(brief().map_err(cannot("start the egress process"))?);
+        Ok(Self { left: false, ended: None, report: None, process, control, events, lines: Lines::default() })
+    }
+
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.events.as_ref().map(AsFd::as_fd)
+    }
+
+    /// Reads once, and returns the output among what came.
+    pub fn attend(&mut self, sockets: Sockets) -> Vec<u8> {
+        let mut output = Vec::new();
+        if self.hear(sockets, &mut output).is_err() {
+            // What it has done can no longer be known.
+            self.process.kill();
+            (self.events, self.left) = (None, true);
+        }
+        output
+    }
+
+    fn hear(&mut self, sockets: Sockets, output: &mut Vec<u8>) -> io::Result<()> {
+        let Some(events) = &mut self.events else { return Ok(()) };
+        let mut chunk = [0; 64 << 10];
+        match events.read(&mut chunk) {
+            Ok(0) => self.events = None,
+            Ok(length) => self.lines.push(&chunk[..length]),
+            // It died before it had read its plan.
+            Err(error) if error.kind() == io::ErrorKind::ConnectionReset => self.events = None,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+        while let Some(frame) = self.lines.take()? {
+            match frame.body {
+                Event::Leaving => self.left = true,
+                Event::NeedSocket { v6 } => {
+                    let family = if v6 { AddressFamily::INET6 } else { AddressFamily::INET };
+                    if pass(&self.control, sockets(family).ok()).is_err() {
+                        let _ = self.control.shutdown(Shutdown::Write);
+                    }
+                }
+                Event::Output(encoded) => {
+                    output.extend(BASE64_STANDARD.decode(encoded).map_err(io::Error::other)?)
+                }
+                Event::Ended { end, broken } => self.ended = Some((end, broken)),
+                Event::Report { network, warnings } => self.report = Some((network, warnings)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the process report and end. After this, `left` is final.
+    pub fn stop(&mut self) -> Vec<u8> {
+        let _ = self.control.shutdown(Shutdown::Write);
+        let (deadline, mut output) = (Instant::now() + PATIENCE, Vec::new());
+        while let Some(events) = self.fd().filter(|_| self.report.is_none()) {
+            let time = deadline.saturating_duration_since(Instant::now());
+            if time.is_zero() {
+                self.left = true;
+                break;
+            }
+            if readable(&[events], Some(time))[0] {
+                output.extend(self.attend(&mut |_| Err(io::ErrorKind::NotConnected.into())));
+            }
+        }
+        self.process.kill();
+        output
+    }
+}

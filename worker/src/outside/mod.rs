@@ -1,0 +1,201 @@
+//! The supervisor's side of a step's network and secrets.
+
+mod doors;
+mod egress;
+mod program;
+
+use crate::sandbox::helper;
+use crate::sandbox::identity::Identity;
+use egress::Egress;
+use rustix::net::AddressFamily;
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use writ_egress::policy::{Policy, Scope};
+use writ_egress::scrub::Scrubber;
+use writ_egress::{Duty, Plan};
+use writ_protocol::job::{Action, Command, Job, Work};
+use writ_protocol::launch::Run;
+use writ_protocol::net::{self, SERVICE_SLOT};
+use writ_protocol::params::Values;
+use writ_protocol::receipt::{Destination, End, Ran};
+use writ_protocol::secret::SecretValue;
+use writ_protocol::{Code, Refusal, text};
+
+/// Makes a TCP socket in the sandbox's network.
+pub type Sockets<'a> = &'a mut dyn FnMut(AddressFamily) -> io::Result<OwnedFd>;
+
+const PROXY_VARIABLES: [&str; 6] =
+    ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
+
+/// One execution, as far as it concerns the outside.
+pub struct Errand<'a> {
+    pub job: &'a Job,
+    pub action: &'a Action,
+    /// The action's own, or its readback's.
+    pub command: Option<&'a Command>,
+    pub run: &'a Run,
+    /// The run's parameters, checked.
+    pub values: &'a Values,
+    pub upstream: Option<String>,
+    /// Who the egress process is.
+    pub identity: Identity,
+}
+
+#[derive(Default)]
+pub struct Outside {
+    /// Laid over the step's environment.
+    pub env: BTreeMap<String, String>,
+    /// Whether the program has secrets, and so must start outside the workspace.
+    pub guarded: bool,
+    /// By slot, `service:NAME`.
+    urls: BTreeMap<String, String>,
+    /// Whether the step has ways out that egress does not see.
+    unwatched: bool,
+    scrubber: Scrubber,
+    egress: Option<Egress>,
+}
+
+impl Outside {
+    /// Starts a process only for a step with `net` or a service. An `http` action is under way on return.
+    pub fn start(errand: &Errand, sockets: Sockets) -> Result<Self, Refusal> {
+        let (reach, run) = (&errand.action.reach, errand.run);
+        let mut outside = Self {
+            env: [("WRIT_IDEMPOTENCY_KEY".to_owned(), run.idempotency_key.clone())].into(),
+            unwatched: reach.system || !reach.sockets.is_empty(),
+            scrubber: Scrubber::new(run.secrets.values().map(SecretValue::expose)),
+            ..Self::default()
+        };
+        if let Some(command) = errand.command.filter(|_| !reach.secrets.is_empty()) {
+            outside.env.extend(program::environment(command, reach, &run.secrets)?);
+            outside.guarded = true;
+        }
+        if !reach.net.is_empty() || !reach.services.is_empty() {
+            outside.open(errand, sockets)?;
+        }
+        Ok(outside)
+    }
+
+    fn open(&mut self, errand: &Errand, sockets: Sockets) -> Result<(), Refusal> {
+        let Errand { job, action, run, .. } = *errand;
+        let mut scope = scope(errand);
+        let (duty, listeners) = match (&action.work, errand.command) {
+            (Work::Http(http), None) => {
+                let request = net::request(job, http, errand.values)?;
+                let idempotency_key = run.idempotency_key.clone();
+                (Duty::Call { http: Box::new(http.clone()), request, idempotency_key }, Vec::new())
+            }
+            _ => {
+                let doors = doors::open(&action.reach, sockets).map_err(cannot("listen in the sandbox"))?;
+                self.announce(doors.proxy, &scope, &doors.services);
+                scope.ports = doors.services;
+                let (doors, listeners) = doors.all.into_iter().unzip();
+                (Duty::Listen(doors), listeners)
+            }
+        };
+        // The egress process would find the same faults, but could not say that nothing ran.
+        Policy::new(&scope).map_err(|why| {
+            Refusal::new(
+                Code::SecretUnavailable,
+                why,
+                "Ask the operator to check it with `writ secret list`.",
+            )
+        })?;
+        let plan = Plan { scope, limits: job.limits, upstream: errand.upstream.clone(), duty };
+        self.egress =
+            Some(Egress::start(&plan, listeners, |control| helper::spawn(errand.identity, control))?);
+        Ok(())
+    }
+
+    /// Nothing is exempt from the proxy, not even loopback: it tells the sandbox's from the machine's.
+    fn announce(&mut self, proxy: u16, scope: &Scope, ports: &[u16]) {
+        let url = |port: u16| format!("http://127.0.0.1:{port}");
+        self.env.extend(PROXY_VARIABLES.map(|name| (name.to_owned(), url(proxy))));
+        self.env.insert("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned());
+        let services = scope.services.iter().zip(ports);
+        self.urls.extend(services.map(|((name, _), &port)| (format!("{SERVICE_SLOT}{name}"), url(port))));
+    }
+
+    /// What `{service:NAME}` stands for.
+    pub fn slot(&self, name: &str) -> Option<String> {
+        self.urls.get(name).cloned()
+    }
+
+    /// When this is readable, call [`Self::attend`].
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.egress.as_ref()?.fd()
+    }
+
+    /// Returns what has come of an `http` action's reply.
+    pub fn attend(&mut self, sockets: Sockets) -> Vec<u8> {
+        self.egress.as_mut().map(|egress| egress.attend(sockets)).unwrap_or_default()
+    }
+
+    /// How an `http` action ended, once it has.
+    pub fn end(&self) -> Option<End> {
+        let egress = self.egress.as_ref()?;
+        egress
+            .ended
+            .as_ref()
+            .map(|(end, _)| end.clone())
+            .or_else(|| egress.fd().is_none().then_some(End::Lost))
+    }
+
+    /// Takes a command's output, and returns what is safe to pass on so far.
+    pub fn scrub(&mut self, output: &[u8]) -> Vec<u8> {
+        self.scrubber.push(output)
+    }
+
+    /// Comes once the step's processes are dead and `ran.end` is set. Returns the last of the output.
+    pub fn finish(&mut self, ran: &mut Ran) -> Vec<u8> {
+        let mut output = if ran.end.is_conclusive() { self.scrubber.finish() } else { self.scrubber.cut() };
+        if self.guarded && !ran.succeeded {
+            ran.warnings
+                .push("A step with `secrets` starts in `/`, so its paths must be absolute.".to_owned());
+        }
+        ran.left = self.unwatched;
+        let Some(mut egress) = self.egress.take() else { return output };
+        output.extend(egress.stop());
+        ran.left |= egress.left;
+        // A reply that was whole by the time the action was stopped still settles it.
+        if let Some((end @ End::Replied(_), broken)) = egress.ended
+            && !matches!(ran.end, End::Limit(_))
+        {
+            (ran.end, ran.succeeded) = (end, broken.is_none());
+            ran.warnings.extend(broken);
+        }
+        let lost = "The egress process ended early, so the list of destinations is missing.";
+        let (network, warnings) = egress.report.unwrap_or_else(|| (Vec::new(), vec![lost.to_owned()]));
+        // A program chooses the names and paths that it asks for, and it may hold a secret.
+        let clean = |text: String| self.scrubber.text(&text);
+        ran.warnings.extend(warnings.into_iter().map(clean));
+        ran.network.extend(network.into_iter().map(|it| match it.denied {
+            None => it,
+            Some(why) => {
+                let (to, denied, allow_with) = (clean(it.to), Some(clean(why)), it.allow_with.map(clean));
+                Destination { to, denied, allow_with, ..Destination::default() }
+            }
+        }));
+        output
+    }
+}
+
+/// Secrets for the step's own environment stay out of it.
+fn scope(errand: &Errand) -> Scope {
+    let action = errand.action;
+    let service = |name: &String| Some((name.clone(), errand.job.services.get(name)?.clone()));
+    let services: Vec<_> = action.reach.services.iter().filter_map(service).collect();
+    let mut secrets = errand.run.secrets.clone();
+    secrets.retain(|name, _| services.iter().any(|(_, service)| service.secret.as_ref() == Some(name)));
+    Scope { net: action.reach.net.clone(), services, ports: Vec::new(), secrets }
+}
+
+fn cannot(what: &'static str) -> impl Fn(io::Error) -> Refusal {
+    move |error| {
+        let message = format!(
+            "The step's way out cannot be built: cannot {what}: {}.",
+            text::visible(&error.to_string())
+        );
+        Refusal::new(Code::SandboxUnavailable, message, "The operator can run `writ doctor`.")
+    }
+}
