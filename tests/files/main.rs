@@ -1,1 +1,25 @@
-fn main() {}
+//! What reaches the workspace, and what never does: through real steps of a real instance.
+
+mod builtins;
+mod commit;
+mod evidence;
+mod job;
+mod ordinary;
+mod property;
+mod scope;
+mod undo;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let modules = [
+        builtins::tests,
+        commit::tests,
+        evidence::tests,
+        ordinary::tests,
+        property::tests,
+        scope::tests,
+        undo::tests,
+    ];
+    writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules.map(|tests| tests()))
+}

@@ -124,7 +124,7 @@ pub fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<(u64, Digest)
 fn xattrs(file: &File) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
     // These vouch for one content, or give it privilege.
     const DROPPED: [&[u8]; 4] = [b"", b"security.capability", b"security.ima", b"security.evm"];
-    let mut names = match fs::flistxattr(file, &mut [0; 0]) {
+    let mut names = match fs::flistxattr_query(file) {
         Ok(0) | Err(Errno::NOTSUP) => return Ok(Vec::new()),
         size => vec![0; size?],
     };

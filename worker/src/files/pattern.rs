@@ -1,19 +1,15 @@
 //! Globs over workspace paths. `*` stops at `/`, and a match on a directory covers all beneath it.
 
-use globset::{Glob, GlobBuilder, GlobSet};
+use globset::GlobSet;
 use std::ffi::OsStr;
 use std::path::Path;
+use writ_protocol::rules::glob;
 use writ_protocol::{Code, Refusal, text};
 
 #[derive(Clone, Debug, Default)]
 pub struct Patterns {
     texts: Vec<String>,
     set: GlobSet,
-}
-
-pub fn glob(pattern: &str) -> Result<Glob, String> {
-    let built = GlobBuilder::new(pattern).literal_separator(true).build();
-    built.map_err(|error| error.kind().to_string())
 }
 
 impl Patterns {

@@ -1,7 +1,7 @@
 //! What the operator's commands need to know of a workspace in order to prepare a job.
 
 use super::folder::Folder;
-use super::pattern::{self, Patterns};
+use super::pattern::Patterns;
 use super::roots::{identify, open_directory};
 use super::scope::{Kind, Scope};
 use super::tree::listing::{self, Listed, Unreadable};
@@ -49,11 +49,6 @@ pub fn covers(job: &Job, write: &[String], path: &str) -> bool {
     let scope = job.workspace.as_ref().and_then(|workspace| Scope::new(job, workspace).ok());
     let rules = scope.zip(Patterns::new(write).ok());
     rules.is_some_and(|(scope, write)| scope.allows(&write, Path::new(path), Kind::File).is_ok())
-}
-
-/// Says what is wrong with a pattern's syntax.
-pub fn check_pattern(pattern: &str) -> Result<(), String> {
-    pattern::glob(pattern).map(drop)
 }
 
 /// The pattern that matches this path and no other.

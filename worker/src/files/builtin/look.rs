@@ -3,12 +3,12 @@
 use super::view::{MAX_FILE, View};
 use super::{Params, Report, encoding, invalid};
 use crate::files::scope::is_git;
-use crate::files::{name, node, pattern};
+use crate::files::{name, node};
 use ignore::{DirEntry, WalkBuilder};
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 use writ_protocol::tools::MAX_INLINE_OUTPUT;
-use writ_protocol::{Refusal, text};
+use writ_protocol::{Refusal, rules, text};
 
 /// Of a line that is longer than a page, this much is given, as an artifact.
 const MAX_LINE: u64 = 128 << 10;
@@ -140,7 +140,7 @@ pub fn list(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
         let glob =
             if glob.contains('/') { glob.trim_start_matches("./").to_owned() } else { format!("**/{glob}") };
         let wrong = |why| invalid(format!("The glob is not valid: {why}."), "For example: `src/**/*.rs`.");
-        let set = globset::GlobSet::builder().add(pattern::glob(&glob).map_err(wrong)?).build();
+        let set = globset::GlobSet::builder().add(rules::glob(&glob).map_err(wrong)?).build();
         set.map_err(|error| wrong(error.kind().to_string()))
     });
     let glob = glob.transpose()?;

@@ -9,7 +9,7 @@ use crate::files::roots::Roots;
 use crate::files::{failed, name};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use writ_ipc::wire::MAX_FRAME;
+use writ_ipc::wire::{self, MAX_FRAME};
 use writ_protocol::report::{FileVersions, Version};
 use writ_protocol::{Code, Digest, Refusal, text};
 
@@ -84,7 +84,9 @@ impl<'a> History<'a> {
             after: after.as_ref().map(bare),
         };
         let mut versions: Vec<_> = files.iter().map(bare).collect();
-        let Some(mut room) = (MAX_FRAME - 4096).checked_sub(text::json(&versions).len()) else {
+        let json = text::json(&versions);
+        let room = (MAX_FRAME - 4096).checked_sub(json.len());
+        let Some(mut room) = room.filter(|_| !wire::has_too_many_values(json.as_bytes())) else {
             let message = format!("{} files changed, which is too many to show at once.", versions.len());
             return Err(Refusal::new(Code::LimitReached, message, "Ask for one execution at a time."));
         };

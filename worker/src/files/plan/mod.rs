@@ -241,7 +241,8 @@ fn drive(
     when_stuck: WhenStuck,
 ) -> Settled {
     apply::sweep(plan, roots, execution);
-    let pass = Pass::look(plan, roots, execution, direction, true);
+    let look = || Pass::look(plan, roots, execution, direction, true);
+    let mut pass = look();
     let stuck = |paths: String| {
         Settled::Stuck(format!("Someone else changed {paths} while the commit was half applied."))
     };
@@ -257,6 +258,9 @@ fn drive(
     }
     if direction == Direction::Back {
         fault::point("commit.rolling_back");
+        // What fails here fails again below, and is reported there.
+        let _ = pass.make_room();
+        pass = look();
     }
     let Err(failure) = pass.run() else { return conclude(plan, end, &pass.strangers) };
     apply::sweep(plan, roots, execution);
@@ -299,3 +303,6 @@ fn storage(path: &Path) -> impl Fn(io::Error) -> Refusal {
         )
     }
 }
+
+#[cfg(test)]
+mod tests;

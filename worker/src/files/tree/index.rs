@@ -63,10 +63,8 @@ impl Index {
     }
 
     fn start_over(&mut self, root: &Folder, scope: &Scope) -> Result<(), Refusal> {
-        // A network filesystem, or an overlay, can change without an event.
-        let local = filesystem(root).is_some_and(|it| is_on_disk(it) || it == TMPFS);
-        let inotify =
-            (local && self.budget > 0).then(|| inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK));
+        let inotify = (can_watch(root) && self.budget > 0)
+            .then(|| inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK));
         let watches = |inotify| Watches { inotify, by_path: BTreeMap::new(), paths: HashMap::new() };
         self.watches = inotify.and_then(Result::ok).map(watches);
         self.hidden.clear();
@@ -167,6 +165,11 @@ impl Index {
             _ => (self.watches, self.budget) = (None, 0),
         }
     }
+}
+
+/// A network filesystem, or an overlay, can change without an event.
+pub fn can_watch(root: &Folder) -> bool {
+    filesystem(root).is_some_and(|it| is_on_disk(it) || it == TMPFS)
 }
 
 fn is_pinned(scope: &Scope, path: &Path, is_dir: bool) -> bool {

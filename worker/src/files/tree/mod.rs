@@ -165,3 +165,6 @@ fn compile<'a>(
     }
     Ok(&known[texts])
 }
+
+#[cfg(test)]
+mod tests;

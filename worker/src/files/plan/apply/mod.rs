@@ -3,24 +3,22 @@
 //! What is left to do is read from the files, never remembered, so the same code commits, finishes
 //! after a crash and rolls back. All that needs space is done before anything is replaced or removed.
 
+mod make;
+
 use super::store::Plan;
 use crate::files::folder::{Folder, Status};
 use crate::files::name;
-use crate::files::node::{Kept, Node, SET_ID};
+use crate::files::node::Node;
 use crate::files::pattern::parents;
 use crate::files::roots::Roots;
-use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, RenameFlags, Uid, XattrFlags};
+use rustix::fs::{self, AtFlags, Mode, RenameFlags};
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use writ_ipc::fault;
 
-const ACLS: [&str; 2] = ["system.posix_acl_access", "system.posix_acl_default"];
 /// Files synced together, so that they share the filesystem's journal commits.
 const BATCH: usize = 64;
 
@@ -172,6 +170,13 @@ impl<'a> Pass<'a> {
         self.sync(beside.into_values())
     }
 
+    /// Removes what is only to go, before the rest is written: a full disk may be why a commit failed.
+    pub fn make_room(&self) -> Result<(), Failure> {
+        self.each(self.moves.iter().filter(|it| it.found_dir()), |it| self.open_up(it))?;
+        let mut going = self.moves.iter().rev().filter(|it| it.to.is_none() && it.found.is_some());
+        going.try_for_each(|it| self.check(it).and_then(|()| self.remove(it).map_err(io_at(it.path))))
+    }
+
     fn each<'m>(
         &self,
         mut moves: impl Iterator<Item = &'m Move<'m>>,
@@ -204,37 +209,6 @@ impl<'a> Pass<'a> {
         self.roots.owner.act(|| Ok(action()?))
     }
 
-    fn open_up(&self, it: &Move<'_>) -> io::Result<()> {
-        let Some(found) = it.found.filter(|it| it.mode & 0o700 != 0o700 && it.uid == self.roots.owner.uid)
-        else {
-            return Ok(());
-        };
-        let folder = self.folder(it.path)?;
-        self.act(|| fs::fchmod(&folder, Mode::from_raw_mode(found.mode | 0o700)))
-    }
-
-    /// Gives a directory its final mode and, if this plan brings it back, its old group and ACLs.
-    fn close_up(&self, it: &Move<'_>) -> io::Result<()> {
-        let (Some(node), folder) = (it.to, self.folder(it.path)?) else { return Ok(()) };
-        let status = Status::of(&folder)?;
-        // Its name can be given to another directory at any time, so only the owner's own is dressed.
-        if status.uid != self.roots.owner.uid && self.roots.owner.uid != 0 {
-            return Ok(());
-        }
-        let entry = &self.plan.body.entries[it.number];
-        let revived =
-            [&entry.before, &entry.after].iter().any(|side| !side.as_ref().is_some_and(Node::is_dir));
-        match &node.kept {
-            Some(kept) if revived => {
-                let uid = if self.roots.owner.uid == 0 { kept.uid } else { status.uid };
-                self.dress(&folder, node.mode, &Kept { uid, ..kept.clone() })
-            }
-            _ if status.mode & !SET_ID == node.mode & !SET_ID => Ok(()),
-            _ => self
-                .act(|| fs::fchmod(&folder, Mode::from_raw_mode(node.mode & !SET_ID | status.mode & SET_ID))),
-        }
-    }
-
     fn make_directory(&self, it: &Move<'_>) -> io::Result<()> {
         let (parent, name) = self.parent(it.path)?;
         self.act(|| fs::mkdirat(&parent, name, Mode::RWXU))
@@ -256,58 +230,6 @@ impl<'a> Pass<'a> {
             }
         }
         Ok(beside)
-    }
-
-    fn write(&self, folder: &Folder, name: &str, node: &Node) -> io::Result<Option<File>> {
-        if node.is_link() {
-            let target = self.plan.content(node)?;
-            self.act(|| fs::symlinkat(OsStr::from_bytes(&target), folder, name))?;
-            // By name, so only where the owner is root and could do the same.
-            if let Some(kept) = node.kept.as_ref().filter(|_| self.roots.owner.uid == 0) {
-                let (uid, gid) = (Uid::from_raw(kept.uid), Gid::from_raw(kept.gid));
-                fs::chownat(folder, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
-            }
-            return Ok(None);
-        }
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = File::from(self.act(|| fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR))?);
-        // As the owner, so that quotas hold and root's reserve is not spent.
-        self.roots.owner.act(|| self.plan.copy(node, &file))?;
-        match &node.kept {
-            Some(kept) => self.dress(&file, node.mode, kept)?,
-            None => fs::fchmod(&file, Mode::from_raw_mode(node.mode))?,
-        }
-        Ok(Some(file))
-    }
-
-    /// Gives something that this plan has just made the owner, group, attributes and mode of the old one.
-    fn dress(&self, file: impl AsFd, mode: u32, kept: &Kept) -> io::Result<()> {
-        for inherited in ACLS {
-            match fs::fremovexattr(&file, inherited) {
-                Ok(()) | Err(Errno::NODATA | Errno::NOTSUP) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        let status = Status::of(&file)?;
-        if (status.uid, status.gid) != (kept.uid, kept.gid) {
-            fs::fchown(&file, Some(Uid::from_raw(kept.uid)), Some(Gid::from_raw(kept.gid)))?;
-        }
-        // The ACL goes last: without root, it can take away the right to set the others.
-        for (name, value) in kept.xattrs.iter().rev() {
-            match fs::fsetxattr(&file, name.as_slice(), value, XattrFlags::empty()) {
-                Err(Errno::PERM | Errno::ACCESS) if name.starts_with(b"security.") => {}
-                set => set?,
-            }
-        }
-        fs::fchmod(&file, Mode::from_raw_mode(if status.is_dir() { mode } else { mode & !SET_ID }))?;
-        // Only an undo brings set-id bits back, and only as the owner could.
-        if mode & SET_ID != 0
-            && !status.is_dir()
-            && (self.roots.owner.uid == kept.uid || self.roots.owner.uid == 0)
-        {
-            self.act(|| fs::fchmod(&file, Mode::from_raw_mode(mode)))?;
-        }
-        Ok(())
     }
 
     fn remove(&self, it: &Move<'_>) -> io::Result<()> {

@@ -1,0 +1,29 @@
+//! No patch or replacement panics, and a correct diff of two texts turns the one into the other.
+#![no_main]
+
+use writ_worker::files::patch;
+
+// The input is a file, a NUL, and a patch for it.
+libfuzzer_sys::fuzz_target!(|data: &str| {
+    let (text, other) = data.split_once('\0').unwrap_or(("", data));
+    for file in patch::parse(other).unwrap_or_default() {
+        file.paths(|path| path.len() % 2 == 0);
+        let _ = patch::apply(text, &file.hunks);
+    }
+
+    let (old, new) = other.split_once('\n').unwrap_or((other, ""));
+    if let Ok((replaced, _)) = patch::replace(text, old, new)
+        && !data.contains('\r')
+    {
+        assert_eq!(replaced, text.replacen(old, new, 1));
+    }
+
+    // New lines take the file's own ending, so a diff does not always bring carriage returns.
+    if text != other && !data.contains('\r') {
+        let diff = similar::TextDiff::from_lines(text, other);
+        let diff = diff.unified_diff().context_radius(data.len() % 4).header("a/f", "b/f").to_string();
+        let files = patch::parse(&diff).unwrap();
+        assert_eq!(files.len(), 1, "{diff}");
+        assert_eq!(patch::apply(text, &files[0].hunks).as_deref(), Ok(other), "{diff}");
+    }
+});

@@ -1,0 +1,199 @@
+//! Records what the walk meets: as an entry to commit, a discard or a conflict.
+
+use super::{Item, Level, Walk};
+use crate::files::changes::{Entry, layer};
+use crate::files::folder::{Folder, Status, path_of};
+use crate::files::node::{Node, Opened, SET_ID, kind_of};
+use crate::files::scope::{Denial, Kind};
+use crate::files::{failed, moment, name};
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+use std::os::fd::AsFd;
+use std::path::Path;
+use writ_protocol::receipt::MAX_CHANGES;
+use writ_protocol::{Code, Digest, Refusal, text};
+
+/// The names of one commit must fit in a message.
+const MAX_NAME_BYTES: usize = 2 << 20;
+
+impl Walk<'_> {
+    /// Deals with a directory that was made, removed or kept, once its contents are judged.
+    pub(super) fn directory_itself(
+        &mut self,
+        path: &Path,
+        old: Option<Item<'_>>,
+        new: Option<Item<'_>>,
+        mut verdict: Result<(), Denial>,
+        quiet: bool,
+    ) -> Result<bool, Refusal> {
+        let needed = self.found.holds_entries(path);
+        let mode = |item: Item<'_>| item.status.mode & !SET_ID | layer::least_mode(Kind::Directory);
+        let kept = old.zip(new);
+        let same = kept.is_some_and(|(old, new)| mode(old) == mode(new));
+        if kept.is_some_and(|(old, _)| !self.is_owners(&old.status)) {
+            verdict = verdict.and(Err(Denial::NotOwners));
+        }
+        // A directory whose ctime moved alone was put there by a rename, or had its mode changed.
+        let swapped = |it: &Status| self.is_new(it.changed) && !self.is_new(it.modified);
+        if old.is_some_and(|it| swapped(&it.status) && (needed || (!same && verdict.is_ok()))) {
+            self.found.conflicts.insert(path.to_owned());
+        }
+        let mount_point = old.is_none() && self.scope.leads_to_cache(path);
+        let commit = if old.is_none() && needed { true } else { verdict.is_ok() && !same && !mount_point };
+        if let (Err(why), false) = (verdict, same || quiet || mount_point || (needed && kept.is_none())) {
+            self.found.discard(path, why);
+        }
+        // The commit must know the mode of a read-only directory that it has to open up for a moment.
+        let locked =
+            needed && old.is_some_and(|it| self.is_owners(&it.status) && it.status.mode & 0o700 != 0o700);
+        if !commit && !locked {
+            return Ok(old.is_none());
+        }
+        let before = self.node(path, old)?.map(|it| it.0);
+        let after = match new.filter(|_| commit) {
+            Some(new) => Some(match before.clone() {
+                Some(old) => Node { mode: mode(new) | old.mode & SET_ID, ..old },
+                None => Node { mode: mode(new), size: 0, digest: Digest::of(""), kept: None },
+            }),
+            None => before.clone().filter(|_| !commit),
+        };
+        self.found.implied.extend((old.is_none() && verdict.is_err()).then(|| path.to_owned()));
+        self.add(Entry { path: path.to_owned(), before, after })?;
+        Ok(commit)
+    }
+
+    /// Takes in a change, to or from a file or link, that the job allows.
+    pub(super) fn accept(
+        &mut self,
+        level: &Level<'_>,
+        path: &Path,
+        old: Option<Item<'_>>,
+        new: Option<Item<'_>>,
+    ) -> Result<bool, Refusal> {
+        let size: u64 = old.iter().chain(&new).fold(0, |sum, it| sum.saturating_add(it.status.size));
+        if self.bytes.saturating_add(size) > self.rules.disk {
+            let limit = format!("{} of old and new content (`limits.disk`)", text::size(self.rules.disk));
+            return Err(too_much(&limit));
+        }
+        let (before, after) = (self.node(path, old)?, self.node(path, new)?);
+        let raced = before.is_some() != old.is_some() || after.is_some() != new.is_some();
+        let copied_up = match (&after, new) {
+            (Some((_, Opened { file: Some(file), .. })), Some(new)) if old.is_none() && new.in_upper => {
+                layer::was_copied_up(file).map_err(failed(path))?
+            }
+            _ => false,
+        };
+        let parent = level.real.filter(|_| copied_up).map(Status::of).transpose().map_err(failed(path))?;
+        let moved = new.filter(|it| !it.in_upper);
+        let witnesses = before.iter().map(|it| it.1.status).chain(moved.map(|it| it.status)).chain(parent);
+        let disturbed = raced || witnesses.into_iter().any(|it| self.is_new(it.changed));
+
+        let mut after = after.map(|it| it.0);
+        if let Some(after) = &mut after {
+            let kind = kind_of(after.mode).unwrap_or(Kind::File);
+            if before.as_ref().is_some_and(|(old, _)| old.digest == after.digest && old.mode == after.mode) {
+                self.found.touch(path);
+                return Ok(false);
+            }
+            if kind == Kind::File && after.mode & SET_ID != 0 {
+                self.found.discard(path, Denial::SetId);
+            }
+            after.mode = after.mode & !SET_ID | layer::least_mode(kind);
+            after.kept = match &before {
+                Some((old, _)) if old.same(after) => return Ok(false),
+                Some((old, opened)) if kind == Kind::File && kind_of(old.mode) == Some(kind) => {
+                    let writable =
+                        opened.file.as_ref().is_some_and(|file| self.owner_may(file, Access::WRITE_OK));
+                    if !(self.is_owners(&opened.status) || (writable && after.mode == old.mode & !SET_ID)) {
+                        self.found.touch(path);
+                        self.found.discard(path, Denial::NotOwners);
+                        return Ok(false);
+                    }
+                    old.kept.clone()
+                }
+                _ => after.kept.take().filter(|_| moved.is_some_and(|it| self.is_owners(&it.status))),
+            };
+        }
+        if disturbed {
+            self.found.conflicts.insert(path.to_owned());
+        }
+        if let Some(new) = new.filter(|it| kind_of(it.status.mode) == Some(Kind::Link)) {
+            let target = new.folder.link(new.name).map_err(failed(path))?.unwrap_or_default();
+            self.found.links.insert(path.to_owned(), target);
+        }
+        if let Some((moved, source)) = moved.zip(level.source) {
+            self.found.moved.insert(path.to_owned(), source.join(moved.name));
+        }
+        self.bytes += size;
+        self.add(Entry { path: path.to_owned(), before: before.map(|it| it.0), after })?;
+        Ok(true)
+    }
+
+    /// Reports a change that the job does not allow, unless the file was only opened or touched.
+    pub(super) fn reject(
+        &mut self,
+        path: &Path,
+        old: Option<Item<'_>>,
+        new: Option<Item<'_>>,
+        why: Denial,
+    ) -> Result<bool, Refusal> {
+        if old.is_some_and(|it| !it.status.is_dir()) {
+            self.found.touch(path);
+        }
+        let alike = old
+            .zip(new)
+            .is_some_and(|(a, b)| (a.status.mode, a.status.size) == (b.status.mode, b.status.size));
+        let digest = |item| self.node(path, item).ok().flatten().map(|it| it.0.digest);
+        if !(alike && digest(old).is_some_and(|old| digest(new) == Some(old))) {
+            self.found.discard(path, why);
+        }
+        Ok(old.is_none())
+    }
+
+    fn node(&self, path: &Path, item: Option<Item<'_>>) -> Result<Option<(Node, Opened)>, Refusal> {
+        let opened = match item {
+            Some(it) if it.in_upper => Opened::at(it.folder, it.name),
+            Some(it) => Opened::as_owner(&self.roots.owner, it.folder, it.name),
+            None => Ok(None),
+        };
+        opened.and_then(|it| it.map(|it| Ok((it.node()?, it))).transpose()).map_err(failed(path))
+    }
+
+    fn add(&mut self, entry: Entry) -> Result<(), Refusal> {
+        self.name_bytes += text::json(&name::show(&entry.path)).len();
+        self.found.entries.insert(entry.path.clone(), entry);
+        if self.found.entries.len() > MAX_CHANGES {
+            return Err(too_much(&format!("{MAX_CHANGES} files and directories")));
+        }
+        if self.name_bytes > MAX_NAME_BYTES {
+            return Err(too_much(&format!("{} of file names", text::size(MAX_NAME_BYTES as u64))));
+        }
+        Ok(())
+    }
+
+    /// Whether a time falls in the step. One in the future is from before the clock was set back.
+    fn is_new(&self, time: i64) -> bool {
+        time >= self.rules.began.at && time <= moment::now()
+    }
+
+    fn is_owners(&self, status: &Status) -> bool {
+        self.roots.owner.uid == status.uid || self.roots.owner.uid == 0
+    }
+
+    pub(super) fn may_fill(&self, folder: &Folder) -> bool {
+        Status::of(folder).is_ok_and(|it| self.is_owners(&it))
+            || self.owner_may(folder, Access::WRITE_OK | Access::EXEC_OK)
+    }
+
+    /// Asks about the open file, as its name may be another's by now.
+    fn owner_may(&self, file: impl AsFd, access: Access) -> bool {
+        self.roots.owner.act(|| Ok(accessat(CWD, path_of(&file), access, AtFlags::EACCESS)?)).is_ok()
+    }
+}
+
+fn too_much(limit: &str) -> Refusal {
+    let message = format!(
+        "The step changed more than {limit}, which is the most for one commit, so nothing was applied."
+    );
+    let next = "Change less in one step. Build output belongs in `cache`, or outside `write`.";
+    Refusal::new(Code::LimitReached, message, next)
+}

@@ -1,0 +1,101 @@
+//! Makes one file, link or directory as a plan describes it.
+//!
+//! Root's rights are used only on an open descriptor, to give back an owner, group or attribute.
+
+use super::{Move, Pass};
+use crate::files::folder::{Folder, Status};
+use crate::files::node::{Kept, Node, SET_ID};
+use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid, XattrFlags};
+use rustix::io::Errno;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+
+const ACLS: [&str; 2] = ["system.posix_acl_access", "system.posix_acl_default"];
+
+impl Pass<'_> {
+    pub(super) fn write(&self, folder: &Folder, name: &str, node: &Node) -> io::Result<Option<File>> {
+        if node.is_link() {
+            let target = self.plan.content(node)?;
+            self.act(|| fs::symlinkat(OsStr::from_bytes(&target), folder, name))?;
+            // By name, so only where the owner is root and could do the same.
+            if let Some(kept) = node.kept.as_ref().filter(|_| self.roots.owner.uid == 0) {
+                let (uid, gid) = (Uid::from_raw(kept.uid), Gid::from_raw(kept.gid));
+                fs::chownat(folder, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
+            }
+            return Ok(None);
+        }
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = File::from(self.act(|| fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR))?);
+        // As the owner, so that quotas hold and root's reserve is not spent.
+        self.roots.owner.act(|| self.plan.copy(node, &file))?;
+        match &node.kept {
+            Some(kept) => self.dress(&file, node.mode, kept)?,
+            None => fs::fchmod(&file, Mode::from_raw_mode(node.mode))?,
+        }
+        Ok(Some(file))
+    }
+
+    /// Gives something that this plan has just made the owner, group, attributes and mode of the old one.
+    fn dress(&self, file: impl AsFd, mode: u32, kept: &Kept) -> io::Result<()> {
+        for inherited in ACLS {
+            match fs::fremovexattr(&file, inherited) {
+                Ok(()) | Err(Errno::NODATA | Errno::NOTSUP) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let status = Status::of(&file)?;
+        if (status.uid, status.gid) != (kept.uid, kept.gid) {
+            fs::fchown(&file, Some(Uid::from_raw(kept.uid)), Some(Gid::from_raw(kept.gid)))?;
+        }
+        // The ACL goes last: without root, it can take away the right to set the others.
+        for (name, value) in kept.xattrs.iter().rev() {
+            match fs::fsetxattr(&file, name.as_slice(), value, XattrFlags::empty()) {
+                Err(Errno::PERM | Errno::ACCESS) if name.starts_with(b"security.") => {}
+                set => set?,
+            }
+        }
+        fs::fchmod(&file, Mode::from_raw_mode(if status.is_dir() { mode } else { mode & !SET_ID }))?;
+        // Only an undo brings set-id bits back, and only as the owner could.
+        if mode & SET_ID != 0
+            && !status.is_dir()
+            && (self.roots.owner.uid == kept.uid || self.roots.owner.uid == 0)
+        {
+            self.act(|| fs::fchmod(&file, Mode::from_raw_mode(mode)))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn open_up(&self, it: &Move<'_>) -> io::Result<()> {
+        let Some(found) = it.found.filter(|it| it.mode & 0o700 != 0o700 && it.uid == self.roots.owner.uid)
+        else {
+            return Ok(());
+        };
+        let folder = self.folder(it.path)?;
+        self.act(|| fs::fchmod(&folder, Mode::from_raw_mode(found.mode | 0o700)))
+    }
+
+    /// Gives a directory its final mode and, if this plan brings it back, its old group and ACLs.
+    pub(super) fn close_up(&self, it: &Move<'_>) -> io::Result<()> {
+        let (Some(node), folder) = (it.to, self.folder(it.path)?) else { return Ok(()) };
+        let status = Status::of(&folder)?;
+        // Its name can be given to another directory at any time, so only the owner's own is dressed.
+        if status.uid != self.roots.owner.uid && self.roots.owner.uid != 0 {
+            return Ok(());
+        }
+        let entry = &self.plan.body.entries[it.number];
+        let revived =
+            [&entry.before, &entry.after].iter().any(|side| !side.as_ref().is_some_and(Node::is_dir));
+        match &node.kept {
+            Some(kept) if revived => {
+                let uid = if self.roots.owner.uid == 0 { kept.uid } else { status.uid };
+                self.dress(&folder, node.mode, &Kept { uid, ..kept.clone() })
+            }
+            _ if status.mode & !SET_ID == node.mode & !SET_ID => Ok(()),
+            _ => self
+                .act(|| fs::fchmod(&folder, Mode::from_raw_mode(node.mode & !SET_ID | status.mode & SET_ID))),
+        }
+    }
+}
