@@ -304,6 +304,16 @@ impl Job {
         steps.chain(self.checks.iter().map(|(name, check)| (name.as_str(), &check.action)))
     }
 
+    /// Whether `on_failure` runs this: one of its steps, or a check that one of them requires.
+    pub fn is_cleanup(&self, target: &Target) -> bool {
+        let mut steps = self.on_failure.iter().filter_map(|name| self.steps.get_key_value(name));
+        steps.any(|(step_name, step)| match target {
+            Target::Step(name) => name == step_name,
+            Target::Check(name) => step.requires.contains(name),
+            Target::Readback(_) => false,
+        })
+    }
+
     pub fn task(&self, target: &Target) -> Result<Task<'_>, Refusal> {
         let name = target.name();
         let step = self.steps.get(name);

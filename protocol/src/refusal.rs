@@ -35,6 +35,8 @@ pub enum Code {
     NotDue,
     /// Another execution or attempt holds the job or its workspace.
     Busy,
+    /// It ran and did not succeed. This is the code of a result, never of a refusal.
+    StepFailed,
     /// The agent stopped it with `work_cancel`.
     Cancelled,
     /// The operator must approve first.

@@ -153,16 +153,20 @@ impl Journal {
         self.write(|| self.execute(sql, [attempt]))
     }
 
-    /// Writes a copy that knows that it is one.
-    pub fn back_up(&self, to: &Path) -> Result<()> {
-        let staged = to.with_added_extension("new");
-        files::remove(&staged).map_err(|error| self.failed(error))?;
-        self.db.execute("VACUUM INTO ?1", [staged.to_string_lossy()]).map_err(|error| self.failed(error))?;
-        let mark = "INSERT OR REPLACE INTO meta VALUES ('backup', '')";
-        Connection::open(&staged)
-            .and_then(|copy| copy.execute(mark, ()))
-            .map_err(|error| self.failed(error))?;
-        std::fs::rename(&staged, to).and_then(|()| files::sync_parent(to)).map_err(|error| self.failed(error))
+    /// Writes a copy that knows that it is one. It has a thread and a connection of its own, so
+    /// that a large journal keeps no revocation waiting.
+    pub async fn back_up(&self, to: PathBuf) -> Result<()> {
+        let from = self.path.clone();
+        let copy = move || -> std::result::Result<(), Box<dyn std::error::Error + Send + Sync>> {
+            let staged = to.with_added_extension("new");
+            files::remove(&staged)?;
+            Connection::open(from)?.execute("VACUUM INTO ?1", [staged.to_string_lossy()])?;
+            Connection::open(&staged)?.execute("INSERT OR REPLACE INTO meta VALUES ('backup', '')", ())?;
+            std::fs::rename(&staged, &to)?;
+            Ok(files::sync_parent(&to)?)
+        };
+        let copied = tokio::task::spawn_blocking(copy).await.unwrap_or_else(|error| Err(error.into()));
+        copied.map_err(|error| self.failed(format!("the backup failed: {error}")))
     }
 
     /// Whether this journal is a restored backup. Call it in the write that acts on the answer.

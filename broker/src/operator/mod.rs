@@ -87,7 +87,7 @@ impl Desk {
             }
 
             Request::RotateKey => data(self.rotate_key()),
-            Request::Backup => data(self.back_up()),
+            Request::Backup => data(self.back_up().await),
             Request::TestNotification => data(broker.notify("test", "", "This is a test of the notifier.")),
         }
     }
@@ -234,12 +234,12 @@ impl Desk {
         journal.event("keys_rotated", Subject::default().by(self.uid), data).map(|()| receipt)
     }
 
-    fn back_up(&self) -> Result<String> {
+    async fn back_up(&self) -> Result<String> {
         let directory = self.broker.layout.broker_private().join("backups");
         std::fs::create_dir_all(&directory).map_err(files::at(&directory)).map_err(unwritable)?;
         let path = directory.join(clock::now().strftime("journal-%Y%m%dT%H%M%SZ.db").to_string());
         self.broker.journal.event("backup_made", Subject::default().by(self.uid), json!({}))?;
-        self.broker.journal.back_up(&path).map(|()| path.display().to_string())
+        self.broker.journal.back_up(path.clone()).await.map(|()| path.display().to_string())
     }
 }
 

@@ -7,7 +7,7 @@ use writ_protocol::job::Target;
 use writ_protocol::receipt::{End, Outcome};
 use writ_protocol::report::AttemptState;
 use writ_protocol::tools::MAX_INLINE_OUTPUT;
-use writ_protocol::{Refusal, text};
+use writ_protocol::{Code, Refusal, text};
 
 /// Bytes of JSON for a list of paths.
 const LIST_BUDGET: usize = 1000;
@@ -16,11 +16,17 @@ const POLL: &str = "Call work_status with `wait` until it has ended. Do not send
 /// What happened to an execution that did not succeed, and what to do.
 pub fn explain(execution: &Execution) -> (String, String) {
     let ran = &execution.receipt.ran;
-    let (message, next) = match &ran.problem {
-        Some(problem) => (problem.message.clone(), problem.next.clone()),
-        None => {
-            (format!("It ended with {}.", ran.end), "Read the output, and put the cause right.".to_owned())
+    let ended = format!("It ended with {}.", ran.end);
+    let (message, next) = match (&ran.problem, &ran.end) {
+        (Some(problem), _) => (problem.message.clone(), problem.next.clone()),
+        (None, End::Limit(name)) => {
+            (ended, format!("Do less, or ask the operator to raise `limits.{name}`."))
         }
+        (None, End::TimedOut) => (ended, "Do less, or ask the operator to raise its `timeout`.".to_owned()),
+        (None, End::Exited(_) | End::Replied(_)) => {
+            (ended, "Read the output, and put the cause right.".to_owned())
+        }
+        (None, _) => (ended, "You may run it again.".to_owned()),
     };
     match (execution.outcome(), execution.applied) {
         (Outcome::Unknown, _) if !execution.committing => (
@@ -79,9 +85,12 @@ pub fn step(execution: &Execution, replayed: bool, budget: usize) -> Value {
         }
         Outcome::Failed | Outcome::Unknown => {
             let (message, next) = explain(execution);
-            let failed = ran.problem.as_ref().map_or(json!("step_failed"), |problem| json!(problem.code));
-            result["code"] =
-                if outcome == Outcome::Unknown { json!("reconciliation_required") } else { failed };
+            result["code"] = json!(match (&ran.problem, &ran.end) {
+                _ if outcome == Outcome::Unknown => Code::ReconciliationRequired,
+                (Some(problem), _) => problem.code,
+                (None, End::Limit(_) | End::TimedOut) => Code::LimitReached,
+                (None, _) => Code::StepFailed,
+            });
             (result["message"], result["ran"]) = (json!(text::clip(&message, 800)), json!(true));
             result["next"] = json!(text::clip(&next, 600));
         }

@@ -66,7 +66,7 @@ impl Authority {
     pub fn allow(&self, target: &Target) -> Result<Task<'_>, Refusal> {
         let task = self.job().task(target)?;
         let Self::Grant(grant) = self else { return Ok(task) };
-        grant.check_time(clock::now(), self.is_cleanup(target))?;
+        grant.check_time(clock::now(), self.job().is_cleanup(target))?;
         if grant.trial.is_some_and(|it| !it.live) && task.action().is_some_and(|it| it.reach.is_outside()) {
             let message =
                 format!("`{}` reaches outside the sandbox, and this trial is not live.", target.name());
@@ -78,11 +78,7 @@ impl Authority {
     /// How long `target` may still run before the grant is over.
     pub fn time_left(&self, target: &Target) -> Duration {
         let Self::Grant(grant) = self else { return Duration::MAX };
-        let end = later(grant.expires_at, if self.is_cleanup(target) { GRACE } else { 0 });
+        let end = later(grant.expires_at, if self.job().is_cleanup(target) { GRACE } else { 0 });
         end.duration_since(clock::now()).try_into().unwrap_or_default()
-    }
-
-    fn is_cleanup(&self, target: &Target) -> bool {
-        matches!(target, Target::Step(name) if self.job().on_failure.contains(name))
     }
 }
