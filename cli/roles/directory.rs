@@ -152,12 +152,15 @@ fn check_ancestors(root: &Path, owner: Account) -> Result<()> {
     root.ancestors().skip(1).try_for_each(|ancestor| check(ancestor, owner, true))
 }
 
-fn check(path: &Path, owner: Account, sticky_will_do: bool) -> Result<()> {
+/// A directory `above` the instance may be writable by all if it is sticky, as /tmp is.
+fn check(path: &Path, owner: Account, above: bool) -> Result<()> {
     let found = path.symlink_metadata().map_err(files::at(path))?;
     let others = if found.gid() == owner.gid { 0o002 } else { 0o022 };
-    let fault = if ![0, owner.uid].contains(&found.uid()) {
+    // In a rootless container the machine's root has no uid, and a single user must trust it all the same.
+    let outside = || above && owner.uid != 0 && !users::is_mapped(found.uid());
+    let fault = if ![0, owner.uid].contains(&found.uid()) && !outside() {
         format!("belongs to uid {}, who", found.uid())
-    } else if found.mode() & others != 0 && !(sticky_will_do && found.mode() & 0o1000 != 0) {
+    } else if found.mode() & others != 0 && !(above && found.mode() & 0o1000 != 0) {
         "is writable by others, who".to_owned()
     } else {
         return Ok(());

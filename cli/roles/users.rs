@@ -30,6 +30,11 @@ pub fn name(uid: u32) -> String {
     User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or_else(|| uid.to_string(), |account| account.name)
 }
 
+/// Whether this uid exists in the current user namespace.
+pub fn is_mapped(uid: u32) -> bool {
+    fs::read_to_string("/proc/self/uid_map").map_or(true, |map| maps_all(&map, &(uid..uid.saturating_add(1))))
+}
+
 /// Picks at random, so that instances started side by side do not share uids.
 pub fn choose_separate() -> Result<Users> {
     let mapped = |file| fs::read_to_string(file).is_ok_and(|map| maps_all(&map, &FREE));

@@ -37,18 +37,18 @@ impl Scene {
         scene
     }
 
-    /// Grants the job again, with `more` tables.
+    /// Grants the job again, with `more` limits or tables.
     pub fn grant(&self, more: &str) -> Value {
         let (effects, agent) = (&self.effects, self.writ.layout.instance().unwrap().agents.remove(0).name);
         let (client, socket) = (effects.client(), &effects.socket);
         let both = format!(r#""$2" "$3" do "$1"; {SET}"#);
         self.writ.grant(&format!(
             "id = '{JOB}'\nagent = '{agent}'\ntitle = 'Change files and the world'\nworkspace = '.'\nwrite = ['data/**']\n{}\n\
-             [limits]\nattempts = 1000\nactions = 100000\n\
              [checks.same]\nrun = ['cmp', 'data/a', 'data/c']\n\
              [steps.set]\nrun = ['sh', '-ec', {SET:?}, 'sh', '{{word}}']\nparams.word = {{ type = 'string' }}\n\
              [steps.both]\nrun = ['sh', '-ec', {both:?}, 'sh', '{{word}}', {client:?}, {socket:?}]\n\
-             params.word = {{ type = 'string' }}\nsockets = [{socket:?}]\nreadback = {}\n{}{}{more}",
+             params.word = {{ type = 'string' }}\nsockets = [{socket:?}]\nreadback = {}\n{}{}\
+             [limits]\nattempts = 1000\nactions = 100000\n{more}",
             effects.tools(),
             effects.argv("ask", "{word}"),
             effects.step_with_readback("send"),

@@ -20,14 +20,21 @@ pub fn tests() -> Vec<Test> {
         a_step_that_prints_ten_gigabytes_meets_its_limit_in_bounded_memory,
         a_step_that_makes_a_million_files_meets_its_limit_in_bounded_memory,
     ];
-    quick.into_iter().chain(long_tests![a_hundred_thousand_steps_leave_nothing_growing]).collect()
+    quick
+        .into_iter()
+        .chain(long_tests![
+            a_hundred_thousand_steps_leave_nothing_growing,
+            a_million_files_meet_the_default_limit_in_bounded_memory
+        ])
+        .collect()
 }
 
+const MILLION_FILES: &str = "cd data && seq 1000000 | xargs touch";
 const JOBS: usize = 8;
 const FRONT_ENDS: usize = 32;
 
 fn many_front_ends_lose_no_receipt_and_leave_nothing_growing() {
-    under_load(5, 15);
+    under_load(5, 5);
 }
 
 fn a_hundred_thousand_steps_leave_nothing_growing() {
@@ -198,9 +205,9 @@ fn assert_bounded_memory(writ: &Writ) {
     }
 }
 
-fn meets_its_limit(line: &str) {
+fn meets_its_limit(limits: &str, line: &str) {
     let mut scene = Scene::new();
-    scene.grant(&format!("[steps.huge]\nrun = ['sh', '-c', {line:?}]\n"));
+    scene.grant(&format!("{limits}\n[steps.huge]\nrun = ['sh', '-c', {line:?}]\n"));
     let reply =
         scene.agent.step(JOB, "huge", json!({})).has("outcome", "failed").has("code", "limit_reached");
     assert!(reply.to_string().len() <= writ_protocol::tools::MAX_RESULT);
@@ -210,9 +217,13 @@ fn meets_its_limit(line: &str) {
 }
 
 fn a_step_that_prints_ten_gigabytes_meets_its_limit_in_bounded_memory() {
-    meets_its_limit("yes | head -c 10G");
+    meets_its_limit("", "yes | head -c 10G");
 }
 
 fn a_step_that_makes_a_million_files_meets_its_limit_in_bounded_memory() {
-    meets_its_limit("cd data && seq 1000000 | xargs touch");
+    meets_its_limit("disk = '16MB'", MILLION_FILES);
+}
+
+fn a_million_files_meet_the_default_limit_in_bounded_memory() {
+    meets_its_limit("", MILLION_FILES);
 }

@@ -31,7 +31,7 @@ pub use effects::Effects;
 pub use faults::Point;
 pub use instance::{Setup, Writ};
 pub use mcp::{Mcp, Reply};
-pub use programs::{compile, exe, tools};
+pub use programs::{Scratch, compile, exe, tools};
 pub use runner::{Test, run};
 pub use serde_json::{Value, json};
 pub use terminal::Terminal;

@@ -8,7 +8,8 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 static SCRATCH: OnceLock<PathBuf> = OnceLock::new();
 
-pub(crate) struct Scratch;
+/// [`run`](crate::run) makes it; a benchmark makes its own. It is removed when dropped.
+pub struct Scratch;
 
 impl Scratch {
     /// Comes before any thread: a file that is being written when another thread forks cannot be run.
