@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use std::rc::Rc;
 use writ_ipc::{clock, random};
 use writ_protocol::grant::VerifiedGrant;
-use writ_protocol::job::{Rate, Target, Task};
+use writ_protocol::job::{Job, Rate, Target, Task};
 use writ_protocol::launch::Run;
 use writ_protocol::params::{self, Values};
 use writ_protocol::receipt::{Outcome, Ran, Receipt};
@@ -20,6 +20,8 @@ use writ_protocol::{Code, Digest, Refusal, Timestamp, later, text};
 
 /// A longer parameter is recorded by its digest.
 const MAX_RECORDED_VALUE: usize = 4096;
+/// An attempt may run its checks once for each of its actions, and this many times more.
+const SPARE_CHECKS: u64 = 1000;
 
 /// On whose behalf something runs. That decides which states and limits stand in its way.
 #[derive(Clone, Debug)]
@@ -89,8 +91,10 @@ impl Broker {
         let step = if let Task::Step(step) = task { Some(step) } else { None };
         let approved = matches!(order.cause, Cause::Approval(_));
         let hold = step.is_some_and(|step| step.hold) && !approved;
-        if matches!((&order.target, &order.cause), (Target::Step(_), Cause::Call)) {
-            spend_action(&mut attempt, grant.job.limits.actions)?;
+        match (&order.cause, &order.target) {
+            (Cause::Approval(_) | Cause::OnFailure, _) => {}
+            (_, Target::Step(_)) => spend_action(&mut attempt, &grant.job)?,
+            (_, Target::Check(_) | Target::Readback(_)) => spend_check(&mut attempt, &grant.job)?,
         }
         if hold {
             crate::held::check_room(&job, &order.cause)?;
@@ -112,6 +116,7 @@ impl Broker {
         execution.idempotency_key = Digest::of_json(&(&grant.instance, &job.key, intent)).hex();
         execution.call = order.call();
         execution.reaches_outside = task.reaches_outside();
+        execution.read_only = step.is_some_and(|step| step.read_only);
         execution.values = if hold || task.reaches_outside() { values.clone() } else { Values::new() };
         execution.receipt.params =
             values.iter().map(|(name, value)| (name.clone(), recorded(value))).collect();
@@ -158,6 +163,7 @@ impl Broker {
             values: Values::new(),
             idempotency_key: String::new(),
             reaches_outside: false,
+            read_only: false,
             committing: false,
             applied: None,
             era: job.era,
@@ -201,7 +207,8 @@ impl Broker {
     }
 }
 
-fn spend_action(attempt: &mut Attempt, limit: u64) -> Result<()> {
+fn spend_action(attempt: &mut Attempt, job: &Job) -> Result<()> {
+    let limit = job.limits.actions;
     if attempt.actions >= limit {
         let message = format!("All {limit} actions of this attempt are spent.");
         return Err(Refusal::new(
@@ -211,6 +218,16 @@ fn spend_action(attempt: &mut Attempt, limit: u64) -> Result<()> {
         ));
     }
     attempt.actions += 1;
+    Ok(())
+}
+
+fn spend_check(attempt: &mut Attempt, job: &Job) -> Result<()> {
+    let rounds = job.limits.actions.saturating_add(SPARE_CHECKS);
+    if attempt.checks >= rounds.saturating_mul(job.checks.len().max(1) as u64) {
+        let message = format!("This attempt has run its checks {rounds} times.");
+        return Err(Refusal::new(Code::LimitReached, message, "Call work_finish."));
+    }
+    attempt.checks += 1;
     Ok(())
 }
 

@@ -49,6 +49,9 @@ impl Broker {
             occurrence,
             unattended,
             actions: 0,
+            refunds: 0,
+            replays: 0,
+            checks: 0,
             output_bytes: 0,
             on_failure: grant.job.on_failure.clone(),
             cleanup: Vec::new(),
@@ -156,7 +159,8 @@ impl Broker {
             attempt.grant.clone_from(&grant.id);
             attempt.on_failure.clone_from(&grant.job.on_failure);
             attempt.done.retain(|name, _| earlier.steps.get(name) == grant.job.steps.get(name));
-            (attempt.actions, attempt.deadline) = (0, later(clock::now(), grant.job.limits.duration));
+            (attempt.actions, attempt.checks) = (0, 0);
+            attempt.deadline = later(clock::now(), grant.job.limits.duration);
         };
         self.journal.update(&attempt.id, carried).map(drop)
     }

@@ -73,6 +73,10 @@ impl Broker {
         let cause = Cause::Approval(id.to_owned());
         let (mut job, grant, _) = self.footing(turn, &cause)?;
         take(&mut job, id)?;
+        if held.receipt.grant != grant.id {
+            let message = format!("{id} was held under an earlier grant.");
+            return Err(Refusal::new(Code::GrantRevoked, message, format!("Run `writ reject {id}`.")));
+        }
         self.journal.event(
             "execution_approved",
             Subject::job(&turn.key).by(operator),

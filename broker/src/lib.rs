@@ -33,6 +33,7 @@ mod transition;
 mod trust;
 
 use broker::Broker;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -50,6 +51,9 @@ const RECOVERY_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Serves until SIGTERM. `control` leads to the launcher, whose death is an error.
 pub fn serve(layout: Layout, control: UnixStream, ready: impl FnOnce()) -> io::Result<()> {
+    // Each connection and each session is a descriptor.
+    let descriptors = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors })?;
     let launcher = control.try_clone()?;
     // It lives as long as the process, and every task refers to it.
     let broker: &'static Broker = Box::leak(Box::new(open(layout, control)?));

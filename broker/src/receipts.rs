@@ -14,6 +14,8 @@ use writ_protocol::report::AttemptState;
 
 /// Outside effects that an attempt's report lists.
 const LISTED_EFFECTS: usize = 20;
+/// Steps that the launcher may refuse in one attempt before they begin to cost actions.
+const MAX_REFUNDS: u64 = 1000;
 
 impl Broker {
     /// Writes an execution's receipt.
@@ -152,7 +154,10 @@ impl Broker {
 
 /// What never began costs neither an action nor its rate.
 fn refund(job: &mut JobRecord, attempt: &mut Attempt, execution: &Execution) {
-    if let Some(Target::Step(name)) = &execution.receipt.target {
+    if let Some(Target::Step(name)) = &execution.receipt.target
+        && attempt.refunds < MAX_REFUNDS
+    {
+        attempt.refunds += 1;
         attempt.actions = attempt.actions.saturating_sub(1);
         job.rates.get_mut(name).map(Vec::pop);
     }

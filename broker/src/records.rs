@@ -108,6 +108,10 @@ pub struct Attempt {
     /// The broker runs it, with no model.
     pub unattended: bool,
     pub actions: u64,
+    /// What costs no action is counted too, so that nothing fills the journal without end.
+    pub refunds: u64,
+    pub replays: u64,
+    pub checks: u64,
     pub output_bytes: u64,
     pub on_failure: Vec<String>,
     /// The part of `on_failure` that has still to run.
@@ -149,6 +153,8 @@ pub struct Execution {
     pub values: Values,
     pub idempotency_key: String,
     pub reaches_outside: bool,
+    /// It only looks outside, where things change, so the same call is never replayed.
+    pub read_only: bool,
     /// The launcher may have begun to apply its plan.
     pub committing: bool,
     /// For an unknown outcome, whether it turned out to be applied.

@@ -12,7 +12,9 @@ use writ_protocol::receipt::Outcome;
 use writ_protocol::report::AttemptState;
 use writ_protocol::{Code, Digest, Refusal, text};
 
-#[derive(Debug, PartialEq, Eq)]
+/// Replays in one attempt that get an event each. Later ones are only counted.
+const RECORDED_REPLAYS: u64 = 1000;
+
 enum Verdict {
     Run,
     Replay,
@@ -32,7 +34,7 @@ fn judge(earlier: &Execution, job: &JobRecord, keyed: bool) -> Verdict {
         if happened { Verdict::Replay } else { Verdict::Run }
     } else if current && earlier.went_outside() {
         Verdict::Replay
-    } else if current && earlier.committed() {
+    } else if current && earlier.committed() && !earlier.read_only {
         Verdict::ReplayIfIntact
     } else {
         Verdict::Run
@@ -81,7 +83,8 @@ impl Broker {
             if attempt.state == AttemptState::Running {
                 self.renew_lease(&attempt.id, &grant)?;
             }
-            self.journal.update(&attempt.id, |attempt: &mut Attempt| {
+            let attempt = self.journal.update(&attempt.id, |attempt: &mut Attempt| {
+                attempt.replays += 1;
                 attempt.last = vec![repeat.execution.clone()];
                 if earlier.outcome() == Outcome::Succeeded && earlier.era == job.era {
                     attempt
@@ -89,6 +92,9 @@ impl Broker {
                         .insert(step.clone(), Done { execution: repeat.execution.clone(), epoch: job.epoch });
                 }
             })?;
+            if attempt.replays > RECORDED_REPLAYS {
+                return Ok(());
+            }
             let data = json!({ "execution": repeat.execution, "step": step, "call_id": order.call_id });
             self.journal.event("replayed", Subject::job(&job.key), data)
         })?;

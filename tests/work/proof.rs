@@ -26,6 +26,10 @@ fn completion_is_refused_without_proof() {
     agent.finish("j").refused("proof_missing").says("`good` failed");
     prove(&mut agent);
     agent.finish("j").has("state", "completed");
+
+    // Nor does an earlier grant's completion count for a new one.
+    writ.grant(&job(""));
+    agent.finish("j").refused("not_running");
 }
 
 fn a_job_with_nothing_required_cannot_be_proven() {

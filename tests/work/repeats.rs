@@ -8,6 +8,7 @@ pub fn tests() -> Vec<Test> {
         a_commit_is_replayed_until_anyone_changes_the_files,
         an_outside_effect_is_replayed_across_restarts_releases_and_grants,
         with_a_key_the_key_alone_decides,
+        a_read_only_step_runs_again_even_when_it_changed_a_file,
         a_call_with_no_effect_and_a_read_only_step_run_again,
     ]
 }
@@ -66,6 +67,18 @@ fn with_a_key_the_key_alone_decides() {
     post(&mut agent, "a", "one").has("replayed", true);
     post(&mut agent, "b", "one").refused("conflict");
     assert_eq!(effects.done(), ["a", "a"]);
+}
+
+fn a_read_only_step_runs_again_even_when_it_changed_a_file() {
+    let writ = Writ::start();
+    let mut agent = begin(
+        &writ,
+        "[steps.fetch]\nrun = ['sh', '-c', 'echo x >> src/log']\nnet = ['localhost:1']\nread_only = true",
+    );
+    for _ in 0..2 {
+        agent.step("j", "fetch", json!({})).ok().has("replayed", false);
+    }
+    assert_eq!(writ.workspace.read("src/log"), "x\nx\n");
 }
 
 fn a_call_with_no_effect_and_a_read_only_step_run_again() {

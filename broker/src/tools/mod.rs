@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use std::cell::Cell;
 use tokio::time::Instant;
 use writ_ipc::clock;
-use writ_protocol::report::{Refused, name_of};
+use writ_protocol::report::{Mode, Refused, name_of};
 use writ_protocol::tools::{self, Arguments, Call};
 use writ_protocol::{Code, Refusal, seconds_between, text};
 
@@ -50,22 +50,20 @@ impl Caller {
     }
 
     pub async fn call(&self, broker: &'static Broker, call: Call) -> Value {
+        // While this fails no grant gives authority, and the tools that only look go on working.
+        let _ = broker.record_stops();
         let agent = match Self::check(broker, self.uid).and_then(|name| broker.agent(&name)) {
             Ok(agent) => agent,
             Err(why) => return why.to_result(),
         };
-        let result = admit(broker, &agent, &call);
-        let job =
-            result.as_ref().ok().and_then(|arguments| arguments.text("job")).map(|job| text::clip(job, 200));
-        let job = job.or_else(|| call.arguments["job"].as_str().map(|job| text::clip(job, 200)));
-        let result = match result {
+        let result = match admit(broker, &agent, &call) {
             Ok(arguments) => dispatch(broker, &agent, &call, &arguments).await,
             Err(why) => Err(why),
         };
         let result = result.unwrap_or_else(|why| why.to_result());
         if result["ran"] == false {
             // A refusal that cannot be recorded is a refusal all the same.
-            let _ = self.record(broker, &agent, job.as_deref(), &call.tool, &result);
+            let _ = self.record(broker, &agent, call.arguments["job"].as_str(), &call.tool, &result);
         }
         fit::fit(result)
     }
@@ -112,11 +110,12 @@ fn admit(broker: &Broker, agent: &AgentRecord, call: &Call) -> Result<Arguments>
     if agent.revoked {
         return Err(crate::grants::agent_revoked(&agent.name));
     }
-    broker.record_stops().or_else(|why| if call.tool.starts_with("work_") { Ok(()) } else { Err(why) })?;
+
     let tool = tools::find(&call.tool)?;
-    let writes_state = tool.name == "state" && !state::only_reads(&tool.check(&call.arguments)?);
+    let arguments = tool.check(&call.arguments);
+    let writes_state = tool.name == "state" && arguments.as_ref().is_ok_and(|it| !state::only_reads(it));
     for mode in [agent.mode, call.mode] {
-        if !tool.allows(mode) || (writes_state && mode != writ_protocol::report::Mode::Full) {
+        if !tool.allows(mode) || (writes_state && mode != Mode::Full) {
             let message =
                 format!("An agent in `{}` mode may not make this call to {}.", name_of(mode), tool.name);
             return Err(Refusal::new(Code::NotPermitted, message, "Only the operator can change the mode."));
@@ -128,7 +127,7 @@ fn admit(broker: &Broker, agent: &AgentRecord, call: &Call) -> Result<Arguments>
         let next = format!("Wait until the operator runs `writ agents resume {}`.", agent.name);
         return Err(Refusal::new(Code::Paused, "The operator has paused this agent.", next));
     }
-    tool.check(&call.arguments)
+    arguments
 }
 
 async fn dispatch(

@@ -157,7 +157,8 @@ pub async fn finish(broker: &'static Broker, job: &JobRecord, arguments: &Argume
     check_attended(broker, job)?;
     let (disposition, note) = (arguments.text("disposition").unwrap_or("complete"), arguments.text("note"));
     let turn = broker.turn(&job.key, default_deadline()).await?;
-    let earlier = broker.attempt_of(&broker.journal.get(&job.key)?)?;
+    let job: &JobRecord = &broker.journal.get(&job.key)?;
+    let earlier = broker.attempt_of(job)?.filter(|attempt| job.grant.as_ref() == Some(&attempt.grant));
     let attempt = match (disposition, earlier.as_ref().map(|attempt| attempt.state).zip(earlier)) {
         ("complete" | "review", Some((AttemptState::Completed | AttemptState::NeedsReview, attempt)))
         | ("block", Some((AttemptState::Blocked, attempt))) => attempt,
