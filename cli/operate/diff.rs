@@ -5,6 +5,7 @@ use crate::context::Context;
 use anyhow::Result;
 use similar::udiff::UnifiedHunkHeader;
 use similar::{ChangeTag, TextDiff};
+use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use writ_protocol::operator::Request;
@@ -30,7 +31,11 @@ pub struct Diff {
 
 impl Diff {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
-        let files: Vec<FileVersions> = context.broker(&Request::Diff { id: self.id })?;
+        let files: Vec<FileVersions> =
+            style::while_waiting("Comparing", || context.broker(&Request::Diff { id: self.id }))?;
+        if files.is_empty() && !context.json {
+            let _ = writeln!(io::stderr(), "No changes.");
+        }
         context.show(&files, || match self.raw {
             true => lines(&files).into_iter().map(|(_, line)| line + "\n").collect(),
             false => render(&files, style::colour()),

@@ -64,6 +64,7 @@ fn since(given: &str, now: Timestamp) -> Result<Timestamp, String> {
 fn words(event: &Event) -> String {
     let details = match event.kind.as_str() {
         "receipt" => serde_json::from_value(event.data.clone()).ok().map(|it| receipt(&it)),
+        "execution_started" => started(&event.data),
         "grant_registered" => grant(&event.data),
         _ => None,
     };
@@ -74,13 +75,22 @@ fn words(event: &Event) -> String {
     text::visible(format!("{}  {about}  {}  {details}{by}", style::time(event.at), event.kind).trim_end())
 }
 
-fn receipt(receipt: &Receipt) -> String {
-    let what = match &receipt.target {
+fn target(target: Option<&Target>) -> String {
+    match target {
         Some(Target::Step(name)) => name.clone(),
         Some(Target::Check(name)) => format!("check {name}"),
         Some(Target::Readback(name)) => format!("readback of {name}"),
         None => "undo".to_owned(),
-    };
+    }
+}
+
+fn started(data: &Value) -> Option<String> {
+    let what: Option<Target> = serde_json::from_value(data["target"].clone()).ok()?;
+    Some(format!("{} ({})", target(what.as_ref()), data["execution"].as_str()?))
+}
+
+fn receipt(receipt: &Receipt) -> String {
+    let what = target(receipt.target.as_ref());
     let params = text::clip(&fields(&serde_json::json!(receipt.params)), 160);
     let mut parts = vec![name_of(receipt.outcome)];
     parts.extend((receipt.ran.end != End::Exited(0)).then(|| format!("ended with {}", receipt.ran.end)));

@@ -61,8 +61,10 @@ pub enum Command {
         job: Option<String>,
     },
     /// Add, list and restrict agents
-    #[command(subcommand)]
-    Agents(agents::Agents),
+    Agents {
+        #[command(subcommand)]
+        command: Option<agents::Agents>,
+    },
     /// Export the journal, or verify it
     #[command(subcommand)]
     Audit(audit::Audit),
@@ -85,7 +87,7 @@ impl Command {
             Self::Release { job } => move_on(context, &Request::Release { job }),
             Self::Pause { job } => pause(context, job, true),
             Self::Resume { job } => pause(context, job, false),
-            Self::Agents(agents) => agents.run(context),
+            Self::Agents { command } => command.unwrap_or(agents::Agents::List).run(context),
             Self::Audit(audit) => audit.run(context),
             Self::Backup => backup(context),
             Self::Config(config) => config.run(context),
@@ -116,7 +118,7 @@ fn undo(context: &Context, id: String) -> Result<ExitCode> {
 }
 
 fn move_on(context: &Context, request: &Request) -> Result<ExitCode> {
-    let job: JobStatus = context.broker(request)?;
+    let job: JobStatus = style::while_waiting("Waiting for the job", || context.broker(request))?;
     context.show(&job, || status::job(&job, &status::View::now(false)))
 }
 

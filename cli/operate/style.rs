@@ -37,7 +37,8 @@ pub fn time(at: Timestamp) -> String {
 pub fn relative(at: Timestamp, now: Timestamp) -> String {
     let seconds = seconds_between(at.min(now), at.max(now));
     let unit = match seconds {
-        0..60 => 1,
+        0 => return "just now".to_owned(),
+        1..60 => 1,
         60..86_400 => 60,
         _ => 3600,
     };

@@ -155,7 +155,10 @@ fn check_ancestors(root: &Path, owner: Account) -> Result<()> {
 /// A directory `above` the instance may be writable by all if it is sticky, as /tmp is.
 fn check(path: &Path, owner: Account, above: bool) -> Result<()> {
     let found = path.symlink_metadata().map_err(files::at(path))?;
-    let others = if found.gid() == owner.gid { 0o002 } else { 0o022 };
+    // Under an ACL the group's bits stand for every user that it names.
+    let has_acl = rustix::fs::lgetxattr(path, "system.posix_acl_access", &mut [0u8; 0]).is_ok();
+    let group_is_owner = || !has_acl && users::is_private_group(found.gid(), owner.uid);
+    let others = if found.mode() & 0o020 != 0 && !group_is_owner() { 0o022 } else { 0o002 };
     // In a rootless container the machine's root has no uid, and a single user must trust it all the same.
     let outside = || above && owner.uid != 0 && !users::is_mapped(found.uid());
     let fault = if ![0, owner.uid].contains(&found.uid()) && !outside() {

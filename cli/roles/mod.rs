@@ -46,6 +46,7 @@ impl Command {
 fn issuer(layout: &Layout, parent: &Parent) -> Result<()> {
     let (layout, instance) = process::begin("issuer", layout)?;
     parent.leave_terminal()?;
+    parent.leave_network()?;
     privileges::drop_to(instance.issuer(), &layout)?;
     parent.die_with()?;
     let _only_one = lock::role(&layout.issuer_private())?;
@@ -71,6 +72,7 @@ fn broker(layout: &Layout, parent: &Parent) -> Result<()> {
         process::command("launcher", &layout).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn();
     launcher.context("cannot start the launcher")?;
 
+    parent.leave_network()?;
     privileges::drop_to(instance.broker(), &layout)?;
     parent.die_with()?;
     let _only_one = lock::role(&layout.broker_private())?;

@@ -69,6 +69,15 @@ impl Parent {
         Ok(())
     }
 
+    /// Neither the issuer nor the broker needs a network. A service manager takes it away by itself.
+    pub fn leave_network(&self) -> Result<()> {
+        if self.parent.is_some() && nix::unistd::geteuid().is_root() {
+            let why = "cannot make a namespace; as root, writ needs CAP_SYS_ADMIN";
+            nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).context(why)?;
+        }
+        Ok(())
+    }
+
     /// Comes after the change of user, which would undo it.
     pub fn die_with(&self) -> Result<()> {
         if let Some(pid) = self.parent {

@@ -5,9 +5,10 @@ use crate::context::print;
 use anyhow::{Context as _, Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getegid, geteuid};
-use std::io::Write;
+use std::io::{BufRead, BufReader, PipeWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::mpsc::Receiver;
 use std::time::Duration;
 use tokio::io::AsyncReadExt;
 use tokio::process::Child;
@@ -68,7 +69,12 @@ impl Up {
             ));
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(supervise(&layout, &instance))
+        let (complaints, relayed) = relay_complaints()?;
+        let ended = runtime.block_on(supervise(&layout, &instance, &complaints));
+        // A role's last words come before ours.
+        drop(complaints);
+        let _ = relayed.recv_timeout(Duration::from_millis(500));
+        ended
     }
 
     fn new_instance(&self) -> Result<Instance> {
@@ -105,11 +111,26 @@ impl Up {
     }
 }
 
-async fn supervise(layout: &Layout, instance: &Instance) -> Result<()> {
+/// The roles' standard error. With the terminal itself, they could read what the operator types.
+/// The receiver is disconnected once all has been passed on.
+fn relay_complaints() -> Result<(PipeWriter, Receiver<()>)> {
+    let ((reader, writer), (busy, relayed)) = (std::io::pipe()?, std::sync::mpsc::channel());
+    std::thread::Builder::new().spawn(move || {
+        let (_busy, mut reader, mut line) = (busy, BufReader::new(reader), Vec::new());
+        while let Ok(1..) = Read::take(&mut reader, 64 << 10).read_until(b'\n', &mut line) {
+            let _ =
+                std::io::stderr().write_all(text::visible_lines(&String::from_utf8_lossy(&line)).as_bytes());
+            line.clear();
+        }
+    })?;
+    Ok((writer, relayed))
+}
+
+async fn supervise(layout: &Layout, instance: &Instance, stderr: &PipeWriter) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut roles = Vec::new();
     let ended = tokio::select! {
-        ended = run(layout, instance, &mut roles) => ended,
+        ended = run(layout, instance, stderr, &mut roles) => ended,
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
@@ -124,10 +145,15 @@ async fn supervise(layout: &Layout, instance: &Instance) -> Result<()> {
 }
 
 /// Returns only with the reason why the instance cannot go on.
-async fn run(layout: &Layout, instance: &Instance, roles: &mut Vec<Child>) -> Result<()> {
+async fn run(
+    layout: &Layout,
+    instance: &Instance,
+    stderr: &PipeWriter,
+    roles: &mut Vec<Child>,
+) -> Result<()> {
     // The issuer first: the broker needs its public key.
-    start("issuer", layout, roles).await?;
-    start("broker", layout, roles).await?;
+    start("issuer", layout, stderr, roles).await?;
+    start("broker", layout, stderr, roles).await?;
     // Whoever reads the first line may then close the pipe, which is no reason to stop.
     let _ = print(&greeting(layout.root(), instance));
     let [issuer, broker] = roles.as_mut_slice() else { unreachable!("two roles were started") };
@@ -141,9 +167,10 @@ async fn run(layout: &Layout, instance: &Instance, roles: &mut Vec<Child>) -> Re
     bail!("The broker ended ({}).\n{}", broker.wait().await?, layout.how_to_start())
 }
 
-async fn start(role: &str, layout: &Layout, roles: &mut Vec<Child>) -> Result<()> {
+async fn start(role: &str, layout: &Layout, stderr: &PipeWriter, roles: &mut Vec<Child>) -> Result<()> {
     let mut command = tokio::process::Command::from(process::command(role, layout));
     command.arg(format!("--parent={}", std::process::id())).stdin(Stdio::null()).stdout(Stdio::piped());
+    command.stderr(stderr.try_clone()?);
     let child = roles.push_mut(command.spawn().with_context(|| format!("cannot start the {role}"))?);
     if let Some(stdout) = &mut child.stdout
         && stdout.read_u8().await.is_err()

@@ -30,6 +30,15 @@ pub fn name(uid: u32) -> String {
     User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or_else(|| uid.to_string(), |account| account.name)
 }
 
+/// Whether the group is named after the user and has no other members.
+pub fn is_private_group(gid: u32, uid: u32) -> bool {
+    match Group::from_gid(Gid::from_raw(gid)) {
+        Ok(Some(group)) => group.name == name(uid) && group.mem.iter().all(|member| *member == group.name),
+        Ok(None) => gid == uid,
+        Err(_) => false,
+    }
+}
+
 /// Whether this uid exists in the current user namespace.
 pub fn is_mapped(uid: u32) -> bool {
     fs::read_to_string("/proc/self/uid_map").map_or(true, |map| maps_all(&map, &(uid..uid.saturating_add(1))))

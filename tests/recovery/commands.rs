@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Test> {
         a_diff_is_one_that_git_applies,
         nothing_that_an_agent_wrote_reaches_the_terminal_as_an_escape,
         config_refuses_a_setting_that_cannot_work_and_keeps_the_rest,
+        the_manual_lists_every_command,
     ]
 }
 
@@ -110,4 +111,22 @@ fn config_refuses_a_setting_that_cannot_work_and_keeps_the_rest() {
     }
     assert_eq!(writ.layout.instance().unwrap(), before);
     config(&["--no-proxy"]).ok().says("proxy      none");
+}
+
+fn the_manual_lists_every_command() {
+    let manual = include_str!("../../docs/commands.md");
+    let (mut commands, mut found) = (vec![String::new()], 0);
+    while let Some(command) = commands.pop() {
+        let help =
+            std::process::Command::new(exe()).args(command.split_whitespace()).arg("-h").run().ok().stdout;
+        let listed =
+            help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+        let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+        commands.extend(
+            names.filter(|name| !["", "help"].contains(name)).map(|name| format!("{command} {name}")),
+        );
+        assert!(manual.contains(&format!("`writ{command}")), "docs/commands.md lacks `writ{command}`");
+        found += 1;
+    }
+    assert!(found > 50, "only {found} commands were found");
 }

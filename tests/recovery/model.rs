@@ -24,6 +24,7 @@ fn the_promises_hold_through_a_thousand_kills() {
         for (name, count) in explore(seed, 25) {
             *totals.entry(name).or_insert(0) += count;
         }
+        println!("seed {seed}: {} kills so far", totals["kills"]);
     }
     println!("{totals:#?}\nin {:.0?}", start.elapsed());
     assert_eq!(totals["kills"], 1000);

@@ -22,6 +22,7 @@ pub fn tests() -> Vec<Test> {
         it_works_from_a_directory_that_only_root_can_enter,
         a_directory_that_others_could_tamper_with_is_refused,
         wrong_options_and_a_directory_in_use_change_nothing,
+        no_role_holds_the_operators_terminal_and_ctrl_c_stops_them_all,
         roles_report_to_a_service_manager_and_shed_its_environment,
     ]
 }
@@ -169,6 +170,16 @@ fn a_directory_that_others_could_tamper_with_is_refused() {
         writ.run_as(writ.owner(), &["broker"]).fails("writable by others");
         chmod(path, closed);
     }
+    // Version 2, then tag, permissions and id: the owner, one more user, the group, the mask, the rest.
+    let entries: [(u32, u32, u32); 5] = [(1, 7, !0), (2, 7, 12345), (4, 5, !0), (16, 7, !0), (32, 5, !0)];
+    let words =
+        [2].into_iter().chain(entries.into_iter().flat_map(|(tag, allowed, id)| [tag | allowed << 16, id]));
+    let (name, acl): (_, Vec<u8>) = ("system.posix_acl_access", words.flat_map(u32::to_le_bytes).collect());
+    rustix::fs::setxattr(dir, name, &acl, rustix::fs::XattrFlags::empty()).unwrap();
+    writ.up_command().run().fails("writable by others");
+    rustix::fs::removexattr(dir, name).unwrap();
+    chmod(dir, 0o755);
+
     if needs::is_root() {
         let theirs = writ.workspace_of(writ.agent, "theirs");
         up_in(&writ, &theirs.path("below"), &[]).run().fails(&format!("belongs to uid {}", writ.agent));
@@ -187,6 +198,22 @@ fn wrong_options_and_a_directory_in_use_change_nothing() {
     up_in(&writ, &place.path("new"), &["--agent", "no-such-user"]).run().fails("no user `no-such-user`");
     up_in(&writ, &place.path("new"), &["--approvers", "2"]).run().fails("2 approvers");
     assert_eq!(place.snapshot(), before);
+}
+
+fn no_role_holds_the_operators_terminal_and_ctrl_c_stops_them_all() {
+    needs::root();
+    let writ = Setup::default().stopped();
+    let mut terminal = writ.terminal_as(0, exe(), &["up"]);
+    terminal.expect("ready");
+    let holds_a_terminal = |process: &Process| {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", process.pid)).unwrap().flatten();
+        descriptors.filter_map(|it| fs::read_link(it.path()).ok()).any(|path| path.starts_with("/dev/pts"))
+    };
+    let roles = terminal.process().descendants();
+    assert!(holds_a_terminal(&terminal.process()) && roles.len() >= 3);
+    assert!(!roles.iter().any(holds_a_terminal));
+    assert_eq!(terminal.press("\x03").wait(), Some(0));
+    eventually("the roles have ended", || !roles.iter().any(|role| role.is_alive()));
 }
 
 fn roles_report_to_a_service_manager_and_shed_its_environment() {

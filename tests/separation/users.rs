@@ -146,6 +146,8 @@ fn the_issuer_and_the_broker_keep_nothing_of_root() {
         for set in ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"] {
             assert_eq!(role.status(set), "0000000000000000", "{set}");
         }
+        let network = |pid: u32| std::fs::read_link(format!("/proc/{pid}/ns/net")).unwrap();
+        assert_ne!(network(role.pid), network(writ.launcher().pid));
         // Not dumpable: not even its own uid can look inside.
         let environ = format!("/proc/{}/environ", role.pid);
         assert!(as_user(account.uid, || std::fs::read(&environ)).is_err());

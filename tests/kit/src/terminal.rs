@@ -49,6 +49,11 @@ impl Writ {
 }
 
 impl Terminal {
+    #[track_caller]
+    pub fn process(&self) -> crate::process::Process {
+        crate::process::Process::find(self.child.id()).expect("the command is running")
+    }
+
     /// All that was printed, escape sequences included, with `\n` for line ends.
     pub fn screen(&self) -> String {
         String::from_utf8_lossy(&self.screen.lock().unwrap()).replace("\r\n", "\n")
