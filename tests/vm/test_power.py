@@ -98,4 +98,7 @@ def stopping_the_service_lets_a_commit_finish(vm):
         vm.sh("systemctl start writ-broker")
 
 
-TESTS = [a_power_cut_loses_no_answered_step_and_tears_no_change_set, stopping_the_service_lets_a_commit_finish]
+TESTS = [
+    a_power_cut_loses_no_answered_step_and_tears_no_change_set,
+    stopping_the_service_lets_a_commit_finish,
+]

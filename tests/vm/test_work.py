@@ -77,11 +77,12 @@ while True:
     try:
         os.fork()
     except OSError:
-        time.sleep(1)
+        os.write(1, b"%d\\n" % sum(name.isdigit() for name in os.listdir("/proc")))
+        time.sleep(10)
 """
     job = """limits = { memory = "128MiB", processes = 64 }
 steps.hog = { run = ["python3", "-S", "hog.py", "{count}"], params.count = { type = "integer" } }
-steps.bomb = { run = ["python3", "-S", "bomb.py"], timeout = "20s" }
+steps.bomb = { run = ["python3", "-S", "bomb.py"], timeout = "30s" }
 checks.ok.run = ["true"]
 """
     product.workspace(vm, "greed", job, {"hog.py": hog, "bomb.py": bomb})
@@ -92,15 +93,13 @@ checks.ok.run = ["true"]
     assert hogged["outcome"] == "failed" and "memory" in json.dumps(hogged), hogged
     assert "CONSTRAINT_MEMCG" in (kills := vm.sh("dmesg | grep oom-kill:")) and "CONSTRAINT_NONE" not in kills
 
-    count = "ps -C python3 -o args= | grep -c bomb.py || true"
-    agent.call("work_step", step="bomb", wait=0)
-    peak = max(map(int, vm.sh(f"for _ in $(seq 15); do {count}; sleep 1; done").split()))
-    assert 8 < peak <= 64, peak
-    agent.ok("work_status", wait=240)
-    assert vm.sh(count) == "0"
+    bombed = agent.step("bomb")
+    peak = max(map(int, bombed["output"].split()))
+    assert bombed["outcome"] == "failed" and 60 <= peak <= 65, bombed
+    assert "bomb.py" not in vm.sh("ps -C python3 -o args=")
     agent.complete()
     assert pids(vm) == before
-    return f"2400 MiB asked of 128: killed in its cgroup; the bomb peaked at {peak} processes of 64"
+    return f"2400 MiB asked of 128: killed in its cgroup; the bomb, allowed 64, saw {peak} processes"
 
 
 def systemd_restarts_a_killed_broker_and_no_step_survives(vm):
