@@ -42,7 +42,15 @@ fn a_long_file_is_read_in_pages_that_add_up() {
 
 fn list_and_search_respect_gitignore_and_hide() {
     let writ = Writ::start();
-    for name in ["src/a.rs", "src/b.txt", "src/out/c.rs", "src/.env", ".git/HEAD"] {
+    for name in [
+        "src/a.rs",
+        "src/b.txt",
+        "src/out/c.rs",
+        "src/.env",
+        ".git/HEAD",
+        "venv/pyvenv.cfg",
+        "node_modules/x",
+    ] {
         writ.workspace.write(name, "one\r\nneedle\r\n");
     }
     writ.workspace.write(".gitignore", "out/\n").write("src/blob", b"needle\0").symlink("etc", "/etc");

@@ -60,15 +60,26 @@ pub fn git_aliases(
     root: &Path,
     read_link: &impl Fn(&Path) -> Option<PathBuf>,
     read_text: &impl Fn(&Path) -> Option<String>,
+    read_names: &impl Fn(&Path) -> Vec<OsString>,
 ) -> Vec<PathBuf> {
     let real = |path: &Path| resolve(root, path, read_link);
     let text = |path: &Path| real(path).and_then(|path| read_text(&path)).unwrap_or_default();
     let git = PathBuf::from(text(GIT.as_ref()).strip_prefix("gitdir:").map_or(GIT, str::trim));
     let config = text(&git.join("config"));
-    let settings = config.lines().filter_map(|line| line.split_once('='));
-    let hooks = settings.filter(|(key, _)| key.trim().eq_ignore_ascii_case("hookspath"));
-    let hooks = hooks.map(|(_, value)| PathBuf::from(value.trim().trim_matches('"')));
-    let places = hooks.chain([git.join("hooks"), git.join("config"), git.clone()]).filter_map(|it| real(&it));
+    let setting = |name: &str| -> Vec<PathBuf> {
+        let settings = config.lines().filter_map(|line| line.split_once('='));
+        let named = settings.filter(|(key, _)| key.trim().eq_ignore_ascii_case(name));
+        named.map(|(_, value)| value.trim().trim_matches('"').into()).collect()
+    };
+    let includes = setting("path").into_iter().map(|it| git.join(it));
+    let hooks: Vec<_> =
+        setting("hookspath").into_iter().chain([git.join("hooks")]).filter_map(|it| real(&it)).collect();
+    let each_hook = hooks.iter().flat_map(|at| read_names(at).into_iter().map(|name| at.join(name)));
+    let each_hook = each_hook.filter(|it| it.extension().is_none_or(|it| it != "sample"));
+    let others =
+        each_hook.chain(includes).chain([git.join("config"), git.clone()]).filter_map(|it| real(&it));
+    let others: Vec<_> = others.filter(|it| !hooks.iter().any(|at| it.starts_with(at))).collect();
+    let places = hooks.into_iter().chain(others);
     places.filter(|place| !place.starts_with(GIT) && place.file_name().is_some()).collect()
 }
 
@@ -77,7 +88,13 @@ mod tests {
     use super::*;
 
     fn read(path: &Path) -> Option<PathBuf> {
-        let links = [("out", "/etc"), ("d/up", ".."), ("loop", "loop"), (".git/hooks", "../hooks")];
+        let links = [
+            ("out", "/etc"),
+            ("d/up", ".."),
+            ("loop", "loop"),
+            (".git/hooks", "../hooks"),
+            ("hooks/pre-push", "../bin/lint"),
+        ];
         links.iter().find(|(at, _)| path == Path::new(at)).map(|(_, target)| target.into())
     }
 
@@ -97,8 +114,10 @@ mod tests {
     #[test]
     fn hooks_are_found_behind_a_link_and_in_the_config() {
         let text = |path: &Path| {
-            (path == Path::new(".git/config")).then(|| "[core]\n\thooksPath = .husky/_\n".into())
+            (path == Path::new(".git/config"))
+                .then(|| "[core]\n\thooksPath = .husky/_\n[include]\npath = ../shared\n".into())
         };
-        assert_eq!(git_aliases("/w".as_ref(), &read, &text), [Path::new(".husky/_"), Path::new("hooks")]);
+        let found = git_aliases("/w".as_ref(), &read, &text, &|_| vec!["pre-push".into()]);
+        assert_eq!(found, [".husky/_", "hooks", "bin/lint", "shared"].map(Path::new));
     }
 }

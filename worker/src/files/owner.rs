@@ -30,6 +30,11 @@ impl Owner {
         Ok(owner)
     }
 
+    /// Whether the owner may do anything at all to a file of this uid.
+    pub fn controls(&self, uid: u32) -> bool {
+        self.uid == uid || self.uid == 0
+    }
+
     /// Runs `action` with the owner's rights and no capabilities. Without root it just runs.
     pub fn act<T>(&self, action: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         if !geteuid().is_root() || self.uid == 0 {

@@ -1,6 +1,7 @@
 //! Globs over workspace paths. `*` stops at `/`, and a match on a directory covers all beneath it.
 
 use globset::GlobSet;
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::Path;
 use writ_protocol::rules::glob;
@@ -43,10 +44,15 @@ impl Patterns {
 
     /// Like [`Self::covers`], counting only patterns that spell out `word` as a whole name.
     pub fn covers_naming(&self, path: &Path, is_dir: bool, word: &OsStr) -> bool {
-        let literal = word.to_str().map(globset::escape).unwrap_or_default();
+        self.covers_naming_all(path, is_dir, &[word])
+    }
+
+    pub fn covers_naming_all(&self, path: &Path, is_dir: bool, words: &[&OsStr]) -> bool {
         let names = |index: usize| {
             let text = &self.texts[index];
-            text.split('/').chain(text.split(['/', '{', ',', '}'])).any(|part| part == literal)
+            let parts = || text.split('/').chain(text.split(['/', '{', ',', '}']));
+            let mut literals = words.iter().map(|word| word.to_str().map(globset::escape));
+            literals.all(|literal| literal.is_some_and(|literal| parts().any(|part| part == literal)))
         };
         let spellings = [path.to_owned()].into_iter().chain(is_dir.then(|| path.join("")));
         let mut spellings = spellings.chain(parents(path).map(Path::to_owned));
@@ -72,6 +78,22 @@ impl Patterns {
     pub fn texts(&self) -> &[String] {
         &self.texts
     }
+}
+
+/// The relative patterns that match beneath `root` just what the absolute `pattern` does.
+pub fn beneath(pattern: &str, root: &str) -> Vec<String> {
+    let parts: Vec<&str> = pattern.split('/').skip(1).collect();
+    // Each index in `parts` from which the rest of a path can go on matching.
+    let past_stars = |at: usize| at..=at + parts.iter().skip(at).take_while(|it| **it == "**").count();
+    let mut states = BTreeSet::from([0]);
+    for name in root.split('/').filter(|it| !it.is_empty()) {
+        let step = |at: usize| match *parts.get(at)? {
+            "**" => Some(at),
+            part => glob(part).is_ok_and(|it| it.compile_matcher().is_match(name)).then_some(at + 1),
+        };
+        states = states.into_iter().flat_map(past_stars).filter_map(step).collect();
+    }
+    states.into_iter().filter(|&at| at < parts.len()).map(|at| parts[at..].join("/")).collect()
 }
 
 /// The directories above `path`, nearest first, without the workspace itself.
@@ -101,6 +123,14 @@ mod tests {
             let (patterns, path) = (Patterns::new([pattern]).unwrap(), Path::new(OsStr::from_bytes(path)));
             assert_eq!(patterns.covers(path, false), covered, "{pattern} on {path:?}");
         }
+    }
+
+    #[test]
+    fn an_absolute_pattern_is_carried_into_the_workspace() {
+        assert_eq!(beneath("/home/**/.env", "/home/u/w"), ["**/.env"]);
+        assert_eq!(beneath("/home/*/w/keys/*", "/home/u/w"), ["keys/*"]);
+        assert_eq!(beneath("/**/w/key", "/home/w"), ["**/w/key", "key"]);
+        assert!(beneath("/home/u/.ssh", "/home/u/w").is_empty());
     }
 
     #[test]

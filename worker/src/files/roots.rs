@@ -5,7 +5,7 @@ use super::node::Opened;
 use super::owner::Owner;
 use super::scope::GIT;
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -87,6 +87,12 @@ impl Roots {
     pub fn link(&self, path: &Path) -> Option<PathBuf> {
         let (folder, name) = self.parent(path).ok()??;
         folder.link(name).ok()?
+    }
+
+    /// The first names in a directory, if the owner can read it.
+    pub fn names(&self, path: &Path) -> Vec<OsString> {
+        let Ok(Some(folder)) = self.folder(path) else { return Vec::new() };
+        folder.names().into_iter().flatten().take(200).flatten().map(|(name, _)| name).collect()
     }
 
     /// The start of a text file, if the owner can read it.

@@ -1,12 +1,13 @@
 //! Which changes a job allows. Pure: `hide` beats `pin` beats `write`.
 
-use super::pattern::Patterns;
+use super::pattern::{self, Patterns};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use writ_protocol::Refusal;
 use writ_protocol::job::{Job, Workspace};
 
 pub const GIT: &str = ".git";
+const HEAD: &str = "HEAD";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -24,6 +25,7 @@ pub enum Denial {
     OutsideWrite,
     Git,
     GitControl,
+    GitHead,
     JobFile,
     LinkLeaves,
     Special,
@@ -42,6 +44,9 @@ impl Denial {
             Self::OutsideWrite => "it is outside `write`",
             Self::Git => "it is under .git, and no `write` pattern names .git",
             Self::GitControl => "git's hooks and config need a `write` pattern of their own",
+            Self::GitHead => {
+                "a file named HEAD can make its directory a git repository, so `write` must name it"
+            }
             Self::JobFile => "it is the job file, and no `write` pattern names it",
             Self::LinkLeaves => "it is a link that could lead out of the workspace, or to a hidden file",
             Self::Special => "it is not a file, a directory or a link",
@@ -70,8 +75,9 @@ impl Scope {
             path if path.is_relative() => Some(path.to_owned()),
             path => path.strip_prefix(&workspace.root.path).ok().map(Path::to_owned),
         };
+        let reaching_in = job.hide.iter().flat_map(|it| pattern::beneath(it, &workspace.root.path));
         Ok(Self {
-            hide: Patterns::new(&workspace.hide)?,
+            hide: Patterns::new(workspace.hide.iter().cloned().chain(reaching_in))?,
             pin: Patterns::new(workspace.pin.iter().map(|pin| &pin.pattern))?,
             caches: job.cache.iter().filter_map(inside).collect(),
             job_file: job.source.as_ref().and_then(inside),
@@ -108,6 +114,8 @@ impl Scope {
             || self.git_aliases.iter().any(unnamed)
         {
             Denial::GitControl
+        } else if git.is_none() && !is_dir && path.ends_with(HEAD) && !named(HEAD.as_ref()) {
+            Denial::GitHead
         } else if self.job_file.iter().any(unnamed) {
             Denial::JobFile
         } else {
@@ -133,7 +141,8 @@ fn in_git(path: &Path) -> Option<&Path> {
 
 /// Hooks and config run code outside any sandbox, and so does whatever tells git where they are.
 fn git_allows(write: &Patterns, path: &Path, inside: &Path, kind: Kind) -> bool {
-    const CONTROL: [&str; 6] = ["hooks", "config", "config.worktree", "commondir", "gitdir", "alternates"];
+    const CONTROL: [&str; 7] =
+        ["hooks", "config", "config.worktree", "commondir", "gitdir", "alternates", "git-rebase-todo"];
     let names: Vec<&OsStr> = inside.iter().collect();
     let names = match names.as_slice() {
         [first, _, rest @ ..] if *first == "worktrees" => rest,
@@ -143,10 +152,10 @@ fn git_allows(write: &Patterns, path: &Path, inside: &Path, kind: Kind) -> bool 
     let is_ref = names.first().is_some_and(|first| *first == "refs" || *first == "logs");
     let control = names.iter().find(|name| CONTROL.iter().any(|word| name.eq_ignore_ascii_case(word)));
     match control.filter(|_| !is_ref) {
-        Some(word) => write.covers_naming(path, kind == Kind::Directory, word),
+        Some(word) => write.covers_naming_all(path, kind == Kind::Directory, &[GIT.as_ref(), word]),
         // A `.git` file, or a link in `.git`, can put any config in place.
         None if kind == Kind::Link || (kind == Kind::File && path.file_name().is_some_and(is_git)) => {
-            write.covers_naming(&path.join("config"), false, "config".as_ref())
+            write.covers_naming_all(&path.join("config"), false, &[GIT.as_ref(), "config".as_ref()])
         }
         None => true,
     }
@@ -194,7 +203,10 @@ mod tests {
             (".git/**", ".git/refs/heads/config", Ok(())),
             (".git/**", ".git/worktrees/w/logs/hooks", Ok(())),
             (".git/** hooks/**", ".git/hooks/pre-commit", control),
-            (".git/**", ".git/config", control),
+            (".git/** **/config", ".git/config", control),
+            (".git/**", ".git/rebase-merge/git-rebase-todo", control),
+            ("src/**", "src/HEAD", Err(Denial::GitHead)),
+            ("**/HEAD", "fixture/HEAD", Ok(())),
             (".git/**", ".git/commondir", control),
             (".git/**", ".git/modules/refs/hooks/post-merge", control),
             (".git/**", ".git/worktrees/w/config.worktree", control),

@@ -42,6 +42,7 @@ fn list(
 ) -> Result<Digest, Refusal> {
     let (root, scope) = (Folder(open_directory(&workspace.root)?), Scope::new(job, workspace)?);
     listing::digest(&root, &scope, patterns, Unreadable::Refuse, &mut Contents::single_use(), each)
+        .map(|it| it.digest)
 }
 
 /// Whether a step with these `write` patterns would get a change to the file at `path` committed.
@@ -90,7 +91,16 @@ pub fn warnings(job: &Job) -> Vec<String> {
             "Pinned links lead to files that are not pinned",
         ),
     ];
-    found.iter().filter_map(|(paths, what)| warning(what, paths)).chain(mount_warning(base)).collect()
+    let in_git = |it: &String| workspace.git.is_some() && it.starts_with(".git/");
+    let missed = scope.hide.texts().iter().chain(scope.pin.texts()).filter(|it| in_git(it));
+    let missed: Vec<PathBuf> = missed.map(PathBuf::from).collect();
+    let git = warning("`hide` and `pin` do not reach into a linked worktree's git directory", &missed);
+    found
+        .iter()
+        .filter_map(|(paths, what)| warning(what, paths))
+        .chain(git)
+        .chain(mount_warning(base))
+        .collect()
 }
 
 fn warning(what: &str, paths: &[PathBuf]) -> Option<String> {

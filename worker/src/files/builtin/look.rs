@@ -119,9 +119,15 @@ fn walk<'a>(
     view.at(start).metadata().map_err(view.failed(start))?;
     let mut walk = WalkBuilder::new(view.at(start));
     walk.hidden(false).git_global(false).require_git(false).max_depth(depth).sort_by_file_name(Ord::cmp);
-    walk.filter_entry(|it| !is_git(it.file_name()));
+    walk.filter_entry(|it| !is_git(it.file_name()) && !is_installed(it));
     let root = view.root();
     Ok(walk.build().flatten().filter_map(move |it| Some((it.path().strip_prefix(root).ok()?.to_owned(), it))))
+}
+
+/// Dependencies and build output, which a tree without a .gitignore has too.
+fn is_installed(entry: &DirEntry) -> bool {
+    let holds = |marker: &&str| entry.path().join(marker).exists();
+    is_dir(entry) && (entry.file_name() == "node_modules" || ["pyvenv.cfg", "CACHEDIR.TAG"].iter().any(holds))
 }
 
 fn is_dir(entry: &DirEntry) -> bool {

@@ -32,7 +32,17 @@ impl<'a> View<'a> {
         if builtin.changes_files() {
             let mut scope = Scope::new(job, workspace)?;
             let text = |path: &Path| String::from_utf8(view.read(path).ok()?).ok();
-            scope.git_aliases = links::git_aliases(view.root(), &|it| view.link(it), &text);
+            let names = |path: &Path| -> Vec<_> {
+                view.at(path)
+                    .read_dir()
+                    .into_iter()
+                    .flatten()
+                    .take(200)
+                    .flatten()
+                    .map(|it| it.file_name())
+                    .collect()
+            };
+            scope.git_aliases = links::git_aliases(view.root(), &|it| view.link(it), &text, &names);
             view.rules = Some((scope, Patterns::new(&workspace.write)?));
         }
         Ok(view)

@@ -11,6 +11,7 @@ use super::scope::{Denial, GIT, Scope};
 use super::tree::Began;
 use super::{conflict, failed, links, name};
 use serde::{Deserialize, Serialize};
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
@@ -20,6 +21,8 @@ use writ_protocol::job::{Directory, Workspace};
 use writ_protocol::receipt::{Change, Discarded, MAX_DISCARDED};
 
 const MAX_TOUCHED: usize = 1000;
+/// Names looked up to judge one commit's links. A step can build chains that would take hours.
+const MAX_LOOKUPS: usize = 500_000;
 
 /// One path before and after. Entries are kept sorted, so a directory comes just before its contents.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,7 +94,8 @@ impl ChangeSet {
         let (upper, git_upper) = (open(upper)?, git_upper.map(open).transpose()?);
         let base = Path::new(&rules.workspace.root.path);
         if !rules.write.is_empty() && upper.names().map_err(failed(base))?.next().is_some() {
-            scope.git_aliases = links::git_aliases(base, &|it| roots.link(it), &|it| roots.text(it));
+            scope.git_aliases =
+                links::git_aliases(base, &|it| roots.link(it), &|it| roots.text(it), &|it| roots.names(it));
         }
         let mut found = Found::default();
         let layers = [(Some(&upper), ""), (git_upper.as_ref().filter(|_| roots.git.is_some()), GIT)];
@@ -185,8 +189,11 @@ impl Found {
     /// Drops each new link that would lead astray in the workspace as the commit leaves it.
     /// That brings back what was in its place, so the rest are judged again.
     fn judge_links(&mut self, base: &Path, roots: &Roots, scope: &Scope) {
+        let lookups = Cell::new(0);
         loop {
             let read = |path: &Path| match self.entries.contains_key(path) {
+                // Past the limit, every name counts as leading out.
+                _ if lookups.replace(lookups.get() + 1) > MAX_LOOKUPS => Some("/".into()),
                 true => self.links.get(path).cloned(),
                 false => roots.link(path),
             };

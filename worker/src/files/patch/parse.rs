@@ -162,6 +162,12 @@ fn starts_file(lines: &[&str]) -> bool {
     matches!(lines, [from, to, ..] if from.starts_with("--- ") && to.starts_with("+++ "))
 }
 
+/// Tells a header from the removal of `-- x` and the addition of `++ y`, where a count could mean either.
+fn names_one_file(lines: &[&str]) -> bool {
+    let last = |line: &str| file_name(&line[4..]).and_then(|it| Some(it.rsplit('/').next()?.to_owned()));
+    starts_file(lines) && last(lines[0]).zip(last(lines[1])).is_none_or(|(from, to)| from == to)
+}
+
 /// An empty line is context that lost its space.
 fn sign(line: &str) -> Option<char> {
     line.trim_end_matches('\r').chars().next().map_or(Some(' '), |it| " -+\\".contains(it).then_some(it))
@@ -177,7 +183,7 @@ fn counted_length(lines: &[&str], mut old: usize, mut new: usize) -> Option<usiz
         length += 1;
     }
     let swallows_header = length >= 2
-        && starts_file(&lines[length - 2..])
+        && names_one_file(&lines[length - 2..])
         && lines.get(length).is_some_and(|it| it.starts_with("@@"));
     let rest = &lines[length..];
     (!swallows_header && (rest.first() == Some(&"-- ") || apparent_length(rest) == 0)).then_some(length)

@@ -18,6 +18,7 @@ fn hunks_apply_as_models_write_them() {
         ("no context", "a\nb\n", "@@ -1,0 +2 @@\n+n\n", "a\nn\nb\n"),
         ("trailing space", "a \nb\n", "@@\n a\n-b\n+B\n", "a \nB\n"),
         ("lines like headers", "-- a\nz\n", "@@ -1,2 +1,2 @@\n--- a\n+++ b\n z\n", "++ b\nz\n"),
+        ("and then a hunk", "-- a\nz\n", "@@ -1 +1 @@\n--- a\n+++ b\n@@ -2,0 +3 @@\n+n\n", "++ b\nz\nn\n"),
         ("a mail's signature", "a\n", "@@ -1 +1 @@\n-a\n+b\n-- \n2.39.5\n", "b\n"),
     ];
     for (case, text, hunks, expected) in cases {

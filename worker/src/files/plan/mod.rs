@@ -95,7 +95,10 @@ impl Plans {
             Err(Failure::Changed(path)) => conflict([path.as_path()]),
             Err(Failure::Io(path, error)) => failed(&path)(error),
         };
-        match drive(&plan, &roots, execution, Direction::Back, WhenStuck::RollBack) {
+        // Someone else's edit is passed over, but a file that cannot be read may hold this plan's.
+        let unsure = Pass::look(&plan, &roots, execution, Direction::Back, true).unsure;
+        let when_stuck = if unsure { WhenStuck::Ask } else { WhenStuck::RollBack };
+        match drive(&plan, &roots, execution, Direction::Back, when_stuck) {
             // Nothing was applied, so it may be committed again once the cause is mended.
             Settled::Untouched => {
                 plan.set_state(State::Staged).map_err(storage(&self.directory)).and(Err(refusal))
@@ -144,13 +147,16 @@ impl Plans {
 
     /// Deletes plans, unless they are half applied.
     pub fn forget(&self, plans: &[String]) -> Result<(), Refusal> {
-        for execution in plans {
+        let forget = |execution: &String| {
             let (path, plan) = (self.path(execution)?, self.lock(execution)?);
             if plan.as_ref().is_none_or(|it| !matches!(it.state, State::Applying | State::RollingBack)) {
                 files::remove(&store::draft_path(&path)).and(files::remove(&path)).map_err(storage(&path))?;
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        // One that cannot be read must not keep the others.
+        let outcomes: Vec<_> = plans.iter().map(forget).collect();
+        outcomes.into_iter().collect()
     }
 
     fn path(&self, execution: &str) -> Result<PathBuf, Refusal> {

@@ -78,6 +78,8 @@ impl Index {
             let gone: Vec<_> =
                 self.hidden.range(path.clone()..).take_while(|it| it.starts_with(path)).cloned().collect();
             gone.iter().for_each(|it| drop(self.hidden.take(it)));
+            // What came and went again may have been there while a step ran.
+            self.pins_hold &= !is_pinned(scope, path, true);
             if self
                 .watches
                 .as_mut()

@@ -1,17 +1,22 @@
 //! The digest of all the files that some patterns cover, as a step would see them.
 
 use super::Contents;
-use crate::files::failed;
 use crate::files::folder::{Folder, MAX_DEPTH, Status, is_mount};
 use crate::files::node::kind_of;
 use crate::files::pattern::Patterns;
 use crate::files::scope::{GIT, Kind, Scope, is_git};
+use crate::files::{failed, moment};
 use sha2::{Digest as _, Sha256};
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use writ_protocol::{Digest, Refusal};
+
+const LARGE: u64 = 1 << 20;
+/// The most that one pass reads of large files, or a sparse one could hold the supervisor for hours.
+/// For those that do not fit, the inode and ctime stand for the content.
+const LARGE_BYTES: u64 = 4 << 30;
 
 #[derive(Clone, Debug)]
 pub struct Listed {
@@ -39,6 +44,12 @@ pub enum Unreadable {
     UseStatus,
 }
 
+pub struct Summary {
+    pub digest: Digest,
+    /// The latest ctime of a listed file, or of a directory in which one could have been swapped.
+    pub changed: i64,
+}
+
 /// No patterns means everything. Hidden files and caches are left out, and so is `.git` unless named.
 pub fn digest(
     root: &Folder,
@@ -47,11 +58,21 @@ pub fn digest(
     unreadable: Unreadable,
     contents: &mut Contents,
     each: &mut dyn FnMut(Listed),
-) -> Result<Digest, Refusal> {
+) -> Result<Summary, Refusal> {
     contents.start_pass(root);
-    let mut walk = Walk { scope, patterns, unreadable, contents, each, hasher: Sha256::new() };
+    let mut walk = Walk {
+        scope,
+        patterns,
+        unreadable,
+        contents,
+        each,
+        hasher: Sha256::new(),
+        listed: 0,
+        changed: 0,
+        budget: LARGE_BYTES,
+    };
     walk.directory(root, Path::new(""), Place { covered: patterns.is_empty(), in_git: false, depth: 0 })?;
-    Ok(Digest(walk.hasher.finalize().into()))
+    Ok(Summary { digest: Digest(walk.hasher.finalize().into()), changed: walk.changed })
 }
 
 struct Walk<'a> {
@@ -61,6 +82,10 @@ struct Walk<'a> {
     contents: &'a mut Contents,
     each: &'a mut dyn FnMut(Listed),
     hasher: Sha256,
+    listed: u64,
+    changed: i64,
+    /// What is left of [`LARGE_BYTES`].
+    budget: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -76,6 +101,7 @@ impl Walk<'_> {
         names.sort_unstable();
         let may_hide = self.scope.hide.may_match_beneath(at);
         let may_cache = self.scope.leads_to_cache(at);
+        let listed = self.listed;
         for (name, is_dir) in names {
             let path = at.join(&name);
             let in_git = above.in_git || is_git(&name);
@@ -107,7 +133,17 @@ impl Walk<'_> {
                 _ => {}
             }
         }
+        if above.covered || (self.listed > listed && above.depth > 0) {
+            self.note(&Status::of(folder).map_err(failed(at))?);
+        }
         Ok(())
+    }
+
+    /// A ctime in the future is from before the clock was set back.
+    fn note(&mut self, status: &Status) {
+        if status.changed > self.changed && status.changed <= moment::now() {
+            self.changed = status.changed;
+        }
     }
 
     fn may_match_beneath(&self, path: &Path, in_git: bool) -> bool {
@@ -118,6 +154,7 @@ impl Walk<'_> {
     fn file(&mut self, folder: &Folder, name: &OsStr, path: PathBuf) -> Result<(), Refusal> {
         let Some(status) = folder.status(name).map_err(failed(&path))? else { return Ok(()) };
         let (kind, digest) = match kind_of(status.mode) {
+            Some(Kind::File) if !self.affords(status.size) => (b'?', Ok(Some(stand_in(&status)))),
             Some(Kind::File) if status.mode & 0o100 != 0 => {
                 (b'x', self.contents.digest(folder, name, &status))
             }
@@ -146,15 +183,25 @@ impl Walk<'_> {
             return Err(failed(&path)(error));
         }
         if let Some(status) = folder.status(name).map_err(failed(&path))? {
-            self.add(path, b'?', Digest::of_json(&(status.inode, status.changed)), &status);
+            self.add(path, b'?', stand_in(&status), &status);
         }
         Ok(())
     }
 
+    fn affords(&mut self, size: u64) -> bool {
+        size <= LARGE || self.budget.checked_sub(size).map(|left| self.budget = left).is_some()
+    }
+
     fn add(&mut self, path: PathBuf, kind: u8, digest: Digest, status: &Status) {
+        self.note(status);
+        self.listed += 1;
         self.hasher.update(path.as_os_str().as_bytes());
         self.hasher.update([0, kind]);
         self.hasher.update(digest.0);
         (self.each)(Listed { path, changed: status.changed, kind, digest });
     }
+}
+
+fn stand_in(status: &Status) -> Digest {
+    Digest::of_json(&(status.inode, status.changed))
 }

@@ -12,7 +12,7 @@ use super::pattern::Patterns;
 use super::roots::{Roots, open_directory};
 use super::scope::Scope;
 use super::{failed, moment, name, survey};
-use listing::{Listed, Unreadable};
+use listing::{Listed, Summary, Unreadable};
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use writ_protocol::job::{Check, Job, Pin, Workspace};
@@ -37,7 +37,7 @@ pub struct Tree {
 /// The workspace at the moment a step was let go.
 #[derive(Clone, Debug)]
 pub struct Began {
-    /// As [`Tree::hidden`] gives them.
+    /// As [`Tree::hidden`] gives them. Whatever else the view masks in the workspace belongs here too.
     pub hidden: Vec<PathBuf>,
     pub warnings: Vec<String>,
     pub(super) at: i64,
@@ -80,15 +80,31 @@ impl Tree {
 
     /// Looks at every pinned file, trusting no watch: none sees a write through a mapping.
     pub fn check_pins(&mut self) -> Result<(), Refusal> {
+        self.check_pins_since(i64::MAX)
+    }
+
+    /// Also refuses if a pinned file was changed at or after `since`, and then put back.
+    fn check_pins_since(&mut self, since: i64) -> Result<(), Refusal> {
         self.check_identity()?;
         self.index.refresh(&self.roots.root, &self.scope)?;
         self.index.pins_hold = false;
         for pin in self.workspace.pin.clone() {
             let mut files = Vec::new();
-            let digest =
-                self.list(std::slice::from_ref(&pin.pattern), Unreadable::Refuse, &mut |it| files.push(it))?;
-            if digest != pin.digest {
+            let patterns = compile(&mut self.compiled, std::slice::from_ref(&pin.pattern))?;
+            let (root, each) = (&self.roots.root, &mut |it: Listed| files.push(it));
+            let found =
+                listing::digest(root, &self.scope, patterns, Unreadable::Refuse, &mut self.contents, each)?;
+            if found.digest != pin.digest {
                 return Err(self.pin_changed(&pin, &files));
+            }
+            if found.changed >= since {
+                let pattern = text::quote(&pin.pattern);
+                let message = format!("Someone else touched what {pattern} pins while the step ran.");
+                return Err(Refusal::new(
+                    Code::PinChanged,
+                    message,
+                    "It is as it was reviewed again. Run the step again.",
+                ));
             }
             self.pinned.insert(pin.pattern, files);
         }
@@ -98,8 +114,13 @@ impl Tree {
 
     /// The digest of a check's inputs: their names, contents and executable bits.
     pub fn digest(&mut self, check: &Check) -> Result<Digest, Refusal> {
-        self.check_identity()?;
-        self.list(&check.inputs, Unreadable::UseStatus, &mut |_| {})
+        Ok(self.inputs(check)?.digest)
+    }
+
+    /// The digest once a check has run. It differs if an input was changed meanwhile, even if put back.
+    pub fn digest_after(&mut self, check: &Check, began: &Began) -> Result<Digest, Refusal> {
+        let Summary { digest, changed } = self.inputs(check)?;
+        Ok(if changed < began.at { digest } else { Digest::of_json(&(digest, changed)) })
     }
 
     /// What a step changed in its view, sorted into what `write` allows and what is discarded.
@@ -110,6 +131,10 @@ impl Tree {
         upper: &Path,
         git_upper: Option<&Path>,
     ) -> Result<ChangeSet, Refusal> {
+        self.index.refresh(&self.roots.root, &self.scope)?;
+        if !self.index.pins_hold {
+            self.check_pins_since(began.at)?;
+        }
         let write = compile(&mut self.compiled, write)?;
         let (workspace, job, disk) = (&self.workspace, &self.job, self.disk);
         let rules = Rules { workspace, job, disk, write, began };
@@ -121,14 +146,24 @@ impl Tree {
         directories.try_for_each(|directory| open_directory(directory).map(drop))
     }
 
-    fn list(
-        &mut self,
-        patterns: &[String],
-        unreadable: Unreadable,
-        each: &mut dyn FnMut(Listed),
-    ) -> Result<Digest, Refusal> {
-        let patterns = compile(&mut self.compiled, patterns)?;
-        listing::digest(&self.roots.root, &self.scope, patterns, unreadable, &mut self.contents, each)
+    fn inputs(&mut self, check: &Check) -> Result<Summary, Refusal> {
+        self.check_identity()?;
+        let (root, patterns) = (&self.roots.root, compile(&mut self.compiled, &check.inputs)?);
+        let mut list = || {
+            listing::digest(
+                root,
+                &self.scope,
+                patterns,
+                Unreadable::UseStatus,
+                &mut self.contents,
+                &mut |_| {},
+            )
+        };
+        // A digest lets one test guesses at a file, so it covers only what the check itself can read.
+        match check.action.reach.user {
+            Some(_) => list(),
+            None => self.roots.owner.act(|| Ok(list())).map_err(failed(".".as_ref()))?,
+        }
     }
 
     fn pin_changed(&self, pin: &Pin, files: &[Listed]) -> Refusal {

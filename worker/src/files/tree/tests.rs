@@ -122,3 +122,26 @@ fn links_that_get_round_hide_or_pin_are_warned_of() {
         ["keys/k", ".env", "run"]
     );
 }
+
+#[test]
+fn an_input_or_a_pinned_file_that_is_changed_and_put_back_during_a_step_is_noticed() {
+    let (check, upper) = (Check::default(), tempfile::tempdir().unwrap());
+    for change in ["", "echo b >t/a; echo a >t/a", "mv t u; mv u t", "touch t/b; rm t/b"] {
+        let fixture = Fixture::new("mkdir t; echo a >t/a", &[], &["t"]);
+        let mut tree = fixture.tree();
+        let (began, before) = (tree.begin().unwrap(), tree.digest(&check).unwrap());
+        fixture.sh(change);
+        let refused = tree.changes(&began, &[], upper.path(), None).err().map(|it| it.code);
+        assert_eq!(refused, (!change.is_empty()).then_some(Code::PinChanged), "{change}");
+        assert_eq!(tree.digest_after(&check, &began).unwrap() == before, change.is_empty(), "{change}");
+    }
+}
+
+#[test]
+fn a_huge_sparse_file_is_not_read_and_an_edit_to_it_is_still_noticed() {
+    let fixture = Fixture::new("truncate -s 1T huge; sleep 0.02", &[], &[]);
+    let (mut tree, check) = (fixture.tree(), Check::default());
+    let before = tree.digest(&check).unwrap();
+    fixture.sh("printf x 1<>huge");
+    assert_ne!(tree.digest(&check).unwrap(), before);
+}

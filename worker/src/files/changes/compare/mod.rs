@@ -10,9 +10,10 @@ use crate::files::node::kind_of;
 use crate::files::roots::Roots;
 use crate::files::scope::{Denial, GIT, Kind, Scope};
 use crate::files::{failed, name};
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use writ_protocol::{Code, Refusal};
 
 const MAX_PATH: usize = 4000;
@@ -24,7 +25,17 @@ pub(super) fn layers(
     layers: &[(Option<&Folder>, &str)],
     found: &mut Found,
 ) -> Result<(), Refusal> {
-    let mut walk = Walk { roots, scope, rules, found, base: Path::new(""), bytes: 0, name_bytes: 0 };
+    let masked = rules.began.hidden.iter().map(PathBuf::as_path).collect();
+    let mut walk = Walk {
+        hidden: &Hidden { scope, masked },
+        roots,
+        scope,
+        rules,
+        found,
+        base: Path::new(""),
+        bytes: 0,
+        name_bytes: 0,
+    };
     for (upper, base) in layers {
         walk.base = Path::new(base);
         let Some(upper) = upper else { continue };
@@ -45,6 +56,7 @@ pub(super) fn layers(
 }
 
 struct Walk<'a> {
+    hidden: &'a Hidden<'a>,
     roots: &'a Roots,
     scope: &'a Scope,
     rules: Rules<'a>,
@@ -53,6 +65,18 @@ struct Walk<'a> {
     base: &'a Path,
     bytes: u64,
     name_bytes: usize,
+}
+
+/// What `hide` covers, and what else this step's view had masked.
+struct Hidden<'a> {
+    scope: &'a Scope,
+    masked: HashSet<&'a Path>,
+}
+
+impl Hidden<'_> {
+    fn has(&self, path: &Path, is_dir: bool) -> bool {
+        self.scope.hide.covers(path, is_dir) || path.ancestors().any(|it| self.masked.contains(it))
+    }
 }
 
 /// One directory. In the view it is `upper` laid over the real directory `source`.
@@ -79,7 +103,7 @@ struct Item<'a> {
 impl Walk<'_> {
     /// Says whether all that the real directory holds is to be removed.
     fn directory(&mut self, level: &Level<'_>) -> Result<bool, Refusal> {
-        let fail = failed(level.path);
+        let (fail, hidden) = (failed(level.path), self.hidden);
         let in_place = level.source == Some(level.path);
         let source = match level.source.filter(|_| !in_place) {
             Some(from) => self.roots.folder(from).map_err(failed(from))?.map(|folder| (from, folder)),
@@ -88,7 +112,7 @@ impl Walk<'_> {
         let in_upper = |name: &OsStr| level.upper.map_or(Ok(None), |it| it.status(name)).map_err(&fail);
         let in_source = |name: &OsStr| match &source {
             Some((from, folder)) => folder.status(name).map_err(&fail).map(|status| {
-                let visible = status.filter(|it| !self.scope.hide.covers(&from.join(name), it.is_dir()));
+                let visible = status.filter(|it| !hidden.has(&from.join(name), it.is_dir()));
                 visible.map(|status| (folder, status))
             }),
             None => Ok(None),
@@ -127,7 +151,7 @@ impl Walk<'_> {
         if (old.is_none() && new.is_none()) || self.scope.is_cache(&path) {
             return Ok(old.is_none());
         }
-        let unjudged = if self.scope.hide.covers(&path, either_is_dir) {
+        let unjudged = if self.hidden.has(&path, either_is_dir) {
             Some(Denial::Hidden)
         } else if path.as_os_str().len() > MAX_PATH || (either_is_dir && path.iter().count() > MAX_DEPTH) {
             Some(Denial::TooDeep)

@@ -176,7 +176,7 @@ impl Walk<'_> {
     }
 
     fn is_owners(&self, status: &Status) -> bool {
-        self.roots.owner.uid == status.uid || self.roots.owner.uid == 0
+        self.roots.owner.controls(status.uid)
     }
 
     pub(super) fn may_fill(&self, folder: &Folder) -> bool {

@@ -3,7 +3,7 @@
 //! Root's rights are used only on an open descriptor, to give back an owner, group or attribute.
 
 use super::{Move, Pass};
-use crate::files::folder::{Folder, Status};
+use crate::files::folder::{Folder, Status, path_of};
 use crate::files::node::{Kept, Node, SET_ID};
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid, XattrFlags};
 use rustix::io::Errno;
@@ -27,13 +27,20 @@ impl Pass<'_> {
             }
             return Ok(None);
         }
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = File::from(self.act(|| fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR))?);
+        // Someone else's file gets a name only once it is theirs, or the owner could hold it open.
+        let unnamed = node.kept.as_ref().is_some_and(|it| !self.roots.owner.controls(it.uid));
+        let (at, flags) =
+            if unnamed { (".", OFlags::TMPFILE) } else { (name, OFlags::CREATE | OFlags::EXCL) };
+        let flags = flags | OFlags::WRONLY | OFlags::CLOEXEC;
+        let file = File::from(self.act(|| fs::openat(folder, at, flags, Mode::RUSR | Mode::WUSR))?);
         // As the owner, so that quotas hold and root's reserve is not spent.
         self.roots.owner.act(|| self.plan.copy(node, &file))?;
         match &node.kept {
             Some(kept) => self.dress(&file, node.mode, kept)?,
             None => fs::fchmod(&file, Mode::from_raw_mode(node.mode))?,
+        }
+        if unnamed {
+            fs::linkat(fs::CWD, path_of(&file), folder, name, AtFlags::SYMLINK_FOLLOW)?;
         }
         Ok(Some(file))
     }
@@ -59,10 +66,7 @@ impl Pass<'_> {
         }
         fs::fchmod(&file, Mode::from_raw_mode(if status.is_dir() { mode } else { mode & !SET_ID }))?;
         // Only an undo brings set-id bits back, and only as the owner could.
-        if mode & SET_ID != 0
-            && !status.is_dir()
-            && (self.roots.owner.uid == kept.uid || self.roots.owner.uid == 0)
-        {
+        if mode & SET_ID != 0 && !status.is_dir() && self.roots.owner.controls(kept.uid) {
             self.act(|| fs::fchmod(&file, Mode::from_raw_mode(mode)))?;
         }
         Ok(())
@@ -82,7 +86,7 @@ impl Pass<'_> {
         let (Some(node), folder) = (it.to, self.folder(it.path)?) else { return Ok(()) };
         let status = Status::of(&folder)?;
         // Its name can be given to another directory at any time, so only the owner's own is dressed.
-        if status.uid != self.roots.owner.uid && self.roots.owner.uid != 0 {
+        if !self.roots.owner.controls(status.uid) {
             return Ok(());
         }
         let entry = &self.plan.body.entries[it.number];

@@ -51,6 +51,8 @@ pub struct Pass<'a> {
     moves: Vec<Move<'a>>,
     /// Paths that match neither side. They are never touched.
     pub strangers: BTreeSet<&'a Path>,
+    /// Whether any of them is there only because it could not be read.
+    pub unsure: bool,
 }
 
 impl Move<'_> {
@@ -77,7 +79,8 @@ impl<'a> Pass<'a> {
         direction: Direction,
         begun: bool,
     ) -> Self {
-        let mut pass = Self { plan, roots, execution, moves: Vec::new(), strangers: BTreeSet::new() };
+        let mut pass =
+            Self { plan, roots, execution, moves: Vec::new(), strangers: BTreeSet::new(), unsure: false };
         let mut directories = BTreeSet::new();
         for (number, entry) in plan.body.entries.iter().enumerate() {
             let (path, sides) = (entry.path.as_path(), (entry.before.as_ref(), entry.after.as_ref()));
@@ -85,6 +88,7 @@ impl<'a> Pass<'a> {
             let seen =
                 roots.open_at(path).and_then(|it| it.map(|it| Ok((it.node()?, it.status))).transpose());
             let Ok((now, found)) = seen.map(Option::unzip) else {
+                pass.unsure = true;
                 pass.strangers.insert(path);
                 continue;
             };
