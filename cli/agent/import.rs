@@ -9,9 +9,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf, absolute};
 use std::process::ExitCode;
 use writ_ipc::files;
-use writ_protocol::rules::{MAX_LIFETIME, is_name};
+use writ_protocol::rules::{self, MAX_LIFETIME, is_name};
 use writ_protocol::{Digest, params, text};
 
+const FIXTURE_CHECK: &str = "fixture-check";
 /// Both steps take the fixture's path first. They use Node because the verifier needs it anyway.
 const READ_FIXTURE: &str = "const fs = require('fs'), file = process.argv[1], bytes = fs.readFileSync(file); \
     const digest = require('crypto').createHash('sha256').update(bytes).digest('hex'), data = JSON.parse(bytes);";
@@ -105,9 +106,22 @@ struct PlanStep {
 struct Fixture {
     /// Relative to the workspace.
     file: String,
+    /// The same, when it is inside.
+    verifier: Option<String>,
     verify: Vec<String>,
-    pin: Vec<String>,
     tools: Vec<String>,
+}
+
+impl Fixture {
+    /// Whether `pattern` covers the fixture or its verifier.
+    fn reads(&self, pattern: &str) -> bool {
+        let Ok(glob) = rules::glob(pattern.trim_start_matches("./").trim_end_matches('/')) else {
+            return false;
+        };
+        let matcher = glob.compile_matcher();
+        let mut paths = self.verifier.iter().chain([&self.file]).flat_map(|it| Path::new(it).ancestors());
+        paths.any(|path| matcher.is_match(path))
+    }
 }
 
 impl Import {
@@ -184,11 +198,11 @@ fn fixture(workspace: &str, file: &Path, verifier: &Path) -> Result<Fixture> {
         bail!("The fixture {file} is outside the workspace {workspace}, so no job could change it.")
     };
     let mut fixture =
-        Fixture { file, verify: Vec::new(), pin: Vec::new(), tools: node_home().into_iter().collect() };
+        Fixture { file, verifier: None, verify: Vec::new(), tools: node_home().into_iter().collect() };
     let run = |verifier: String| ["node".to_owned(), verifier, format!("./{}", fixture.file)];
     if let Some(inside) = params::inside(&verifier, workspace) {
         fixture.verify.extend(run(format!("./{inside}")));
-        fixture.pin.push(literal(&inside));
+        fixture.verifier = Some(inside);
     } else {
         let digest = Digest::of(fs::read(&verifier).map_err(files::at(verifier.as_ref()))?).hex();
         fixture.verify.extend(["sh", "-c", VERIFY_PINNED, &digest].map(str::to_owned));
@@ -241,9 +255,11 @@ fn job(
     job.set("expires", lifetime.map(|it| text::duration(it.min(MAX_LIFETIME))));
     job.set("review", item.human_review_required.then_some(true));
     job.set("after", item.dependencies.clone());
-    job.set("hide", item.contract.exclude.clone());
+    // Nothing but the fixture can be written, so an exclusion of what the steps read is not needed.
+    let is_needed = |pattern: &&String| fixture.is_some_and(|fixture| fixture.reads(pattern));
+    job.set("hide", json!(item.contract.exclude.iter().filter(|it| !is_needed(it)).collect::<Vec<_>>()));
     if let Some(fixture) = fixture {
-        job.set("pin", fixture.pin.clone());
+        job.set("pin", fixture.verifier.as_deref().map(|path| vec![literal(path)]));
         job.set("tools", fixture.tools.clone());
     } else {
         job.comment(&format!(
@@ -262,9 +278,11 @@ fn job(
     if let Some(fixture) = fixture {
         fixture_steps(&mut job, fixture);
     }
-    for step in &item.plan.steps {
-        if let Some(fixture) = fixture.filter(|_| step.id == "fixture-check") {
-            job.table("checks.fixture-check");
+    let unplanned = (fixture.is_some() && item.plan.steps.iter().all(|step| step.id != FIXTURE_CHECK))
+        .then(|| PlanStep { id: FIXTURE_CHECK.to_owned(), required: None, timeout_ms: None });
+    for step in item.plan.steps.iter().chain(&unplanned) {
+        if let Some(fixture) = fixture.filter(|_| step.id == FIXTURE_CHECK) {
+            job.table(&format!("checks.{FIXTURE_CHECK}"));
             job.set("run", fixture.verify.clone());
         } else {
             // An empty `run` is a fault, so the job cannot be signed with part of its proof missing.

@@ -73,7 +73,7 @@ class Hooks:
     def __init__(self, writ: Writ, guard: bool) -> None:
         self.writ = writ
         self.guard = guard
-        # Read-only roles of running subagents, by task: a session's id can change when it is compressed.
+        # Read-only roles of subagents, by task: a session's id can change when it is compressed.
         self.held: dict[str, str] = {}
 
     def pre_llm_call(
@@ -148,12 +148,8 @@ class Hooks:
             case name:
                 return any(listed["name"] == name and listed["read_only"] for listed in self.writ.catalog["tools"])
 
-    def on_session_end(self, task_id: str = "", **_: object) -> None:
-        """Fires after every turn. A subagent has only one."""
-        self.held.pop(task_id, None)
-
     def on_session_finalize(self, **_: object) -> None:
-        """Fires when the conversation really ends."""
+        """Fires when the conversation really ends; `on_session_end` fires after every turn."""
         mark = {"interrupted": True, "interrupted_at": datetime.now(UTC).isoformat(timespec="seconds")}
         for name, data in self.writ.active_entries().items():
             if not data.get("interrupted"):
@@ -164,5 +160,5 @@ def register(ctx: Any) -> None:
     file = Path(__file__).with_name("settings.json")
     settings = json.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
     hooks = Hooks(Writ(settings), guard=bool(settings.get("guard")))
-    for hook in (hooks.pre_llm_call, hooks.pre_tool_call, hooks.on_session_end, hooks.on_session_finalize):
+    for hook in (hooks.pre_llm_call, hooks.pre_tool_call, hooks.on_session_finalize):
         ctx.register_hook(hook.__name__, hook)

@@ -4,5 +4,4 @@ description: Subagent roles, reminders of open writ jobs, and an optional guard 
 provides_hooks:
   - pre_llm_call
   - pre_tool_call
-  - on_session_end
   - on_session_finalize

@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
+const CORRECTED: &str = r#"{"status": "corrected", "value": 1}"#;
 const VERIFIER: &str = "const it = JSON.parse(require('fs').readFileSync(process.argv[2]));
 process.exit(it.status === 'corrected' && it.value === 1 ? 0 : 1);\n";
 
@@ -41,9 +42,9 @@ fn import(writ: &Writ, profile: &Value) -> Output {
     writ.run(&["import", "openfunction", "profile.json"])
 }
 
-/// An instance whose commands find Node.
+/// An instance whose commands find a Node that is outside the system directories.
 fn with_node() -> Writ {
-    let mut path = needs::program("node").parent().unwrap().as_os_str().to_owned();
+    let mut path = crate::host::installed("node/bin").into_os_string();
     path.push(":/usr/bin:/bin");
     Setup { env: vec![("PATH".into(), path)], ..Setup::default() }.start()
 }
@@ -95,7 +96,12 @@ fn an_imported_fixture_is_corrected_and_completed_through_the_older_tools() {
 
 fn a_verifier_is_bound_by_content_inside_the_workspace_and_outside() {
     let writ = with_node();
-    let mut agent = started(&writ, &profile(&writ));
+    let mut excluding = profile(&writ);
+    excluding["backend"]["workItems"][0]["contract"]["exclude"] = json!(["*.cjs"]);
+    excluding["backend"]["workItems"][0]["plan"]["steps"] = json!([]);
+    let mut agent = started(&writ, &excluding);
+    writ.workspace.write("data/fixture.json", CORRECTED);
+    verify(&mut agent).has("passed", true);
     writ.workspace.write("verify.cjs", "");
     verify(&mut agent).refused("pin_changed");
 
@@ -104,7 +110,7 @@ fn a_verifier_is_bound_by_content_inside_the_workspace_and_outside() {
     profile["stepCatalog"]["verifierPath"] =
         json!(elsewhere.write("verify.cjs", VERIFIER).path("verify.cjs"));
     let mut agent = started(&writ, &profile);
-    writ.workspace.write("data/fixture.json", r#"{"status": "corrected", "value": 1}"#);
+    writ.workspace.write("data/fixture.json", CORRECTED);
     verify(&mut agent).has("passed", true);
     elsewhere.write("verify.cjs", "");
     verify(&mut agent).has("passed", false).says("FAILED");

@@ -24,12 +24,12 @@ pub fn tests() -> Vec<Test> {
     tests
 }
 
-fn start_pi(offline: &Offline, writ: &Writ) -> Host {
+fn start_pi(writ: &Writ, pi: &mut Command) -> Host {
     let model = Model::listen();
     let provider = json!({ "baseUrl": model.url, "api": "openai-completions", "apiKey": "none", "models": [{ "id": "scripted" }] });
     writ.home(writ.agent)
         .write(".pi/agent/models.json", json!({ "providers": { "test": provider } }).to_string());
-    let mut pi = offline.command(writ, PI);
+
     pi.env("PI_OFFLINE", "1").args(["--mode", "rpc", "--no-session", "--model", "test/scripted"]);
     let mut host = Host::start(writ, model, pi.stdin(Stdio::piped()));
     host.type_line(&json!({ "type": "prompt", "message": PROMPT }));
@@ -55,7 +55,9 @@ fn start_openclaw(offline: &Offline, writ: &Writ) -> Host {
     });
     writ.home(writ.agent).write(".openclaw/openclaw.json", format!("// JSON5\n{config:#}"));
     writ.run_as(writ.agent, &["connect", "openclaw", "--yes"]).ok();
-    let args = ["agent", "exec", PROMPT, "--json", "--model", "test/scripted"];
+    // Only with a state directory does OpenClaw turn SIGINT into an abort. Without one it just dies.
+    writ.home(writ.agent).mkdir("state");
+    let args = ["agent", "exec", PROMPT, "--json", "--model", "test/scripted", "--state-dir", "state"];
     Host::start_alone(writ, model, openclaw(offline, writ).args(args))
 }
 
@@ -108,7 +110,7 @@ fn pi_completes_a_job_and_counts_a_refusal_as_a_failure() {
     installed(PI);
     let offline = Offline::enter();
     let writ = connected_to_pi(project::granted());
-    let mut pi = start_pi(&offline, &writ);
+    let mut pi = start_pi(&writ, &mut offline.command(&writ, PI));
     do_the_job(&writ, &mut pi).say("Done.");
     eventually("Pi ends its turn", || pi.output().contains(r#""agent_end""#));
     let events: Vec<Value> = pi.output().lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
@@ -122,8 +124,15 @@ fn pi_completes_a_job_and_counts_a_refusal_as_a_failure() {
 fn pi_aborts_a_running_step() {
     installed(PI);
     let offline = Offline::enter();
-    let writ = connected_to_pi(project::granted());
-    abort_a_step(&writ, &mut start_pi(&offline, &writ), |pi| pi.type_line(&json!({ "type": "abort" })));
+    let writ = project::granted();
+    // The package as it is in the repository, which finds writ by PATH and WRIT_DIR.
+    let (home, mut pi) = (writ.home(writ.agent), offline.command(&writ, PI));
+    home.write("pi/package.json", include_str!("../../plugins/pi/package.json"));
+    home.write("pi/index.js", include_str!("../../plugins/pi/index.js"));
+    home.write("pi/writ.js", include_str!("../../plugins/pi/writ.js"));
+    let path = std::env::join_paths([installed("node/bin"), exe().with_file_name("")]).unwrap();
+    pi.args(["--no-builtin-tools", "-e", "./pi"]).env("PATH", path).env("WRIT_DIR", writ.layout.root());
+    abort_a_step(&writ, &mut start_pi(&writ, &mut pi), |pi| pi.type_line(&json!({ "type": "abort" })));
 }
 
 fn pi_loads_with_no_broker_and_is_told_to_verify_an_unknown_outcome() {
@@ -133,7 +142,7 @@ fn pi_loads_with_no_broker_and_is_told_to_verify_an_unknown_outcome() {
     let effects = writ.effects();
     writ.grant(&(project::job(&writ, &effects.tools()) + &effects.step("send")));
     writ.stop();
-    let mut pi = start_pi(&offline, &writ);
+    let mut pi = start_pi(&writ, &mut offline.command(&writ, PI));
     let mut turn = pi.turn(PROMPT);
     pi.call(&mut turn, "work_start", named()).refused("broker_unavailable");
 

@@ -100,7 +100,10 @@ impl Connect {
             .with_context(|| format!("{words}The host is configured, but the test call failed"))?;
         let prompt = first_prompt(&jobs);
         words += if plan.paths().is_empty() { "Already connected." } else { "Connected." };
-        words += &format!(" writ answers `{}`. Start the host anew, and try:\n\n    {prompt}\n", agent.name);
+        words += &format!(
+            " A test call as `{}` worked. Restart the host, and tell it:\n\n    {prompt}\n",
+            agent.name
+        );
         let data = json!({ "ok": true, "changed": plan.paths(), "backups": backups, "prompt": prompt });
         context.show(&data, || text::visible_lines(&words))
     }
@@ -152,6 +155,7 @@ impl Connect {
         screen.flush()?;
         let mut answer = String::new();
         io::stdin().read_line(&mut answer)?;
+        writeln!(screen)?;
         let agreed = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
         ensure!(agreed, "Nothing was changed. To make the changes, answer `y` or pass --yes.");
         Ok(())

@@ -113,7 +113,14 @@ impl Demo<'_> {
             reply.content.first().and_then(|block| block.as_text()).context("a result with no text")?;
         let result: Value = serde_json::from_str(&reply.text)?;
         let (field, value) = expected;
-        ensure!(result[field] == value, "The demo went wrong: `{field}` should be {value} in {result}");
+        if result[field] != value {
+            let why = [&result["message"], &result["next"]].map(|words| words.as_str().unwrap_or_default());
+            bail!(
+                "The demo cannot go on: `{field}` is {} and not {value}.\n{}",
+                result[field],
+                why.join("\n")
+            );
+        }
         self.quote(&text::visible_lines(&summary(&result)))
     }
 
