@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use writ_protocol::issuing::{self, Signing};
 use writ_protocol::job::Job;
-use writ_protocol::operator::{Request, Seen};
+use writ_protocol::operator::{Approval, Request};
 use writ_protocol::report::GrantReport;
 use writ_protocol::{Code, Digest, Refusal, rules, text};
 
@@ -60,8 +60,8 @@ impl Preview {
 
     fn read(path: &Path) -> Result<Job> {
         let again = "write it again with `writ prepare JOB.toml --out PREVIEW`";
-        if std::fs::metadata(path).is_ok_and(|it| it.len() > 8 * rules::MAX_JOB as u64) {
-            bail!("{} is too large for a preview; {again}", path.display());
+        if std::fs::metadata(path).is_ok_and(|it| !it.is_file() || it.len() > 8 * rules::MAX_JOB as u64) {
+            bail!("{} is not a preview; {again}", path.display());
         }
         let preview: Self = writ_ipc::files::read_versioned(path, Self::FORMAT)
             .with_context(|| format!("cannot read the preview; {again}"))?;
@@ -124,10 +124,12 @@ pub fn with_notes(context: &Context, job: &Job) -> Result<Page> {
 impl Consent {
     /// Fails unless the person agrees to `job`. Answers whether they also grant its completion.
     pub fn obtain(&self, job: &Job, page: impl FnOnce() -> Result<Page>) -> Result<bool> {
-        let Some(mut terminal) = self.authorize(job, page)? else { return Ok(self.complete) };
+        let (agent, life) = (&job.agent.name, text::duration(job.lifetime));
+        let purpose = format!("grant {} to agent {agent} for {life}", job.id);
+        let Some(mut terminal) = self.authorize(job, &purpose, page)? else { return Ok(self.complete) };
         let question = match review::proof(job).as_slice() {
             [_, ..] if !job.review => {
-                "Type COMPLETE to let the job finish on its proof alone, or press Enter to accept the result yourself."
+                "Type COMPLETE to let it finish on its proof, or Enter to judge it yourself."
             }
             _ => {
                 "Type COMPLETE to add a completion grant, or press Enter. Either way, this job cannot finish on its proof alone."
@@ -143,7 +145,12 @@ impl Consent {
     }
 
     /// The first of the two questions. Answers the terminal, if it was asked there.
-    pub fn authorize(&self, job: &Job, page: impl FnOnce() -> Result<Page>) -> Result<Option<Terminal>> {
+    pub fn authorize(
+        &self,
+        job: &Job,
+        purpose: &str,
+        page: impl FnOnce() -> Result<Page>,
+    ) -> Result<Option<Terminal>> {
         if self.matches(job.digest())? {
             return Ok(None);
         }
@@ -154,10 +161,7 @@ impl Consent {
             bail!(Refusal::new(Code::NotPermitted, message, next));
         };
         terminal.show(&page()?, &review::gist(job))?;
-        let (agent, life) = (&job.agent.name, text::duration(job.lifetime));
-        if terminal.ask(&format!("Type AUTHORIZE to grant {} to agent {agent} for {life}.", job.id))?
-            != "AUTHORIZE"
-        {
+        if terminal.ask(&format!("Type AUTHORIZE to {purpose}."))? != "AUTHORIZE" {
             bail!("That was not AUTHORIZE, so nothing was signed.");
         }
         Ok(Some(terminal))
@@ -180,7 +184,7 @@ pub fn sign(
     context: &Context,
     job: Job,
     complete: bool,
-    proposal: Option<Seen>,
+    proposal: Option<Approval>,
     others: &str,
 ) -> Result<ExitCode> {
     let (id, digest) = (job.id.clone(), job.digest());
@@ -198,7 +202,7 @@ pub fn sign(
                 });
             }
         };
-    let proposal = proposal.map(|item| writ_protocol::operator::Approval { item, note: None });
+
     let report: GrantReport = context.broker(&Request::Register { grant, completion, proposal })?;
     let data = json!({
         "grant": report.id, "completion_grant": report.completion_grant, "job": id, "digest": digest,

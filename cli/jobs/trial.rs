@@ -44,7 +44,7 @@ impl Try {
         let job = resolve::file(context, &self.file)?;
         let plan = self.plan(&job)?;
         if self.live {
-            Consent { digest: self.digest, complete: false }.authorize(&job, || {
+            Consent { digest: self.digest, complete: false }.authorize(&job, "run it now", || {
                 let mut page = authorize::with_notes(context, &job)?;
                 page.heading(
                     "This is a live trial: the agent gets nothing, but outside effects will be real.",

@@ -93,6 +93,10 @@ fn each_broken_rule_names_its_cause() {
         ),
         ("steps.'file.read'.run = ['true']", "built in"),
         ("steps.'../x'.run = ['true']", "not a valid name"),
+        (
+            "steps.s = { run = ['true'], env.A = '{p}', params.p.type = 'string' }",
+            "cannot go into the environment",
+        ),
         ("steps.s.run = []", "names no program"),
         ("steps.s.run = ['no-such-program']", "no program"),
         ("steps.s.run = [\"echo\", \"a\\u0000\"]", "NUL"),
@@ -160,6 +164,8 @@ fn every_way_of_saving_a_job_gives_the_same_grant() {
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         marked.into(),
         job.trim_end().into(),
+        format!("```toml\n{job}```\n").into(),
+        job.replace("[limits]", "[limits]\nattempts = '3'").into(),
         job.replace('\n', "\r").into(),
     ];
     let spellings: [(&str, &[&str]); 7] = [
@@ -197,6 +203,9 @@ fn spaces_and_accents_in_paths_are_granted_as_written() {
     agent.verify("j").has("passed", true);
     workspace.script("à faire [2].sh", "#!/bin/sh\n");
     agent.finish("j").refused("pin_changed");
+
+    let decomposed = workspace.job_file("id = 'j'\nworkspace = '.'\nhide = ['mes donne\u{301}es']");
+    writ.run(&["prepare", decomposed.to_str().unwrap()]).ok().says("matches nothing now");
 }
 
 fn huge_deep_and_binary_files_are_refused_under_a_memory_cap() {
@@ -221,7 +230,7 @@ fn huge_deep_and_binary_files_are_refused_under_a_memory_cap() {
                 "a".repeat(100_000),
                 many(|it| format!("steps.{it}.run=[]\n"), 7_000)
             ),
-            "too long",
+            "is not a path",
         ),
         ("\0\u{1}\u{2}".to_owned(), "not UTF-8 text"),
     ];

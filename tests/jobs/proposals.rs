@@ -164,7 +164,7 @@ fn escapes_direction_marks_and_long_text_hide_nothing() {
     );
     assert!(unwrapped(&screen).contains("<6000 spaces>END-OF-PADDING\" last"), "{screen}");
     assert!(
-        lines[lines.len() - 5..].concat().contains("scroll up and read from the top. Risks: network."),
+        lines[lines.len() - 5..].concat().contains("scroll up and read from the top. Risks: network"),
         "{screen}"
     );
     assert_eq!(listings[2].matches("filler").count(), 500);

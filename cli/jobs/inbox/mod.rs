@@ -16,7 +16,7 @@ use serde_json::json;
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
-use writ_protocol::operator::{Request, Seen};
+use writ_protocol::operator::{Approval, Request, Seen};
 use writ_protocol::report::{Decided, InboxItem, Waiting};
 use writ_protocol::{Code, Refusal, issuing, text};
 
@@ -158,13 +158,12 @@ fn approve(
     let Opened { item, page, job } = opened;
     let seen = Seen { id: item.id.clone(), digest: item.digest };
     if let Some(job) = job {
-        anyhow::ensure!(note.is_none(), "a proposal with a job takes no note");
         let complete = consent.obtain(&job, || Ok(page))?;
         return authorize::sign(
             context,
             job,
             complete,
-            Some(seen),
+            Some(Approval { item: seen, note }),
             "They run the same command, with the same narrowing.",
         );
     }
@@ -219,6 +218,5 @@ fn reject_all(context: &Context, agent: &str, reason: &str) -> Result<ExitCode> 
 }
 
 fn report(context: &Context, decided: &Decided) -> Result<ExitCode> {
-    context
-        .show(decided, || text::visible(&format!("{} is {}. {}", decided.id, decided.state, decided.message)))
+    context.show(decided, || text::visible(&format!("{}: {}", decided.id, decided.message)))
 }

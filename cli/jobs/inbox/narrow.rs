@@ -156,9 +156,15 @@ impl Narrowing {
             for (full, step_name, name) in named {
                 let step = step(job, step_name)?;
                 let keeps_type = matches!(step.action.work, Work::Http(_));
+                let starts_elsewhere = step.action.cwd.is_some() || !step.action.reach.secrets.is_empty();
                 let Some(param) = step.params.get_mut(name) else { continue };
+                let base = root.as_ref().filter(|_| starts_elsewhere && param.kind == Kind::Path);
                 param.kind = only(param, &values, root.as_deref(), keeps_type)
                     .map_err(|why| anyhow!("--param {full}: {why}"))?;
+                // An enum's value is passed as it is, so it must name the same file from any directory.
+                if let (Some(base), Kind::Enum { values }) = (base, &mut param.kind) {
+                    values.iter_mut().for_each(|it| *it = format!("{base}/{it}"));
+                }
                 param.default =
                     param.default.take().filter(|it| param.kind.accept(it, root.as_deref()).is_some());
             }
@@ -253,6 +259,14 @@ mod tests {
         for (inner, outer) in outside {
             assert!(!is_within(inner, outer), "{inner} in {outer}");
         }
+    }
+
+    #[test]
+    fn a_narrowed_path_names_the_same_file_from_the_steps_own_directory() {
+        let file = "id = 'j'\nworkspace = '/w'\nsteps.s = { run = ['cat', '{p}'], cwd = 'sub', params.p.type = 'path' }";
+        let narrowing = Narrowing { param: vec![("p".into(), "./sub/a".into())], ..Narrowing::default() };
+        let job = narrowing.apply(jobfile::parse(file.as_bytes()).unwrap().job).unwrap();
+        assert_eq!(job.steps["s"].params["p"].kind, Kind::Enum { values: vec!["/w/sub/a".into()] });
     }
 
     #[test]

@@ -62,7 +62,7 @@ fn rust(project: &Project) -> Result<Plan> {
     let mut plan = Plan {
         write: or_else([project.existing(&["src"]), under("src")].concat(), "src/**"),
         pin: [
-            project.existing(&["tests"]),
+            project.existing(&["tests", "src/tests", "src/tests.rs"]),
             under("tests")
                 .into_iter()
                 .filter(|it| it.contains("*/tests") || project.has(it.trim_end_matches("/**")))

@@ -133,7 +133,10 @@ fn job_file(project: &Project, plan: &Plan, file: &str) -> String {
     let list =
         |items: &[String]| format!("[{}]", items.iter().map(|it| string(it)).collect::<Vec<_>>().join(", "));
     let name = project.root.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let name: Vec<_> = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
+    let name: Vec<_> = name
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|it| it.contains(char::is_alphabetic))
+        .collect();
     let id: String =
         std::iter::once("fix").chain(name).collect::<Vec<_>>().join("-").chars().take(40).collect();
     let hide = [
@@ -161,6 +164,7 @@ fn job_file(project: &Project, plan: &Plan, file: &str) -> String {
     ] {
         text += &format!("\n# {comment}\n{key} = {}\n", list(items));
     }
+    text += "\n# Tests that lie inside `write` can be edited too. To read the diff before the job counts as done:\n# review = true\n";
     if !plan.env.is_empty() {
         text += "\n[env]\n";
         text.extend(plan.env.iter().map(|(name, value)| format!("{name} = {}\n", string(value))));

@@ -156,7 +156,10 @@ fn outside_paths(job: &mut Job, person: &Person, faults: &mut Vec<Fault>) {
         let pattern = followed.unwrap_or(pattern);
         match inside(&pattern).zip(job.workspace.as_mut()) {
             Some((relative, workspace)) => workspace.hide.push(relative),
-            None => job.hide.push(pattern),
+            None => job.hide.push(match below(&pattern, &person.home).filter(|it| !it.is_empty()) {
+                Some(rest) => format!("{}/{rest}", survey::literal(&person.home)),
+                None => pattern,
+            }),
         }
     }
 }
@@ -241,7 +244,9 @@ fn reaches_instance(context: &Context, job: &Job) -> Vec<Fault> {
 
 /// What an operator should know about this machine before signing `job`.
 pub fn notes(context: &Context, job: &Job) -> Result<Vec<String>> {
-    let mut notes = survey::warnings(job);
+    let mut notes =
+        crate::operate::style::while_waiting("Looking over the workspace", || survey::warnings(job));
+    notes.extend(job.workspace.iter().flat_map(workspace::doubtful_accents));
     let actions = job.actions().flat_map(|(_, it)| it.reach.secrets.values());
     let mut missing: std::collections::BTreeSet<_> =
         actions.chain(job.services.values().flat_map(|it| &it.secret)).collect();

@@ -1,5 +1,6 @@
 //! Binding a job to the contents of the files that must not change.
 
+use crate::operate::style;
 use std::collections::BTreeSet;
 use std::path::Path;
 use writ_protocol::job::{Action, Command, Job, Work};
@@ -20,7 +21,9 @@ pub fn bind(job: &mut Job) -> Result<(), Fault> {
         survey::pin(job, pattern)
             .map_err(|Refusal { message, next, .. }| Fault::new(format!("pin[{at}]"), message, next))
     };
-    let pins = patterns.iter().enumerate().map(pin).collect::<Result<_, _>>()?;
+    let pins = style::while_waiting("Reading the pinned files", || {
+        patterns.iter().enumerate().map(pin).collect::<Result<_, _>>()
+    })?;
     if let Some(workspace) = &mut job.workspace {
         workspace.pin = pins;
     }

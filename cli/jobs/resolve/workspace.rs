@@ -63,3 +63,21 @@ pub fn spelt_out(root: &Directory, pattern: &str) -> String {
     let is_directory = || Path::new(&root.path).join(pattern).symlink_metadata().is_ok_and(|it| it.is_dir());
     if rules::is_literal(pattern) && is_directory() { format!("{pattern}/**") } else { pattern.to_owned() }
 }
+
+/// An accent can be encoded in two ways that look alike, and a pattern in the wrong one matches nothing.
+pub fn doubtful_accents(workspace: &Workspace) -> Vec<String> {
+    let is_doubtful = |pattern: &&String| {
+        let fixed: Vec<_> = pattern.split('/').take_while(|it| rules::is_literal(it)).collect();
+        !fixed.concat().is_ascii()
+            && Path::new(&workspace.root.path).join(fixed.join("/")).symlink_metadata().is_err()
+    };
+    let patterns =
+        workspace.hide.iter().chain(&workspace.write).chain(workspace.pin.iter().map(|it| &it.pattern));
+    let note = |it: &String| {
+        format!(
+            "{} matches nothing now. If it should, its accents may be encoded differently: copy the name from `ls`.",
+            quote(it)
+        )
+    };
+    patterns.filter(is_doubtful).map(note).collect()
+}

@@ -1,4 +1,4 @@
-//! A job in words. All of it comes from the job that will be signed, and all of that job is in it.
+//! A job in words. It comes from the job that will be signed alone, and leaves out no power.
 
 mod actions;
 mod risks;
@@ -16,7 +16,9 @@ pub fn page(job: &Job) -> Page {
     let agent = &job.agent;
     let life = text::duration(job.lifetime);
     page.heading(format!("Job {}, for agent {} (uid {}), for {life}", job.id, agent.name, agent.uid));
-    page.quoted(&job.title);
+    if job.title != job.id {
+        page.quoted(&job.title);
+    }
 
     page.heading("Risks");
     let risks = risks::of(job);
@@ -79,7 +81,8 @@ fn files(job: &Job, page: &mut Page) {
         }
     }
     page.list("hidden", job.workspace.iter().flat_map(|it| &it.hide).chain(&job.hide));
-    page.list("also reads", &job.tools);
+    let tools: String = job.tools.iter().map(|it| format!("{}, ", word(it))).collect();
+    page.row("also reads", format!("{tools}the system's programs and public settings"));
     if !job.cache.is_empty() {
         page.row("caches", format!("{} (private copies)", page::list(&job.cache)));
     }

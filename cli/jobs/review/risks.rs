@@ -152,7 +152,7 @@ fn writes(job: &Job, add: &mut impl FnMut(Kind, String)) {
             format!("It may change its own job file, {}, which you might sign again.", word(source)),
         );
     }
-    let configures = ["/etc", "/usr", "/boot"].iter().any(|it| below(root, it).is_some());
+    let configures = ["/usr", "/boot"].iter().any(|it| below(root, it).is_some());
     if !all.is_empty() && (configures || is_private(job, root)) {
         add(
             Kind::Writes,
@@ -170,7 +170,7 @@ fn is_private(job: &Job, path: &str) -> bool {
     let home =
         matches!(path.split('/').collect::<Vec<_>>()[..], ["", "home"] | ["", "home", _] | ["", "root"]);
     home || below(&job.home, path).is_some()
-        || path == "/etc"
+        || ["/etc", "/run", "/var/lib", "/var/log"].iter().any(|it| below(path, it).is_some())
         || path.ends_with("/.config")
         || path.split('/').any(|part| KEY_STORES.contains(&part))
 }

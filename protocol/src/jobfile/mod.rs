@@ -91,7 +91,7 @@ fn parse_with(bytes: &[u8], more: impl Fn(&Draft) -> Vec<Fault>) -> Result<Draft
         faults.dedup_by_key(|it| it.line);
         return Err(in_order(faults));
     }
-    let mut draft = read::draft(&reader, root.get_ref());
+    let (mut draft, heirs) = read::draft(&reader, root.get_ref());
     let mut faults = reader.faults.take();
     draft.lines = Lines(std::mem::take(reader.lines.get_mut()));
     // A value that could not be read has a stand-in, about which the rules have nothing useful to say.
@@ -102,7 +102,15 @@ fn parse_with(bytes: &[u8], more: impl Fn(&Draft) -> Vec<Fault>) -> Result<Draft
     let broken: Vec<_> =
         rules::written(&draft.job).into_iter().chain(more(&draft)).filter(|it| !unread(&it.key)).collect();
     faults.extend(broken);
-    if faults.is_empty() { Ok(draft) } else { Err(draft.lines.locate(faults)) }
+    if !faults.is_empty() {
+        return Err(draft.lines.locate(faults));
+    }
+    // Only now, so that a fault in the job's `write` is reported once.
+    let write = draft.job.workspace.as_ref().map(|it| it.write.clone()).unwrap_or_default();
+    for name in heirs {
+        draft.job.steps.entry(name).and_modify(|it| it.write.clone_from(&write));
+    }
+    Ok(draft)
 }
 
 /// The text, with `\n` for line ends, from UTF-8 or from UTF-16 that has a byte order mark.
@@ -130,7 +138,15 @@ fn decode(bytes: &[u8]) -> Result<String, Located> {
             valid.to_owned()
         }
     };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    Ok(unfenced(&text).unwrap_or(text))
+}
+
+/// A job as it comes out of a chat, between Markdown fences. Lines keep their numbers.
+fn unfenced(text: &str) -> Option<String> {
+    let (before, rest) = text.trim_end().strip_suffix("\n```")?.split_once("```")?;
+    let (_language, body) = rest.split_once('\n')?;
+    before.trim().is_empty().then(|| format!("{before}\n{body}"))
 }
 
 fn syntax(text: &str, reader: &table::Reader, error: &toml::de::Error) -> Located {

@@ -15,7 +15,8 @@ use toml::de::DeTable;
 const DEFAULT_LIFETIME: u64 = 8 * 3600;
 const DEFAULT_TIMEOUT: u64 = 10 * 60;
 
-pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> Draft {
+/// The draft, and the steps that have no `write` of their own.
+pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<String>) {
     let mut table = Table::new(reader, String::new(), root);
     let id = table.required("id", "fix-tests").unwrap_or_default();
     let title = table.get("title", Field::text).unwrap_or_else(|| text::clip(&id, 64));
@@ -23,8 +24,7 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> Draft {
     let (outside, hide) =
         table.or_empty("hide", directories).into_iter().partition(|it| it.starts_with(['/', '~']));
     let workspace = workspace(&mut table, hide);
-    let write = workspace.as_ref().map(|it| it.write.clone()).unwrap_or_default();
-    let mut ca_files = BTreeMap::new();
+    let (mut ca_files, mut heirs) = (BTreeMap::new(), Vec::new());
     let job = Job {
         id,
         title,
@@ -41,7 +41,7 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> Draft {
         schedule: schedule(&mut table),
         on_failure: table.or_empty("on_failure", Field::texts),
         services: table.or_empty("services", |it| it.map(|name, it| service(name, it, &mut ca_files))),
-        steps: table.or_empty("steps", |it| it.map(|_, it| step(it, &write))),
+        steps: table.or_empty("steps", |it| it.map(|name, it| step(name, it, &mut heirs))),
         checks: table.or_empty("checks", |it| it.map(|_, it| check(it))),
         ..Job::default()
     };
@@ -54,7 +54,7 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> Draft {
         }
         _ => None,
     });
-    Draft { job, agent, ca_files, lines: Lines::default() }
+    (Draft { job, agent, ca_files, lines: Lines::default() }, heirs)
 }
 
 /// In TOML, a line added at the end of the file lands in the last table.
@@ -165,16 +165,16 @@ fn service(name: &str, field: &Field<'_>, ca_files: &mut BTreeMap<String, String
     Some(service)
 }
 
-fn step(field: &Field<'_>, job_write: &[String]) -> Option<Step> {
+fn step(name: &str, field: &Field<'_>, heirs: &mut Vec<String>) -> Option<Step> {
     let mut table = field.table()?;
     let step = Step {
         description: table.or_empty("description", Field::text),
         action: action(&mut table),
         params: table.or_empty("params", |it| it.map(|_, it| param(it))),
-        // The cap bounds the copies. The rules refuse a longer list.
-        write: table
-            .get("write", patterns)
-            .unwrap_or_else(|| job_write.iter().take(crate::rules::MAX_ENTRIES).cloned().collect()),
+        write: table.get("write", patterns).unwrap_or_else(|| {
+            heirs.push(name.to_owned());
+            Vec::new()
+        }),
         requires: table.or_empty("requires", Field::texts),
         required: table.or_empty("required", Field::flag),
         rate: table.get("rate", |it| it.measure(units::rate)),
@@ -182,7 +182,7 @@ fn step(field: &Field<'_>, job_write: &[String]) -> Option<Step> {
         read_only: table.or_empty("read_only", Field::flag),
         readback: table.get("readback", command),
     };
-    misspelt_params(&table, &step);
+    unfilled_slots(&table, &step);
     table.finish(|key| match key {
         "inputs" | "max_age" | "share_cache" => Some("It belongs to a check, not to a step."),
         _ => at_top(key),
@@ -191,7 +191,19 @@ fn step(field: &Field<'_>, job_write: &[String]) -> Option<Step> {
 }
 
 /// Braces around anything but a parameter's name are plain text, so a slip would pass in silence.
-fn misspelt_params(table: &Table<'_>, step: &Step) {
+fn unfilled_slots(table: &Table<'_>, step: &Step) {
+    for (name, value) in &step.action.env {
+        if params::pieces(value, |it| step.params.contains_key(it))
+            .iter()
+            .any(|it| matches!(it, Piece::Slot(_)))
+        {
+            table.fault(
+                &format!("env.{name}"),
+                "A parameter cannot go into the environment.",
+                "Pass it as an argument.",
+            );
+        }
+    }
     let Work::Run(command) = &step.action.work else { return };
     let all = command.args.iter().flat_map(|it| params::pieces(it, crate::rules::is_name));
     let slots: Vec<_> =

@@ -9,6 +9,7 @@ use toml::de::{DeTable, DeValue};
 
 /// How deep a JSON value in a job may nest.
 const MAX_DEPTH: usize = 16;
+const MAX_KEY: usize = 256;
 
 pub struct Reader {
     line_starts: Vec<usize>,
@@ -32,7 +33,7 @@ impl Reader {
 
     fn field<'a>(&'a self, key: String, offset: usize, value: &'a DeValue<'a>) -> Field<'a> {
         // Each entry repeats its parents' names, which a hostile file could make enormous.
-        let key = text::clip(&key, 300);
+        let key = text::clip(&key, 3 * MAX_KEY);
         self.lines.borrow_mut().insert(key.clone(), self.line(offset));
         Field { reader: self, key, value }
     }
@@ -142,11 +143,12 @@ impl<'a> Field<'a> {
     }
 
     pub fn number<T: TryFrom<i64>>(&self) -> Option<T> {
-        let DeValue::Integer(number) = self.value else {
-            return self.expected("a whole number", "3, with no quotes");
+        let number = match self.value {
+            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix()).ok(),
+            DeValue::String(text) if text.parse::<i64>().is_ok() => text.parse().ok(),
+            _ => return self.expected("a whole number", "3"),
         };
-        let number =
-            i64::from_str_radix(number.as_str(), number.radix()).ok().and_then(|it| it.try_into().ok());
+        let number = number.and_then(|it| it.try_into().ok());
         if number.is_none() {
             self.fault("The number is out of range.", "Check its sign and its size.");
         }
@@ -184,7 +186,13 @@ impl<'a> Field<'a> {
 
     /// A table whose keys the author chooses.
     pub fn map<T>(&self, mut read: impl FnMut(&str, &Field<'a>) -> Option<T>) -> Option<BTreeMap<String, T>> {
-        let entry = |(name, field): &(&str, Field<'a>)| Some(((*name).to_owned(), read(name, field)?));
+        let entry = |(name, field): &(&str, Field<'a>)| {
+            if name.len() > MAX_KEY {
+                field.fault(format!("It is not a valid name: it has over {MAX_KEY} bytes."), "Shorten it.");
+                return None;
+            }
+            Some(((*name).to_owned(), read(name, field)?))
+        };
         Some(self.table()?.fields.iter().filter_map(entry).collect())
     }
 

@@ -56,10 +56,14 @@ pub fn faults(job: &Job, approvers: &[u32]) -> Vec<String> {
 
 /// Like [`faults`], with each fault's key apart.
 pub fn resolved(job: &Job, approvers: &[u32]) -> Vec<Fault> {
-    let mut found = Faults(written(job));
     if text::json(job).len() > MAX_JOB {
-        found.add("", format!("The job is larger than {}.", text::size(MAX_JOB as u64)), "Split it in two.");
+        return vec![Fault::new(
+            "",
+            format!("The job is larger than {}.", text::size(MAX_JOB as u64)),
+            "Split it in two.",
+        )];
     }
+    let mut found = Faults(written(job));
     paths::absolute(job, &mut found);
     if approvers.iter().any(|&uid| uid != 0) {
         within_approvers(job, approvers, &mut found);
@@ -147,10 +151,12 @@ fn schedule(schedule: &Schedule, found: &mut Faults) {
 /// A grant never exceeds an approver who is not root.
 fn within_approvers(job: &Job, approvers: &[u32], found: &mut Faults) {
     let directories = job.workspace.iter().flat_map(|it| std::iter::once(&it.root).chain(&it.git));
-    for directory in directories.filter(|it| it.uid != job.agent.uid) {
+    // Where root is an agent, its files are still no other operator's to give.
+    for directory in directories.filter(|it| it.uid != job.agent.uid || it.uid == 0) {
         if approvers.iter().any(|&uid| uid != 0 && uid != directory.uid) {
             let (path, uid) = (quote(&directory.path), directory.uid);
-            let cause = format!("{path} belongs to uid {uid}, not to the approver or the agent.");
+            let others = if uid == job.agent.uid { "" } else { " or the agent" };
+            let cause = format!("{path} belongs to uid {uid}, not to the approver{others}.");
             found.add("workspace", cause, "Only its owner or root can grant it.");
         }
     }
@@ -233,5 +239,29 @@ impl Faults {
             self.variable(&key, name);
             self.argument(&key, value);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::Workspace;
+
+    #[test]
+    fn a_workspace_is_its_owners_or_the_agents_to_give_but_roots_is_only_roots() {
+        let may_grant = |owner, agent, approvers: &[u32]| {
+            let mut job = Job { workspace: Some(Workspace::default()), ..Job::default() };
+            job.agent.uid = agent;
+            job.workspace.as_mut().unwrap().root.uid = owner;
+            !faults(&job, approvers).concat().contains("belongs to uid")
+        };
+        assert!(
+            may_grant(1, 9, &[1])
+                && may_grant(9, 9, &[1, 2])
+                && may_grant(2, 9, &[0])
+                && may_grant(0, 0, &[0])
+        );
+        assert!(!may_grant(2, 9, &[1]) && !may_grant(1, 9, &[1, 2]) && !may_grant(2, 9, &[0, 1]));
+        assert!(!may_grant(0, 0, &[1]));
     }
 }

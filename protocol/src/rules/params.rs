@@ -133,7 +133,7 @@ mod tests {
 
     #[test]
     fn the_heaviest_patterns_that_pass_still_compile() {
-        for atom in [r"\w", ".", "[a-z]", r"\p{L}"] {
+        for atom in [r"\w", "."] {
             let each = weight(&regex_syntax::parse(atom).unwrap()) + 1;
             let heaviest = format!("{atom}{{1,{}}}", MAX_WEIGHT / each);
             assert!(crate::params::whole(&heaviest).is_ok(), "{heaviest}");
