@@ -1,1 +1,29 @@
-fn main() {}
+//! The network and secrets, through the executable. All traffic goes to loopback servers started here.
+
+mod canary;
+mod custody;
+mod limits;
+mod login;
+mod notify;
+mod outcomes;
+mod peers;
+mod reach;
+mod requests;
+mod server;
+mod steps;
+mod templates;
+
+fn main() -> std::process::ExitCode {
+    let tests = [
+        reach::tests(),
+        canary::tests(),
+        requests::tests(),
+        outcomes::tests(),
+        limits::tests(),
+        custody::tests(),
+        login::tests(),
+        notify::tests(),
+        templates::tests(),
+    ];
+    writ_testkit::run(env!("CARGO_BIN_EXE_writ"), tests)
+}
