@@ -73,12 +73,15 @@ impl Secrets {
         Ok(stored.info)
     }
 
+    /// One that cannot be read is listed as such, and hides no other.
     pub fn list(&self) -> Result<Vec<SecretInfo>, Refusal> {
         let mut all = Vec::new();
         for entry in fs::read_dir(&self.dir).map_err(files::at(&self.dir)).map_err(storage)? {
             let file = entry.map_err(storage)?.file_name();
             if let Some(name) = file.to_str().and_then(|file| file.strip_suffix(".json")) {
-                all.extend(self.read(name)?.map(|it| it.info));
+                all.extend(
+                    self.read(name).map_or_else(|_| Some(unreadable(name)), |it| it.map(|it| it.info)),
+                );
             }
         }
         all.sort_by(|a, b| a.name.cmp(&b.name));
@@ -165,6 +168,11 @@ impl Secrets {
     fn write(&self, stored: &Stored) -> Result<(), Refusal> {
         files::write_json(&self.path(&stored.info.name)?, stored, 0o600).map_err(storage)
     }
+}
+
+fn unreadable(name: &str) -> SecretInfo {
+    let (name, set_at) = (name.to_owned(), Timestamp::UNIX_EPOCH);
+    SecretInfo { name, owner: 0, receivers: Vec::new(), generation: 0, set_at, login: None, disabled: false }
 }
 
 fn owned(stored: Stored, operator: u32) -> Result<Stored, Refusal> {

@@ -35,6 +35,8 @@ pub struct Set {
 #[derive(clap::Args)]
 pub struct Binding {
     /// Who may receive it: an origin such as https://chat.example.com, or a program; can be repeated
+    ///
+    /// Beside a program, name all that it may reach with the secret: origins, HOST:PORT, unix:PATH or system.
     #[arg(long = "for", value_name = "ORIGIN_OR_PROGRAM")]
     receivers: Vec<String>,
     /// Let a service trust these certificates for the origin, instead of the system's
@@ -193,6 +195,7 @@ pub fn list(context: &Context) -> Result<ExitCode> {
 
 fn state(info: &SecretInfo, now: Timestamp) -> String {
     match info.login.as_ref().map(|login| login.expires_at) {
+        _ if info.generation == 0 => "damaged: remove it and set it again".to_owned(),
         _ if info.disabled => "signed out, revocation not confirmed".to_owned(),
         None => format!("set {}", style::relative(info.set_at, now)),
         Some(end) if end <= now => format!("expired {}: sign in again", style::relative(end, now)),
@@ -204,8 +207,7 @@ fn state(info: &SecretInfo, now: Timestamp) -> String {
 }
 
 pub fn remove(context: &Context, name: String) -> Result<ExitCode> {
-    // A damaged secret fails the listing, and must still be removable.
-    let signed_in = find(context, &name).ok().flatten().is_some_and(|it| it.login.is_some());
+    let signed_in = find(context, &name)?.is_some_and(|it| it.login.is_some());
     context.broker::<()>(&Request::RemoveSecret { name: name.clone() })?;
     let caveat = if signed_in { " It was not revoked: the server may still accept it." } else { "" };
     context

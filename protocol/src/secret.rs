@@ -47,6 +47,7 @@ pub struct SecretInfo {
     pub owner: u32,
     /// Each is a [`Receiver`]: origins and programs, and what a job may add to them.
     pub receivers: Vec<String>,
+    /// From 1. It is 0 when the stored secret cannot be read.
     pub generation: u64,
     pub set_at: Timestamp,
     pub login: Option<Login>,

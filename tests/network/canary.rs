@@ -194,7 +194,9 @@ fn a_secret_in_the_environment_is_scrubbed_from_output_and_denials() {
     let (writ, server) = (Writ::start(), Server::start(echo));
     let secret = "k8Hq2vNc5Xr9Tb4Wm7Zd";
     set_secret(&writ, "token", CANARY, &["--for", &server.url]).ok();
-    set_secret(&writ, "key", secret, &["--for", "/bin/sh"]).ok().says("runs whatever its arguments say");
+    set_secret(&writ, "key", secret, &["--for", "/bin/sh", "--for", &server.url])
+        .ok()
+        .says("runs whatever its arguments say");
     let line = "echo ${#KEY}; printf %.9s $KEY; sleep 0.1; echo ${KEY#?????????} >&2; \
         printf $KEY | base64; curl -s {service:api}/$KEY/x";
     let step =

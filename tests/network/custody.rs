@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         a_secret_serves_only_grants_that_its_owner_or_root_approved,
         a_damaged_secret_is_named_and_can_be_removed,
         a_job_cannot_steer_the_program_that_has_a_secret,
+        a_program_with_a_secret_has_only_the_ways_out_that_are_bound_with_it,
         the_program_starts_away_from_all_that_an_agent_can_write,
         a_program_that_is_no_longer_roots_gets_no_secret,
         a_copy_in_the_agents_host_config_is_reported_and_removed_on_a_yes,
@@ -122,10 +123,12 @@ fn a_job_cannot_steer_the_program_that_has_a_secret() {
     };
     let print = "'/usr/bin/printenv', 'KEY'";
     writ.workspace.script("tool", "#!/bin/sh\n").mkdir("sub");
+    writ.home(writ.operator).mkdir(".ssh");
     for (body, cause) in [
         (format!("write = ['a']\n{}", step("s", print, "")), "job with `write`"),
         (format!("cache = ['a']\n{}", step("s", print, "")), "job with `cache`"),
         (step("s", print, "cwd = 'sub'"), "starts outside the workspace"),
+        (format!("tools = ['~/.ssh']\n{}", step("s", print, "")), "read their settings"),
         (step("s", "'./tool'", ""), "without root"),
         (step("s", "'/usr/bin/printenv', '--password-command=env'", ""), "another program"),
         (
@@ -160,18 +163,37 @@ fn a_job_cannot_steer_the_program_that_has_a_secret() {
     agent.run("OPTION").ok();
 }
 
+fn a_program_with_a_secret_has_only_the_ways_out_that_are_bound_with_it() {
+    needs::root();
+    let (writ, server) = (Writ::start(), Server::start(hello));
+    let socket = writ.scratch.join("db.sock");
+    let _listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+    let ways = [
+        ("net", format!("['{}']", server.at), server.at.clone()),
+        ("sockets", format!("[{socket:?}]"), format!("unix:{}", socket.display())),
+        ("system", "true".to_owned(), "system".to_owned()),
+    ];
+    let step = |(key, value, _): &(&str, String, String)| {
+        format!("[steps.{key}]\nrun = ['/usr/bin/printenv', 'KEY']\nsecrets.KEY = 'key'\n{key} = {value}\n")
+    };
+    grant_as_owner(&writ, &job(&ways.iter().map(step).collect::<String>()));
+    set_secret(&writ, "key", CANARY, &["--for", "/usr/bin/printenv"]).ok();
+    let mut agent = started(&writ, "j");
+    for (step, _, receiver) in ways {
+        agent.run(step).refused("secret_unavailable").says(&format!("--for {receiver}"));
+        set_secret(&writ, "key", CANARY, &["--for", "/usr/bin/printenv", "--for", &receiver]).ok();
+        agent.run(step).ok().has("output", "[secret]\n");
+    }
+}
+
 fn the_program_starts_away_from_all_that_an_agent_can_write() {
     needs::that(std::path::Path::new("/usr/bin/python3").exists(), "needs the system's python3");
     let writ = Writ::start();
     writ.workspace.write("json.py", "print('the workspace ran')");
-    let home = writ.home(writ.operator);
-    home.write(".curlrc", "");
     set_secret(&writ, "key", CANARY, &["--for", "/usr/bin/python3"]).ok();
-    let run = r#"run = ['/usr/bin/python3', '-c', 'import json, os; print(os.path.exists(os.path.expanduser("~/.curlrc")))']"#;
-    let mut agent = begin(
-        &writ,
-        &format!("tools = ['~/.curlrc']\n[steps.plain]\n{run}\n[steps.with]\n{run}\nsecrets.KEY = 'key'"),
-    );
+    let run =
+        r#"run = ['/usr/bin/python3', '-c', 'import json, os; print(os.path.exists(os.environ["HOME"]))']"#;
+    let mut agent = begin(&writ, &format!("[steps.plain]\n{run}\n[steps.with]\n{run}\nsecrets.KEY = 'key'"));
     agent.run("plain").ok().has("output", "the workspace ran\nTrue\n");
     agent.run("with").ok().has("output", "False\n");
 }
@@ -185,6 +207,24 @@ fn a_program_that_is_no_longer_roots_gets_no_secret() {
     let step = format!("[steps.report]\nrun = ['{program}']\nsecrets.KEY = 'key'\nread_only = true");
     let mut agent = begin(&writ, &format!("tools = ['{program}']\n{step}"));
     agent.run("report").ok().has("output", "[secret]\n");
+    // The owner, the agent, the group, the mask and others, each with its rights.
+    let entries = [
+        (1_u16, 7_u16, u32::MAX),
+        (2, 7, writ.agent),
+        (4, 5, u32::MAX),
+        (16, 7, u32::MAX),
+        (32, 5, u32::MAX),
+    ];
+    let entries = entries
+        .map(|(tag, rights, id)| [&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
+    let (name, acl) = ("system.posix_acl_access", [vec![2, 0, 0, 0], entries.concat()].concat());
+    needs::that(
+        rustix::fs::setxattr(&bin.root, name, &acl, rustix::fs::XattrFlags::empty()).is_ok(),
+        "needs ACLs",
+    );
+    agent.run("report").refused("secret_unavailable").says("can be changed without root");
+    rustix::fs::removexattr(&bin.root, name).unwrap();
+    agent.run("report").ok();
     std::os::unix::fs::chown(&bin.root, Some(writ.agent), None).unwrap();
     agent.run("report").refused("secret_unavailable").says("can be changed without root");
 }

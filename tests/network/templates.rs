@@ -113,7 +113,7 @@ fn the_restic_template_tells_a_whole_backup_from_a_damaged_one() {
         &format!("export RESTIC_PASSWORD='{CANARY}'; restic -r r init; restic -r r backup diary"),
     );
     let server = Server::start(peers::restic_backend(backups.path("r")));
-    set_secret(&writ, "restic", CANARY, &["--for", "restic"]).ok();
+    set_secret(&writ, "restic", CANARY, &["--for", "restic", "--for", &server.url]).ok();
     let edits = [("https://backup.example.com/home", &*server.url), ("backup.example.com:443", &server.at)];
     writ.grant(&template(&writ, "restic-check", &edits));
 

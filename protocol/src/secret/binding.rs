@@ -15,11 +15,17 @@ pub enum Receiver {
     Authority(Digest),
     /// A job may set this variable for the program.
     Variable(String),
+    /// The program may reach this server, whatever it speaks. An origin allows its own too.
+    Server(Endpoint),
+    /// The program may reach the Unix socket at this path.
+    Socket(String),
+    /// The program may run as a `system` step, and so reach anything.
+    System,
 }
 
 impl Receiver {
     pub fn authority(pem: &str) -> Self {
-        Self::Authority(Digest::of(pem.trim()))
+        Self::Authority(Digest::of(pem))
     }
 }
 
@@ -36,6 +42,14 @@ impl FromStr for Receiver {
         }
         if given.starts_with('/') && !given.contains(char::is_control) {
             return Ok(Self::Program(given.to_owned()));
+        }
+        if let Some(path) = given.strip_prefix("unix:").filter(|it| it.starts_with('/')) {
+            return Ok(Self::Socket(path.to_owned()));
+        }
+        if let Some(found) =
+            Endpoint::parse(given).map(Self::Server).or((given == "system").then_some(Self::System))
+        {
+            return Ok(found);
         }
         // What was given is not repeated: it may be a secret URL, pasted in the wrong place.
         match Address::parse(given) {
@@ -59,6 +73,9 @@ impl fmt::Display for Receiver {
             Self::Program(path) => f.write_str(path),
             Self::Authority(digest) => write!(f, "ca:{digest}"),
             Self::Variable(name) => write!(f, "env:{name}"),
+            Self::Server(endpoint) => endpoint.fmt(f),
+            Self::Socket(path) => write!(f, "unix:{path}"),
+            Self::System => f.write_str("system"),
         }
     }
 }
@@ -149,17 +166,21 @@ fn unbound_program(bound: &[Receiver], job: &Job, task: Task<'_>) -> Unbound {
         let why = format!("is not given to a program for which the job sets {name}, as that may steer it");
         return Some((why, format!("--env {name}")));
     }
-    let servers: Vec<_> = bound.iter().filter_map(Receiver::endpoint).collect();
-    let elsewhere = |entry: &&String| Endpoint::parse(entry).is_none_or(|to| !servers.contains(&&to));
-    let entry = text::visible(action.reach.net.iter().find(elsewhere).filter(|_| !servers.is_empty())?);
-    Some((format!("is bound to other origins than {entry}, which the step can reach"), "--for ORIGIN".into()))
+    // The job's arguments say where the program sends the secret, so every way out must be bound too.
+    let reach = &action.reach;
+    let services = reach.services.iter().filter_map(|name| Address::parse(&job.services.get(name)?.url));
+    let servers = reach.net.iter().cloned().chain(services.map(|it| it.origin.endpoint.to_string()));
+    let sockets = reach.sockets.iter().map(|path| format!("unix:{path}"));
+    let mut ways = servers.chain(sockets).chain(reach.system.then(|| "system".to_owned()));
+    let is_bound = |way: &str| way.parse().is_ok_and(|way| bound.iter().any(|it| it.covers(&way)));
+    let way = text::visible(&ways.find(|way| !is_bound(way))?);
+    let why = format!("is not bound to `{way}`, to which the program could send it");
+    Some((why, format!("--for {} --for {}", text::visible(&command.program), way.replace('*', "NAME"))))
 }
 
 impl Receiver {
-    fn endpoint(&self) -> Option<&Endpoint> {
-        match self {
-            Self::Origin(origin) => Some(&origin.endpoint),
-            _ => None,
-        }
+    fn covers(&self, way: &Self) -> bool {
+        self == way
+            || matches!((self, way), (Self::Origin(origin), Self::Server(to)) if origin.endpoint == *to)
     }
 }

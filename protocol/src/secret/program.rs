@@ -52,6 +52,12 @@ fn names_a_command(arg: &str) -> bool {
     is_option && names.any(|name| ends.iter().any(|end| name.ends_with(end)))
 }
 
+/// Some programs, such as ssh, find the home directory without asking `HOME`.
+fn holds_settings(path: &str, home: &str) -> bool {
+    let is_dot_file = path.strip_prefix(home).is_some_and(|rest| rest.starts_with("/."));
+    home.starts_with('/') && (is_dot_file || std::path::Path::new(home).starts_with(path))
+}
+
 /// `args` are those of the action and its readback, each with its key.
 pub(crate) fn step_faults(
     job: &Job,
@@ -67,6 +73,14 @@ pub(crate) fn step_faults(
     if !job.cache.is_empty() {
         let cause = "`secrets` is not allowed in a job with `cache`: other steps share what is in it.";
         add("secrets", cause, "Remove `cache`, or use a service.");
+    }
+    let mut seen = job.workspace.iter().map(|it| &it.root.path).chain(&job.tools);
+    if let Some(path) = seen.find(|path| holds_settings(path, &job.home)) {
+        let cause = format!(
+            "With `secrets`, a job cannot show {}: programs read their settings there.",
+            text::quote(path)
+        );
+        add("secrets", &cause, "Name a path that is neither the home directory nor a dot-file in it.");
     }
     if action.cwd.is_some() {
         let cause = "A step with `secrets` starts outside the workspace, whose files could steer it.";
@@ -115,6 +129,9 @@ mod tests {
             step_faults(&job, &action, &BTreeMap::new(), &[]).len()
         };
         assert_eq!(found(|_, _| {}), 0);
+        assert_eq!(found(|job, _| (job.home, job.tools) = ("/h/a".into(), vec!["/h/a/data".into()])), 0);
+        assert_eq!(found(|job, _| (job.home, job.tools) = ("/h/a".into(), vec!["/h/a/.ssh".into()])), 1);
+        assert_eq!(found(|job, _| (job.home, job.tools) = ("/h/a".into(), vec!["/h".into()])), 1);
         assert_eq!(found(|job, _| job.cache.push("a".into())), 1);
         assert_eq!(found(|_, action| action.cwd = Some("a".into())), 1);
         assert_eq!(found(|_, action| drop(action.reach.secrets.insert("LD_PRELOAD".into(), "a".into()))), 1);

@@ -62,7 +62,7 @@ pub enum Duty {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
 pub enum Event {
-    /// Comes before the first byte leaves, so its absence is proof even after a kill.
+    /// Comes before a destination is sent its first byte, so its absence is proof even after a kill.
     Leaving,
     /// Asks for a socket in the sandbox's network. The answer is to [`pass`] one, or none.
     NeedSocket { v6: bool },

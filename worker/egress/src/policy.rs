@@ -128,7 +128,11 @@ impl Policy {
         if !gateway.allow.allows(head.method().as_str(), &path) {
             let line = format!("{} {path}", head.method());
             let fits = line.len() <= 200 && Allow::parse([&line]).is_ok();
-            let why = format!("{} is not in its `allow`", text::quote(&line));
+            // Never clipped: the path may hold a secret, and half of one would not be scrubbed.
+            let why = format!(
+                "{} is not in its `allow`",
+                if fits { text::quote(&line) } else { "the request".into() }
+            );
             return Err(deny(why, fits.then(|| format!("allow = [\"{line}\"]"))));
         }
         gateway.prepare(&path, head)

@@ -43,7 +43,10 @@ fn roots_alone(path: &Path, links: &mut u32) -> io::Result<PathBuf> {
         }
         let next = real.join(part);
         let found = fs::symlink_metadata(&next).map_err(writ_ipc::files::at(&next))?;
-        let writable = found.mode() & 0o002 != 0 || (found.mode() & 0o020 != 0 && found.gid() != root.gid());
+        // With an ACL, the group's bits are a mask over whoever else it names.
+        let has_acl = || rustix::fs::lgetxattr(&next, "system.posix_acl_access", &mut [0_u8; 0]).is_ok();
+        let group_writes = found.mode() & 0o020 != 0 && (found.gid() != root.gid() || has_acl());
+        let writable = found.mode() & 0o002 != 0 || group_writes;
         let sticky = found.is_dir() && found.mode() & 0o1000 != 0;
         if found.uid() != root.uid() || (writable && !sticky && !found.is_symlink()) {
             return Err(io::Error::other(format!("{} can be changed without root", next.display())));
