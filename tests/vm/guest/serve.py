@@ -19,8 +19,8 @@ def send(port, **message):
         data = data[port.write(data) :]
 
 
-def serve(port):
-    for line in open(os.dup(port.fileno()), "rb"):
+def serve(port, requests):
+    for line in requests:
         request = json.loads(line)
         argv = [
             "timeout",
@@ -42,8 +42,8 @@ def serve(port):
 
 while not os.path.exists(PORT):
     time.sleep(0.2)
-with open(PORT, "r+b", buffering=0) as opened:
+with open(PORT, "r+b", buffering=0) as opened, open(os.dup(opened.fileno()), "rb") as lines:
     while True:
         # Reading ends while no host is connected.
-        serve(opened)
+        serve(opened, lines)
         time.sleep(0.2)
