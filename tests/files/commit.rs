@@ -140,18 +140,19 @@ const SPAWN: &str = r#"#include <fcntl.h>
 fn flood(count: u64) -> u64 {
     let writ = Writ::start();
     let spawn = compile("spawn-files", SPAWN);
-    let mut job = Job::start(&writ, &format!("write = ['in/**']\ntools = ['{}']", tools().display()));
+    let mut job = Job::start(
+        &writ,
+        &format!("write = ['in/**']\nlimits.disk = '100GiB'\ntools = ['{}']", tools().display()),
+    );
     let mut make = |directory| {
         let mut reply = job.sh(&format!("mkdir {directory}; cd {directory}; {} {count}", spawn.display()));
-        if reply["outcome"] == "running" {
-            eventually("the step ends", || job.0.status(ID)["running"].is_null());
-            reply = job.0.status(ID);
+        while !reply["running"].is_null() || reply["outcome"] == "running" {
+            reply = job.0.call("work_status", json!({ "job": ID, "wait": 100 }));
         }
-        reply
+        writ.receipts().pop().unwrap()["ran"].take()
     };
-    make("in").has("ok", false).says("limit_reached");
-    make("out").ok();
-    let ran = writ.receipts().pop().unwrap()["ran"].take();
+    assert_eq!(make("in")["problem"]["code"], "limit_reached");
+    let ran = make("out");
     assert_eq!(
         (ran["discarded_total"].as_u64(), ran["discarded"].as_array().unwrap().len()),
         (Some(count), 200)
@@ -166,6 +167,7 @@ fn a_step_that_makes_too_many_files_meets_its_limit() {
 
 fn a_step_that_makes_a_million_files_is_judged_in_bounded_memory() {
     let peak = flood(1_000_000);
+    println!("the supervisor peaked at {peak} KiB");
     assert!(peak < 64 << 10, "the supervisor grew to {peak} KiB");
 }
 

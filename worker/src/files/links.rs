@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 const MAX_LINKS: usize = 40;
 
 /// `path` with every link in it followed, relative to the workspace at `root`.
-/// `None` if it leaves the workspace at any point, or goes round in circles.
+/// `None` if it leaves the workspace at any point. A circle of links ends at one of them.
 pub fn resolve(root: &Path, path: &Path, read: &impl Fn(&Path) -> Option<PathBuf>) -> Option<PathBuf> {
     let (mut at, mut followed) = (PathBuf::new(), 0);
     let mut left: Vec<OsString> = Vec::new();
@@ -29,9 +29,11 @@ pub fn resolve(root: &Path, path: &Path, read: &impl Fn(&Path) -> Option<PathBuf
                 at.push(name);
                 next = read(&at);
                 if next.is_some() {
-                    at.pop();
                     followed += 1;
-                    (followed <= MAX_LINKS).then_some(())?;
+                    if followed > MAX_LINKS {
+                        return Some(at);
+                    }
+                    at.pop();
                 }
             }
         }
@@ -101,12 +103,12 @@ mod tests {
     #[test]
     fn a_link_may_not_leave_by_any_chain() {
         let to = |target| destination("/w".as_ref(), "d/new".as_ref(), Path::new(target), &read);
-        for (target, place) in [("x", "d/x"), ("../x", "x"), ("./up/d/x", "d/x"), ("/w/x", "x"), ("..", "")] {
+        for (target, place) in
+            [("x", "d/x"), ("../x", "x"), ("./up/d/x", "d/x"), ("/w/x", "x"), ("..", ""), ("../loop", "loop")]
+        {
             assert_eq!(to(target), Some(place.into()), "{target}");
         }
-        for target in
-            ["../..", "/etc", "/work", "/w/..", "up/..", "up/out/x", "../../w/x", "../loop", "x/../y"]
-        {
+        for target in ["../..", "/etc", "/work", "/w/..", "up/..", "up/out/x", "../../w/x", "x/../y"] {
             assert_eq!(to(target), None, "{target}");
         }
     }
