@@ -6,8 +6,12 @@ use super::{resolve, review};
 use crate::context::Context;
 use crate::operate::style;
 use anyhow::{Context as _, Result, bail};
+use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use writ_protocol::issuing::{self, Signing};
@@ -84,7 +88,8 @@ impl Prepare {
         if let Some(out) = &self.out {
             let preview =
                 serde_json::to_string_pretty(&Preview { format: Preview::FORMAT, digest, job: job.clone() })?;
-            std::fs::write(out, preview + "\n").with_context(|| format!("cannot write {}", out.display()))?;
+            write_in_place(out, &(preview + "\n"))
+                .with_context(|| format!("cannot write {}", out.display()))?;
         }
         context.broker::<()>(&Request::Prepare { job: Box::new(job.clone()) })?;
         let mut page = with_notes(context, &job)?;
@@ -95,6 +100,21 @@ impl Prepare {
         page.heading(format!("Not granted yet. To sign it: writ authorize {what}"));
         context.show(&json!({ "job": job.id, "digest": digest }), || terminal::render(&page))
     }
+}
+
+/// Follows no link: under sudo, the folder may be one that an agent can write.
+fn write_in_place(path: &Path, text: &str) -> Result<()> {
+    let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
+    let is_link = "it is a link; remove it, or name another file";
+    anyhow::ensure!(!path.is_symlink(), is_link);
+    let mut file =
+        File::options().write(true).create(true).truncate(false).custom_flags(flags.bits()).open(path)?;
+    let found = file.metadata()?;
+    anyhow::ensure!(found.nlink() == 1, is_link);
+    if found.is_file() {
+        file.set_len(0)?;
+    }
+    Ok(file.write_all(text.as_bytes())?)
 }
 
 impl Authorize {

@@ -9,6 +9,8 @@ pub fn tests() -> Vec<Test> {
         without_complete_the_result_waits_for_a_person,
         anything_but_authorize_signs_nothing,
         a_pipe_cannot_authorize,
+        a_preview_is_never_written_through_a_link,
+        the_review_says_which_grant_a_job_replaces,
         a_prepared_job_is_listed_but_does_not_run,
         a_script_signs_only_the_digest_that_it_names,
         what_is_signed_is_what_was_shown_though_the_file_changes,
@@ -69,6 +71,23 @@ fn a_pipe_cannot_authorize() {
     assert_no_grants(&writ);
 }
 
+fn a_preview_is_never_written_through_a_link() {
+    let writ = Writ::start();
+    writ.workspace.write("writ.toml", SIMPLE).write("precious", "kept").symlink("soft", "precious");
+    std::fs::hard_link(writ.workspace.path("precious"), writ.workspace.path("hard")).unwrap();
+    for out in ["soft", "hard"] {
+        writ.run(&["prepare", "--out", out]).fails("it is a link");
+    }
+    assert_eq!(writ.workspace.read("precious"), "kept");
+}
+
+fn the_review_says_which_grant_a_job_replaces() {
+    let writ = Writ::start();
+    let live = writ.grant(SIMPLE)["grant"].take();
+    let id = crate::proposals::propose(&mut writ.mcp(), "id = 'j'");
+    writ.run(&["inbox", &id]).ok().says(&format!("REPLACES grant {} (live)", live.as_str().unwrap()));
+}
+
 fn a_prepared_job_is_listed_but_does_not_run() {
     let writ = Writ::start();
     assert_eq!(prepare(&writ, SIMPLE).ok().json()["job"], "j");
@@ -114,7 +133,7 @@ fn the_review_shows_every_power_with_the_risks_first() {
     let writ = Writ::start();
     let job = r#"id = "j"
 workspace = "."
-write = ["src/**", ".git/hooks/**"]
+write = ["src/**", "{.git,src}/hooks/**"]
 hide = ["hidden-one"]
 cache = ["cache-one"]
 tools = ["/usr/share"]

@@ -1,6 +1,7 @@
 //! Granting less than was proposed. Each change is refused unless it is certain to allow no more.
 
 use crate::jobs::resolve::{pins, workspace};
+use crate::jobs::review::git_controls;
 use crate::jobs::trial::assignment;
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
@@ -186,12 +187,8 @@ fn is_slower(new: Rate, old: Rate) -> bool {
 /// Whether `outer` is certain to allow all that `inner` does.
 fn is_within(inner: &str, outer: &str) -> bool {
     // To spell out `.git`, or one of git's own files under it, unlocks what a wildcard does not.
-    let names = |pattern: &str, word: &str| {
-        pattern.split(['/', '{', ',', '}']).any(|it| it.eq_ignore_ascii_case(word))
-    };
-    let guarded = [".git", "hooks", "config", "config.worktree", "commondir", "gitdir", "alternates"];
-    let unlocks =
-        names(inner, ".git") && guarded.iter().any(|word| names(inner, word) && !names(outer, word));
+    let mut guarded = git_controls(inner).chain(rules::spells_out(inner, ".git").then_some(".git"));
+    let unlocks = guarded.any(|name| !rules::spells_out(outer, name));
     let fixed: Vec<_> = inner.split('/').take_while(|part| rules::is_literal(part)).collect();
     let fixed = fixed.join("/");
     let is_under = !fixed.is_empty()
@@ -251,6 +248,7 @@ mod tests {
             ("src/**", "src/*.rs"),
             ("{src,tests}/a", "src/**"),
             (".git/**", "**"),
+            (".husky/**", "**"),
             ("src/{a,.git}/**", "src/**"),
             (".git/hooks/**", ".git/**"),
             (".git/config", ".git/**"),

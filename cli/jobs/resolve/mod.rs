@@ -14,7 +14,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use writ_protocol::job::{Action, Grantee, Job, SystemUser};
 use writ_protocol::jobfile::{self, Draft, Lines, Located};
-use writ_protocol::report::AgentReport;
+use writ_protocol::report::{AgentReport, GrantReport, name_of};
 use writ_protocol::rules::{self, Fault, below};
 use writ_protocol::text::{self, quote};
 use writ_protocol::{Code, Refusal, operator};
@@ -247,6 +247,14 @@ pub fn notes(context: &Context, job: &Job) -> Result<Vec<String>> {
     let mut notes =
         crate::operate::style::while_waiting("Looking over the workspace", || survey::warnings(job));
     notes.extend(job.workspace.iter().flat_map(workspace::doubtful_accents));
+    let grants: Vec<GrantReport> = context.broker(&operator::Request::Grants)?;
+    if let Some(last) = grants.iter().find(|it| it.job == job.id && it.agent == job.agent.name) {
+        let (id, state) = (&job.id, name_of(last.state));
+        notes.push(format!(
+            "This REPLACES grant {} ({state}) of the existing job {id}, also for jobs that wait for it.",
+            last.id
+        ));
+    }
     let actions = job.actions().flat_map(|(_, it)| it.reach.secrets.values());
     let mut missing: std::collections::BTreeSet<_> =
         actions.chain(job.services.values().flat_map(|it| &it.secret)).collect();

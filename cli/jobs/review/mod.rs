@@ -10,6 +10,7 @@ use writ_protocol::job::{Job, UNDO};
 use writ_protocol::{Digest, rules, text};
 
 pub use actions::{command_line, filled, request};
+pub use risks::git_controls;
 
 pub fn page(job: &Job) -> Page {
     let mut page = Page::default();

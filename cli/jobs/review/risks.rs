@@ -4,7 +4,7 @@ use crate::jobs::page::{list, word};
 use std::collections::BTreeSet;
 use writ_protocol::job::{Action, Job, Step, Work};
 use writ_protocol::params::{self, Piece};
-use writ_protocol::rules::below;
+use writ_protocol::rules::{below, spells_out};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -133,9 +133,9 @@ fn writes(job: &Job, add: &mut impl FnMut(Kind, String)) {
     let root = &workspace.root.path;
     let all: BTreeSet<_> =
         workspace.write.iter().chain(job.steps.values().flat_map(|it| &it.write)).collect();
-    let git: Vec<_> = all.iter().copied().filter(|it| it.contains(".git/") || it.ends_with(".git")).collect();
-    let (code, history): (Vec<_>, Vec<_>) =
-        git.into_iter().partition(|it| it.contains("hooks") || it.contains("config"));
+    let (code, rest): (Vec<_>, Vec<_>) =
+        all.iter().copied().partition(|it| git_controls(it).next().is_some());
+    let history: Vec<_> = rest.into_iter().filter(|it| spells_out(it, ".git")).collect();
     if !code.is_empty() {
         add(
             Kind::Writes,
@@ -146,7 +146,9 @@ fn writes(job: &Job, add: &mut impl FnMut(Kind, String)) {
         add(Kind::Writes, format!("It may change git's history and branches: {}.", list(history)));
     }
     let source = job.source.as_deref().and_then(|it| below(it, root));
-    if let Some(source) = source.filter(|source| all.iter().any(|it| it.ends_with(source))) {
+    if let Some(source) = source
+        .filter(|source| all.iter().any(|it| spells_out(it, source.rsplit('/').next().unwrap_or(source))))
+    {
         add(
             Kind::Writes,
             format!("It may change its own job file, {}, which you might sign again.", word(source)),
@@ -164,6 +166,13 @@ fn writes(job: &Job, add: &mut impl FnMut(Kind, String)) {
             "It may change any file that is not pinned or hidden, build scripts too.".to_owned(),
         );
     }
+}
+
+/// The places that `pattern` spells out from which git takes code to run.
+pub fn git_controls(pattern: &str) -> impl Iterator<Item = &'static str> {
+    let own = ["hooks", "config", "config.worktree", "commondir", "gitdir", "alternates"];
+    let own = own.into_iter().filter(|_| spells_out(pattern, ".git"));
+    own.chain([".husky", ".githooks"]).filter(|name| spells_out(pattern, name))
 }
 
 fn is_private(job: &Job, path: &str) -> bool {

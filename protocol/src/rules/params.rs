@@ -5,6 +5,7 @@ use crate::builtin::MAX_CONTENT;
 use crate::job::{Job, Step, Work};
 use crate::params::{Kind, Param, Piece, pieces};
 use crate::text::{self, quote};
+use regex_syntax::ast::{self, Ast, ClassSetItem};
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 const MAX_PATTERN: usize = 1024;
@@ -67,6 +68,13 @@ fn pattern(key: &str, pattern: &str, budget: &mut u64, found: &mut Faults) {
             "Shorten it, or use an enum.",
         );
     }
+    if ast::parse::Parser::new()
+        .parse(pattern)
+        .is_ok_and(|it| ast::visit(&it, Folding::default()) == Ok(true))
+    {
+        let fix = "Remove the flag: `\\w` has both cases already, and `[a-zA-Z]` spells them out.";
+        return found.add(key, "`(?i)` on a class that reaches beyond ASCII is too slow to compile.", fix);
+    }
     match regex_syntax::parse(pattern).map(|it| weight(&it)) {
         Ok(weight) if weight <= MAX_WEIGHT.min(*budget) => *budget -= weight,
         Ok(_) => {
@@ -80,6 +88,44 @@ fn pattern(key: &str, pattern: &str, budget: &mut u64, found: &mut Faults) {
             let fix = "It is a regular expression with no look-around, and must match the whole value.";
             found.add(key, format!("{} is not a valid pattern: {why}.", quote(pattern)), fix);
         }
+    }
+}
+
+/// Finds `(?i)` together with a large class. Folding one visits each of its characters, before any
+/// weight is known.
+#[derive(Default)]
+struct Folding {
+    ignores_case: bool,
+    has_large_class: bool,
+}
+
+impl ast::Visitor for Folding {
+    type Output = bool;
+    type Err = ();
+
+    fn finish(self) -> Result<bool, ()> {
+        Ok(self.ignores_case && self.has_large_class)
+    }
+
+    fn visit_pre(&mut self, ast: &Ast) -> Result<(), ()> {
+        let flags = match ast {
+            Ast::Flags(it) => Some(&it.flags),
+            Ast::Group(it) => it.flags(),
+            _ => None,
+        };
+        self.ignores_case |= flags.is_some_and(|it| it.flag_state(ast::Flag::CaseInsensitive) == Some(true));
+        self.has_large_class |= matches!(ast, Ast::ClassUnicode(_));
+        Ok(())
+    }
+
+    fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> Result<(), ()> {
+        self.has_large_class |= match item {
+            ClassSetItem::Range(range) => !range.end.c.is_ascii(),
+            ClassSetItem::Ascii(class) => class.negated,
+            ClassSetItem::Unicode(_) | ClassSetItem::Perl(_) | ClassSetItem::Bracketed(_) => true,
+            ClassSetItem::Empty(_) | ClassSetItem::Literal(_) | ClassSetItem::Union(_) => false,
+        };
+        Ok(())
     }
 }
 
@@ -130,6 +176,19 @@ fn programs(name: &str, step: &Step, found: &mut Faults) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn ignoring_case_is_refused_only_on_large_classes() {
+        let passes = |it| {
+            let mut found = Faults(Vec::new());
+            pattern("p", it, &mut { MAX_JOB_WEIGHT }, &mut found);
+            found.0.is_empty()
+        };
+        assert!([r"(?i)[a-z_]+\w", r"(?i)yes|[^x]", r"\p{Any}[\w ]"].into_iter().all(passes));
+        assert!(
+            ![r"(?i)\p{Any}", r"(?i:[\s\S])", r"(?i)[[^a]]", r"(?i)[a-\x{10ffff}]"].into_iter().any(passes)
+        );
+    }
 
     #[test]
     fn the_heaviest_patterns_that_pass_still_compile() {

@@ -21,6 +21,11 @@ pub fn is_literal(pattern: &str) -> bool {
     !pattern.contains(['*', '?', '[', '{'])
 }
 
+/// Whether a pattern has `name` as a whole part, also among alternatives. That unlocks a guarded path.
+pub fn spells_out(pattern: &str, name: &str) -> bool {
+    pattern.split(['/', '{', ',', '}']).any(|part| part.eq_ignore_ascii_case(name))
+}
+
 /// What is left of `path` below `directory`, if it is there. The directory itself leaves nothing.
 pub fn below<'a>(path: &'a str, directory: &str) -> Option<&'a str> {
     let rest = path.strip_prefix(directory)?;
