@@ -1,0 +1,135 @@
+//! What one step costs, and that it costs no more in a large workspace or after a long history.
+
+use crate::job::{Job, workspace};
+use crate::measure::{Row, medians, paused, program, run};
+use std::process::Command;
+use writ_protocol::envelope::Envelope;
+use writ_protocol::keys::PrivateKey;
+use writ_protocol::receipt::{Event, Head};
+use writ_protocol::{Digest, text};
+use writ_testkit::{Writ, json};
+
+const BURST: u32 = 50;
+
+pub fn against_bubblewrap() -> Result<Vec<Row>, String> {
+    let mut bwrap = Command::new(program("bwrap")?);
+    bwrap.args(["--unshare-all", "--ro-bind", "/", "/", "/bin/true"]);
+    let writ = Writ::start();
+    let mut job = Job::start(&writ, "step", "");
+    let [ours, theirs, bare] = medians(
+        200,
+        [&mut || paused(|| job.nothing()), &mut || paused(|| run(&mut bwrap)), &mut || {
+            paused(|| run(&mut Command::new("/bin/true")))
+        }],
+    );
+    let burst = |action: &mut dyn FnMut()| paused(|| (0..BURST).for_each(|_| action())) / BURST;
+    let [our_burst, their_burst] =
+        medians(9, [&mut || burst(&mut || job.nothing()), &mut || burst(&mut || run(&mut bwrap))]);
+    Ok(vec![
+        Row::ratio("A `/bin/true` step over MCP, 20 ms between calls", ours, ("bubblewrap", theirs), 0.5),
+        Row::ratio("The same, back to back", our_burst, ("bubblewrap", their_burst), 1.0),
+        Row::reference("bare spawn of `/bin/true`", bare),
+    ])
+}
+
+/// A hundred files to a directory. One directory in fifty is pinned, and as many hold a hidden file.
+fn tree(writ: &Writ, id: &str, files: usize) -> Job {
+    let workspace = workspace(writ, id);
+    for file in 0..files {
+        let (directory, name) = (file / 100, file % 100);
+        let top = if directory % 50 == 0 && name % 2 == 0 { "tests" } else { "src" };
+        workspace.write(format!("{top}/d{directory}/f{name}.txt"), format!("line {file}\n").repeat(20));
+        if file % 5000 == 0 {
+            workspace.write(format!("src/d{directory}/.env"), "KEY=1\n");
+        }
+    }
+    workspace.write("src/d0/edited.txt", "edit 0\n");
+    Job::start(writ, id, "write = ['src/**']\nhide = ['**/.env']\npin = ['tests/**']")
+}
+
+pub fn in_a_large_workspace() -> Result<Vec<Row>, String> {
+    let mut git = Command::new(program("git")?);
+    let writ = Writ::start();
+    let (mut large, mut small) = (tree(&writ, "large", 50_000), tree(&writ, "small", 10));
+    let commit = "git init -q; git add .; git -c user.name=n -c user.email=n@x.invalid -c gc.auto=0 commit -qm all; sync";
+    writ.sh(&workspace(&writ, "large"), commit);
+    git.arg("status").current_dir(workspace(&writ, "large").root);
+
+    let steps = medians(100, [&mut || paused(|| large.nothing()), &mut || paused(|| small.nothing())]);
+    let edit = |job: &mut Job, done: &mut u32| {
+        *done += 1;
+        let params = json!({ "path": "src/d0/edited.txt", "old": format!("edit {}", *done - 1), "new": format!("edit {done}") });
+        paused(|| job.step("file.edit", params))
+    };
+    let mut done = (0, 0);
+    let edits = medians(100, [&mut || edit(&mut large, &mut done.0), &mut || edit(&mut small, &mut done.1)]);
+
+    let mut status = || paused(|| run(&mut git));
+    let [verify, twice] = medians(
+        15,
+        [&mut || paused(|| large.agent.verify("large").has("passed", true)), &mut || status() + status()],
+    );
+    let mut finish = || {
+        large.agent.start("large").ok();
+        large.agent.verify("large").has("passed", true);
+        paused(|| large.agent.finish("large").has("state", "completed"))
+    };
+    let [finish, once] = medians(15, [&mut finish, &mut status]);
+    Ok(vec![
+        Row::ratio(
+            "That step among 50,000 files, with `hide` and `pin`",
+            steps[0],
+            ("10 files", steps[1]),
+            1.2,
+        ),
+        Row::ratio("A one-line `file.edit` there", edits[0], ("10 files", edits[1]), 1.2),
+        Row::ratio(
+            "`work_verify` there: a check between two digests",
+            verify,
+            ("`git status` twice", twice),
+            1.5,
+        ),
+        Row::ratio("`work_finish` there: one digest", finish, ("`git status`", once), 1.5),
+    ])
+}
+
+pub fn with_a_long_journal() -> Result<Vec<Row>, String> {
+    let (long, short) = (Writ::start(), Writ::start());
+    let (mut old, mut new) = (Job::start(&long, "step", ""), Job::start(&short, "step", ""));
+    old.nothing();
+    long.stop();
+    lengthen(&long, 1_000_000).map_err(|error| error.to_string())?;
+    long.restart();
+    old.agent.reconcile("step").ok();
+    let [ours, empty] = medians(200, [&mut || paused(|| old.nothing()), &mut || paused(|| new.nothing())]);
+    Ok(vec![Row::ratio("A step with 1,000,000 events in the journal", ours, ("an empty one", empty), 1.2)])
+}
+
+/// Repeats the journal's own events, chained and signed as the broker would.
+fn lengthen(writ: &Writ, length: i64) -> anyhow::Result<()> {
+    let mut db = rusqlite::Connection::open(writ.layout.journal())?;
+    db.pragma_update(None, "journal_mode", "off")?;
+    let batch = db.transaction()?;
+    let mut read = batch.prepare("SELECT body FROM events ORDER BY seq")?;
+    let bodies = read.query_map((), |row| row.get(0))?.collect::<Result<Vec<String>, _>>()?;
+    let mut events = bodies.iter().map(|it| serde_json::from_str(it)).collect::<Result<Vec<Event>, _>>()?;
+    events.retain(|it| it.job.is_some() && !it.kind.starts_with("grant"));
+    let mut hash = Digest::of(&bodies[bodies.len() - 1]);
+    let mut insert = batch.prepare("INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5)")?;
+    for (seq, event) in (bodies.len() as i64 + 1..=length).zip(events.iter().cycle()) {
+        let body = text::json(&Event { seq: seq.cast_unsigned(), prev: hash, ..event.clone() });
+        hash = Digest::of(&body);
+        let job = event.agent.as_ref().zip(event.job.as_ref()).map(|(agent, job)| format!("{agent}/{job}"));
+        insert.execute((seq, event.at.as_millisecond(), job, hash.0, body))?;
+    }
+    let key = PrivateKey::from_pem(&std::fs::read_to_string(writ.layout.receipt_key())?)
+        .map_err(anyhow::Error::msg)?;
+    let head = Head { instance: writ.layout.instance()?.id, seq: length.cast_unsigned(), hash };
+    batch.execute(
+        "UPDATE meta SET value = ?1 WHERE name = 'head'",
+        [text::json(&Envelope::seal(&head, &key))],
+    )?;
+    drop((read, insert));
+    batch.commit()?;
+    Ok(db.pragma_update(None, "journal_mode", "wal")?)
+}
