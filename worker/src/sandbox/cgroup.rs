@@ -83,6 +83,10 @@ impl Cgroup {
         Ok(Self { path: path.to_owned(), directory })
     }
 
+    pub fn kill(&self) {
+        let _ = fs::write(self.path.join("cgroup.kill"), "1");
+    }
+
     pub fn events(&self) -> Events {
         let count = |file: &str, key: &str| {
             let text = fs::read_to_string(self.path.join(file)).unwrap_or_default();

@@ -25,7 +25,10 @@ pub fn main(bench: &Bench, ends: &Ends, cgroup: Option<BorrowedFd>) -> i32 {
     let Ok(mut supervisor) = ends.init.try_clone().map(Link::new) else { return 1 };
     let report = live(bench, ends, cgroup, &mut supervisor).map_or_else(Report::Failed, Report::Ended);
     end_all();
-    supervisor.send(0, &report).map_or(1, |()| 0)
+    let reported = supervisor.send(0, &report);
+    // Taking the namespaces down is slow, so it waits until the step has been answered.
+    while loopback::serve(&ends.loopback) {}
+    reported.map_or(1, |()| 0)
 }
 
 fn live(
@@ -66,7 +69,7 @@ fn wait_for_go(supervisor: &mut Link, worker: &Child, ends: &Ends) -> Option<Go>
         match readable(&[worker.as_fd(), ends.init.as_fd(), ends.loopback.as_fd()], None)[..] {
             [true, ..] => return None,
             [_, true, _] => return Some(supervisor.receive().ok()??.body),
-            [.., true] => loopback::serve(&ends.loopback),
+            [.., true] if !loopback::serve(&ends.loopback) => return None,
             _ => {}
         }
     }
@@ -89,11 +92,8 @@ fn run(mut opener: PipeWriter, worker: &Child, deaths: &SignalFd, ends: &Ends, g
                 return status.exit_status().map_or_else(signalled, End::Exited);
             }
         }
-        if ready[1] {
+        if ready[1] || (ready[2] && !loopback::serve(&ends.loopback)) {
             return End::Killed;
-        }
-        if ready[2] {
-            loopback::serve(&ends.loopback);
         }
     }
 }

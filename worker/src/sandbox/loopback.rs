@@ -14,15 +14,16 @@ pub fn ask(mut init: &UnixStream, family: AddressFamily) -> io::Result<OwnedFd> 
     }
 }
 
-/// Answers one request. A byte with no socket says no.
-pub fn serve(mut supervisor: &UnixStream) {
+/// Answers one request. A byte with no socket says no. Returns whether more may come.
+pub fn serve(mut supervisor: &UnixStream) -> bool {
     let mut version = [0];
     if supervisor.read_exact(&mut version).is_err() {
-        return;
+        return false;
     }
     let family = if &version == b"6" { AddressFamily::INET6 } else { AddressFamily::INET };
-    let _ = match rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None) {
+    let answered = match rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None) {
         Ok(socket) => session::pass(supervisor, socket.as_fd()),
         Err(_) => supervisor.write_all(b"-"),
     };
+    answered.is_ok()
 }

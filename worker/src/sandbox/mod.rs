@@ -22,6 +22,7 @@ mod view;
 mod wall;
 mod worker;
 
+pub use root::SYSTEM;
 pub use skeleton::GIT_CONFIG;
 pub use worker::Order;
 
@@ -165,7 +166,7 @@ impl Sandbox {
     /// Ends the step if it still runs, and returns when none of its processes is left.
     /// An error means that its program never started.
     pub fn stop(&mut self) -> Result<End, Refusal> {
-        self.dismiss();
+        let _ = self.init.stream.shutdown(Shutdown::Write);
         let report = readable(&[self.ended()], Some(PATIENCE))[0].then(|| next(&mut self.init)).flatten();
         match report {
             Some(Report::Failed(refusal)) => Err(refusal),
@@ -187,8 +188,9 @@ impl Sandbox {
         }
     }
 
-    /// Tells it to end, and does not wait.
+    /// Tells it to end and take its mounts down, and does not wait.
     pub fn dismiss(&self) {
+        let _ = self.loopback.shutdown(Shutdown::Write);
         let _ = self.init.stream.shutdown(Shutdown::Write);
     }
 

@@ -4,12 +4,13 @@ use super::caches::Caches;
 use super::masks;
 use super::reach::Reach;
 use crate::files::open_directory;
+use crate::sandbox::SYSTEM;
 use crate::sandbox::blueprint::{Blueprint, Source, View};
 use crate::sandbox::identity::Identity;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use writ_protocol::Refusal;
 use writ_protocol::job::{Directory, Job, SystemUser, Task};
+use writ_protocol::{Code, Refusal, text};
 
 pub struct Design<'a> {
     pub job: &'a Job,
@@ -55,6 +56,7 @@ impl Design<'_> {
         }
         hidden.extend(self.reach.own.iter().cloned());
         let places: Vec<_> = views.iter().map(|view| view.at.clone()).collect();
+        self.guard_secrets(&views, &tools)?;
         views.iter_mut().chain(&mut tools).for_each(|view| cover(view, &hidden, &places));
         let sockets = outside.iter().flat_map(|it| &it.sockets).map(Path::new);
         let sockets = sockets.map(|path| Ok((path.to_owned(), self.reach.socket(path)?)));
@@ -76,6 +78,23 @@ impl Design<'_> {
             freshen: self.caches.map(Caches::stale).unwrap_or_default(),
             limits: job.limits,
         })
+    }
+
+    /// Other steps can write to a cache, so none may stand over a program that gets a secret,
+    /// or over what that program loads.
+    fn guard_secrets(&self, views: &[View], tools: &[View]) -> Result<(), Refusal> {
+        let has_secrets = self.task.action().is_some_and(|it| !it.reach.secrets.is_empty());
+        let Some(command) = self.task.command().filter(|_| has_secrets) else { return Ok(()) };
+        let program = PathBuf::from(&command.program);
+        let trusted = SYSTEM.iter().map(PathBuf::from).chain(tools.iter().map(|it| it.at.clone()));
+        let trusted: Vec<_> = trusted.chain(program.canonicalize()).chain([program]).collect();
+        let overlaps = |at: &Path| trusted.iter().any(|it| it.starts_with(at) || at.starts_with(it));
+        let Some(cache) = views.iter().find(|it| it.is_cache && overlaps(&it.at)) else { return Ok(()) };
+        let message = format!(
+            "The cache {} overlaps a tool or a system directory, so no step of this job gets a secret.",
+            text::quote(&cache.at.to_string_lossy())
+        );
+        Err(Refusal::new(Code::SecretUnavailable, message, "Ask the operator to move the cache elsewhere."))
     }
 
     /// The workspace, then a linked worktree's git directory.

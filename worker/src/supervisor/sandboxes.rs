@@ -9,7 +9,7 @@ use crate::sandbox::{Sandbox, Site};
 use crate::sys::{Child, Fork};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use writ_ipc::Layout;
 use writ_protocol::Refusal;
 use writ_protocol::job::{Job, Limits};
@@ -18,11 +18,16 @@ use writ_protocol::job::{Job, Limits};
 const SMALL_VIEW: u64 = 64;
 /// A broker that never pauses waits once this many sandboxes are still to be cleared away.
 const MAX_ENDING: usize = 4;
+/// After an answer the processors are left to the broker for this long, to record it and pass it on.
+const ANSWER_TIME: Duration = Duration::from_millis(3);
+/// A step that follows the last this closely is one of a burst, which leaves no idle time to build in.
+const BURST_GAP: Duration = Duration::from_millis(10);
 
 pub struct Sandboxes {
     pub site: Site,
     pub directory: PathBuf,
     built: u64,
+    last_ended: Option<Instant>,
     /// The guess for the next one: the same again.
     wanted: Option<Blueprint>,
     spare: Option<Sandbox>,
@@ -38,6 +43,7 @@ impl Sandboxes {
             site: Site { stage: Place::stage(layout), cgroup, idmaps: IdMaps::default() },
             directory: place.views.clone(),
             built: 0,
+            last_ended: None,
             wanted: None,
             spare: None,
             ending: Vec::new(),
@@ -48,28 +54,36 @@ impl Sandboxes {
     /// One with all its walls standing, which nothing has used.
     pub fn take(&mut self, blueprint: Blueprint, job: &Job) -> Result<Sandbox, Refusal> {
         self.wanted = None;
-        if let Some(mut spare) = self.spare.take() {
-            if spare.blueprint == blueprint && spare.ready().is_ok() {
-                return Ok(spare);
-            }
-            self.retire(spare, false);
+        if let Some(other) = self.spare.take_if(|it| it.blueprint != blueprint) {
+            self.ending.push(other);
         }
-        // An unused worker would count against the cgroup's limits.
-        if shares_layers(&blueprint) || self.site.cgroup.is_some() {
+        self.ending.iter().for_each(Sandbox::dismiss);
+        // A waiting worker counts against the cgroup's limits, which a low limit would notice.
+        let must_be_alone =
+            shares_layers(&blueprint) || (self.site.cgroup.is_some() && job.limits.processes < 64);
+        let spare = self.spare.take();
+        if !must_be_alone && self.last_ended.is_some_and(|it| it.elapsed() < BURST_GAP) {
+            self.spare = self.build(blueprint.clone(), job).ok();
+        }
+        if let Some(Ok(sandbox)) = spare.map(|it| self.when_ready(it)) {
+            return Ok(sandbox);
+        }
+        if must_be_alone {
             std::mem::take(&mut self.ending).into_iter().for_each(|it| self.bury(it));
         }
-        let mut sandbox = self.build(blueprint, job)?;
-        if let Err(refusal) = sandbox.ready() {
-            self.retire(sandbox, false);
-            return Err(refusal);
-        }
-        Ok(sandbox)
+        self.build(blueprint, job).and_then(|it| self.when_ready(it))
+    }
+
+    fn when_ready(&mut self, mut sandbox: Sandbox) -> Result<Sandbox, Refusal> {
+        let Err(refusal) = sandbox.ready() else { return Ok(sandbox) };
+        self.ending.push(sandbox);
+        Err(refusal)
     }
 
     /// With `again`, another like it is built ahead.
     pub fn retire(&mut self, sandbox: Sandbox, again: bool) {
-        sandbox.dismiss();
-        self.wanted = again.then(|| sandbox.blueprint.clone());
+        self.wanted = (again && self.spare.is_none()).then(|| sandbox.blueprint.clone());
+        self.last_ended = Some(Instant::now());
         self.ending.push(sandbox);
     }
 
@@ -79,7 +93,9 @@ impl Sandboxes {
             let oldest = self.ending.remove(0);
             self.bury(oldest);
         }
+        broker.wait(&[], Some(ANSWER_TIME));
         while !broker.has_spoken() {
+            self.ending.iter().for_each(Sandbox::dismiss);
             self.cleaners.retain(|it| !it.ends_within(Duration::ZERO));
             if let Some(blueprint) = self.wanted.take_if(|it| self.ending.is_empty() || !shares_layers(it)) {
                 self.spare = self.build(blueprint, job).ok();

@@ -61,6 +61,11 @@ impl<'a, 'b> Watch<'a, 'b> {
 
     /// Returns when no process of the step is left. An error means that it did nothing.
     pub fn run(mut self, sandbox: &mut Sandbox, order: &Order) -> Result<Ran, Refusal> {
+        if self.broker.has_spoken() {
+            // Told to stop while the sandbox was being built.
+            self.broker.take_kill();
+            return Ok(Ran { end: End::Killed, ..Ran::default() });
+        }
         sandbox.go(order, self.timeout.min(self.execution.time_left()))?;
         fault::point("worker.started");
         let mut ran = Ran { end: self.until_end(sandbox)?, walls: sandbox.walls(), ..Ran::default() };
@@ -86,6 +91,10 @@ impl<'a, 'b> Watch<'a, 'b> {
             End::TimedOut if self.execution.time_left().is_zero() => End::Killed,
             end => end,
         };
+        if let (End::Lost, Some((cgroup, _))) = (&end, self.cgroup) {
+            // A `system` step has no PID namespace to take its processes along.
+            cgroup.kill();
+        }
         let rest = loop {
             match self.pass_on(sandbox) {
                 Ok(Flow::More) => {}
