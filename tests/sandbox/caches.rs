@@ -1,13 +1,14 @@
 //! Caches: kept between steps, never committed, and never newer than the truth.
 
 use crate::shell::{Shell, each_mode};
-use writ_testkit::{Test, Writ, json, tests};
+use writ_testkit::{Test, Writ, json, needs, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
         a_cache_starts_from_what_is_there_persists_and_is_never_committed,
         checks_have_their_own_caches_unless_they_share,
         a_build_from_a_discarded_edit_does_not_pass_for_the_real_source,
+        a_cache_opens_no_directory_that_is_closed_to_the_owner,
         a_cache_whose_step_was_lost_starts_afresh,
     ]
 }
@@ -64,6 +65,18 @@ fn a_build_from_a_discarded_edit_does_not_pass_for_the_real_source() {
         assert_eq!(shell.ok(&format!("sleep .05; {BUILD}")), "building\nfailing\n");
         assert_eq!(shell.ok(&format!("{BUILD} built/other")), "failing\nkept\n");
     }
+}
+
+fn a_cache_opens_no_directory_that_is_closed_to_the_owner() {
+    needs::root();
+    let writ = Writ::start();
+    for name in ["one", "two"] {
+        let closed = writ.workspace_of(writ.stranger(), &format!("workspace/{name}"));
+        closed.write("file", "secret").chmod(".", 0o700);
+    }
+    writ.workspace.write("two/inner/file", "secret");
+    let mut shell = Shell::new(writ, "cache = ['one', 'two/inner']", "");
+    assert_eq!(shell.ok("cat one/file two/inner/file 2>/dev/null || true"), "");
 }
 
 fn a_cache_whose_step_was_lost_starts_afresh() {

@@ -9,7 +9,6 @@ use writ_protocol::job::{Check, Target};
 use writ_protocol::keys::PrivateKey;
 use writ_protocol::launch::{Reply, Request, Settled};
 use writ_protocol::receipt::End;
-use writ_protocol::secret::SecretValue;
 use writ_testkit::process::Process;
 use writ_testkit::{Setup, Test, eventually, json, needs, tests};
 
@@ -23,7 +22,6 @@ pub fn tests() -> Vec<Test> {
         parameters_are_checked_again,
         a_grant_reaches_no_path_that_one_of_its_approvers_cannot,
         no_grant_reaches_the_instance,
-        no_secret_goes_to_a_program_that_a_cache_could_replace,
         a_kill_that_comes_while_the_sandbox_is_built_starts_nothing,
         a_trial_keeps_one_view_stages_nothing_and_stays_inside,
         a_check_and_a_readback_commit_nothing,
@@ -188,24 +186,6 @@ fn no_grant_reaches_the_instance() {
     around.job.tools = name(&writ.scratch);
     let line = format!("cd {}; ls -d faults instance/* 2>/dev/null", writ.scratch.display());
     assert_eq!(launcher.open(&around).ran(&sh(&line)).1, "faults\n");
-}
-
-fn no_secret_goes_to_a_program_that_a_cache_could_replace() {
-    let launcher = Launcher::start(Setup::default());
-    let mut grant = Grant { approvers: vec![0], ..launcher.grant() };
-    let mut uses = step("/usr/bin/true", &[]);
-    uses.action.reach.secrets.insert("TOKEN".into(), "token".into());
-    grant.job.steps = [("uses".into(), uses)].into();
-    grant.job.workspace = None;
-    let Request::Run(mut request) = run(Target::Step("uses".into()), json!({})) else { unreachable!() };
-    request.secrets.insert("token".into(), SecretValue::new("a-long-value".into()));
-    let request = Request::Run(request);
-    for cache in ["/usr/bin", "/etc"] {
-        grant.job.cache = vec![cache.into()];
-        assert!(launcher.open(&grant).refuses(&request, Code::SecretUnavailable).contains(cache));
-    }
-    grant.job.cache = vec![format!("{}/cache", grant.job.home)];
-    assert!(launcher.open(&grant).ran(&request).0.succeeded);
 }
 
 fn a_kill_that_comes_while_the_sandbox_is_built_starts_nothing() {

@@ -49,6 +49,7 @@ fn bytes_and_inodes_of_views_and_caches_are_limited() {
         fill("built/c"),
         "mkdir out; for n in 1 2 3; do head -c 3M /dev/zero > out/$n; done; sleep 600".into(),
         "exec head -c 9M /dev/zero > large".into(),
+        "exec 3>a 4>b 5>c; rm a b c; for n in 3 4 5; do head -c 3M /dev/zero >&$n; done; sleep 30".into(),
         "seq 12000 | xargs touch; sleep 600".into(),
     ];
     for line in too_much {

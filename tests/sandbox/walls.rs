@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Test> {
         a_step_has_no_privilege_and_inherits_nothing,
         the_receipt_lists_the_walls,
         hidden_paths_in_tools_caches_and_system_directories_stay_hidden,
+        an_absolute_pattern_that_matches_in_the_workspace_needs_a_relative_one,
         each_job_has_a_uid_of_its_own_that_survives_a_restart,
         the_agent_cannot_signal_a_worker,
         a_system_step_shares_processes_and_network_and_leaves_no_process,
@@ -181,6 +182,17 @@ fn hidden_paths_in_tools_caches_and_system_directories_stay_hidden() {
         assert_eq!(shell.ok("cat ~/tool/* ~/cache/*/*"), "12");
         assert_ne!(shell.writ.sh(&home, "cat /etc/hosts").stdout, "");
     });
+}
+
+fn an_absolute_pattern_that_matches_in_the_workspace_needs_a_relative_one() {
+    let writ = Writ::start();
+    writ.workspace.write("conf/key", "secret");
+    let everywhere = format!("'{}/work*/conf/key'", writ.scratch.display());
+    let mut shell = Shell::new(writ, &format!("hide = [{everywhere}]"), "");
+    assert!(!shell.run("mv conf moved; cat moved/key").has("ok", false).to_string().contains("secret"));
+    shell.writ.grant(&job(&format!("hide = [{everywhere}, 'conf/key']"), ""));
+    shell.agent.start("j").ok();
+    assert_eq!(shell.ok("ls conf"), "");
 }
 
 fn each_job_has_a_uid_of_its_own_that_survives_a_restart() {

@@ -9,4 +9,6 @@ mod sys;
 
 pub use files::survey;
 pub use launcher::launch;
+pub use sandbox::SYSTEM;
+pub use supervisor::PATH;
 pub use sys::landlock_abi;

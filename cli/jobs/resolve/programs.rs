@@ -8,13 +8,10 @@ use writ_protocol::job::{Action, Command, Job, Work};
 use writ_protocol::rules::{Fault, below};
 use writ_protocol::text::quote;
 
-/// The directories that every step sees.
-const SYSTEM: [&str; 9] = ["/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"];
-/// A step's `PATH` when its job sets none.
-pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub use writ_worker::PATH as SYSTEM_PATH;
 
 pub fn is_system(path: &Path) -> bool {
-    SYSTEM.iter().any(|it| path.starts_with(it))
+    writ_worker::SYSTEM.iter().any(|it| path.starts_with(it))
 }
 
 pub fn is_program(path: &Path) -> bool {

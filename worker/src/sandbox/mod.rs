@@ -22,7 +22,7 @@ mod view;
 mod wall;
 mod worker;
 
-pub use root::SYSTEM;
+pub use root::{ADD_ONS, SYSTEM};
 pub use skeleton::GIT_CONFIG;
 pub use worker::Order;
 
@@ -197,6 +197,11 @@ impl Sandbox {
     /// Readable once its mounts are gone too.
     pub fn gone(&self) -> BorrowedFd<'_> {
         self.process.as_fd()
+    }
+
+    /// The process that all of the step's descend from.
+    pub fn first_process(&self) -> u32 {
+        self.process.pid().as_raw_pid().cast_unsigned()
     }
 
     pub fn upper(&self, view: usize) -> Option<PathBuf> {

@@ -32,6 +32,9 @@ pub const SYSTEM: [&str; 10] = [
     "/sys/devices/system/cpu",
 ];
 
+/// Parts of those that are shown as tools are: software installed there may keep its sockets there too.
+pub const ADD_ONS: [&str; 2] = ["/opt", "/usr/local"];
+
 /// What a `system` step has besides. A service's own tools open its logs even to test a setting.
 const MACHINE: [(&str, Access); 5] = [
     ("/proc", Access::Read),
@@ -60,9 +63,7 @@ impl Root {
     pub fn enter(bench: &Bench) -> Result<Self, Refusal> {
         let (blueprint, stage) = (bench.blueprint, bench.stage);
         let (mut mounts, links) = of_the_machine(bench)?;
-        let table =
-            if blueprint.tools.is_empty() { Ok(Vec::new()) } else { fs::read("/proc/self/mountinfo") };
-        let table = table.map_err(WALL.cannot("list the machine's mounts"))?;
+        let table = fs::read("/proc/self/mountinfo").map_err(WALL.cannot("list the machine's mounts"))?;
         let size = limits::temporary_space(&blueprint.limits);
         let (bytes, inodes) = (size.0.to_string(), size.1.to_string());
         mount::new("tmpfs", &[("mode", "755"), ("size", &bytes), ("nr_inodes", &inodes)], INERT)
@@ -145,22 +146,31 @@ fn of_the_machine(bench: &Bench) -> Result<(Vec<Mount>, Links), Refusal> {
     Ok((mounts, links))
 }
 
-/// An overlay cannot show a single file, the mounts inside a directory, or every kind of filesystem.
+/// A directory is an overlay, which shows no mount inside it. A system directory must be whole, so
+/// it stays the bind mount that it is if an overlay will not do.
 fn tool(bench: &Bench, number: usize, tool: &View, mount_table: &str) -> Result<Option<Mount>, Refusal> {
     let (Some(source), at) = (&tool.lower, tool.at.clone()) else { return Ok(None) };
     let real = source.open().map_err(WALL.cannot(format!("open {}", at.display())))?;
-    let inside = format!("{}/", at.display()).replace(' ', "\\040");
-    let has_mounts =
-        mount_table.lines().any(|it| it.split(' ').nth(4).is_some_and(|it| it.starts_with(&inside)));
-    if source.kind().is_dir()
-        && !has_mounts
-        && let Ok(tree) = bench.read_only(number, tool, &real)
-    {
-        return Ok(Some(Mount { at, tree, access: Access::Read, real: false }));
+    if !source.kind().is_dir() {
+        let tree = mount::copy_one(real).and_then(|it| mount::restrict(&it, READ_ONLY, None).map(|()| it));
+        let tree = tree.map_err(WALL.cannot(format!("bind {} read-only", at.display())))?;
+        return Ok(Some(Mount { at, tree, access: Access::Read, real: true }));
     }
-    let tree = mount::copy(real).and_then(|tree| mount::restrict(&tree, READ_ONLY, None).map(|()| tree));
-    let tree = tree.map_err(WALL.cannot(format!("bind {} read-only", at.display())))?;
-    Ok(Some(Mount { at, tree, access: Access::Read, real: true }))
+    let overlay = || bench.read_only(number, tool, &real);
+    let tree = if is_system(&at) {
+        let inside = format!("{}/", at.display());
+        let mut points = mount_table.lines().filter_map(|it| it.split(' ').nth(4));
+        if points.any(|it| it.starts_with(&inside)) { None } else { overlay().ok() }
+    } else {
+        let remedy =
+            "Name a directory on a local filesystem. In single-user mode it must have no mount inside it.";
+        Some(overlay().map_err(Wall { remedy, ..WALL }.cannot(format!("show the tool {}", at.display())))?)
+    };
+    Ok(tree.map(|tree| Mount { at, tree, access: Access::Read, real: false }))
+}
+
+fn is_system(path: &Path) -> bool {
+    SYSTEM.iter().any(|it| path.starts_with(it))
 }
 
 /// A socket that not everyone may use is shown as the step's own. The approvers could all use it.
@@ -187,8 +197,11 @@ fn private(blueprint: &Blueprint, stage: &Path) -> Result<Vec<Mount>, Refusal> {
     if !blueprint.system {
         mounts.push(new("proc", "/proc", &[], INERT | MountAttrFlags::MOUNT_ATTR_NOEXEC, Access::Device)?);
     }
+    let is_home = |tool: &View| {
+        blueprint.home.starts_with(&tool.at) && !ADD_ONS.iter().any(|it| tool.at == Path::new(it))
+    };
     let in_view = |path: &Path| blueprint.views.iter().any(|it| path.starts_with(&it.at));
-    if !in_view(&blueprint.home) && !blueprint.tools.iter().any(|it| blueprint.home.starts_with(&it.at)) {
+    if !in_view(&blueprint.home) && !blueprint.tools.iter().any(is_home) {
         mounts.push(staged(&stage.join(skeleton::HOME), &blueprint.home, Access::All)?);
     }
     for file in blueprint.accounts.iter().filter(|it| !in_view(&it.path)) {

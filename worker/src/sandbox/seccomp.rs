@@ -142,6 +142,7 @@ mod tests {
         assert_eq!(step(libc::SYS_clone, libc::CLONE_VM | libc::SIGCHLD, 0), 0);
         assert_eq!(step(libc::SYS_clone, libc::CLONE_NEWUSER | libc::SIGCHLD, 0), libc::EPERM);
         assert_eq!(step(libc::SYS_socket, libc::AF_INET6, 6), 0);
+        assert_eq!(step(libc::SYS_socketpair, libc::AF_TIPC, 0), libc::EAFNOSUPPORT);
         assert_eq!(step(libc::SYS_socket, libc::AF_VSOCK, 0), libc::EAFNOSUPPORT);
         assert_eq!(step(libc::SYS_socket, libc::AF_NETLINK, libc::NETLINK_ROUTE), 0);
         assert_eq!(step(libc::SYS_socket, libc::AF_NETLINK, libc::NETLINK_NETFILTER), libc::EPROTONOSUPPORT);

@@ -94,7 +94,7 @@ pub const COMMON: Rules = &[
     ]),
     // Use sockets. The network namespace decides where they lead.
     (Allow, &[
-        SYS_socketpair, SYS_bind, SYS_listen, SYS_accept, SYS_accept4, SYS_connect, SYS_shutdown,
+        SYS_bind, SYS_listen, SYS_accept, SYS_accept4, SYS_connect, SYS_shutdown,
         SYS_getsockname, SYS_getpeername, SYS_getsockopt, SYS_setsockopt, SYS_sendto, SYS_recvfrom,
         SYS_sendmsg, SYS_recvmsg, SYS_sendmmsg, SYS_recvmmsg,
     ]),
@@ -117,6 +117,8 @@ pub const COMMON: Rules = &[
     // vsock ignores network namespaces. Netlink is for listing interfaces and sockets.
     (Verdict::Sockets { families: &[AF_UNIX, AF_INET, AF_INET6], netlink: &[NETLINK_ROUTE, NETLINK_SOCK_DIAG] },
         &[SYS_socket]),
+    // Other families have pairs too, and asking for one loads its module.
+    (Verdict::Sockets { families: &[AF_UNIX], netlink: &[] }, &[SYS_socketpair]),
     // These would undo the other walls.
     (Deny(EPERM), &[
         SYS_unshare, SYS_setns, SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_open_tree,

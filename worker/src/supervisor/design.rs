@@ -1,16 +1,16 @@
 //! From the signed job, and the machine as it is now, to the blueprint of a sandbox.
 
 use super::caches::Caches;
-use super::masks;
+use super::masks::{self, covers};
 use super::reach::Reach;
 use crate::files::open_directory;
-use crate::sandbox::SYSTEM;
+use crate::sandbox::ADD_ONS;
 use crate::sandbox::blueprint::{Blueprint, Source, View};
 use crate::sandbox::identity::Identity;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use writ_protocol::Refusal;
 use writ_protocol::job::{Directory, Job, SystemUser, Task};
-use writ_protocol::{Code, Refusal, text};
 
 pub struct Design<'a> {
     pub job: &'a Job,
@@ -34,20 +34,27 @@ impl Design<'_> {
     pub fn blueprint(&self) -> Result<Blueprint, Refusal> {
         let (job, user) = (self.job, user(self.task));
         let outside = self.task.action().map(|it| &it.reach);
-        let mut hidden = masks::matches(&job.hide)?;
-        // In order, so that a directory is masked before what is in it.
-        let masks: BTreeSet<_> = hidden.iter().chain(&self.reach.own).collect();
-        let masks = masks.into_iter().filter_map(|path| Source::at(path).ok()).collect();
-        let workspace = job.workspace.as_ref().map(|it| Path::new(&it.root.path));
-        hidden.extend(workspace.iter().flat_map(|root| self.hidden.iter().map(|it| root.join(it))));
-
         let mut views = self.workspace_views()?;
+        let workspace = job.workspace.as_ref().map(|it| Path::new(&it.root.path));
+        let mut hidden: BTreeSet<_> =
+            workspace.iter().flat_map(|root| self.hidden.iter().map(|it| root.join(it))).collect();
+        let elsewhere = masks::matches(&job.hide, &views, &hidden)?;
+        // In order, so that a directory is masked before what is in it.
+        let masks: BTreeSet<_> = elsewhere.iter().chain(&self.reach.own).collect();
+        let masks = masks.into_iter().filter_map(|path| Source::at(path).ok()).collect();
+        hidden.extend(elsewhere);
+
         // Inside the workspace a tool is in the view already, and a mount there would show what is hidden.
         let in_workspace = |path: &Path| views.iter().any(|view| path.starts_with(&view.at));
         let tools = job.tools.iter().map(Path::new).filter(|it| !in_workspace(it) && !covers(&hidden, it));
         let tool =
             |at: &Path| Ok(View { at: at.into(), lower: Some(self.reach.tool(at)?), ..View::default() });
         let mut tools: Vec<_> = tools.map(tool).collect::<Result<_, Refusal>>()?;
+        for at in ADD_ONS.map(Path::new).into_iter().filter(|it| !in_workspace(it) && !covers(&hidden, it)) {
+            if let Some(lower) = Source::at(at).ok().filter(|_| tools.iter().all(|it| it.at != at)) {
+                tools.push(View { at: at.into(), lower: Some(lower), ..View::default() });
+            }
+        }
         for path in &job.cache {
             let at = workspace.unwrap_or(Path::new("/")).join(path);
             if !covers(&hidden, &at) && views.iter().all(|view| view.at != at) {
@@ -56,7 +63,6 @@ impl Design<'_> {
         }
         hidden.extend(self.reach.own.iter().cloned());
         let places: Vec<_> = views.iter().map(|view| view.at.clone()).collect();
-        self.guard_secrets(&views, &tools)?;
         views.iter_mut().chain(&mut tools).for_each(|view| cover(view, &hidden, &places));
         let sockets = outside.iter().flat_map(|it| &it.sockets).map(Path::new);
         let sockets = sockets.map(|path| Ok((path.to_owned(), self.reach.socket(path)?)));
@@ -80,30 +86,13 @@ impl Design<'_> {
         })
     }
 
-    /// Other steps can write to a cache, so none may stand over a program that gets a secret,
-    /// or over what that program loads.
-    fn guard_secrets(&self, views: &[View], tools: &[View]) -> Result<(), Refusal> {
-        let has_secrets = self.task.action().is_some_and(|it| !it.reach.secrets.is_empty());
-        let Some(command) = self.task.command().filter(|_| has_secrets) else { return Ok(()) };
-        let program = PathBuf::from(&command.program);
-        let trusted = SYSTEM.iter().map(PathBuf::from).chain(tools.iter().map(|it| it.at.clone()));
-        let trusted: Vec<_> = trusted.chain(program.canonicalize()).chain([program]).collect();
-        let overlaps = |at: &Path| trusted.iter().any(|it| it.starts_with(at) || at.starts_with(it));
-        let Some(cache) = views.iter().find(|it| it.is_cache && overlaps(&it.at)) else { return Ok(()) };
-        let message = format!(
-            "The cache {} overlaps a tool or a system directory, so no step of this job gets a secret.",
-            text::quote(&cache.at.to_string_lossy())
-        );
-        Err(Refusal::new(Code::SecretUnavailable, message, "Ask the operator to move the cache elsewhere."))
-    }
-
     /// The workspace, then a linked worktree's git directory.
     fn workspace_views(&self) -> Result<Vec<View>, Refusal> {
         let view = |(directory, upper): (&Directory, &str)| {
             let at = PathBuf::from(&directory.path);
             self.reach.keep_apart("workspace", &at)?;
             let lower = Source::of(&at, open_directory(directory)?).map_err(super::disk::unusable(&at))?;
-            let (owner, upper) = (Some(lower.owner), self.kept_in.join(upper));
+            let (owner, upper) = (Some(self.reach.own_ids(lower.owner)), self.kept_in.join(upper));
             Ok(View { at, is_cache: false, lower: Some(lower), owner, upper, ..View::default() })
         };
         let directories = self.job.workspace.iter().flat_map(|it| std::iter::once(&it.root).chain(&it.git));
@@ -114,7 +103,16 @@ impl Design<'_> {
         let Some(caches) = self.caches else { return Ok(None) };
         let (lower, owner) = match workspace.filter(|it| at.starts_with(&it.at)) {
             Some(workspace) => match Source::at(&at) {
-                Ok(lower) if lower.kind().is_dir() => (Some(lower), workspace.owner),
+                Ok(lower) if lower.kind().is_dir() => {
+                    // The view opens its top to the step, so all on the way there must be the owner's.
+                    let owner = workspace.owner.map(|it| it.0);
+                    let is_owners = |path| Source::at(path).is_ok_and(|it| Some(it.owner.0) == owner);
+                    let mut way = at.ancestors().skip(1).take_while(|it| *it != workspace.at);
+                    (
+                        Some(lower).filter(|it| Some(it.owner.0) == owner && way.all(is_owners)),
+                        workspace.owner,
+                    )
+                }
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => (None, None),
                 // A file or a link stays part of the workspace's view: never committed, and not kept.
                 _ => return Ok(None),
@@ -123,7 +121,7 @@ impl Design<'_> {
                 let lower = self.reach.cache(&at)?;
                 let may_own =
                     |(uid, _): &(u32, u32)| *uid == self.job.agent.uid || self.reach.may_act_as(*uid);
-                let owner = lower.as_ref().map(|it| it.owner).filter(may_own);
+                let owner = lower.as_ref().map(|it| self.reach.own_ids(it.owner)).filter(may_own);
                 (lower, owner)
             }
         };
@@ -145,8 +143,4 @@ fn cover(view: &mut View, hidden: &BTreeSet<PathBuf>, views: &[PathBuf]) {
         let real = || Source::at(&view.at.join(path)).ok().filter(|it| it.kind().is_dir());
         view.mirrored.entry(path.to_owned()).or_insert_with(real);
     }
-}
-
-fn covers(hidden: &BTreeSet<PathBuf>, path: &Path) -> bool {
-    path.ancestors().any(|it| hidden.contains(it))
 }

@@ -4,6 +4,7 @@ use crate::sandbox::limits;
 use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -15,6 +16,9 @@ use writ_protocol::{Code, Refusal};
 const MAX_DEPTH: usize = 256;
 /// Free space is only a hint, so the trees are measured this often whatever it says.
 const FULL_MEASURE: Duration = Duration::from_secs(20);
+
+/// With less than this free, all that the filesystem has lost during a step counts against it.
+const RESERVE: u64 = 1 << 30;
 
 /// For `map_err`, when writ's own directory fails.
 pub fn unusable(path: &Path) -> impl Fn(io::Error) -> Refusal {
@@ -34,6 +38,9 @@ pub struct Usage {
 /// grown by more than the filesystem has, so they are measured only when that could be too much.
 pub struct Meter {
     trees: Vec<PathBuf>,
+    /// The step's processes are this one's descendants.
+    ancestor: u32,
+    free_at_start: u64,
     limit: Usage,
     /// At least what the trees hold.
     pub usage: Usage,
@@ -43,9 +50,10 @@ pub struct Meter {
 
 impl Meter {
     /// All of `trees` are on one filesystem.
-    pub fn start(trees: Vec<PathBuf>, usage: Usage, bytes: u64) -> Self {
+    pub fn start(trees: Vec<PathBuf>, ancestor: u32, usage: Usage, bytes: u64) -> Self {
         let limit = Usage { bytes, inodes: limits::inodes(bytes) };
-        Self { free: free(&trees), trees, limit, usage, measured: Instant::now() }
+        let free = free(&trees);
+        Self { free, free_at_start: free.bytes, ancestor, trees, limit, usage, measured: Instant::now() }
     }
 
     /// A long walk asks `interrupted` now and then, and gives up without a finding when it says so.
@@ -53,10 +61,15 @@ impl Meter {
         let before = std::mem::replace(&mut self.free, free(&self.trees));
         self.usage.bytes += before.bytes.saturating_sub(self.free.bytes);
         self.usage.inodes += before.inodes.saturating_sub(self.free.inodes);
+        // A step can hold a deleted file where no process shows it, such as in a socket.
+        if self.free.bytes < RESERVE && self.free_at_start.saturating_sub(self.free.bytes) > self.limit.bytes
+        {
+            return true;
+        }
         if !self.exceeds(self.usage) && self.measured.elapsed() < FULL_MEASURE {
             return false;
         }
-        let mut usage = Usage::default();
+        let mut usage = deleted_but_open(self.ancestor);
         let mut trees = self.trees.iter().filter_map(|tree| open(CWD, tree).ok());
         if trees.all(|tree| self.add(tree, 0, &mut usage, interrupted)) {
             (self.usage, self.measured) = (usage, Instant::now());
@@ -97,6 +110,24 @@ impl Meter {
         }
         true
     }
+}
+
+/// Files of views that have no name any more, and that the descendants of `ancestor` keep open or mapped.
+fn deleted_but_open(ancestor: u32) -> Usage {
+    let inside = |path: String| std::fs::read_dir(path).into_iter().flatten().flatten().map(|it| it.path());
+    let (mut pending, mut files) = (vec![ancestor.to_string()], BTreeMap::new());
+    while let Some(pid) = pending.pop() {
+        for task in inside(format!("/proc/{pid}/task")) {
+            let children = std::fs::read_to_string(task.join("children")).unwrap_or_default();
+            pending.extend(children.split_whitespace().map(str::to_owned));
+        }
+        for held in inside(format!("/proc/{pid}/fd")).chain(inside(format!("/proc/{pid}/map_files"))) {
+            let in_view = || fs::statfs(&held).is_ok_and(|it| it.f_type == libc::OVERLAYFS_SUPER_MAGIC);
+            let deleted = fs::stat(&held).ok().filter(|it| it.st_nlink == 0 && in_view());
+            files.extend(deleted.map(|it| ((it.st_dev, it.st_ino), it.st_blocks as u64 * 512)));
+        }
+    }
+    Usage { bytes: files.values().sum(), inodes: files.len() as u64 }
 }
 
 fn free(trees: &[PathBuf]) -> Usage {

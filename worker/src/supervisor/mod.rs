@@ -14,6 +14,8 @@ pub mod slot;
 mod step;
 mod watch;
 
+pub use order::PATH;
+
 use crate::files::{Plans, Tree};
 use crate::sandbox::cgroup::{self, Delegated};
 use authority::Authority;

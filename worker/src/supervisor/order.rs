@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use writ_protocol::params::{self, Kind};
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// A step's, when its job sets none.
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub fn of(execution: &Execution, sandbox: &Blueprint, outside: &Outside) -> Order {
     let Execution { job, task, values, .. } = execution;

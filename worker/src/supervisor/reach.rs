@@ -4,6 +4,8 @@
 use crate::sandbox::blueprint::{Source, by_descriptor, open_path};
 use nix::unistd::{Gid, Uid, User, getegid, getgrouplist, getgroups, setegid, seteuid, setgroups};
 use rustix::fs::{Access, AtFlags, CWD};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -18,20 +20,19 @@ pub struct Reach {
     approvers: Vec<(Uid, Vec<Gid>)>,
     /// This instance's directory, and the installed one's.
     pub own: Vec<PathBuf>,
+    /// The groups of the directories' owners, looked up once.
+    owners: RefCell<BTreeMap<u32, Option<Vec<Gid>>>>,
 }
 
 impl Reach {
     pub fn new(approvers: &[u32], instance: &Path) -> Self {
-        let groups = |uid| {
-            let user = User::from_uid(uid).ok()??;
-            Some([vec![user.gid], getgrouplist(&CString::new(user.name).ok()?, user.gid).ok()?].concat())
-        };
         let others = approvers.iter().map(|&uid| Uid::from_raw(uid)).filter(|_| Uid::effective().is_root());
         let installed = std::fs::canonicalize(writ_ipc::layout::INSTALLED).ok().filter(|it| it != instance);
         Self {
             approvers: others
                 .map(|uid| (uid, groups(uid).unwrap_or_else(|| vec![NO_GROUP.into()])))
                 .collect(),
+            owners: RefCell::default(),
             own: std::iter::once(instance.to_owned()).chain(installed).collect(),
         }
     }
@@ -75,6 +76,14 @@ impl Reach {
         self.approvers.iter().all(|(uid, _)| uid.as_raw() == owner)
     }
 
+    /// The ids that a step takes over from a directory. Its group counts only if the owner is in it.
+    pub fn own_ids(&self, (uid, gid): (u32, u32)) -> (u32, u32) {
+        match self.owners.borrow_mut().entry(uid).or_insert_with(|| groups(uid.into())) {
+            Some(groups) if uid != 0 && !groups.contains(&gid.into()) => (uid, groups[0].as_raw()),
+            _ => (uid, gid),
+        }
+    }
+
     fn open(&self, key: &str, path: &Path, access: Access) -> Result<Option<Source>, Refusal> {
         if let Some(own) = self.own.iter().find(|own| path.starts_with(own)) {
             return Err(reaches_writ(key, path, own));
@@ -110,6 +119,12 @@ impl Reach {
         }
         Ok(Some(source))
     }
+}
+
+/// The primary one first. `None` without an account.
+fn groups(uid: Uid) -> Option<Vec<Gid>> {
+    let user = User::from_uid(uid).ok()??;
+    Some([vec![user.gid], getgrouplist(&CString::new(user.name).ok()?, user.gid).ok()?].concat())
 }
 
 fn acting_as<T>(uid: Uid, groups: &[Gid], action: impl FnOnce() -> io::Result<T>) -> io::Result<T> {

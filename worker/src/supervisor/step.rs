@@ -79,7 +79,7 @@ impl Session {
         caches.take_if(|_| matches!(it.task, Task::Builtin(..)));
         let used = caches.as_ref().map(Caches::usage).unwrap_or_default();
         let uppers = (0..).map_while(|view| sandbox.upper(view)).collect();
-        let mut meter = Meter::start(uppers, used, it.job.limits.disk);
+        let mut meter = Meter::start(uppers, sandbox.first_process(), used, it.job.limits.disk);
         let mut ran = caches.as_mut().map_or(Ok(()), Caches::begin).and_then(|()| {
             let outside = self.outside(it, &mut |family| sandbox.socket(family))?;
             let (order, cgroup) =
