@@ -18,7 +18,7 @@ pub fn tests() -> Vec<Test> {
         a_step_has_no_privilege_and_inherits_nothing,
         the_receipt_lists_the_walls,
         hidden_paths_in_tools_caches_and_system_directories_stay_hidden,
-        an_absolute_pattern_that_matches_in_the_workspace_needs_a_relative_one,
+        an_absolute_pattern_hides_in_the_workspace_and_a_link_into_it_is_refused,
         each_job_has_a_uid_of_its_own_that_survives_a_restart,
         the_agent_cannot_signal_a_worker,
         a_system_step_shares_processes_and_network_and_leaves_no_process,
@@ -184,15 +184,15 @@ fn hidden_paths_in_tools_caches_and_system_directories_stay_hidden() {
     });
 }
 
-fn an_absolute_pattern_that_matches_in_the_workspace_needs_a_relative_one() {
+fn an_absolute_pattern_hides_in_the_workspace_and_a_link_into_it_is_refused() {
     let writ = Writ::start();
-    writ.workspace.write("conf/key", "secret");
-    let everywhere = format!("'{}/work*/conf/key'", writ.scratch.display());
-    let mut shell = Shell::new(writ, &format!("hide = [{everywhere}]"), "");
-    assert!(!shell.run("mv conf moved; cat moved/key").has("ok", false).to_string().contains("secret"));
-    shell.writ.grant(&job(&format!("hide = [{everywhere}, 'conf/key']"), ""));
-    shell.agent.start("j").ok();
-    assert_eq!(shell.ok("ls conf"), "");
+    writ.workspace.write("conf/key", "secret").write("other", "secret");
+    let home = writ.home(writ.operator);
+    let hide = format!("hide = ['{}/work*/conf/key', '~/.netrc']", writ.scratch.display());
+    let mut shell = Shell::new(writ, &hide, "");
+    shell.fails("mv conf moved; cat moved/key", "No such file");
+    home.symlink(".netrc", shell.writ.workspace.path("other"));
+    shell.run("cat other").refused("invalid_job").says("relative to the workspace");
 }
 
 fn each_job_has_a_uid_of_its_own_that_survives_a_restart() {

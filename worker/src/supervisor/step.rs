@@ -43,7 +43,9 @@ impl Session {
         let (job, task) = (authority.job(), authority.allow(&run.target)?);
         let values = params::check(job, task, &run.params)?;
         let check = if let Task::Check(check) = task { Some(check) } else { None };
-        check.and(self.tree.as_mut()).map_or(Ok(()), Tree::check_pins)?;
+        // Evidence and outside effects cannot be taken back, so for them no watch is trusted.
+        let is_final = check.is_some() || task.action().is_some_and(|it| it.reach.is_outside());
+        self.tree.as_mut().filter(|_| is_final).map_or(Ok(()), Tree::check_pins)?;
         let began = self.tree.as_mut().map(Tree::begin).transpose()?;
         let before = check.map(|it| inputs(&mut self.tree, it)).transpose()?;
         let execution = Execution { run, job, task, values, authority, began };
@@ -57,7 +59,8 @@ impl Session {
         };
 
         if let Some((check, before)) = check.zip(before) {
-            match inputs(&mut self.tree, check) {
+            let tree = self.tree.as_mut().zip(execution.began.as_ref());
+            match tree.map_or(Ok(before), |(tree, began)| tree.digest_after(check, began)) {
                 Ok(after) => ran.inputs = Some((before, after)),
                 Err(refusal) => fail(&mut ran, refusal),
             }
