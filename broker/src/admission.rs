@@ -83,7 +83,7 @@ impl Broker {
         Ok((job, grant, attempt))
     }
 
-    /// Checks everything at one moment and records the start. `digests` are of the checks that it `requires`.
+    /// Checks everything at one moment and records the start. `digests` are of what it `requires`, and of itself.
     pub fn admit(&self, turn: &Turn, order: &Order, digests: &Digests) -> Result<Admitted> {
         let (mut job, grant, mut attempt) = self.footing(turn, &order.cause)?;
         let (task, now) = (grant.job.task(&order.target)?, clock::now());
@@ -115,6 +115,7 @@ impl Broker {
         let intent = order.key.as_ref().map_or_else(|| json!([order.call(), job.era]), |key| json!(key));
         execution.idempotency_key = Digest::of_json(&(&grant.instance, &job.key, intent)).hex();
         execution.call = order.call();
+        execution.files = digests.get(order.target.name()).copied();
         execution.reaches_outside = task.reaches_outside();
         execution.read_only = step.is_some_and(|step| step.read_only);
         execution.values = if hold || task.reaches_outside() { values.clone() } else { Values::new() };
@@ -162,6 +163,7 @@ impl Broker {
             call: Digest::of(&id),
             values: Values::new(),
             idempotency_key: String::new(),
+            files: None,
             reaches_outside: false,
             read_only: false,
             committing: false,

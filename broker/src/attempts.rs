@@ -158,7 +158,7 @@ impl Broker {
         let carried = |attempt: &mut Attempt| {
             attempt.grant.clone_from(&grant.id);
             attempt.on_failure.clone_from(&grant.job.on_failure);
-            attempt.done.retain(|name, _| earlier.steps.get(name) == grant.job.steps.get(name));
+            attempt.done.retain(|name, _| crate::repeats::same_step(&earlier, &grant.job, name));
             (attempt.actions, attempt.checks) = (0, 0);
             attempt.deadline = later(clock::now(), grant.job.limits.duration);
         };

@@ -78,10 +78,7 @@ impl Broker {
         if now >= attempt.deadline {
             let message = "The attempt's duration is spent.";
             let why = Refusal::new(Code::LimitReached, message, "Call work_start, if an attempt is left.");
-            // What `on_failure` has begun is not cut short.
-            if attempt.cleanup.is_empty() {
-                self.slot(&job.key).stop(&why);
-            }
+            self.slot(&job.key).stop_unless_cleanup(&why);
             return self.fail_attempt(job, &why);
         }
         let kept = job.running.is_some() || !job.held.is_empty() || attempt.unattended;
@@ -109,6 +106,7 @@ impl Broker {
         }
         let Some(chore) = self.chore(&self.journal.get(key)?)? else { return Ok(()) };
         let Some(turn) = slot.try_turn(key, None) else { return Ok(()) };
+        turn.work.is_cleanup.set(matches!(chore, Chore::Cleanup(_)));
         tokio::task::spawn_local(async move {
             let done = match chore {
                 Chore::Recover(execution) => self.recover(&turn, &execution).await,

@@ -6,6 +6,7 @@ use crate::journal::Subject;
 use crate::records::{GrantRecord, JobRecord, record};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 use writ_ipc::{clock, random};
 use writ_protocol::grant::Grant;
@@ -93,8 +94,17 @@ pub fn check_flood(what: &str, waiting: usize, mut made: impl Iterator<Item = Ti
 }
 
 impl Broker {
-    pub fn propose(&self, agent: &str, arguments: &Arguments) -> Result<Value> {
-        let (proposal, job) = read_proposal(arguments)?;
+    /// `reading` is the agent's one place among the threads that parse job files, which can take a while.
+    pub async fn propose(
+        &self,
+        agent: &str,
+        arguments: Arguments,
+        reading: OwnedMutexGuard<()>,
+    ) -> Result<Value> {
+        let read = tokio::task::spawn_blocking(move || (read_proposal(&arguments), reading).0).await;
+        let unreadable =
+            |_| Refusal::new(Code::InvalidJob, "The proposal could not be read.", "Simplify it.");
+        let (proposal, job) = read.map_err(unreadable)??;
         self.expire_contracts()?;
         let mut open = self.journal.open_ones::<Contract>()?;
         open.retain(|contract| contract.agent == agent);

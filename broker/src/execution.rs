@@ -10,7 +10,7 @@ use crate::slot::Turn;
 use std::time::Duration;
 use writ_ipc::fault;
 use writ_protocol::grant::Grant;
-use writ_protocol::job::Task;
+use writ_protocol::job::{Job, Task};
 use writ_protocol::launch::{Request, Run};
 use writ_protocol::receipt::{End, Outcome, Ran};
 use writ_protocol::{Code, Refusal, text};
@@ -31,14 +31,11 @@ impl Broker {
         }
         let (_, grant, _) = self.footing(turn, &order.cause)?;
         let task = grant.job.task(&order.target)?;
-        let (requires, hold) = match task {
-            Task::Step(step) => {
-                (step.requires.as_slice(), step.hold && !matches!(order.cause, Cause::Approval(_)))
-            }
-            _ => ([].as_slice(), false),
-        };
+        let hold =
+            matches!(task, Task::Step(step) if step.hold) && !matches!(order.cause, Cause::Approval(_));
+        let bound = bound_to_files(&grant.job, order, task);
         let digests =
-            if requires.is_empty() { Digests::new() } else { self.digests(turn, &grant, requires).await? };
+            if bound.is_empty() { Digests::new() } else { self.digests(turn, &grant, &bound).await? };
         // Opened before admission, so that a launcher that cannot serve the grant costs no action.
         self.with_session(turn, Some(&grant.id), async |_| Ok(())).await?;
 
@@ -66,13 +63,13 @@ impl Broker {
         Ok(Executed { execution, replayed: false })
     }
 
-    /// The digests of the inputs of those of `names` that are checks. Refuses if a pin has changed.
+    /// The digests of the inputs of these checks and steps. Refuses if a pin has changed.
     pub async fn digests(&self, turn: &Turn, grant: &Grant, names: &[String]) -> Result<Digests> {
         if grant.job.workspace.is_none() {
             return Ok(Digests::new());
         }
-        let checks = names.iter().filter(|name| grant.job.checks.contains_key(*name)).cloned().collect();
-        self.with_session(turn, Some(&grant.id), async |session| session.digests(checks).await).await
+
+        self.with_session(turn, Some(&grant.id), async |session| session.digests(names.to_vec()).await).await
     }
 
     async fn run(&self, turn: &Turn, grant: &Grant, execution: &mut Execution, run: Run) {
@@ -113,7 +110,7 @@ impl Broker {
 
     /// Applies the execution's staged plan. Its result is made durable first, for recovery to finish with.
     pub async fn commit(&self, turn: &Turn, execution: &mut Execution) {
-        let mut durable = Execution { committing: true, ..execution.clone() };
+        let mut durable = Execution { committing: true, files: None, ..execution.clone() };
         durable.receipt.outcome = Outcome::Running;
         if let Err(why) = self.journal.put(&durable) {
             return self.abandon(turn, execution, why).await;
@@ -121,6 +118,12 @@ impl Broker {
         fault::point("broker.committing");
         self.apply_plan(turn, execution, Request::Commit { execution: durable.receipt.execution }).await;
         fault::point("broker.committed");
+        if execution.files.is_some() {
+            let (grant, name) = (&execution.receipt.grant, vec![execution.name().to_owned()]);
+            let digests =
+                self.with_session(turn, Some(grant), async |session| session.digests(name).await).await;
+            execution.files = digests.ok().and_then(|digests| digests.into_values().next());
+        }
     }
 
     /// Fails an execution whose plan will not be applied.
@@ -152,6 +155,16 @@ impl Broker {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
     }
+}
+
+/// The checks and steps whose inputs admission must know: what a step `requires`, and the step itself
+/// when another requires it, or when an approval will be for the files that its program would see.
+fn bound_to_files(job: &Job, order: &Order, task: Task<'_>) -> Vec<String> {
+    let Task::Step(step) = task else { return Vec::new() };
+    let name = order.target.name().to_owned();
+    let is_required = job.steps.values().any(|other| other.requires.contains(&name));
+    let is_held = step.hold && step.action.reach.is_outside() && task.command().is_some();
+    step.requires.iter().cloned().chain((is_required || is_held).then_some(name)).collect()
 }
 
 impl Execution {

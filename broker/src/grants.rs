@@ -119,8 +119,10 @@ impl Broker {
         (grant.report.state, grant.report.cause) = (state, Some(cause.to_owned()));
         let Some(why) = grant.refusal().filter(|_| applies) else { return Ok(()) };
         let job: JobRecord = self.journal.get(&grant.key)?;
-        if job.grant.as_deref() == Some(id) {
-            self.slot(&job.key).stop(&why);
+        match state {
+            _ if job.grant.as_deref() != Some(id) => {}
+            GrantState::Expired => self.slot(&job.key).stop_unless_cleanup(&why),
+            _ => self.slot(&job.key).stop(&why),
         }
         self.journal.write(|| {
             self.journal.put(&grant)?;

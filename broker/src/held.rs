@@ -7,6 +7,7 @@ use crate::journal::Subject;
 use crate::records::{Attempt, Execution, JobRecord};
 use crate::slot::Turn;
 use serde_json::json;
+use writ_protocol::grant::Grant;
 use writ_protocol::job::Target;
 use writ_protocol::receipt::{End, Outcome};
 use writ_protocol::{Code, Refusal};
@@ -83,6 +84,7 @@ impl Broker {
             json!({ "execution": id }),
         )?;
         if !held.is_staged() {
+            self.check_same_files(turn, &grant, &held).await?;
             let order = Order::new(Target::Step(held.name().to_owned()), held.values, cause);
             let order = Order { key: held.receipt.key, call_id: held.receipt.call_id, ..order };
             return Ok(self.execute(turn, &order).await?.execution);
@@ -95,6 +97,21 @@ impl Broker {
         Ok(self.persist(turn, || self.conclude(held.clone())).await)
     }
 
+    /// A program such as `git push` sends the files, so a request is only approved for those it was made on.
+    async fn check_same_files(&self, turn: &Turn, grant: &Grant, held: &Execution) -> Result<()> {
+        let Some(files) = held.files else { return Ok(()) };
+        let now = self.digests(turn, grant, &[held.name().to_owned()]).await?.into_values().next();
+        let mut job: JobRecord = self.journal.get(&turn.key)?;
+        take(&mut job, &held.receipt.execution)?;
+        if now == Some(files) && job.era == held.era {
+            return Ok(());
+        }
+        let message = "The files have changed since this was asked for, so it was not run.";
+        let why = Refusal::new(Code::Conflict, message, "The agent can ask for it again.");
+        self.turn_down(&held.receipt.execution, &why)?;
+        Err(why)
+    }
+
     pub fn reject_held(&self, id: &str, reason: &str, operator: u32) -> Result<()> {
         let why = Refusal::new(
             Code::NotPermitted,
@@ -105,7 +122,11 @@ impl Broker {
             let key = self.journal.get::<Execution>(id)?.key;
             let data = json!({ "execution": id, "reason": reason });
             self.journal.event("execution_rejected", Subject::job(&key).by(operator), data)?;
-            self.turn_down(id, &why)
+            self.turn_down(id, &why)?;
+            // With no agent to think again, the schedule would only ask for the same once more.
+            let job: JobRecord = self.journal.get(&key)?;
+            let unattended = self.attempt_of(&job)?.is_some_and(|attempt| attempt.unattended);
+            if unattended { self.fail_attempt(&job, &why) } else { Ok(()) }
         })
     }
 

@@ -44,7 +44,7 @@ impl Present<'_> {
     pub fn check(&self, name: &str, check: &Check) -> Standing {
         let Some(evidence) = self.attempt.evidence.get(name) else { return Standing::Missing };
         let (before, after) = evidence.inputs.unzip();
-        let files_differ = |digests: &Digests| after.is_none() || digests.get(name) != after.as_ref();
+
         let too_old = |age| self.now < evidence.at || self.now >= later(evidence.at, age);
         if !evidence.passed {
             Standing::Failed
@@ -52,9 +52,7 @@ impl Present<'_> {
             Standing::Stale("it ran under an earlier grant")
         } else if before != after {
             Standing::Stale("the files changed while it ran")
-        } else if evidence.epoch != self.record.epoch
-            || (self.job.workspace.is_some() && self.digests.is_some_and(files_differ))
-        {
+        } else if !self.is_unchanged(name, evidence.epoch, after) {
             FILES_CHANGED
         } else if check.action.reach.is_outside() && evidence.effects != self.record.effects {
             Standing::Stale("a step has reached outside since")
@@ -63,6 +61,12 @@ impl Present<'_> {
         } else {
             Standing::Passed
         }
+    }
+
+    /// Whether the inputs of `name` are still those that it saw.
+    fn is_unchanged(&self, name: &str, epoch: u64, inputs: Option<Digest>) -> bool {
+        let same = |digests: &Digests| inputs.is_some() && digests.get(name) == inputs.as_ref();
+        epoch == self.record.epoch && (self.job.workspace.is_none() || self.digests.is_none_or(same))
     }
 
     /// Each required check and step. A required step counts once it has succeeded in the attempt.
@@ -96,7 +100,7 @@ impl Present<'_> {
     pub fn allow(&self, step: &str, requires: &[String]) -> Result<()> {
         let standing = |name: &str| match (self.job.checks.get(name), self.attempt.done.get(name)) {
             (Some(check), _) => self.check(name, check),
-            (None, Some(done)) if done.epoch == self.record.epoch => Standing::Passed,
+            (None, Some(done)) if self.is_unchanged(name, done.epoch, done.files) => Standing::Passed,
             (None, Some(_)) => FILES_CHANGED,
             (None, None) => Standing::Missing,
         };
@@ -116,7 +120,11 @@ impl Present<'_> {
                 Standing::Failed => format!("`{name}` failed"),
                 _ => format!("`{name}` has not passed in this attempt"),
             });
-            let tool = if self.job.checks.contains_key(*name) { "work_verify" } else { "work_step" };
+            let tool = if self.job.checks.contains_key(*name) {
+                "work_verify"
+            } else {
+                "work_step (and a new `key`, if that is replayed)"
+            };
             remedies.push(format!("`{name}` with {tool}"));
         }
         let only_stale = parts.iter().all(|(_, standing)| matches!(standing, Standing::Stale(_)));

@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::broker::Broker;
 use crate::journal::Subject;
-use crate::records::{Attempt, Commit, Done, Evidence, Execution, JobRecord, push_recent};
+use crate::records::{Attempt, Commit, Evidence, Execution, JobRecord, push_recent};
 use crate::transition::Trigger;
 use serde_json::json;
 use writ_ipc::clock;
@@ -106,7 +106,7 @@ impl Broker {
         let passed = execution.outcome() == Outcome::Succeeded;
         match &receipt.target {
             Some(Target::Step(name)) if passed => {
-                attempt.done.insert(name.clone(), Done { execution: id, epoch: job.epoch });
+                attempt.done.insert(name.clone(), execution.done(job.epoch));
             }
             Some(Target::Check(name)) if receipt.ran.end != End::Refused => {
                 let (grant, at, inputs) = (receipt.grant.clone(), receipt.started_at, receipt.ran.inputs);

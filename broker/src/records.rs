@@ -141,6 +141,7 @@ pub struct Evidence {
 pub struct Done {
     pub execution: String,
     pub epoch: u64,
+    pub files: Option<Digest>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -152,6 +153,9 @@ pub struct Execution {
     /// Whole, for as long as an approval or a readback may need them.
     pub values: Values,
     pub idempotency_key: String,
+    /// The workspace as it found it, or as its commit left it. Kept only for a step that another
+    /// `requires`, and for a request that is held.
+    pub files: Option<Digest>,
     pub reaches_outside: bool,
     /// It only looks outside, where things change, so the same call is never replayed.
     pub read_only: bool,
@@ -188,6 +192,10 @@ impl Execution {
     /// Whether its changes reached the workspace.
     pub fn committed(&self) -> bool {
         self.receipt.committed || (self.committing && self.applied == Some(true))
+    }
+
+    pub fn done(&self, epoch: u64) -> Done {
+        Done { execution: self.receipt.execution.clone(), epoch, files: self.files }
     }
 
     pub fn summary(&self) -> ExecutionSummary {

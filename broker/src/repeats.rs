@@ -4,10 +4,10 @@ use crate::Result;
 use crate::admission::{Cause, Order};
 use crate::broker::Broker;
 use crate::journal::Subject;
-use crate::records::{Attempt, Done, Execution, JobRecord, Repeat};
+use crate::records::{Attempt, Execution, JobRecord, Repeat};
 use crate::slot::Turn;
 use serde_json::json;
-use writ_protocol::job::Target;
+use writ_protocol::job::{Job, Target};
 use writ_protocol::receipt::Outcome;
 use writ_protocol::report::AttemptState;
 use writ_protocol::{Code, Digest, Refusal, text};
@@ -39,6 +39,17 @@ fn judge(earlier: &Execution, job: &JobRecord, keyed: bool) -> Verdict {
     } else {
         Verdict::Run
     }
+}
+
+/// Whether two grants' jobs mean the same by a step's name.
+pub fn same_step(one: &Job, other: &Job, name: &str) -> bool {
+    let [one, other] = [one, other].map(|job| {
+        let step = job.steps.get(name);
+        let services = step.into_iter().flat_map(|step| &step.action.reach.services);
+        let services: Vec<_> = services.map(|name| job.services.get(name)).collect();
+        (step.map(|step| &step.action), services, &job.env, job.workspace.as_ref().map(|it| &it.root))
+    });
+    one == other
 }
 
 fn by_call(job: &str, call: Digest) -> String {
@@ -79,6 +90,11 @@ impl Broker {
         let open = self.attempt_of(&job)?.filter(|attempt| replays && !attempt.state.is_final());
         let Some(attempt) = open else { return Ok(None) };
         let grant = self.authority(&job)?;
+        // It stands for the step only if that is still what it ran, in this era.
+        let mut is_done = earlier.outcome() == Outcome::Succeeded && earlier.era == job.era;
+        if is_done && earlier.receipt.grant != grant.id {
+            is_done = same_step(&self.granted_job(&earlier.receipt.grant)?, &grant.job, step);
+        }
         self.journal.write(|| {
             if attempt.state == AttemptState::Running {
                 self.renew_lease(&attempt.id, &grant)?;
@@ -86,10 +102,8 @@ impl Broker {
             let attempt = self.journal.update(&attempt.id, |attempt: &mut Attempt| {
                 attempt.replays += 1;
                 attempt.last = vec![repeat.execution.clone()];
-                if earlier.outcome() == Outcome::Succeeded && earlier.era == job.era {
-                    attempt
-                        .done
-                        .insert(step.clone(), Done { execution: repeat.execution.clone(), epoch: job.epoch });
+                if is_done {
+                    attempt.done.insert(step.clone(), earlier.done(job.epoch));
                 }
             })?;
             if attempt.replays > RECORDED_REPLAYS {

@@ -19,6 +19,8 @@ pub struct Slot {
     /// A chore that could not get on is not tried again before this.
     pub chores_after: Cell<Option<Instant>>,
     work: RefCell<Option<Rc<Work>>>,
+    /// Operators who wait for the turn. No step or check of the agent's goes before them.
+    operators: Cell<usize>,
     pub changed: Notify,
 }
 
@@ -44,6 +46,8 @@ pub struct Work {
     pub stop: watch::Sender<Option<Refusal>>,
     /// Why a result that is in hand cannot be recorded yet.
     pub stalled: RefCell<Option<Refusal>>,
+    /// It is `on_failure`, which a spent duration or an expiry does not cut short.
+    pub is_cleanup: Cell<bool>,
 }
 
 pub struct Turn {
@@ -60,12 +64,27 @@ impl Slot {
     /// The turn, if nobody has it.
     pub fn try_turn(self: &Rc<Self>, key: &str, call: Option<(Digest, Option<String>)>) -> Option<Turn> {
         let mut current = self.work.borrow_mut();
-        if current.is_some() {
+        if current.is_some() || (call.is_some() && self.operators.get() > 0) {
             return None;
         }
         let (answer, stop) = (watch::Sender::new(None), watch::Sender::new(None));
-        let work = current.insert(Rc::new(Work { call, answer, stop, stalled: RefCell::default() })).clone();
+        let work = current
+            .insert(Rc::new(Work {
+                call,
+                answer,
+                stop,
+                stalled: RefCell::default(),
+                is_cleanup: Cell::new(false),
+            }))
+            .clone();
         Some(Turn { key: key.to_owned(), slot: self.clone(), work })
+    }
+
+    /// Like [`Slot::stop`], for when time has run out.
+    pub fn stop_unless_cleanup(&self, why: &Refusal) {
+        if !self.work().is_some_and(|work| work.is_cleanup.get()) {
+            self.stop(why);
+        }
     }
 
     /// Ends the run in progress, and keeps the holder of the turn from starting another.
@@ -73,6 +92,23 @@ impl Slot {
         if let Some(work) = self.work().filter(|work| work.stop.borrow().is_none()) {
             work.stop.send_replace(Some(why.clone()));
         }
+    }
+}
+
+/// An operator's place at the head of the queue for a job's turn.
+pub struct Precedence(Rc<Slot>);
+
+impl Precedence {
+    pub fn take(slot: Rc<Slot>) -> Self {
+        slot.operators.update(|count| count + 1);
+        Self(slot)
+    }
+}
+
+impl Drop for Precedence {
+    fn drop(&mut self) {
+        self.0.operators.update(|count| count - 1);
+        self.0.changed.notify_waiters();
     }
 }
 

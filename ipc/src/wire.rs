@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::io;
 use writ_protocol::Refusal;
+use writ_protocol::tools::MAX_VALUES;
+pub use writ_protocol::tools::has_too_many_values;
 
 pub const VERSION: u32 = 1;
 /// The longest line, in bytes.
 pub const MAX_FRAME: usize = 16 << 20;
-/// The most JSON values in one. Parsed, a value takes far more memory than its text.
-const MAX_VALUES: usize = 500_000;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -47,21 +47,6 @@ pub fn decode<T: DeserializeOwned>(line: &[u8]) -> io::Result<Frame<T>> {
             _ => Err(invalid(writ_protocol::text::clip(&format!("malformed message: {error}"), 1000))),
         },
     }
-}
-
-/// Counts without parsing, so that it can be asked of any JSON from an agent.
-pub fn has_too_many_values(json: &[u8]) -> bool {
-    let (mut values, mut in_string, mut escaped) = (0, false, false);
-    for byte in json {
-        match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = true,
-            b'"' => in_string = !in_string,
-            b',' | b'[' | b'{' if !in_string => values += 1,
-            _ => {}
-        }
-    }
-    values > MAX_VALUES
 }
 
 /// Bytes read so far, from which whole lines are taken.

@@ -27,7 +27,8 @@ pub enum Request {
     Run(Run),
     /// Ends the run in progress, if there is one. Has no answer of its own.
     Kill,
-    /// Checks the pins, then digests the inputs of each of these checks. Answers `Digests`.
+    /// Checks the pins, then digests the inputs of each of these checks. A step's inputs are a check's
+    /// default ones. Answers `Digests`.
     Digest { checks: Vec<String> },
 
     // The rest act on plans that the launcher made, and need no grant.

@@ -12,6 +12,8 @@ use serde_json::{Map, Value, json};
 pub const MAX_RESULT: usize = 16 * 1024;
 /// The most output that a step's result carries whole, in bytes once escaped as JSON.
 pub const MAX_INLINE_OUTPUT: usize = 12_000;
+/// The most JSON values in one message. Parsed, a value takes far more memory than its text.
+pub const MAX_VALUES: usize = 500_000;
 /// Seconds that a call waits before it answers `running`, unless it says otherwise.
 pub const DEFAULT_WAIT: u64 = 45;
 /// A longer `wait` is cut to this: Hermes gives up on a call after 300 seconds.
@@ -248,13 +250,28 @@ impl Shape {
     }
 }
 
+/// Counts without parsing, so that it can be asked of any JSON from an agent.
+pub fn has_too_many_values(json: &[u8]) -> bool {
+    let (mut values, mut in_string, mut escaped) = (0, false, false);
+    for byte in json {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            b',' | b'[' | b'{' if !in_string => values += 1,
+            _ => {}
+        }
+    }
+    values > MAX_VALUES
+}
+
 /// An object, also when it came as a JSON string or as nothing.
 fn object(value: &Value) -> Option<Map<String, Value>> {
     match value {
         Value::Object(fields) => Some(fields.clone()),
         Value::Null => Some(Map::new()),
         Value::String(text) if text.trim().is_empty() => Some(Map::new()),
-        Value::String(text) => serde_json::from_str(text).ok(),
+        Value::String(text) if !has_too_many_values(text.as_bytes()) => serde_json::from_str(text).ok(),
         _ => None,
     }
 }
@@ -361,5 +378,11 @@ mod tests {
             assert!(refusal.message.contains(fault), "{}", refusal.message);
         }
         assert!(refusal.next.contains("params? (a JSON object)"));
+    }
+
+    #[test]
+    fn an_object_sent_as_a_string_has_the_same_limit_on_values() {
+        let sent = |count| object(&json!(json!({ "a": vec![0; count] }).to_string()));
+        assert!(sent(1000).is_some() && sent(MAX_VALUES).is_none());
     }
 }

@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Test> {
         an_occurrence_lets_the_agent_run_once_with_fresh_limits,
         a_night_that_ends_unknown_is_reported_and_does_not_block_the_next,
         renewing_needs_a_new_signature_and_repeats_no_occurrence,
+        a_held_night_runs_when_approved_and_fails_when_rejected,
     ]
 }
 
@@ -169,4 +170,20 @@ fn renewing_needs_a_new_signature_and_repeats_no_occurrence() {
     let job = writ.json(&["status"])["jobs"][0].clone();
     assert_ne!(job["grant"]["id"], first["grant"]);
     assert_eq!(job["next_occurrence"], "2027-01-03T01:30:00Z");
+}
+
+fn a_held_night_runs_when_approved_and_fails_when_rejected() {
+    let writ = Writ::start();
+    let effects = writ.effects();
+    let mut clock = Clock::at(&writ, "2027-01-01T12:00:00Z");
+    writ.grant(&(nightly(&effects, "on_schedule = ['post']") + "hold = true"));
+    let mut held_on = |due: &str| {
+        clock.set(due);
+        eventually_some("the held step", || crate::inbox(&writ).pop())["id"].as_str().unwrap().to_owned()
+    };
+    writ.run(&["reject", &held_on("2027-01-02T01:30:00Z"), "--reason", "not tonight"]).ok();
+    wait_for(&writ, "2027-01-02T01:30:00Z", "failed");
+    crate::approve(&writ, writ.operator, &held_on("2027-01-03T01:30:00Z"), &[]).ok();
+    wait_for(&writ, "2027-01-03T01:30:00Z", "completed");
+    assert_eq!((effects.count("night"), events(&writ, "execution_held").len()), (1, 2));
 }

@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         on_failure_runs_when_an_attempt_is_released,
         on_failure_runs_once_when_the_agent_walks_away,
         on_failure_runs_in_the_grace_after_expiry,
+        expiry_does_not_cut_on_failure_short,
         after_a_revocation_only_the_undo_runs,
     ]
 }
@@ -128,4 +129,18 @@ fn after_a_revocation_only_the_undo_runs() {
     eventually("on_failure ends", || writ.events().iter().any(|it| it["kind"] == "on_failure_failed"));
     assert_eq!((writ.workspace.read("src/a").as_str(), effects.count("reload")), ("bad\n", 1));
     agent.status("j").has("state", "failed").has("cause", "grant_revoked");
+}
+
+fn expiry_does_not_cut_on_failure_short() {
+    let writ = Writ::start();
+    let effects = writ.effects();
+    let mut agent = edited(&writ, &effects);
+    effects.withhold_answers();
+    let release = agent.send("work_finish", json!({ "job": "j", "disposition": "release" }));
+    eventually("the reload", || effects.count("reload") == 2);
+    writ.shift_clock(2 * 3600);
+    assert_eq!(writ.json(&["grants", "list"])[0]["state"], "expired");
+    effects.answer();
+    agent.read(release).has("state", "released").has("unknown", json!([]));
+    assert_eq!(writ.receipts().last().unwrap()["outcome"], "succeeded");
 }

@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Test> {
         a_held_diff_is_not_laid_over_a_later_edit,
         a_rejected_request_never_runs_and_the_agent_sees_why,
         a_new_grant_drops_what_was_held,
+        a_held_request_is_not_run_on_other_files,
     ]
 }
 
@@ -81,4 +82,16 @@ fn a_new_grant_drops_what_was_held() {
     assert_eq!(writ.json(&["inbox"]), json!([]));
     assert_ne!(agent.step("j", "edit", json!({})).has("held", true)["execution"], held["execution"]);
     assert_eq!(writ.workspace.read("src/a"), "bad\n");
+}
+
+fn a_held_request_is_not_run_on_other_files() {
+    let writ = Writ::start();
+    let effects = writ.effects();
+    let mut agent = held_post(&writ, &effects);
+    writ.workspace.write("src/a", "swapped");
+    approve(&writ).fails("files have changed");
+    assert_eq!(effects.count("a"), 0);
+    agent.step("j", "post", json!({ "word": "a" })).has("held", true).has("replayed", false);
+    approve(&writ).ok();
+    assert_eq!(effects.count("a"), 1);
 }

@@ -117,17 +117,20 @@ fn a_step_runs_only_after_fresh_passes_of_what_it_requires() {
     let writ = Writ::start();
     let mut agent = begin(
         &writ,
-        "steps.build.run = ['true']\n[steps.ship]\nrun = ['true']\nrequires = ['good', 'build']",
+        "steps.build.run = ['sh', '-c', 'ls src > src/built']\n[steps.ship]\nrun = ['true']\nrequires = ['good', 'build']",
     );
     prove(&mut agent);
     agent.step("j", "ship", json!({})).refused("proof_missing").says("build");
     agent.step("j", "build", json!({})).ok();
+    agent.verify("j").has("passed", true);
     agent.step("j", "ship", json!({})).ok();
     writ.workspace.write("src/b", "by someone else");
     agent.step("j", "ship", json!({})).refused("proof_stale").says("good");
-    write(&mut agent, "src/c", "x").ok();
     agent.verify("j").has("passed", true);
     agent.step("j", "ship", json!({})).refused("proof_stale").says("build");
+    agent.call("work_step", json!({ "job": "j", "step": "build", "key": "again" })).ok();
+    agent.verify("j").has("passed", true);
+    agent.step("j", "ship", json!({})).ok();
 }
 
 fn evidence_about_the_outside_goes_stale_with_each_effect() {

@@ -8,6 +8,7 @@ pub fn tests() -> Vec<Test> {
         a_commit_is_replayed_until_anyone_changes_the_files,
         an_outside_effect_is_replayed_across_restarts_releases_and_grants,
         with_a_key_the_key_alone_decides,
+        a_replay_does_not_stand_for_a_step_that_was_granted_differently,
         a_read_only_step_runs_again_even_when_it_changed_a_file,
         a_call_with_no_effect_and_a_read_only_step_run_again,
     ]
@@ -93,4 +94,22 @@ fn a_call_with_no_effect_and_a_read_only_step_run_again() {
         agent.step("j", "look", json!({ "word": "a" })).ok().has("replayed", false);
     }
     assert_eq!(effects.count("a"), 2);
+}
+
+fn a_replay_does_not_stand_for_a_step_that_was_granted_differently() {
+    let writ = Writ::start();
+    let (wrong, right) = (writ.effects(), writ.effects());
+    let steps = |to: &Effects| format!("{}\n{}required = true", to.tools(), to.step("post"));
+    let mut agent = begin(&writ, &steps(&wrong));
+    prove(&mut agent);
+    agent.step("j", "post", json!({ "word": "a" })).ok();
+    writ.grant(&job(&steps(&right)));
+    agent.step("j", "post", json!({ "word": "a" })).has("replayed", true);
+    agent.verify("j").has("passed", true);
+    agent.finish("j").refused("proof_missing").says("key");
+    agent
+        .call("work_step", json!({ "job": "j", "step": "post", "params": { "word": "a" }, "key": "k" }))
+        .ok();
+    agent.finish("j").has("state", "completed");
+    assert_eq!((wrong.count("a"), right.count("a")), (1, 1));
 }

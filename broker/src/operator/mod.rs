@@ -9,7 +9,7 @@ use crate::Result;
 use crate::broker::Broker;
 use crate::journal::Subject;
 use crate::records::{Execution, GrantRecord, JobRecord};
-use crate::slot::Turn;
+use crate::slot::{Precedence, Turn};
 use crate::stops::Stop;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -98,6 +98,7 @@ impl Desk {
         key: &str,
         work: impl AsyncFnOnce(&Turn) -> Result<T> + 'static,
     ) -> Result<T> {
+        let _first = Precedence::take(self.broker.slot(key));
         let turn = self.broker.turn(key, Instant::now() + PATIENCE).await.map_err(|why| match why.code {
             Code::Busy => {
                 Refusal { next: "Try again when it has ended, or end it with `writ pause`.".into(), ..why }

@@ -8,7 +8,15 @@ pub fn fit(mut result: Value) -> Value {
     while text::json(&result).len() > MAX_RESULT {
         result["truncated"] = true.into();
         let fields = result.as_object_mut().into_iter().flat_map(|fields| fields.values_mut());
-        fields.max_by_key(|value| text::json(value).len()).map(halve);
+        let Some((size, largest)) =
+            fields.map(|value| (text::json(value).len(), value)).max_by_key(|it| it.0)
+        else {
+            break;
+        };
+        halve(largest);
+        if text::json(largest).len() >= size {
+            *largest = Value::Null;
+        }
     }
     result
 }
@@ -37,10 +45,19 @@ mod tests {
     #[test]
     fn any_shape_is_cut_to_fit_and_says_so() {
         let long = "\u{1}é".repeat(MAX_RESULT);
+        let nested = (0..23).fold(json!(u64::MAX), |inner, _| json!([inner]));
+        let keyed = [180, 700, 2700, 8200, 25_000]
+            .iter()
+            .fold(nested, |inner, &size| json!({ "k".repeat(size): inner }));
         let wide: serde_json::Map<_, _> = (0..9000).map(|n| (n.to_string(), json!(n))).collect();
-        for large in
-            [json!(long), json!([[long]]), json!(vec![1; 50_000]), json!(wide), json!({ long.clone(): 1 })]
-        {
+        for large in [
+            keyed,
+            json!(long),
+            json!([[long]]),
+            json!(vec![1; 50_000]),
+            json!(wide),
+            json!({ long.clone(): 1 }),
+        ] {
             let fitted = fit(json!({ "ok": true, "large": large }));
             assert!(text::json(&fitted).len() <= MAX_RESULT);
             assert_eq!((&fitted["ok"], &fitted["truncated"]), (&json!(true), &json!(true)));

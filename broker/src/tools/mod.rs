@@ -15,6 +15,8 @@ use crate::journal::Subject;
 use crate::records::{AgentRecord, JobRecord, push_recent};
 use serde_json::{Value, json};
 use std::cell::Cell;
+use std::sync::Arc;
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 use writ_ipc::clock;
 use writ_protocol::report::{Mode, Refused, name_of};
@@ -34,11 +36,17 @@ pub struct Caller {
     /// How many refusals may still be recorded, and when that was reckoned.
     allowance: Cell<(f64, Instant)>,
     unrecorded: Cell<u64>,
+    proposing: Arc<Mutex<()>>,
 }
 
 impl Caller {
     pub fn new(uid: u32) -> Self {
-        Self { uid, allowance: Cell::new((REFUSAL_BURST, Instant::now())), unrecorded: Cell::new(0) }
+        Self {
+            uid,
+            allowance: Cell::new((REFUSAL_BURST, Instant::now())),
+            unrecorded: Cell::new(0),
+            proposing: Arc::default(),
+        }
     }
 
     /// The name of the agent that has this uid.
@@ -57,7 +65,7 @@ impl Caller {
             Err(why) => return why.to_result(),
         };
         let result = match admit(broker, &agent, &call) {
-            Ok(arguments) => dispatch(broker, &agent, &call, &arguments).await,
+            Ok(arguments) => dispatch(broker, self, &agent, &call, &arguments).await,
             Err(why) => Err(why),
         };
         let result = result.unwrap_or_else(|why| why.to_result());
@@ -132,6 +140,7 @@ fn admit(broker: &Broker, agent: &AgentRecord, call: &Call) -> Result<Arguments>
 
 async fn dispatch(
     broker: &'static Broker,
+    caller: &Caller,
     agent: &AgentRecord,
     call: &Call,
     arguments: &Arguments,
@@ -154,7 +163,9 @@ async fn dispatch(
         "work_cancel" => work::cancel(broker, &job()?).await,
         "work_reconcile" => work::reconcile(broker, &job()?).await,
         "work_finish" => work::finish(broker, &job()?, arguments).await,
-        "contract_propose" => broker.propose(agent, arguments),
+        "contract_propose" => {
+            broker.propose(agent, arguments.clone(), caller.proposing.clone().lock_owned().await).await
+        }
         "contract_get" => broker.show_contract(agent, arguments).await,
         "contract_list" => broker.list_contracts(agent),
         "contract_archive" => broker.archive(agent, arguments.required("contract")),

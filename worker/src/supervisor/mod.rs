@@ -30,7 +30,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use writ_ipc::Layout;
 use writ_protocol::instance::Instance;
-use writ_protocol::job::{Target, Task};
+use writ_protocol::job::Check;
 use writ_protocol::launch::{Reply, Request};
 use writ_protocol::{Code, Refusal};
 
@@ -142,9 +142,8 @@ impl Session {
     fn digest(&mut self, checks: Vec<String>) -> Result<Reply, Refusal> {
         self.tree.as_mut().map_or(Ok(()), Tree::check_pins)?;
         let digest = |name: String| {
-            let Task::Check(check) = self.authority.job().task(&Target::Check(name.clone()))? else {
-                return Err(misuse("was asked for the inputs of a step"));
-            };
+            let whole_workspace = Check::default();
+            let check = self.authority.job().checks.get(&name).unwrap_or(&whole_workspace);
             Ok((name, step::inputs(&mut self.tree, check)?))
         };
         checks.into_iter().map(digest).collect::<Result<_, _>>().map(Reply::Digests)
