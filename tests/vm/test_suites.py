@@ -3,16 +3,13 @@
 
 def suite(name):
     def test(vm):
-        status, output = vm.attempt(
-            f"WRIT_EXE=/lane/suites/writ /lane/suites/{name} --color=never", timeout=3600
-        )
-        assert status == 0, output
-        return "\n".join(
-            line for line in output.splitlines() if "not run" in line or line.startswith("test result")
-        )
+        # A suite takes minutes under emulation, so each result is shown as it comes.
+        for line in vm.stream(f"WRIT_EXE=/lane/suites/writ /lane/suites/{name} --color=never", timeout=3600):
+            print(f"         {line}", end="", flush=True)
+        assert vm.status == 0, f"{name} exited {vm.status}"
 
     test.__name__ = name
     return test
 
 
-TESTS = [suite(name) for name in ("separation", "sandbox", "files")]
+TESTS = [suite(name) for name in ("sandbox", "separation", "files")]
