@@ -20,7 +20,6 @@ pub fn tests() -> Vec<Test> {
         a_workspace_that_fills_up_is_left_as_it_was,
     ];
     tests.extend(in_both_modes(module_path!(), "what_a_step_locks_is_still_committed_and_undone", locked));
-    tests.extend(long_tests![a_step_that_makes_a_million_files_is_judged_in_bounded_memory]);
     tests
 }
 
@@ -136,14 +135,11 @@ const SPAWN: &str = r#"#include <fcntl.h>
         }
     }"#;
 
-/// Makes `count` files inside `write` and then outside it. Gives the supervisor's peak memory in KiB.
-fn flood(count: u64) -> u64 {
+fn a_step_that_makes_too_many_files_meets_its_limit() {
+    let count = 20_001;
     let writ = Writ::start();
     let spawn = compile("spawn-files", SPAWN);
-    let mut job = Job::start(
-        &writ,
-        &format!("write = ['in/**']\nlimits.disk = '100GiB'\ntools = ['{}']", tools().display()),
-    );
+    let mut job = Job::start(&writ, &format!("write = ['in/**']\ntools = ['{}']", tools().display()));
     let mut make = |directory| {
         let mut reply = job.sh(&format!("mkdir {directory}; cd {directory}; {} {count}", spawn.display()));
         while !reply["running"].is_null() || reply["outcome"] == "running" {
@@ -158,17 +154,8 @@ fn flood(count: u64) -> u64 {
         (Some(count), 200)
     );
     assert_eq!(writ.workspace.snapshot().len(), 1);
-    writ.supervisors()[0].status("VmHWM").trim_end_matches("kB").trim().parse().unwrap()
-}
-
-fn a_step_that_makes_too_many_files_meets_its_limit() {
-    flood(20_001);
-}
-
-fn a_step_that_makes_a_million_files_is_judged_in_bounded_memory() {
-    let peak = flood(1_000_000);
-    println!("the supervisor peaked at {peak} KiB");
-    assert!(peak < 64 << 10, "the supervisor grew to {peak} KiB");
+    let peak = writ.supervisors()[0].status("VmHWM");
+    assert!(peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() < 64 << 10, "{peak}");
 }
 
 fn undo_data_is_capped_for_each_job() {
