@@ -83,17 +83,15 @@ fn the_update_template_has_the_network_only_while_it_fetches() {
     writ.workspace.write("build.rs", offline);
     let edits = [
         ("\"~/.rustup\", \"~/.cargo/bin\"", &*format!("{toolchain:?}")),
-        ("index.crates.io:443", &server.at),
-        ("static.crates.io:443", &server.at),
+        ("index.example.com:443", &server.at),
+        ("downloads.example.com:443", &server.at),
     ];
     grant_as_owner(&writ, &template(&writ, "update-deps", &edits));
 
     let mut agent = started(&writ, id);
     for (version, answer) in [("1.0.0", 41), ("1.1.0", 42)] {
         peers::publish(&writ, &registry, &server.url, version, answer);
-        let update =
-            agent.call("work_step", json!({ "job": id, "step": "update", "key": version, "wait": 110 }));
-        update.ok().has("changed", json!(["Cargo.lock"]));
+        agent.step(id, "update", json!({})).ok().has("changed", json!(["Cargo.lock"]));
         agent.step(id, "fetch", json!({})).ok();
         let connections = server.connections();
         agent.verify(id).has("passed", answer == 42).says("it_is_right");
