@@ -42,7 +42,7 @@ TESTS = [
     finds(
         "a_writable_executable",
         "executable",
-        "setfacl -m u:agent:w /usr/bin/writ",
+        "setfacl -m u:agent:rwx /usr/bin/writ",
         "setfacl -b /usr/bin/writ",
     ),
     finds(

@@ -31,6 +31,11 @@ def pids(vm):
     return vm.sh(f"systemctl show --value -p MainPID {UNITS}").split()
 
 
+def last_run(vm):
+    events = map(json.loads, vm.sh("writ audit export").splitlines())
+    return [event["data"]["ran"] for event in events if event.get("kind") == "receipt"][-1]
+
+
 def a_whole_job_runs_as_separate_users(vm):
     product.install(vm)
     root, agent = product.workspace(vm, "fix", FIX, CALC), Agent(vm, "fix")
@@ -43,8 +48,7 @@ def a_whole_job_runs_as_separate_users(vm):
     agent.complete()
     assert vm.sh(f"stat -c %U {root}/src/calc.py") == "ann"
     assert "+    return a + b" in vm.sh("writ diff fix", user="ann")
-    events = map(json.loads, vm.sh("writ audit export").splitlines())
-    walls = [event["data"]["ran"]["walls"] for event in events if event.get("kind") == "receipt"][-1]
+    walls = last_run(vm)["walls"]
     assert "landlock:2" in walls and any("cgroup" in wall for wall in walls), walls
     return "walls: " + " ".join(walls)
 
@@ -72,20 +76,13 @@ for _ in range(int(os.sys.argv[1])):
         os._exit(0)
 os._exit(any([os.wait()[1] for _ in range(int(os.sys.argv[1]))]))
 """
-    bomb = """import os, time
-while True:
-    try:
-        os.fork()
-    except OSError:
-        os.write(1, b"%d\\n" % sum(name.isdigit() for name in os.listdir("/proc")))
-        time.sleep(10)
-"""
+    bomb = "bomb() { bomb & bomb & sleep 600; }; bomb\n"
     job = """limits = { memory = "128MiB", processes = 64 }
 steps.hog = { run = ["python3", "-S", "hog.py", "{count}"], params.count = { type = "integer" } }
-steps.bomb = { run = ["python3", "-S", "bomb.py"], timeout = "30s" }
+steps.bomb = { run = ["sh", "bomb.sh"], timeout = "30s" }
 checks.ok.run = ["true"]
 """
-    product.workspace(vm, "greed", job, {"hog.py": hog, "bomb.py": bomb})
+    product.workspace(vm, "greed", job, {"hog.py": hog, "bomb.sh": bomb})
     agent, before = Agent(vm, "greed"), pids(vm)
     agent.ok("work_start")
     agent.do("hog", count=1)
@@ -93,13 +90,11 @@ checks.ok.run = ["true"]
     assert hogged["outcome"] == "failed" and "memory" in json.dumps(hogged), hogged
     assert "CONSTRAINT_MEMCG" in (kills := vm.sh("dmesg | grep oom-kill:")) and "CONSTRAINT_NONE" not in kills
 
-    bombed = agent.step("bomb")
-    peak = max(map(int, bombed["output"].split()))
-    assert bombed["outcome"] == "failed" and 60 <= peak <= 65, bombed
-    assert "bomb.py" not in vm.sh("ps -C python3 -o args=")
+    assert agent.step("bomb")["outcome"] == "failed"
+    assert last_run(vm)["end"] == {"limit": "processes"}
+    assert "bomb.sh" not in vm.sh("ps -C sh -o args= || true")
     agent.complete()
     assert pids(vm) == before
-    return f"2400 MiB asked of 128: killed in its cgroup; the bomb, allowed 64, saw {peak} processes"
 
 
 def systemd_restarts_a_killed_broker_and_no_step_survives(vm):
