@@ -6,7 +6,7 @@ root=${WRIT_TEST_HOSTS:-/opt/writ-test-hosts}
 modules=$root/js-linters/node_modules
 PATH=$root/python-linters/bin:$root/node/bin:$modules/.bin:$PATH
 
-ruff check --no-cache --config plugins/ruff.toml .
+ruff check --no-cache --config plugins/ruff.toml . tests/vm/run
 ruff format --no-cache --config plugins/ruff.toml --check plugins/hermes
 mypy --strict --cache-dir=/dev/null plugins/hermes
 
