@@ -120,8 +120,9 @@ fn the_restic_template_tells_a_whole_backup_from_a_damaged_one() {
     agent.verify(id).has("passed", true);
     agent.finish(id).ok().has("state", "completed");
 
-    writ.sh(&backups, "rm -f r/data/*/*");
+    // Not its packs: restic would retry each missing one for over a minute.
+    writ.sh(&backups, "rm -f r/index/*");
     agent.start(id).ok();
-    agent.verify(id).has("passed", false);
+    agent.verify(id).has("passed", false).says("repository contains errors");
     assert_eq!(agent.finish(id)["ok"], false);
 }
