@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         hooks_behind_a_link_start_normally_and_stay_guarded,
         a_workspace_behind_a_link_starts_normally,
         a_commit_in_a_linked_worktree_reaches_the_main_repository,
+        a_linked_worktree_guards_the_hooks_that_its_main_repository_names,
         the_next_step_sees_a_file_that_an_editor_replaced,
         a_secret_made_later_is_hidden_too,
         an_edited_file_keeps_its_owner_group_mode_acl_and_attributes,
@@ -70,6 +71,18 @@ fn a_commit_in_a_linked_worktree_reaches_the_main_repository() {
     assert_discarded(&writ, &[(".git", "config"), (".git/hooks/pre-push", "hooks")]);
     assert_eq!(writ.sh(&writ.workspace, "git fsck; git show side:a").stdout, "b\n");
     assert_eq!(writ.sh(&linked, "git status --porcelain -uno").stdout, "");
+}
+
+fn a_linked_worktree_guards_the_hooks_that_its_main_repository_names() {
+    needs::program("git");
+    let writ = Writ::start();
+    let linked = writ.new_workspace("linked");
+    let add = "git config core.hooksPath scripts; git worktree add -q -b side ../linked";
+    writ.sh(&writ.workspace, &format!("{REPOSITORY}; {add}"));
+    linked.mkdir("scripts");
+    let mut job = Job::start_in(&writ, &linked, "write = ['**']");
+    job.sh("echo x >scripts/pre-commit; echo x >free").ok().has("changed", json!(["free"]));
+    assert_discarded(&writ, &[("scripts/pre-commit", "hooks")]);
 }
 
 fn the_next_step_sees_a_file_that_an_editor_replaced() {

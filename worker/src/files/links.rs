@@ -6,6 +6,8 @@ use std::path::{Component, Path, PathBuf};
 
 /// As in the kernel.
 const MAX_LINKS: usize = 40;
+/// How many names of a directory of hooks are looked at.
+pub const MAX_HOOKS: usize = 200;
 
 /// `path` with every link in it followed, relative to the workspace at `root`.
 /// `None` if it leaves the workspace at any point. A circle of links ends at one of them.

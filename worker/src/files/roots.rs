@@ -1,6 +1,7 @@
 //! The real workspace, opened by identity.
 
 use super::folder::{Folder, Status, nanoseconds};
+use super::links;
 use super::node::Opened;
 use super::owner::Owner;
 use super::scope::GIT;
@@ -89,14 +90,21 @@ impl Roots {
         folder.link(name).ok()?
     }
 
+    /// The places outside `.git` from which git takes hooks or config. `base` is the workspace's path.
+    pub fn git_aliases(&self, base: &Path) -> Vec<PathBuf> {
+        // A linked worktree's `.git` file leads out of the workspace, to what stands in for it here.
+        let text = |path: &Path| self.text(path).filter(|_| self.git.is_none() || path != Path::new(GIT));
+        links::git_aliases(base, &|it| self.link(it), &text, &|it| self.names(it))
+    }
+
     /// The first names in a directory, if the owner can read it.
-    pub fn names(&self, path: &Path) -> Vec<OsString> {
+    fn names(&self, path: &Path) -> Vec<OsString> {
         let Ok(Some(folder)) = self.folder(path) else { return Vec::new() };
-        folder.names().into_iter().flatten().take(200).flatten().map(|(name, _)| name).collect()
+        folder.names().into_iter().flatten().take(links::MAX_HOOKS).flatten().map(|(name, _)| name).collect()
     }
 
     /// The start of a text file, if the owner can read it.
-    pub fn text(&self, path: &Path) -> Option<String> {
+    fn text(&self, path: &Path) -> Option<String> {
         let (folder, name) = self.parent(path).ok()??;
         let (file, _) = self.owner.act(|| folder.file(name)).ok()??;
         let mut bytes = Vec::new();

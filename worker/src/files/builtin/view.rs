@@ -37,7 +37,7 @@ impl<'a> View<'a> {
                     .read_dir()
                     .into_iter()
                     .flatten()
-                    .take(200)
+                    .take(links::MAX_HOOKS)
                     .flatten()
                     .map(|it| it.file_name())
                     .collect()

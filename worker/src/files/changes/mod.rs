@@ -94,8 +94,7 @@ impl ChangeSet {
         let (upper, git_upper) = (open(upper)?, git_upper.map(open).transpose()?);
         let base = Path::new(&rules.workspace.root.path);
         if !rules.write.is_empty() && upper.names().map_err(failed(base))?.next().is_some() {
-            scope.git_aliases =
-                links::git_aliases(base, &|it| roots.link(it), &|it| roots.text(it), &|it| roots.names(it));
+            scope.git_aliases = roots.git_aliases(base);
         }
         let mut found = Found::default();
         let layers = [(Some(&upper), ""), (git_upper.as_ref().filter(|_| roots.git.is_some()), GIT)];
