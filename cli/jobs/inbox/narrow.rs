@@ -6,10 +6,12 @@ use crate::jobs::trial::assignment;
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use writ_protocol::job::{Job, Rate, Step, Work};
 use writ_protocol::params::{self, Kind, Param};
 use writ_protocol::text::{self, quote};
 use writ_protocol::{jobfile, rules};
+use writ_worker::survey;
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Narrowing a proposal")]
@@ -119,6 +121,8 @@ impl Narrowing {
             .iter()
             .map(|it| workspace::spelt_out(&workspace.root, &jobfile::path_pattern(it)))
             .collect();
+        let aliases = survey::git_aliases(workspace)?;
+        let is_within = |inner: &str, outer: &str| is_within(inner, outer, &aliases);
         let mut lists: Vec<_> =
             job.steps.values_mut().map(|it| &mut it.write).chain([&mut workspace.write]).collect();
         for new in &wanted {
@@ -185,16 +189,26 @@ fn is_slower(new: Rate, old: Rate) -> bool {
 }
 
 /// Whether `outer` is certain to allow all that `inner` does.
-fn is_within(inner: &str, outer: &str) -> bool {
-    // To spell out `.git`, or one of git's own files under it, unlocks what a wildcard does not.
-    let mut guarded = git_controls(inner).chain(rules::spells_out(inner, ".git").then_some(".git"));
-    let unlocks = guarded.any(|name| !rules::spells_out(outer, name));
-    let fixed: Vec<_> = inner.split('/').take_while(|part| rules::is_literal(part)).collect();
-    let fixed = fixed.join("/");
+fn is_within(inner: &str, outer: &str, git_aliases: &[PathBuf]) -> bool {
+    let is_new = |part: &&str| rules::parts(outer).all(|it| it != *part);
+    let unlocks = rules::parts(inner).filter(is_new).any(|part| is_guarded(part, inner, git_aliases));
+    let fixed = rules::fixed_start(inner);
     let is_under = !fixed.is_empty()
         && (pins::matches(&[outer.to_owned()], &fixed)
             || (fixed != inner && outer.strip_suffix("/**") == Some(&fixed)));
     !unlocks && (inner == outer || outer == "**" || is_under)
+}
+
+/// Whether `pattern`, by spelling out `part`, unlocks what a wildcard does not.
+fn is_guarded(part: &str, pattern: &str, git_aliases: &[PathBuf]) -> bool {
+    let fixed = rules::fixed_start(pattern);
+    let is_alias = |place: &PathBuf| {
+        place.file_name().is_some_and(|name| survey::literal(&name.to_string_lossy()) == part)
+            && (place.starts_with(&fixed) || Path::new(&fixed).starts_with(place))
+    };
+    git_controls(pattern).chain([".git"]).any(|name| part.eq_ignore_ascii_case(name))
+        || (part == "HEAD" && !pattern.starts_with(".git/"))
+        || git_aliases.iter().any(is_alias)
 }
 
 /// The kind that takes just `values`, all of which `param` must take already.
@@ -239,6 +253,9 @@ mod tests {
             ("out/a", "out"),
             (".git/refs/**", ".git/**"),
             ("src/hooks/**", "src/**"),
+            (".git/HEAD", ".git/**"),
+            ("tools/**", "**"),
+            ("tools/hooks/pre-push", "tools/hooks/**"),
         ];
         let outside = [
             ("**", "src/**"),
@@ -252,7 +269,13 @@ mod tests {
             ("src/{a,.git}/**", "src/**"),
             (".git/hooks/**", ".git/**"),
             (".git/config", ".git/**"),
+            (".git/rebase-merge/git-rebase-todo", ".git/**"),
+            (".git/**", "{.GIT,*}"),
+            ("src/HEAD", "src/**"),
+            ("tools/hooks/**", "tools/**"),
+            ("*/hooks/pre-push", "**"),
         ];
+        let is_within = |inner, outer| is_within(inner, outer, &["tools/hooks".into()]);
         assert!(inside.iter().all(|(inner, outer)| is_within(inner, outer)));
         for (inner, outer) in outside {
             assert!(!is_within(inner, outer), "{inner} in {outer}");

@@ -67,9 +67,8 @@ pub fn spelt_out(root: &Directory, pattern: &str) -> String {
 /// An accent can be encoded in two ways that look alike, and a pattern in the wrong one matches nothing.
 pub fn doubtful_accents(workspace: &Workspace) -> Vec<String> {
     let is_doubtful = |pattern: &&String| {
-        let fixed: Vec<_> = pattern.split('/').take_while(|it| rules::is_literal(it)).collect();
-        !fixed.concat().is_ascii()
-            && Path::new(&workspace.root.path).join(fixed.join("/")).symlink_metadata().is_err()
+        let fixed = rules::fixed_start(pattern);
+        !fixed.is_ascii() && Path::new(&workspace.root.path).join(fixed).symlink_metadata().is_err()
     };
     let patterns =
         workspace.hide.iter().chain(&workspace.write).chain(workspace.pin.iter().map(|it| &it.pattern));

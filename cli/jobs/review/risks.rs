@@ -4,7 +4,7 @@ use crate::jobs::page::{list, word};
 use std::collections::BTreeSet;
 use writ_protocol::job::{Action, Job, Step, Work};
 use writ_protocol::params::{self, Piece};
-use writ_protocol::rules::{below, spells_out};
+use writ_protocol::rules::{GIT_CONTROLS, below, spells_out};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -170,8 +170,7 @@ fn writes(job: &Job, add: &mut impl FnMut(Kind, String)) {
 
 /// The places that `pattern` spells out from which git takes code to run.
 pub fn git_controls(pattern: &str) -> impl Iterator<Item = &'static str> {
-    let own = ["hooks", "config", "config.worktree", "commondir", "gitdir", "alternates"];
-    let own = own.into_iter().filter(|_| spells_out(pattern, ".git"));
+    let own = GIT_CONTROLS.into_iter().filter(|_| spells_out(pattern, ".git"));
     own.chain([".husky", ".githooks"]).filter(|name| spells_out(pattern, name))
 }
 

@@ -11,7 +11,7 @@ use crate::text::{self, quote};
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub use paths::{below, glob, is_literal, spells_out};
+pub use paths::{GIT_CONTROLS, below, fixed_start, glob, is_literal, parts, spells_out};
 
 /// The longest life of a grant, in seconds.
 pub const MAX_LIFETIME: u64 = 30 * 86_400;

@@ -10,6 +10,10 @@ const MAX_PATTERN: usize = 1024;
 /// The sandbox has its own of each, which nothing may replace.
 const PRIVATE: [&str; 3] = ["/proc", "/sys", "/dev"];
 
+/// Under `.git`, the names from which git takes code to run, or that tell it where to look for some.
+pub const GIT_CONTROLS: [&str; 7] =
+    ["hooks", "config", "config.worktree", "commondir", "gitdir", "alternates", "git-rebase-todo"];
+
 /// Compiles a path pattern, in which `*` stops at `/`.
 pub fn glob(pattern: &str) -> Result<Glob, String> {
     let built = GlobBuilder::new(pattern).literal_separator(true).build();
@@ -21,9 +25,19 @@ pub fn is_literal(pattern: &str) -> bool {
     !pattern.contains(['*', '?', '[', '{'])
 }
 
-/// Whether a pattern has `name` as a whole part, also among alternatives. That unlocks a guarded path.
+/// The path with which a pattern starts, up to its first wildcard.
+pub fn fixed_start(pattern: &str) -> String {
+    pattern.split('/').take_while(|part| is_literal(part)).collect::<Vec<_>>().join("/")
+}
+
+/// The whole parts of a pattern, also among alternatives. To have a guarded name among them unlocks it.
+pub fn parts(pattern: &str) -> impl Iterator<Item = &str> {
+    pattern.split('/').chain(pattern.split(['/', '{', ',', '}']))
+}
+
+/// Whether `name` is among the [`parts`], in either case.
 pub fn spells_out(pattern: &str, name: &str) -> bool {
-    pattern.split(['/', '{', ',', '}']).any(|part| part.eq_ignore_ascii_case(name))
+    parts(pattern).any(|part| part.eq_ignore_ascii_case(name))
 }
 
 /// What is left of `path` below `directory`, if it is there. The directory itself leaves nothing.

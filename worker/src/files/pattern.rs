@@ -4,7 +4,7 @@ use globset::GlobSet;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::Path;
-use writ_protocol::rules::glob;
+use writ_protocol::rules::{self, glob};
 use writ_protocol::{Code, Refusal, text};
 
 #[derive(Clone, Debug, Default)]
@@ -49,8 +49,7 @@ impl Patterns {
 
     pub fn covers_naming_all(&self, path: &Path, is_dir: bool, words: &[&OsStr]) -> bool {
         let names = |index: usize| {
-            let text = &self.texts[index];
-            let parts = || text.split('/').chain(text.split(['/', '{', ',', '}']));
+            let parts = || rules::parts(&self.texts[index]);
             let mut literals = words.iter().map(|word| word.to_str().map(globset::escape));
             literals.all(|literal| literal.is_some_and(|literal| parts().any(|part| part == literal)))
         };

@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use writ_protocol::Refusal;
 use writ_protocol::job::{Job, Workspace};
+use writ_protocol::rules::GIT_CONTROLS;
 
 pub const GIT: &str = ".git";
 const HEAD: &str = "HEAD";
@@ -104,7 +105,9 @@ impl Scope {
             Denial::Hidden
         } else if self.is_cache(path) {
             Denial::Cache
-        } else if self.pin.covers(path, is_dir) && (git.is_none() || self.pins_git(path, is_dir)) {
+        } else if self.pin.covers(path, is_dir)
+            && (git.is_none() || self.pin.covers_naming(path, is_dir, GIT.as_ref()))
+        {
             Denial::Pinned
         } else if !write.covers(path, is_dir) {
             Denial::OutsideWrite
@@ -122,10 +125,6 @@ impl Scope {
             return Ok(());
         })
     }
-
-    fn pins_git(&self, path: &Path, is_dir: bool) -> bool {
-        self.pin.covers_naming(path, is_dir, GIT.as_ref())
-    }
 }
 
 /// Case is ignored, as some filesystems do.
@@ -141,8 +140,6 @@ fn in_git(path: &Path) -> Option<&Path> {
 
 /// Hooks and config run code outside any sandbox, and so does whatever tells git where they are.
 fn git_allows(write: &Patterns, path: &Path, inside: &Path, kind: Kind) -> bool {
-    const CONTROL: [&str; 7] =
-        ["hooks", "config", "config.worktree", "commondir", "gitdir", "alternates", "git-rebase-todo"];
     let names: Vec<&OsStr> = inside.iter().collect();
     let names = match names.as_slice() {
         [first, _, rest @ ..] if *first == "worktrees" => rest,
@@ -150,7 +147,7 @@ fn git_allows(write: &Patterns, path: &Path, inside: &Path, kind: Kind) -> bool 
     };
     // A branch may be called `config`.
     let is_ref = names.first().is_some_and(|first| *first == "refs" || *first == "logs");
-    let control = names.iter().find(|name| CONTROL.iter().any(|word| name.eq_ignore_ascii_case(word)));
+    let control = names.iter().find(|name| GIT_CONTROLS.iter().any(|word| name.eq_ignore_ascii_case(word)));
     match control.filter(|_| !is_ref) {
         Some(word) => write.covers_naming_all(path, kind == Kind::Directory, &[GIT.as_ref(), word]),
         // A `.git` file, or a link in `.git`, can put any config in place.

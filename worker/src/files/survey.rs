@@ -2,7 +2,7 @@
 
 use super::folder::Folder;
 use super::pattern::Patterns;
-use super::roots::{identify, open_directory};
+use super::roots::{Roots, identify, open_directory};
 use super::scope::{Kind, Scope};
 use super::tree::listing::{self, Listed, Unreadable};
 use super::tree::{Contents, Index};
@@ -50,6 +50,11 @@ pub fn covers(job: &Job, write: &[String], path: &str) -> bool {
     let scope = job.workspace.as_ref().and_then(|workspace| Scope::new(job, workspace).ok());
     let rules = scope.zip(Patterns::new(write).ok());
     rules.is_some_and(|(scope, write)| scope.allows(&write, Path::new(path), Kind::File).is_ok())
+}
+
+/// The places outside `.git` from which git now takes hooks or config.
+pub fn git_aliases(workspace: &Workspace) -> Result<Vec<PathBuf>, Refusal> {
+    Ok(Roots::open(&workspace.root, workspace.git.as_ref())?.git_aliases(workspace.root.path.as_ref()))
 }
 
 /// The pattern that matches this path and no other.
