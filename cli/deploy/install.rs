@@ -61,7 +61,7 @@ impl Install {
         system::output(system::command("systemd-sysusers").arg(prefix.join(package::SYSUSERS)))?;
         let users = choose_users(old.as_ref())?;
         match old {
-            None => directory::ensure(layout, &new_instance(users))?,
+            None => directory::ensure(layout, &Instance::new(random::id('i'), users))?,
             Some(old) if old.users != users => hand_over(layout, users)?,
             Some(_) => {}
         }
@@ -194,19 +194,6 @@ fn hand_over(layout: &Layout, users: Users) -> Result<()> {
         )?;
     }
     Ok(())
-}
-
-fn new_instance(users: Users) -> Instance {
-    Instance {
-        format: Instance::FORMAT,
-        id: random::id('i'),
-        users,
-        agents: Vec::new(),
-        operators: Vec::new(),
-        approvers: 1,
-        retention: Instance::DEFAULT_RETENTION,
-        proxy: None,
-    }
 }
 
 /// A restart ends running steps, so services that are up to date are left alone.

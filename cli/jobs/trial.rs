@@ -191,10 +191,9 @@ fn more(total: u64, shown: u64, page: &mut Page) {
 
 /// The kernel does not report what a step looked for and did not find, but the step's complaints often do.
 fn hints(job: &Job, output: &str) -> Vec<String> {
-    let granted = || job.workspace.iter().map(|it| &it.root.path).chain(&job.tools).chain(&job.cache);
     let is_unseen = |path: &Path| {
         let private = ["/proc", "/sys", "/dev"].iter().any(|it| path.starts_with(it));
-        let related = granted().any(|it| path.starts_with(it) || Path::new(it).starts_with(path));
+        let related = job.trees().any(|it| path.starts_with(it) || Path::new(it).starts_with(path));
         !private
             && !related
             && !resolve::programs::is_system(path)

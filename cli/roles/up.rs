@@ -79,16 +79,8 @@ impl Up {
 
     fn new_instance(&self) -> Result<Instance> {
         let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
-        let mut instance = Instance {
-            format: Instance::FORMAT,
-            id: random::id('i'),
-            users: if uid == 0 { users::choose_separate()? } else { Users::Single { uid, gid } },
-            agents: Vec::new(),
-            operators: Vec::new(),
-            approvers: 1,
-            retention: Instance::DEFAULT_RETENTION,
-            proxy: None,
-        };
+        let users = if uid == 0 { users::choose_separate()? } else { Users::Single { uid, gid } };
+        let mut instance = Instance::new(random::id('i'), users);
         if self.agent.is_empty() {
             let sudoer = std::env::var("SUDO_UID").ok().filter(|_| uid == 0).and_then(|it| it.parse().ok());
             let uid = sudoer.unwrap_or(uid);

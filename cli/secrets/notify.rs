@@ -4,29 +4,21 @@ use super::{say, store};
 use crate::context::Context;
 use crate::jobs::resolve::{self, Person, programs};
 use anyhow::{Context as _, Result, anyhow, ensure};
-use serde::{Deserialize, Serialize};
+
 use serde_json::{Value, json};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use writ_ipc::files;
-use writ_protocol::instance::{Instance, Users};
+use writ_protocol::instance::{Instance, Notifier, Users};
 use writ_protocol::job::{Job, Work};
 use writ_protocol::net::SECRET_SLOT;
 use writ_protocol::operator::Request;
 use writ_protocol::rules::{self, Fault};
 use writ_protocol::{jobfile, text};
 
-const FORMAT: u32 = 1;
-const STEP: &str = "notify";
+const STEP: &str = Notifier::STEP;
 const PARAMS: [&str; 3] = ["event", "job", "text"];
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Notifier {
-    format: u32,
-    job: Job,
-}
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -180,7 +172,7 @@ fn save(context: &Context, instance: &Instance, mut file: Value) -> Result<()> {
         return Err(refuse(vec![Fault::new("", cause, "Put it in /usr/local/bin, owned by root.")]));
     }
     let path = context.layout.notifier_file();
-    files::write_json(&path, &Notifier { format: FORMAT, job }, 0o640)?;
+    files::write_json(&path, &Notifier { format: Notifier::FORMAT, job }, 0o640)?;
     let broker = instance.broker();
     let owner = instance.is_single_user().then_some(broker.uid);
     Ok(std::os::unix::fs::chown(&path, owner, Some(broker.gid)).map_err(files::at(&path))?)
@@ -196,7 +188,7 @@ fn changeable_by_others(program: &Path, uid: u32) -> Option<PathBuf> {
 }
 
 fn load(file: &Path) -> io::Result<Option<Job>> {
-    match files::read_versioned::<Notifier>(file, FORMAT) {
+    match files::read_versioned::<Notifier>(file, Notifier::FORMAT) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read.map(|it| Some(it.job)),
     }

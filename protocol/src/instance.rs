@@ -1,5 +1,6 @@
 //! Who is who on one instance. Only root can change it (in single-user mode, that user).
 
+use crate::job::Job;
 use serde::{Deserialize, Serialize};
 
 /// What single-user mode says about itself, wherever it shows.
@@ -53,9 +54,28 @@ pub struct Agent {
     pub uid: u32,
 }
 
+/// The job that delivers notifications. It has no grant: only root can store it.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Notifier {
+    pub format: u32,
+    pub job: Job,
+}
+
+impl Notifier {
+    pub const FORMAT: u32 = 1;
+    /// The name of its one step.
+    pub const STEP: &str = "notify";
+}
+
 impl Instance {
     pub const FORMAT: u32 = 1;
-    pub const DEFAULT_RETENTION: u64 = 30 * 86_400;
+
+    /// With no agent and no operator yet, and each setting at its default.
+    pub fn new(id: String, users: Users) -> Self {
+        let (agents, operators, retention) = (Vec::new(), Vec::new(), 30 * 86_400);
+        Self { format: Self::FORMAT, id, users, agents, operators, approvers: 1, retention, proxy: None }
+    }
 
     pub fn is_single_user(&self) -> bool {
         matches!(self.users, Users::Single { .. })

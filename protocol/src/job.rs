@@ -63,6 +63,13 @@ pub struct Workspace {
     pub pin: Vec<Pin>,
 }
 
+impl Workspace {
+    /// The root, and a linked worktree's git directory.
+    pub fn directories(&self) -> impl Iterator<Item = &Directory> {
+        std::iter::once(&self.root).chain(&self.git)
+    }
+}
+
 /// A directory, bound by identity. Device numbers are left out: a reboot can change them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -198,6 +205,15 @@ pub enum Work {
     Http(Http),
 }
 
+impl Work {
+    pub fn command(&self) -> Option<&Command> {
+        match self {
+            Self::Run(command) => Some(command),
+            Self::Http(_) => None,
+        }
+    }
+}
+
 impl Default for Work {
     fn default() -> Self {
         Self::Run(Command::default())
@@ -304,6 +320,17 @@ impl Job {
         steps.chain(self.checks.iter().map(|(name, check)| (name.as_str(), &check.action)))
     }
 
+    /// Each `run` and `readback`, with the action that it belongs to.
+    pub fn commands(&self) -> impl Iterator<Item = (&Action, &Command)> {
+        let runs = self.actions().filter_map(|(_, action)| Some((action, action.work.command()?)));
+        runs.chain(self.steps.values().filter_map(|step| Some((&step.action, step.readback.as_ref()?))))
+    }
+
+    /// What steps see besides the system: the workspace, `tools` and caches.
+    pub fn trees(&self) -> impl Iterator<Item = &String> {
+        self.workspace.iter().map(|it| &it.root.path).chain(&self.tools).chain(&self.cache)
+    }
+
     /// Whether `on_failure` runs this: one of its steps, or a check that one of them requires.
     pub fn is_cleanup(&self, target: &Target) -> bool {
         let mut steps = self.on_failure.iter().filter_map(|name| self.steps.get_key_value(name));
@@ -365,9 +392,9 @@ impl<'a> Task<'a> {
 
     /// `None` for a built-in step and for an `http` action.
     pub fn command(self) -> Option<&'a Command> {
-        match (self, &self.action()?.work) {
-            (Self::Readback(_, command), _) | (_, Work::Run(command)) => Some(command),
-            (_, Work::Http(_)) => None,
+        match self {
+            Self::Readback(_, command) => Some(command),
+            _ => self.action()?.work.command(),
         }
     }
 

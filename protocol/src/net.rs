@@ -5,7 +5,7 @@ mod path;
 mod request;
 mod service;
 
-pub use host::{Endpoint, Host, Hosts, Origin, is_public};
+pub use host::{Endpoint, Host, Hosts, Origin};
 pub use path::{Allow, Path, percent_decode};
 pub use request::{Request, request};
 pub use service::{Address, SECRET_SLOT, belongs_to_connection, credential_header};
@@ -29,10 +29,7 @@ pub fn faults(job: &Job) -> Vec<Fault> {
     let steps = job.steps.iter().map(|(name, it)| ("steps", name, &it.action, &it.params, &it.readback));
     let checks = job.checks.iter().map(|(name, it)| ("checks", name, &it.action, &none, &None));
     for (table, name, action, params, readback) in steps.chain(checks) {
-        let run = match &action.work {
-            Work::Run(command) => Some(("run", command)),
-            Work::Http(_) => None,
-        };
+        let run = action.work.command().map(|it| ("run", it));
         let mut args = Vec::new();
         for (key, command) in run.into_iter().chain(readback.iter().map(|it| ("readback", it))) {
             args.extend(command.args.iter().zip(1..).map(|(arg, at)| (format!("{key}[{at}]"), arg.as_str())));

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use writ_protocol::grant::Grant;
-use writ_protocol::job::{Job, Work};
+use writ_protocol::job::{Job, Workspace};
 use writ_protocol::operator::Request;
 use writ_protocol::report::{GrantReport, GrantState, SignedGrant};
 use writ_protocol::{Code, Refusal};
@@ -47,7 +47,7 @@ fn live_jobs(context: &Context) -> Result<Vec<Job>, Refusal> {
 fn examine_job(job: &Job, linux: (u32, u32)) -> Vec<Finding> {
     let agent = Person::with_uid(job.agent.uid);
     let mut findings = Vec::new();
-    for directory in job.workspace.iter().flat_map(|it| std::iter::once(&it.root).chain(&it.git)) {
+    for directory in job.workspace.iter().flat_map(Workspace::directories) {
         let path = Path::new(&directory.path);
         findings.extend(Filesystem::observe(path).and_then(|it| it.judge_workspace(path, linux)));
         findings.extend(judge("workspace", job, path, access::way_to_change_tree(&agent, path)));
@@ -60,14 +60,8 @@ fn examine_job(job: &Job, linux: (u32, u32)) -> Vec<Finding> {
 
 /// The job's `tools`, and the programs that it runs from outside them and its workspace.
 fn tools(job: &Job) -> BTreeSet<&Path> {
-    let runs = job.actions().filter_map(|(_, action)| match &action.work {
-        Work::Run(command) => Some(command),
-        Work::Http(_) => None,
-    });
-    let readbacks = job.steps.values().filter_map(|step| step.readback.as_ref());
-    let trees = || job.tools.iter().chain(&job.cache).chain(job.workspace.iter().map(|it| &it.root.path));
-    let programs = runs.chain(readbacks).map(|it| Path::new(&it.program));
-    let apart = programs.filter(|program| !trees().any(|tree| program.starts_with(tree)));
+    let programs = job.commands().map(|(_, it)| Path::new(&it.program));
+    let apart = programs.filter(|program| !job.trees().any(|tree| program.starts_with(tree)));
     job.tools.iter().map(Path::new).chain(apart).collect()
 }
 

@@ -3,7 +3,7 @@
 use crate::operate::style;
 use std::collections::BTreeSet;
 use std::path::Path;
-use writ_protocol::job::{Action, Command, Job, Work};
+use writ_protocol::job::Job;
 use writ_protocol::rules::{self, Fault, below};
 use writ_protocol::{Refusal, params};
 use writ_worker::survey;
@@ -44,14 +44,8 @@ pub fn matches(patterns: &[String], path: &str) -> bool {
 
 /// The workspace's files that are a program, an argument or the value in `--option=value`.
 fn named_files(job: &Job, root: &str) -> BTreeSet<String> {
-    let runs = job.actions().filter_map(|(_, action)| match &action.work {
-        Work::Run(command) => Some((action, command)),
-        Work::Http(_) => None,
-    });
-    let readbacks = job.steps.values().filter_map(|it| Some((&it.action, it.readback.as_ref()?)));
-    let commands: Vec<(&Action, &Command)> = runs.chain(readbacks).collect();
     let mut files = BTreeSet::new();
-    for (action, command) in commands {
+    for (action, command) in job.commands() {
         let values = command.args.iter().filter_map(|it| Some(it.split_once('=')?.1));
         for word in std::iter::once(&command.program).chain(&command.args).map(String::as_str).chain(values) {
             let path = Path::new(root).join(action.cwd.as_deref().unwrap_or_default()).join(word);

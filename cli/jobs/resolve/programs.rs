@@ -78,7 +78,7 @@ impl View<'_> {
         if let Some(hidden) = links(&program).into_iter().find(|it| !self.sees(it)) {
             return Err(self.unseen(&hidden));
         }
-        let is_granted = self.granted().any(|it| program.starts_with(it));
+        let is_granted = self.job.trees().any(|it| program.starts_with(it));
         if (!is_granted || !action.reach.secrets.is_empty())
             && let Some(open) = not_roots(&program)
         {
@@ -121,7 +121,7 @@ impl View<'_> {
             Some(path) => std::env::split_paths(path).filter(|it| it.is_absolute()).collect(),
             None => {
                 let theirs = self.person.toolchains().into_iter().map(|it| self.as_seen(it.join(name)));
-                let theirs = theirs.filter(|it| self.granted().any(|granted| it.starts_with(granted)));
+                let theirs = theirs.filter(|it| self.job.trees().any(|granted| it.starts_with(granted)));
                 let tools =
                     self.job.tools.iter().map(Path::new).flat_map(|it| [it.join("bin"), it.to_owned()]);
                 let system = std::env::split_paths(SYSTEM_PATH);
@@ -163,12 +163,8 @@ impl View<'_> {
         if self.sees(&path) && !climbs { path } else { real().unwrap_or(path) }
     }
 
-    fn granted(&self) -> impl Iterator<Item = &String> {
-        self.job.workspace.iter().map(|it| &it.root.path).chain(&self.job.tools).chain(&self.job.cache)
-    }
-
     fn sees(&self, path: &Path) -> bool {
-        is_system(path) || self.granted().any(|it| path.starts_with(it))
+        is_system(path) || self.job.trees().any(|it| path.starts_with(it))
     }
 
     /// Whether a step could make the program before another runs it.

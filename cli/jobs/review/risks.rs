@@ -54,8 +54,7 @@ pub fn of(job: &Job) -> Vec<Risk> {
         reach(job, name, action, &mut add);
     }
     writes(job, &mut add);
-    let roots = job.workspace.iter().map(|it| &it.root.path);
-    for path in roots.chain(&job.tools).chain(&job.cache).filter(|it| is_private(job, it)) {
+    for path in job.trees().filter(|it| is_private(job, it)) {
         add(
             Kind::Reads,
             format!("The agent can read {}, which may hold keys and private files.", word(path)),

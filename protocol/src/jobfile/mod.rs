@@ -18,7 +18,7 @@ pub use units::{duration, path_pattern, rate};
 /// The largest job file, in bytes.
 pub const MAX_FILE: usize = 256 * 1024;
 /// The most faults that are reported for one file.
-pub const MAX_FAULTS: usize = 50;
+const MAX_FAULTS: usize = 50;
 
 /// A job as it was written. Its paths may be relative or start with `~`, its programs and users are
 /// bare names, its pins have no digests, and it has no agent yet.

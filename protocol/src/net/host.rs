@@ -160,7 +160,7 @@ pub(super) fn meant(entry: &str) -> String {
 
 /// Whether an address is an ordinary one on the internet: not loopback, private, link-local,
 /// multicast or otherwise set aside.
-pub fn is_public(address: IpAddr) -> bool {
+fn is_public(address: IpAddr) -> bool {
     const V4_SET_ASIDE: [([u8; 4], u32); 13] = [
         ([0, 0, 0, 0], 8),
         ([10, 0, 0, 0], 8),

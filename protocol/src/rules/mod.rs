@@ -6,7 +6,7 @@ mod params;
 mod paths;
 mod steps;
 
-use crate::job::{Job, Limits, Schedule};
+use crate::job::{Job, Limits, Schedule, Workspace};
 use crate::text::{self, quote};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -20,7 +20,7 @@ pub const MAX_JOB: usize = 1 << 20;
 /// The most entries in any one list or table of a job.
 pub const MAX_ENTRIES: usize = 256;
 /// The longest argument or environment value, in bytes.
-pub const MAX_ARGUMENT: usize = 16 * 1024;
+const MAX_ARGUMENT: usize = 16 * 1024;
 const MAX_NAME: usize = 64;
 const MAX_TITLE: usize = 200;
 const MAX_DESCRIPTION: usize = 1000;
@@ -110,6 +110,11 @@ pub fn is_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
+pub(crate) fn is_variable(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
 /// Reads a schedule: five fields, or a word such as `@daily`.
 pub fn cron(schedule: &str) -> Result<croner::Cron, String> {
     use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
@@ -150,7 +155,7 @@ fn schedule(schedule: &Schedule, found: &mut Faults) {
 
 /// A grant never exceeds an approver who is not root.
 fn within_approvers(job: &Job, approvers: &[u32], found: &mut Faults) {
-    let directories = job.workspace.iter().flat_map(|it| std::iter::once(&it.root).chain(&it.git));
+    let directories = job.workspace.iter().flat_map(Workspace::directories);
     // Where root is an agent, its files are still no other operator's to give.
     for directory in directories.filter(|it| it.uid != job.agent.uid || it.uid == 0) {
         if approvers.iter().any(|&uid| uid != 0 && uid != directory.uid) {
@@ -225,8 +230,7 @@ impl Faults {
     }
 
     fn variable(&mut self, key: &str, name: &str) {
-        let word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if !word || name.len() > 2 * MAX_NAME || !name.starts_with(|c: char| !c.is_ascii_digit()) {
+        if !is_variable(name) || name.len() > 2 * MAX_NAME {
             let cause = format!("{} is not a valid name for a variable.", quote(name));
             self.add(key, cause, "Use a-z, A-Z, 0-9 and `_`, with no digit first.");
         }
@@ -245,7 +249,6 @@ impl Faults {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::Workspace;
 
     #[test]
     fn a_workspace_is_its_owners_or_the_agents_to_give_but_roots_is_only_roots() {

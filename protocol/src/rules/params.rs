@@ -2,7 +2,7 @@
 
 use super::{Faults, MAX_DESCRIPTION};
 use crate::builtin::MAX_CONTENT;
-use crate::job::{Job, Step, Work};
+use crate::job::{Job, Step};
 use crate::params::{Kind, Param, Piece, pieces};
 use crate::text::{self, quote};
 use regex_syntax::ast::{self, Ast, ClassSetItem};
@@ -160,11 +160,7 @@ fn default(job: &Job, key: &str, param: &Param, found: &mut Faults) {
 }
 
 fn programs(name: &str, step: &Step, found: &mut Faults) {
-    let run = match &step.action.work {
-        Work::Run(command) => Some(command),
-        Work::Http(_) => None,
-    };
-    for (key, command) in [("run", run), ("readback", step.readback.as_ref())] {
+    for (key, command) in [("run", step.action.work.command()), ("readback", step.readback.as_ref())] {
         let pieces = command.map(|it| pieces(&it.program, |it| step.params.contains_key(it)));
         if pieces.into_iter().flatten().any(|it| matches!(it, Piece::Slot(_))) {
             let cause = "A parameter cannot choose the program.";

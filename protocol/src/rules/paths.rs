@@ -1,7 +1,7 @@
 //! Rules for paths and patterns.
 
 use super::{Faults, steps};
-use crate::job::Job;
+use crate::job::{Job, Workspace};
 use crate::text::{self, quote};
 use globset::{Glob, GlobBuilder};
 
@@ -129,7 +129,7 @@ fn is_clean(relative: &str) -> bool {
 pub(super) fn absolute(job: &Job, found: &mut Faults) {
     let mut mounted = found.each("tools", &job.tools);
     mounted.extend(found.each("cache", &job.cache).into_iter().filter(|(_, it)| it.starts_with(['/', '~'])));
-    let directories = job.workspace.iter().flat_map(|it| std::iter::once(&it.root).chain(&it.git));
+    let directories = job.workspace.iter().flat_map(Workspace::directories);
     mounted.extend(directories.map(|it| ("workspace".to_owned(), &it.path)));
     for (key, path) in &mounted {
         let private = PRIVATE.into_iter().find(|it| below(path, it).is_some());

@@ -14,10 +14,7 @@ pub(super) fn actions(job: &Job) -> impl Iterator<Item = (String, &Action)> {
 
 /// Each `run` and `readback`, with its key.
 pub(super) fn commands(job: &Job) -> impl Iterator<Item = (String, &Action, &Command)> {
-    let runs = actions(job).filter_map(|(key, action)| match &action.work {
-        Work::Run(command) => Some((format!("{key}.run"), action, command)),
-        Work::Http(_) => None,
-    });
+    let runs = actions(job).filter_map(|(key, it)| Some((format!("{key}.run"), it, it.work.command()?)));
     let readbacks = job.steps.iter().filter_map(|(name, step)| {
         Some((format!("steps.{name}.readback"), &step.action, step.readback.as_ref()?))
     });

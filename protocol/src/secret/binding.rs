@@ -3,7 +3,7 @@
 use super::{SecretInfo, SecretValue, program};
 use crate::job::{Job, Service, Task};
 use crate::net::{Address, Endpoint, Origin, SECRET_SLOT};
-use crate::{Code, Digest, Refusal, Timestamp, text};
+use crate::{Code, Digest, Refusal, Timestamp, rules, text};
 use std::{fmt, str::FromStr};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +27,11 @@ impl Receiver {
     pub fn authority(pem: &str) -> Self {
         Self::Authority(Digest::of(pem))
     }
+
+    fn covers(&self, way: &Self) -> bool {
+        self == way
+            || matches!((self, way), (Self::Origin(origin), Self::Server(to)) if origin.endpoint == *to)
+    }
 }
 
 impl FromStr for Receiver {
@@ -37,7 +42,7 @@ impl FromStr for Receiver {
             return digest.parse().map(Self::Authority);
         }
         if let Some(name) = given.strip_prefix("env:") {
-            let variable = program::is_variable(name).then(|| Self::Variable(name.to_owned()));
+            let variable = rules::is_variable(name).then(|| Self::Variable(name.to_owned()));
             return variable.ok_or_else(|| format!("{} is no name for a variable", text::quote(name)));
         }
         if given.starts_with('/') && !given.contains(char::is_control) {
@@ -176,11 +181,4 @@ fn unbound_program(bound: &[Receiver], job: &Job, task: Task<'_>) -> Unbound {
     let way = text::visible(&ways.find(|way| !is_bound(way))?);
     let why = format!("is not bound to `{way}`, to which the program could send it");
     Some((why, format!("--for {} --for {}", text::visible(&command.program), way.replace('*', "NAME"))))
-}
-
-impl Receiver {
-    fn covers(&self, way: &Self) -> bool {
-        self == way
-            || matches!((self, way), (Self::Origin(origin), Self::Server(to)) if origin.endpoint == *to)
-    }
 }

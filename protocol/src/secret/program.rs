@@ -9,11 +9,6 @@ use crate::rules::Fault;
 use crate::text;
 use std::collections::BTreeMap;
 
-pub(super) fn is_variable(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-}
-
 /// Whether a variable names no code, file or command, so that any job may set it.
 pub(super) fn is_harmless(name: &str) -> bool {
     const NAMES: [&str; 12] = [
