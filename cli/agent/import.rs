@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use writ_ipc::files;
 use writ_protocol::rules::{self, MAX_LIFETIME, is_name};
 use writ_protocol::{Digest, params, text};
+use writ_worker::survey::literal;
 
 const FIXTURE_CHECK: &str = "fixture-check";
 /// Both steps take the fixture's path first. They use Node because the verifier needs it anyway.
@@ -218,11 +219,6 @@ fn node_home() -> Option<String> {
     let node = std::env::split_paths(&path).find_map(|dir| dir.join("node").canonicalize().ok())?;
     let home = node.parent()?.parent().filter(|home| !home.starts_with("/usr"))?;
     home.to_str().map(str::to_owned)
-}
-
-/// A glob that matches only this path.
-fn literal(path: &str) -> String {
-    path.chars().map(|c| if "*?[]{}\\".contains(c) { format!("[{c}]") } else { c.into() }).collect()
 }
 
 fn job(

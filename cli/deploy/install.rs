@@ -6,13 +6,12 @@ use super::doctor::kernel::Kernel;
 use super::{accounts, doctor, package, self_test, system};
 use crate::context::{Context, print};
 use crate::roles::directory;
-use crate::roles::users::{add_agent, add_operator};
+use crate::roles::users::{add_agent, add_operator, sudoer};
 use anyhow::{Context as _, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use writ_ipc::{Layout, random};
 use writ_protocol::instance::{Agent, Instance, Users};
-use writ_protocol::net::Address;
 
 #[derive(clap::Args)]
 pub struct Install {
@@ -31,12 +30,7 @@ pub struct Install {
 }
 
 fn parse_proxy(url: &str) -> Result<String, &'static str> {
-    match Address::parse(url) {
-        Some(it) if it.login.is_some() => Err("every user can read this setting, so it cannot hold a login"),
-        Some(it) if !it.origin.tls => Ok(url.to_owned()),
-        None if url == "none" => Ok(url.to_owned()),
-        _ => Err("it must be http://HOST:PORT, or `none`"),
-    }
+    if url == "none" { Ok(url.to_owned()) } else { crate::operate::config::proxy(url) }
 }
 
 impl Install {
@@ -219,7 +213,7 @@ fn advice(instance: &Instance, agents: &[Person], findings: &[Finding]) -> Strin
     let names = |people: &[Person]| people.iter().map(|it| it.name.as_str()).collect::<Vec<_>>().join(", ");
     let operators: Vec<_> = [0].iter().chain(&instance.operators).map(|&uid| Person::with_uid(uid)).collect();
     let mut words = format!("agents      {}\noperators   {}\n", names(agents), names(&operators));
-    let caller = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
+    let caller = sudoer();
     if let Some(own) = agents.iter().find(|it| Some(it.uid) == caller) {
         words += &format!(
             "\nThe agent runs as your own login, {}, so writ cannot tell you from it. Approve with sudo:\n\

@@ -11,7 +11,7 @@ use writ_ipc::files;
 pub const PACKAGED: &str = "/usr";
 pub const LOCAL: &str = "/usr/local";
 pub const EXECUTABLE: &str = "bin/writ";
-pub const BROKER_UNIT: &str = "lib/systemd/system/writ-broker.service";
+const BROKER_UNIT: &str = "lib/systemd/system/writ-broker.service";
 pub const SYSUSERS: &str = "lib/sysusers.d/writ.conf";
 
 const SYSTEMD: [(&str, &str); 4] = [

@@ -4,11 +4,10 @@ use anyhow::{Context, Result, bail, ensure};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use writ_ipc::{Layout, layout};
+use writ_worker::PATH;
 
 /// In the order in which they start.
 pub const UNITS: [&str; 2] = ["writ-issuer.service", "writ-broker.service"];
-/// Where systemd looks for the `writ` that the units name, in order.
-pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub fn has_systemd() -> bool {
     Path::new("/run/systemd/system").is_dir()
@@ -75,7 +74,7 @@ pub fn same_file(a: &Path, b: &Path) -> bool {
     identity(a).is_some_and(|it| Some(it) == identity(b))
 }
 
-/// The executable that systemd starts for the units.
+/// The executable that systemd starts for the units. It searches the same directories as a step does.
 pub fn service_executable() -> Option<std::path::PathBuf> {
     std::env::split_paths(PATH).map(|directory| directory.join("writ")).find(|path| path.exists())
 }

@@ -1,6 +1,7 @@
 //! The person at the terminal.
 
 use super::page::{Look, Page, Tone};
+use crate::operate::style;
 use anyhow::Result;
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
@@ -8,11 +9,10 @@ use std::os::fd::AsFd;
 /// How a page should look on `stream`.
 pub fn look(stream: impl AsFd) -> Look {
     let size = rustix::termios::tcgetwinsize(&stream).ok().filter(|it| it.ws_col > 0);
-    let plain = std::env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty())
-        || std::env::var_os("TERM").is_none_or(|it| it == "dumb");
+
     Look {
         width: size.map_or(100, |it| usize::from(it.ws_col).min(120)),
-        colour: !plain && stream.as_fd().is_terminal(),
+        colour: style::colour(stream.as_fd()),
     }
 }
 

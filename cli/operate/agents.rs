@@ -2,6 +2,7 @@
 
 use super::style::relative;
 use crate::context::Context;
+use crate::jobs::page;
 use crate::roles::{directory, users};
 use anyhow::Result;
 use std::process::ExitCode;
@@ -92,8 +93,8 @@ fn table(agents: &[AgentReport]) -> String {
         } else {
             "active"
         };
-        [
-            text::visible(&agent.name),
+        vec![
+            agent.name.clone(),
             agent.uid.to_string(),
             name_of(agent.mode),
             state.to_owned(),
@@ -104,11 +105,5 @@ fn table(agents: &[AgentReport]) -> String {
         ]
     };
     let heads = ["NAME", "UID", "MODE", "STATE", "GENERATION", "GRANTS", "NEXT EXPIRY", "LAST SEEN"];
-    let rows: Vec<_> = std::iter::once(heads.map(str::to_owned)).chain(agents.iter().map(row)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let line = |row: &[String; 8]| {
-        let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:<0$}  ", width(column)));
-        format!("{}\n", cells.collect::<String>().trim_end())
-    };
-    rows.iter().map(line).collect()
+    page::table(&heads, agents.iter().map(row)).join("\n")
 }

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use std::process::ExitCode;
 use writ_protocol::instance::Instance;
 use writ_protocol::jobfile;
+use writ_protocol::net::Address;
 use writ_protocol::text;
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -61,14 +62,11 @@ impl Config {
     }
 }
 
-fn proxy(given: &str) -> Result<String, String> {
-    let url = url::Url::parse(given).ok().filter(|url| url.scheme() == "http" && url.path() == "/");
-    match url {
-        None => Err("write it as `http://HOST:PORT`".to_owned()),
-        Some(url) if !url.username().is_empty() || url.password().is_some() => {
-            Err("every user can read this setting, so it may not hold a name or a password".to_owned())
-        }
-        Some(url) => Ok(url.origin().ascii_serialization()),
+pub fn proxy(given: &str) -> Result<String, &'static str> {
+    match Address::parse(given) {
+        Some(it) if it.login.is_some() => Err("every user can read this setting, so it cannot hold a login"),
+        Some(it) if !it.origin.tls && it.path == "/" => Ok(it.origin.to_string()),
+        _ => Err("write it as `http://HOST:PORT`"),
     }
 }
 

@@ -38,7 +38,7 @@ impl Diff {
         }
         context.show(&files, || match self.raw {
             true => lines(&files).into_iter().map(|(_, line)| line + "\n").collect(),
-            false => render(&files, style::colour()),
+            false => render(&files, style::colour(io::stdout())),
         })
     }
 }

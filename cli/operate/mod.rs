@@ -2,7 +2,7 @@
 
 mod agents;
 mod audit;
-mod config;
+pub mod config;
 pub mod diff;
 mod log;
 mod status;

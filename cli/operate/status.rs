@@ -19,7 +19,7 @@ impl View {
     pub fn now(in_full: bool) -> Self {
         Self {
             now: writ_ipc::clock::now(),
-            colour: style::colour(),
+            colour: style::colour(std::io::stdout()),
             items: if in_full { usize::MAX } else { 5 },
         }
     }

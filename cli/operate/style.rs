@@ -1,8 +1,8 @@
-//! Colour, times, counts and progress, for a person at a terminal.
+//! Colour, times, counts, quoting and progress, for a person at a terminal.
 
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::tz::TimeZone;
-use std::io::{self, IsTerminal};
+use std::io::IsTerminal;
 use std::time::Duration;
 use writ_protocol::{Timestamp, seconds_between, text};
 
@@ -15,9 +15,8 @@ pub enum Paint {
     Cyan = 36,
 }
 
-/// Whether standard output should have colour.
-pub fn colour() -> bool {
-    io::stdout().is_terminal()
+pub fn colour(stream: impl IsTerminal) -> bool {
+    stream.is_terminal()
         && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
         && std::env::var_os("TERM").is_none_or(|it| it != "dumb")
 }
@@ -48,6 +47,15 @@ pub fn relative(at: Timestamp, now: Timestamp) -> String {
 
 pub fn count(number: u64, thing: &str) -> String {
     format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A word for a command line that the reader will paste into a shell, perhaps root's.
+pub fn shell_word(word: impl AsRef<std::ffi::OsStr>) -> String {
+    let word = word.as_ref().to_string_lossy();
+    if word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c)) {
+        return word.into_owned();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 /// Shows on standard error, if that is a terminal, and goes when dropped.

@@ -2,6 +2,7 @@
 
 use super::{directory, lock, process, users};
 use crate::context::print;
+use crate::operate::style::shell_word;
 use anyhow::{Context as _, Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getegid, geteuid};
@@ -82,8 +83,7 @@ impl Up {
         let users = if uid == 0 { users::choose_separate()? } else { Users::Single { uid, gid } };
         let mut instance = Instance::new(random::id('i'), users);
         if self.agent.is_empty() {
-            let sudoer = std::env::var("SUDO_UID").ok().filter(|_| uid == 0).and_then(|it| it.parse().ok());
-            let uid = sudoer.unwrap_or(uid);
+            let uid = users::sudoer().unwrap_or(uid);
             instance.agents.push(Agent { name: users::name(uid), uid });
         }
         self.apply(&mut instance)?;
@@ -185,8 +185,7 @@ fn greeting(root: &Path, instance: &Instance) -> String {
     let mode = if instance.is_single_user() { "single-user mode" } else { "separate users" };
     let agents: Vec<&str> = instance.agents.iter().map(|agent| agent.name.as_str()).collect();
     let path = root.to_string_lossy();
-    let plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-    let word = if plain { path.to_string() } else { format!("'{}'", path.replace('\'', r"'\''")) };
+    let word = shell_word(root);
     let mut lines = format!("ready {path} ({mode}; agent: {})\n", agents.join(", "));
     lines += &format!("In another terminal, and for the agent: export WRIT_DIR={word}\n");
     if !instance.is_single_user() && instance.operators.is_empty() && instance.agent(0).is_none() {

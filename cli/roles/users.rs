@@ -30,6 +30,11 @@ pub fn name(uid: u32) -> String {
     User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or_else(|| uid.to_string(), |account| account.name)
 }
 
+/// Who ran sudo, if that is how this process became root.
+pub fn sudoer() -> Option<u32> {
+    std::env::var("SUDO_UID").ok().filter(|_| Uid::effective().is_root())?.parse().ok()
+}
+
 /// Whether the group is named after the user and has no other members.
 pub fn is_private_group(gid: u32, uid: u32) -> bool {
     match Group::from_gid(Gid::from_raw(gid)) {

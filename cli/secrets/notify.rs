@@ -3,6 +3,7 @@
 use super::{say, store};
 use crate::context::Context;
 use crate::jobs::resolve::{self, Person, programs};
+use crate::roles::users;
 use anyhow::{Context as _, Result, anyhow, ensure};
 
 use serde_json::{Value, json};
@@ -111,8 +112,8 @@ impl Run {
         if instance.is_single_user() {
             ensure!(self.user.is_none(), "In single-user mode the command runs as you. Leave out --user.");
         } else {
-            step["user"] =
-                self.user.or_else(|| std::env::var("SUDO_UID").ok()).unwrap_or("root".into()).into();
+            let you = || users::sudoer().map_or("root".to_owned(), |uid| uid.to_string());
+            step["user"] = self.user.unwrap_or_else(you).into();
         }
         Ok(json!({ "tools": self.tool, "steps": { STEP: step } }))
     }

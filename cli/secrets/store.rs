@@ -67,7 +67,7 @@ pub fn read_ca(file: Option<&Path>) -> Result<Option<String>> {
 }
 
 fn receiver(given: &str) -> Result<String> {
-    let on_path = std::env::split_paths(programs::SYSTEM_PATH).map(|directory| directory.join(given));
+    let on_path = std::env::split_paths(writ_worker::PATH).map(|directory| directory.join(given));
     let found = on_path.filter(|_| !given.contains('/')).find(|it| programs::is_program(it));
     let receiver = found.as_deref().and_then(Path::to_str).unwrap_or(given).parse();
     let receiver = receiver.map_err(|why| anyhow!("Nothing was changed: {why}."))?;

@@ -1,10 +1,12 @@
 //! Ways for an agent's user to become root or one of writ's own users, which ends every promise.
 
 use super::access::{self, Person};
-use super::finding::{Finding, shell_word};
+use super::finding::Finding;
 use crate::deploy::{accounts, system};
+use crate::operate::style::shell_word;
 use nix::unistd::{Group, geteuid};
 use std::path::Path;
+use writ_worker::PATH;
 
 const POWERFUL_GROUPS: [(&str, &str); 10] = [
     ("docker", "can start a container as root with the whole disk in it"),
@@ -36,7 +38,7 @@ impl Sudo {
         if geteuid().is_root() {
             list.args(["-U", &agent.name]);
         }
-        if !std::env::split_paths(system::PATH).any(|directory| directory.join("sudo").exists()) {
+        if !std::env::split_paths(PATH).any(|directory| directory.join("sudo").exists()) {
             Self::No
         } else if geteuid().is_root() {
             // sudo also fails for a uid that has no account, and so no rule.
@@ -116,7 +118,7 @@ pub fn examine_executable(agent: &Person, executable: &Path) -> Option<Finding> 
 
 /// Whether the agent can put a `writ` where systemd would find it before `executable`.
 pub fn examine_search_path(agent: &Person, executable: &Path) -> Option<Finding> {
-    let mut earlier = std::env::split_paths(system::PATH).take_while(|it| Some(&**it) != executable.parent());
+    let mut earlier = std::env::split_paths(PATH).take_while(|it| Some(&**it) != executable.parent());
     let way = earlier.find_map(|directory| access::way_to_change(agent, &directory).ok()?)?;
     let message = format!("{} can write {}, where systemd looks for writ first", agent.name, way.display());
     Some(Finding::problem("executable", message, close(&way)))

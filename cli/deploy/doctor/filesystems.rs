@@ -1,6 +1,7 @@
 //! Whether the instance and the workspaces are on filesystems that a view can be built from.
 
-use super::finding::{Finding, shell_word};
+use super::finding::Finding;
+use crate::operate::style::shell_word;
 use std::path::Path;
 use writ_protocol::text;
 

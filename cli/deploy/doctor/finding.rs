@@ -50,12 +50,3 @@ impl Finding {
         format!("{level:8}{:13}{}{}", self.subject, text::visible(&self.message), remedy.unwrap_or_default())
     }
 }
-
-/// A word for a remedy's command line, which the reader will paste into a root shell.
-pub fn shell_word(word: impl AsRef<std::ffi::OsStr>) -> String {
-    let word = word.as_ref().to_string_lossy();
-    if word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c)) {
-        return word.into_owned();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
-}

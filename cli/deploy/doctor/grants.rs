@@ -2,9 +2,10 @@
 
 use super::access::{self, Person};
 use super::filesystems::Filesystem;
-use super::finding::{Finding, shell_word};
+use super::finding::Finding;
 use super::{agents, kernel};
 use crate::context::Context;
+use crate::operate::style::shell_word;
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};

@@ -1,7 +1,8 @@
 //! The instance's own files and services.
 
-use super::finding::{Finding, shell_word};
+use super::finding::Finding;
 use crate::deploy::system;
+use crate::operate::style::shell_word;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};

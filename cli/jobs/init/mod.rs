@@ -247,7 +247,7 @@ impl Project {
     fn set_path(&self, found: &[&Path], plan: &mut Plan) {
         let directories = found.iter().filter_map(|it| it.parent()?.canonicalize().ok());
         let mut own: Vec<_> = directories
-            .filter(|it| !std::env::split_paths(programs::SYSTEM_PATH).any(|system| system == *it))
+            .filter(|it| !std::env::split_paths(writ_worker::PATH).any(|system| system == *it))
             .map(|it| self.person.shorten(&it))
             .collect();
         own.dedup();

@@ -1,5 +1,6 @@
 //! Whose `~` and whose `PATH` a job is resolved with.
 
+use crate::roles::users::sudoer;
 use nix::unistd::{Uid, User, geteuid};
 use std::env;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ impl Person {
     /// Who typed the command, also under sudo.
     pub fn current() -> Self {
         let variable = |name| env::var_os(name).map(PathBuf::from);
-        let home = match sudo_uid() {
+        let home = match sudoer() {
             Some(uid) => account_home(uid).or_else(|| variable("SUDO_HOME")).or_else(|| variable("HOME")),
             None => {
                 variable("HOME").filter(|it| it.is_absolute()).or_else(|| account_home(geteuid().as_raw()))
@@ -58,12 +59,8 @@ impl Person {
         let usual = [".cargo/bin", ".pyenv/shims", ".local/bin", "go/bin"].map(|it| home.join(it));
         let usual = usual.into_iter().chain(nvm(home)).chain([PathBuf::from("/usr/local/go/bin")]);
         let path = self.path.iter().cloned();
-        if sudo_uid().is_some() { usual.chain(path).collect() } else { path.chain(usual).collect() }
+        if sudoer().is_some() { usual.chain(path).collect() } else { path.chain(usual).collect() }
     }
-}
-
-fn sudo_uid() -> Option<u32> {
-    env::var("SUDO_UID").ok().filter(|_| geteuid().is_root())?.parse().ok()
 }
 
 fn account_home(uid: u32) -> Option<PathBuf> {

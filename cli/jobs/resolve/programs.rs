@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use writ_protocol::job::{Action, Command, Job, Work};
 use writ_protocol::rules::{Fault, below};
 use writ_protocol::text::quote;
-
-pub use writ_worker::PATH as SYSTEM_PATH;
+use writ_worker::PATH as SYSTEM_PATH;
 
 pub fn is_system(path: &Path) -> bool {
     writ_worker::SYSTEM.iter().any(|it| path.starts_with(it))
