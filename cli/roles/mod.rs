@@ -29,6 +29,8 @@ pub enum Command {
     Broker(Parent),
     #[command(hide = true)]
     Launcher,
+    #[command(hide = true)]
+    Egress,
 }
 
 impl Command {
@@ -38,6 +40,7 @@ impl Command {
             Self::Issuer(parent) => issuer(&context.layout, &parent).context("issuer"),
             Self::Broker(parent) => broker(&context.layout, &parent).context("broker"),
             Self::Launcher => launcher(&context.layout).context("launcher"),
+            Self::Egress => egress().context("egress"),
         }?;
         Ok(ExitCode::SUCCESS)
     }
@@ -81,10 +84,21 @@ fn broker(layout: &Layout, parent: &Parent) -> Result<()> {
 
 fn launcher(layout: &Layout) -> Result<()> {
     let (layout, _) = process::begin("launcher", layout)?;
-    let control = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-    control.local_addr().context("only the broker can start it")?;
+    let control = control_socket().context("only the broker can start it")?;
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     // Supervisors inherit the lock, so a new launcher waits for a commit that an old one is finishing.
     let _only_one = lock::role(&layout.launcher_private())?;
     Ok(writ_worker::launch(layout, control)?)
+}
+
+fn egress() -> Result<()> {
+    // Executing made this process dumpable again. No secret has come yet.
+    nix::sys::prctl::set_dumpable(false)?;
+    Ok(writ_egress::serve(control_socket().context("only a supervisor can start it")?)?)
+}
+
+/// The socket that a role's parent gave it as standard input.
+fn control_socket() -> std::io::Result<UnixStream> {
+    let control = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    control.local_addr().map(|_| control)
 }

@@ -7,9 +7,7 @@ mod notify;
 mod store;
 
 use crate::context::Context;
-use anyhow::{Context as _, Result};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+use anyhow::Result;
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
@@ -20,8 +18,6 @@ pub enum Command {
     /// Be told when a job waits for you, fails or is missed
     #[command(subcommand)]
     Notify(notify::Command),
-    #[command(hide = true)]
-    Egress,
 }
 
 #[derive(clap::Subcommand)]
@@ -53,18 +49,8 @@ impl Command {
             Self::Secret(Secret::Login(sign_in)) => sign_in.run(context),
             Self::Secret(Secret::Logout(sign_out)) => sign_out.run(context),
             Self::Notify(command) => command.run(context),
-            Self::Egress => egress().context("egress"),
         }
     }
-}
-
-fn egress() -> Result<ExitCode> {
-    // Executing made this process dumpable again. No secret has come yet.
-    nix::sys::prctl::set_dumpable(false)?;
-    let control = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-    control.local_addr().context("only a supervisor can start it")?;
-    writ_egress::serve(control)?;
-    Ok(ExitCode::SUCCESS)
 }
 
 /// Tells the person something beside the command's data.
