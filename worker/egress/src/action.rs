@@ -1,6 +1,6 @@
 //! An `http` action: one request, made by writ itself, and the verdict on its reply.
 
-use crate::proxy::Stop;
+use crate::stop::Stop;
 use crate::{Egress, Event, client, service};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http_body_util::{BodyExt, Full};

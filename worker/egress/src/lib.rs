@@ -13,6 +13,7 @@ mod reply;
 pub mod scrub;
 mod service;
 mod splice;
+mod stop;
 
 pub use hyper::http;
 pub use inside::pass;

@@ -1,8 +1,9 @@
 //! The doors on the sandbox's loopback: accepting, tunnelling and forwarding.
 
-use crate::dial::{self, Failure, MAX_BUFFER, Stream, explain};
+use crate::dial::{self, MAX_BUFFER, Stream};
 use crate::ledger::{Meter, Metered};
 use crate::policy::{self, Door, Place, Verdict};
+use crate::stop::Stop;
 use crate::{Egress, service, splice};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::body::{Bytes, Incoming};
@@ -15,7 +16,6 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::OwnedSemaphorePermit;
 use writ_protocol::net::Origin;
-use writ_protocol::receipt::Destination;
 
 /// How long a connection may hold its place without sending a request.
 const IDLE: Duration = Duration::from_secs(30);
@@ -23,50 +23,6 @@ const IDLE: Duration = Duration::from_secs(30);
 type Answer = Response<UnsyncBoxBody<Bytes, io::Error>>;
 /// A connection's place among those that the step may have. A tunnel inherits it.
 type Seat = Arc<OwnedSemaphorePermit>;
-
-/// Why a request got no reply from its destination.
-pub enum Stop {
-    Denied(Destination),
-    /// The sandbox's own loopback has no server there, and the machine's is not granted.
-    Vacant(Destination),
-    Failed(String),
-}
-
-impl Stop {
-    pub fn unreached(to: impl ToString, failure: &Failure) -> Self {
-        match failure {
-            Failure::Inner(address) => {
-                let line = format!("net = [\"{address}\"]");
-                Self::Denied(policy::denial(to, &failure.to_string(), Some(line)))
-            }
-            Failure::Unreachable(_) => Self::Failed(format!("{} was not reached: {failure}", to.to_string())),
-        }
-    }
-
-    pub fn no_reply(to: impl ToString, error: &(dyn std::error::Error + 'static)) -> Self {
-        Self::Failed(format!("{} gave no complete reply: {}", to.to_string(), explain(error)))
-    }
-
-    /// Says it in words. A denial is recorded too.
-    pub fn describe(&self, egress: &Egress) -> String {
-        match self {
-            Self::Denied(denial) | Self::Vacant(denial) => {
-                egress.ledger.deny(denial);
-                format!("{} is denied: {}", denial.to, denial.denied.as_deref().unwrap_or_default())
-            }
-            Self::Failed(why) => egress.scrubber.text(why),
-        }
-    }
-
-    /// A command may not pass on why it failed, so the step's result says it as well.
-    fn record(&self, egress: &Egress) -> String {
-        let words = self.describe(egress);
-        if let Self::Failed(_) = self {
-            egress.ledger.warn(format!("{words}."));
-        }
-        words
-    }
-}
 
 pub async fn listen(egress: Arc<Egress>, door: Door, listener: TcpListener) {
     loop {

@@ -30,7 +30,7 @@ pub struct Scrubber {
 struct Forms {
     /// Folded.
     all: Vec<Vec<u8>>,
-    /// By byte, whether a match can start with it. Empty when there are no forms.
+    /// By byte, whether a match can start with it.
     starts: Vec<bool>,
     longest_match: usize,
     multiline: bool,

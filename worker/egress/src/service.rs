@@ -3,8 +3,8 @@
 use crate::Egress;
 use crate::dial::{self, Failure};
 use crate::ledger::Metered;
-use crate::proxy::Stop;
 use crate::reply::{self, Scrubbed};
+use crate::stop::Stop;
 use hyper::body::Body;
 use hyper::{Method, Request, Response};
 use std::error::Error;

@@ -11,7 +11,7 @@ mod moment;
 mod name;
 mod node;
 mod owner;
-pub mod patch;
+mod patch;
 mod pattern;
 mod plan;
 mod roots;
