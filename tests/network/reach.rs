@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
         nodes_fetch_uses_the_proxy_and_a_denied_host_is_named,
         a_program_that_knows_no_proxy_reaches_a_granted_loopback_port,
         no_other_name_address_port_or_redirect_is_reachable,
+        a_granted_name_is_looked_up_and_leads_only_to_a_granted_private_address,
         nothing_leaves_past_the_proxy_not_even_dns,
         a_steps_own_server_works_while_a_proxy_is_set,
         a_trial_names_the_denied_host_and_the_line_that_would_allow_it,
@@ -171,6 +172,41 @@ fn no_other_name_address_port_or_redirect_is_reachable() {
     let mut agent = begin(&writ, &net(&[&granted, &other_port, &other_address]));
     agent.sh(&format!("curl -fsSL {} {}", granted.url, other_address.url)).ok();
     assert_eq!((other_port.connections(), other_address.connections()), (1, 1));
+}
+
+fn a_granted_name_is_looked_up_and_leads_only_to_a_granted_private_address() {
+    use rustix::mount::{MountPropagationFlags as Propagation, mount_bind, mount_change};
+    needs::root();
+    needs::program("curl");
+    let (writ, server) = (Setup::default().stopped(), Server::start(hello));
+    let (etc, port) = (writ.workspace_of(0, "etc"), server.address.port());
+    // With no `dns` among the sources, no lookup leaves the machine.
+    etc.write("hosts", "127.0.0.1 wiki.test\n").write("nsswitch.conf", "hosts: files\n");
+    let (known, unknown) = (format!("wiki.test:{port}"), format!("gone.test:{port}"));
+    let test = || {
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
+        mount_change("/", Propagation::PRIVATE | Propagation::REC).unwrap();
+        for name in ["hosts", "nsswitch.conf"] {
+            mount_bind(etc.path(name), Path::new("/etc").join(name)).unwrap();
+        }
+        writ.restart();
+        let mut agent = begin(&writ, &shell_step(&format!("net = ['{known}', '{unknown}']")));
+        for how in ["", "--proxytunnel"] {
+            let reply = agent.sh(&format!("curl -fsS {how} http://{known}/")).says("not a public address");
+            assert_eq!(reply["denied"][0]["allow_with"], format!("net = [\"{}\"]", server.at));
+            agent
+                .sh(&format!("curl -fsS {how} http://{unknown}/"))
+                .says(&format!("{unknown} was not reached"));
+        }
+        assert_eq!(server.connections(), 0);
+
+        let mut agent = begin(&writ, &shell_step(&format!("net = ['{known}', '{}']", server.at)));
+        agent.sh(&format!("curl -fsS http://{known}/; curl -fsS --proxytunnel http://{known}/")).ok();
+        assert_eq!(server.requests().iter().map(|it| it.header("host")).collect::<Vec<_>>(), [&known; 2]);
+        writ.stop();
+    };
+    // On a thread with mounts of its own, which the instance inherits.
+    std::thread::scope(|scope| scope.spawn(test).join()).unwrap();
 }
 
 fn nothing_leaves_past_the_proxy_not_even_dns() {
