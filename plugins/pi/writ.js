@@ -1,4 +1,4 @@
-// Lists and calls writ's tools through its executable. The Pi and OpenClaw plugins hold the same copy.
+// Lists and calls writ's tools through its executable. `writ connect` gives the OpenClaw plugin a copy.
 
 import { execFileSync, spawn } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";

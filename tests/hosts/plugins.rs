@@ -1,4 +1,4 @@
-//! The files in `plugins/` agree with the executable and with each other.
+//! The files in `plugins/` agree with the executable.
 
 use crate::project::{JOB, catalog, names};
 use writ_testkit::*;
@@ -6,7 +6,6 @@ use writ_testkit::*;
 pub fn tests() -> Vec<Test> {
     tests![
         openclaws_manifest_names_exactly_the_catalog,
-        both_javascript_plugins_hold_the_same_client,
         the_skill_names_only_tools_that_exist,
         the_portable_package_takes_each_profiles_settings_from_its_data_directory,
     ]
@@ -16,12 +15,6 @@ fn openclaws_manifest_names_exactly_the_catalog() {
     let manifest: Value =
         serde_json::from_str(include_str!("../../plugins/openclaw/openclaw.plugin.json")).unwrap();
     assert_eq!(manifest["contracts"]["tools"], json!(names(&catalog(&Setup::default().stopped()))));
-}
-
-fn both_javascript_plugins_hold_the_same_client() {
-    let [pi, openclaw] =
-        [include_str!("../../plugins/pi/writ.js"), include_str!("../../plugins/openclaw/writ.js")];
-    assert_eq!(pi, openclaw);
 }
 
 fn the_skill_names_only_tools_that_exist() {
