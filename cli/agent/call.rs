@@ -7,10 +7,10 @@ use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use writ_ipc::wire::{MAX_FRAME, has_too_many_values};
+use writ_ipc::wire::MAX_FRAME;
 use writ_mcp_front::{Broker, Caller, Listed, is_ok};
 use writ_protocol::report::Mode;
-use writ_protocol::{Code, Refusal, roles, text, tools};
+use writ_protocol::{Code, Refusal, bounded, roles, text, tools};
 
 #[derive(clap::Args)]
 pub struct Call {
@@ -47,6 +47,9 @@ impl Call {
             let next = r#"Give one JSON object, as in: writ call work_start '{"job": "fix-tests"}'"#;
             Refusal::new(Code::InvalidParams, format!("The arguments cannot be read: {fault}."), next)
         };
+        let too_much = |fault: String| {
+            Refusal::new(Code::LimitReached, format!("Not sent: {fault}."), "Send less in one call.")
+        };
         // A tool that can do without arguments must not wait on an input that its caller left open.
         let needs_some = tools::find(&self.tool).is_ok_and(|tool| tool.check(&Value::Null).is_err());
         let mut given = self.arguments.clone().unwrap_or_default();
@@ -54,17 +57,15 @@ impl Call {
             given.clear();
             let mut input = io::stdin().take(MAX_FRAME as u64);
             input.read_to_string(&mut given).map_err(|error| wrong(error.to_string()))?;
-            if input.limit() == 0 || has_too_many_values(given.as_bytes()) {
-                let message = format!(
-                    "The arguments are longer than {}, or hold too many values.",
-                    text::size(MAX_FRAME as u64)
-                );
-                return Err(Refusal::new(Code::LimitReached, message, "Send less in one call."));
+            if input.limit() == 0 {
+                return Err(too_much(format!("a message may be at most {}", text::size(MAX_FRAME as u64))));
             }
         }
         match given.trim_start_matches('\u{feff}').trim() {
             "" => Ok(json!({})),
-            given => serde_json::from_str(given).map_err(|error| wrong(error.to_string())),
+            given => bounded::parse(given.as_bytes()).map_err(|error| {
+                if error.is_data() { too_much(error.to_string()) } else { wrong(error.to_string()) }
+            }),
         }
     }
 

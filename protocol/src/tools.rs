@@ -4,7 +4,7 @@
 
 use crate::params::{Kind, Param};
 use crate::report::Mode;
-use crate::{Code, Refusal, text};
+use crate::{Code, Refusal, bounded, text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -24,6 +24,7 @@ pub const MAX_WAIT: u64 = 240;
 #[serde(deny_unknown_fields)]
 pub struct Call {
     pub tool: String,
+    #[serde(deserialize_with = "bounded::deserialize")]
     pub arguments: Value,
     /// The host's id for this call, kept in the receipt.
     pub call_id: Option<String>,
@@ -265,14 +266,18 @@ pub fn has_too_many_values(json: &[u8]) -> bool {
     values > MAX_VALUES
 }
 
-/// An object, also when it came as a JSON string or as nothing.
-fn object(value: &Value) -> Option<Map<String, Value>> {
+/// An object, also when it came as a JSON string or as nothing. The error says what it must be.
+fn object(value: &Value) -> Result<Map<String, Value>, String> {
     match value {
-        Value::Object(fields) => Some(fields.clone()),
-        Value::Null => Some(Map::new()),
-        Value::String(text) if text.trim().is_empty() => Some(Map::new()),
-        Value::String(text) if !has_too_many_values(text.as_bytes()) => serde_json::from_str(text).ok(),
-        _ => None,
+        Value::Object(fields) => Ok(fields.clone()),
+        Value::Null => Ok(Map::new()),
+        Value::String(text) if text.trim().is_empty() => Ok(Map::new()),
+        Value::String(text) => match bounded::parse(text.as_bytes()) {
+            Ok(Value::Object(fields)) => Ok(fields),
+            Ok(_) => Err(Object.expected()),
+            Err(error) => Err(format!("{} ({error})", Object.expected())),
+        },
+        _ => Err(Object.expected()),
     }
 }
 
@@ -298,7 +303,7 @@ impl Tool {
 
     /// Checks a call's arguments, and reports every fault at once. Null counts as absent.
     pub fn check(&self, arguments: &Value) -> Result<Arguments, Refusal> {
-        let mut given = object(arguments).ok_or_else(|| self.wrong("they must be a JSON object"))?;
+        let mut given = object(arguments).map_err(|what| self.wrong(&format!("they must be {what}")))?;
         given.retain(|_, value| !value.is_null());
         let (mut checked, mut faults) = (Map::new(), Vec::new());
         for Arg(name, shape, required, _) in self.args {
@@ -306,12 +311,13 @@ impl Tool {
                 faults.extend(required.then(|| format!("`{name}` is missing")));
                 continue;
             };
-            match shape
-                .kind()
-                .map_or_else(|| object(&value).map(Value::Object), |kind| kind.accept(&value, None))
-            {
-                Some(value) => drop(checked.insert((*name).to_owned(), value)),
-                None => faults.push(format!("`{name}` must be {}", shape.expected())),
+            let accepted = match shape.kind() {
+                Some(kind) => kind.accept(&value, None).ok_or_else(|| kind.expected()),
+                None => object(&value).map(Value::Object),
+            };
+            match accepted {
+                Ok(value) => drop(checked.insert((*name).to_owned(), value)),
+                Err(what) => faults.push(format!("`{name}` must be {what}")),
             }
         }
         faults
@@ -383,6 +389,6 @@ mod tests {
     #[test]
     fn an_object_sent_as_a_string_has_the_same_limit_on_values() {
         let sent = |count| object(&json!(json!({ "a": vec![0; count] }).to_string()));
-        assert!(sent(1000).is_some() && sent(MAX_VALUES).is_none());
+        assert!(sent(1000).is_ok() && sent(10_000).unwrap_err().contains("10000 JSON values"));
     }
 }
