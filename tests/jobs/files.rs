@@ -230,7 +230,7 @@ fn huge_deep_and_binary_files_are_refused_under_a_memory_cap() {
                 "a".repeat(100_000),
                 many(|it| format!("steps.{it}.run=[]\n"), 7_000)
             ),
-            "is not a path",
+            "at most 4096 bytes",
         ),
         ("\0\u{1}\u{2}".to_owned(), "not UTF-8 text"),
     ];

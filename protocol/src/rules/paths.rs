@@ -95,6 +95,8 @@ fn stays_inside(job: &Job, key: &str, path: &str, found: &mut Faults) -> bool {
     } else if path.starts_with('/') || path.starts_with("~/") || path.split('/').any(|part| part == "..") {
         let fix = "Write it relative to the workspace, with no `..`, as in \"src/**\".";
         found.add(key, format!("{shown} may lead outside the workspace."), fix);
+    } else if path.len() > MAX_PATH {
+        too_long(key, found);
     } else if !is_clean(path) {
         found.add(key, format!("{shown} is not a path."), "Write one such as \"src\" or \"src/**\".");
     } else {
@@ -119,10 +121,12 @@ fn pattern(key: &str, pattern: &str, found: &mut Faults) {
     }
 }
 
+fn too_long(key: &str, found: &mut Faults) {
+    found.add(key, format!("A path may be at most {MAX_PATH} bytes."), "Shorten it.");
+}
+
 fn is_clean(relative: &str) -> bool {
-    relative.len() <= MAX_PATH
-        && !relative.contains('\0')
-        && relative.split('/').all(|part| !matches!(part, "" | "." | ".."))
+    !relative.contains('\0') && relative.split('/').all(|part| !matches!(part, "" | "." | ".."))
 }
 
 /// Checks all that resolving a job has made absolute.
@@ -155,6 +159,8 @@ pub(super) fn absolute(job: &Job, found: &mut Faults) {
     for (key, path) in paths {
         if path == "/" {
             found.add(key, "A job cannot name the whole file system.", "Name a directory in it.");
+        } else if path.len() > MAX_PATH {
+            too_long(&key, found);
         } else if !path.strip_prefix('/').is_some_and(is_clean) {
             found.add(key, format!("{} is not a plain absolute path.", quote(path)), "Write it out in full.");
         }
