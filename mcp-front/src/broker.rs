@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use std::pin::pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use writ_ipc::client::{self, Door};
@@ -16,6 +17,9 @@ use writ_protocol::tools::{Call, MAX_WAIT};
 use writ_protocol::{Code, Refusal, text};
 
 const MAX_IDLE: usize = 4;
+/// The calls that a host may have in flight, which is as many as the broker takes, and their bytes.
+const MAX_CALLS: usize = 128;
+const MAX_BYTES: usize = 2 * wire::MAX_FRAME;
 const MAX_CALL_ID: usize = 200;
 /// Longer than any call waits, and shorter than the five minutes after which Hermes gives up.
 const PATIENCE: Duration = Duration::from_secs(MAX_WAIT + 45);
@@ -28,11 +32,27 @@ pub struct Broker {
     layout: Layout,
     mode: Mode,
     idle: Mutex<Vec<AsyncLink>>,
+    calls: Semaphore,
+    bytes: Semaphore,
+    /// Each connection that is being made takes a thread, so they are made one at a time.
+    connecting: tokio::sync::Mutex<()>,
 }
 
 impl Broker {
     pub fn new(layout: Layout, mode: Mode) -> Self {
-        Self { layout, mode, idle: Mutex::default() }
+        let (calls, bytes) = (Semaphore::new(MAX_CALLS), Semaphore::new(MAX_BYTES));
+        Self { layout, mode, idle: Mutex::default(), calls, bytes, connecting: Default::default() }
+    }
+
+    /// Refuses rather than waits: a call that waited would be held in memory all the same.
+    fn room(&self, line: &[u8]) -> Result<[SemaphorePermit<'_>; 2], Refusal> {
+        let full = |most: String| {
+            let message = format!("Not sent: a host may have at most {most} in flight.");
+            Refusal::new(Code::LimitReached, message, "Wait for some answers, and call again.")
+        };
+        let call = self.calls.try_acquire().map_err(|_| full(format!("{MAX_CALLS} calls")))?;
+        let bytes = self.bytes.try_acquire_many(line.len() as u32);
+        Ok([call, bytes.map_err(|_| full(format!("{} of calls", text::size(MAX_BYTES as u64))))?])
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<AsyncLink>> {
@@ -40,6 +60,7 @@ impl Broker {
     }
 
     async fn link(&self) -> Result<AsyncLink, Refusal> {
+        let _turn = self.connecting.lock().await;
         // Links to a broker that has since restarted are dropped here, before anything is sent.
         if let Some(link) = std::iter::from_fn(|| self.idle().pop()).find(AsyncLink::is_quiet) {
             return Ok(link);
@@ -54,10 +75,14 @@ impl Broker {
         AsyncLink::new(connected.map_err(|error| failed(error.into()))??).map_err(failed)
     }
 
-    async fn send(&self, call: &Call) -> Result<Value, Refusal> {
-        let line = wire::encode(ID, call).map_err(|error| {
+    async fn send(&self, call: Call) -> Result<Value, Refusal> {
+        let mut line = wire::encode(ID, &call).map_err(|error| {
             Refusal::new(Code::LimitReached, format!("Not sent: {error}."), "Send less in one call.")
         })?;
+        // Only the line is kept while the call waits. Its parsed form can be sixty times as large.
+        let tool = { call }.tool;
+        line.shrink_to_fit();
+        let _room = self.room(&line)?;
         let mut link = self.link().await?;
         fault::point("front.before_send");
         let mut sent = true;
@@ -73,7 +98,7 @@ impl Broker {
             Err(error) => {
                 let message = format!("writ's broker stopped answering: {error}.");
                 let lost = Refusal::new(Code::BrokerUnavailable, message, "Try again in a moment.");
-                return if sent { Ok(after_sending(&call.tool, &lost)) } else { Err(lost) };
+                return if sent { Ok(after_sending(&tool, &lost)) } else { Err(lost) };
             }
         };
         let mut idle = self.idle();
@@ -137,6 +162,6 @@ impl Caller<'_> {
     async fn send(&self, tool: &str, arguments: Value) -> Value {
         let call_id = self.call_id.as_deref().map(|id| text::clip(id, MAX_CALL_ID));
         let call = Call { tool: tool.to_owned(), arguments, call_id, mode: self.broker.mode };
-        self.broker.send(&call).await.unwrap_or_else(|refusal| refusal.to_result())
+        self.broker.send(call).await.unwrap_or_else(|refusal| refusal.to_result())
     }
 }

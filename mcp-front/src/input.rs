@@ -1,43 +1,92 @@
-//! Screens the host's lines before rmcp parses them. rmcp caps a line's length, but a line of
-//! millions of tiny values would still take gigabytes once parsed.
+//! Screens the host's lines before rmcp parses them. rmcp would take gigabytes for millions of tiny
+//! values, and it drops a line that it cannot parse, which leaves the host waiting for ever.
 
 use rmcp::model::RequestId;
 use serde_json::json;
 use std::io;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use writ_ipc::wire::{MAX_FRAME, has_too_many_values};
+use writ_ipc::wire::MAX_FRAME;
+use writ_protocol::{bounded, text};
 
-/// The method of the request that stands in for such a line, so that it is answered under its id.
-pub const TOO_MANY_VALUES: &str = "writ/too-many-values";
+/// The method of the request that stands in for a refused one, so that it is answered under its id.
+/// Its one parameter is `why`.
+pub const REFUSED: &str = "writ/refused";
+const CHUNK: usize = 64 * 1024;
 
 pub fn screened(input: impl AsyncRead + Send + Unpin + 'static) -> impl AsyncRead + Send + Unpin {
-    let (ours, theirs) = tokio::io::duplex(64 * 1024);
+    let (ours, theirs) = tokio::io::duplex(CHUNK);
     tokio::spawn(copy(input, ours));
     theirs
 }
 
 async fn copy(input: impl AsyncRead + Unpin, mut output: impl AsyncWrite + Unpin) -> io::Result<()> {
-    let (mut input, mut at_start) = (BufReader::new(input), true);
+    let mut input = BufReader::with_capacity(CHUNK, input);
     loop {
-        let mut piece = Vec::new();
-        if (&mut input).take(MAX_FRAME as u64).read_until(b'\n', &mut piece).await? == 0 {
+        let mut line = Vec::new();
+        if (&mut input).take(MAX_FRAME as u64).read_until(b'\n', &mut line).await? == 0 {
             return Ok(());
         }
-        // The pieces of a longer line pass as they are: rmcp refuses it unparsed.
-        let ends = piece.ends_with(b"\n");
-        if at_start && ends && has_too_many_values(&piece) {
-            piece = stand_in(&piece).unwrap_or_default();
+        let json = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
+        let goes_on = line.len() == MAX_FRAME && !line.ends_with(b"\n");
+        let why = if goes_on {
+            format!("a message may be at most {}", text::size(MAX_FRAME as u64))
+        } else if let Some(error) = bounded::parse(json).err() {
+            error.to_string()
+        } else {
+            output.write_all(&line).await?;
+            continue;
+        };
+        let mut outline = Outline::default();
+        outline.read(json);
+        while goes_on && !line.ends_with(b"\n") {
+            line.clear();
+            if (&mut input).take(CHUNK as u64).read_until(b'\n', &mut line).await? == 0 {
+                return Ok(());
+            }
+            outline.read(&line);
         }
-        at_start = ends;
-        output.write_all(&piece).await?;
+        if let Some(id) = outline.id() {
+            let stand_in = json!({ "jsonrpc": "2.0", "id": id, "method": REFUSED, "params": { "why": why } });
+            output.write_all(format!("{stand_in}\n").as_bytes()).await?;
+        }
     }
 }
 
-fn stand_in(line: &[u8]) -> Option<Vec<u8>> {
-    #[derive(serde::Deserialize)]
-    struct Request {
-        id: RequestId,
+/// A message with every list and object in it emptied. Some hosts write the id after the parameters.
+#[derive(Default)]
+struct Outline {
+    kept: Vec<u8>,
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+}
+
+impl Outline {
+    fn read(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            let before = self.depth;
+            match byte {
+                _ if self.escaped => self.escaped = false,
+                b'\\' => self.escaped = true,
+                b'"' => self.in_string = !self.in_string,
+                b'[' | b'{' if !self.in_string => self.depth += 1,
+                b']' | b'}' if !self.in_string => self.depth = self.depth.saturating_sub(1),
+                _ => {}
+            }
+            if (before <= 1 || self.depth <= 1) && self.kept.len() < CHUNK {
+                self.kept.push(byte);
+            }
+        }
     }
-    let Request { id } = serde_json::from_slice(line).ok()?;
-    Some(format!("{}\n", json!({ "jsonrpc": "2.0", "id": id, "method": TOO_MANY_VALUES })).into())
+
+    /// `None` unless the message is a request.
+    fn id(&self) -> Option<RequestId> {
+        #[derive(serde::Deserialize)]
+        struct Request {
+            id: RequestId,
+            #[serde(rename = "method")]
+            _method: String,
+        }
+        serde_json::from_slice(&self.kept).ok().map(|Request { id, .. }| id)
+    }
 }

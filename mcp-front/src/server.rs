@@ -73,10 +73,10 @@ impl ServerHandler for Server {
         _context: RequestContext<RoleServer>,
     ) -> Result<CustomResult, ErrorData> {
         Err(match request.method.as_str() {
-            input::TOO_MANY_VALUES => ErrorData::invalid_request(
-                "The request holds too many JSON values. Nothing ran; send less.",
-                None,
-            ),
+            input::REFUSED => {
+                let why = request.params.as_ref().and_then(|it| it["why"].as_str()).unwrap_or_default();
+                ErrorData::invalid_request(format!("The request was refused, and nothing ran: {why}."), None)
+            }
             _ => ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None),
         })
     }

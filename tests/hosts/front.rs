@@ -130,7 +130,7 @@ fn oversized_and_malformed_lines_do_not_end_the_connection() {
         agent.request("tools/call", json!({ "name": "work_step", "arguments": arguments }))["error"].take()
     };
     assert!(write(json!("x".repeat(writ_ipc::wire::MAX_FRAME))).is_object());
-    assert!(write(json!(vec![0; 600_000]))["message"].as_str().unwrap().contains("too many"));
+    assert!(write(json!(vec![0; 600_000]))["message"].as_str().unwrap().contains("JSON values"));
     assert!(agent.request("tools/call", json!({ "name": 7 }))["error"].is_object());
     agent.call("work_lsit", json!({})).refused("unknown_tool").says("work_list");
     agent.start(JOB).ok();
