@@ -1,5 +1,6 @@
 //! What every command has: its instance, and one way to print data and errors.
 
+use crate::progress::Progress;
 use anyhow::Result;
 use serde::{Serialize, de::DeserializeOwned};
 use std::io::{self, Write};
@@ -15,10 +16,12 @@ pub struct Context {
 
 impl Context {
     pub fn broker<T: DeserializeOwned>(&self, request: &operator::Request) -> Result<T, Refusal> {
+        let _progress = Progress::start("Waiting for the broker");
         Client::connect(&self.layout, Door::Operator)?.call(request)
     }
 
     pub fn issuer<T: DeserializeOwned>(&self, request: &issuing::Request) -> Result<T, Refusal> {
+        let _progress = Progress::start("Waiting for the issuer");
         Client::connect(&self.layout, Door::Issuer)?.call(request)
     }
 

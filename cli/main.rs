@@ -5,6 +5,7 @@ mod context;
 mod deploy;
 mod jobs;
 mod operate;
+mod progress;
 mod roles;
 mod secrets;
 
@@ -45,6 +46,9 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let context = Context { layout: writ_ipc::Layout::from_env(), json: cli.json };
+    if cli.json {
+        progress::hide();
+    }
     let result = match cli.command {
         Command::Jobs(command) => command.run(&context),
         Command::Operate(command) => command.run(&context),

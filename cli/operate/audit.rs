@@ -3,8 +3,9 @@
 use super::style::{self, count};
 use super::verify::{Header, Keys, Trailer, Verifier};
 use crate::context::{Context, print};
+use crate::progress::Progress;
 use anyhow::{Context as _, Result, anyhow, ensure};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -56,11 +57,10 @@ fn export(
     doing: Option<&'static str>,
     mut take: impl FnMut(&str) -> Result<()>,
 ) -> Result<()> {
+    let progress = doing.map_or_else(Progress::hidden, Progress::start);
     let page = |after| context.broker::<Events>(&Request::Log { after, job: None, since: None, wait: false });
     let Events { mut lines, head: signed, .. } = page(0)?;
     let head: Head = signed.peek().map_err(|why| anyhow!("The broker's head cannot be read: {why}."))?;
-    let progress =
-        doing.map_or_else(indicatif::ProgressBar::hidden, |doing| style::progress(doing, head.seq));
     take(&text::json(&Header::new(head.instance)))?;
     let mut taken = 0;
     while taken < head.seq {
@@ -69,7 +69,7 @@ fn export(
             take(&line)?;
             taken += 1;
         }
-        progress.set_position(taken);
+        progress.reach(taken, head.seq);
         if taken < head.seq {
             lines = page(taken)?.lines;
         }
@@ -83,7 +83,7 @@ fn verify(context: &Context, file: Option<&Path>, key_files: &[PathBuf]) -> Resu
     } else {
         let mut keys = Keys::default();
         for path in key_files {
-            let pem = fs::read_to_string(path).map_err(files::at(path))?;
+            let pem = read_keys(path).map_err(files::at(path))?;
             keys.add_pem(&pem).map_err(|why| anyhow!("{}: {why}.", path.display()))?;
         }
         keys
@@ -108,6 +108,15 @@ fn verify(context: &Context, file: Option<&Path>, key_files: &[PathBuf]) -> Resu
     })
 }
 
+fn read_keys(path: &Path) -> io::Result<String> {
+    const MAX: u64 = 1 << 20;
+    let pem = io::read_to_string(File::open(path)?.take(MAX + 1))?;
+    if pem.len() as u64 > MAX {
+        return Err(io::Error::other(format!("a file of keys may be at most {}", text::size(MAX))));
+    }
+    Ok(pem)
+}
+
 fn each_line(path: &Path, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let (source, size): (Box<dyn Read>, u64) = if path == Path::new("-") {
         (Box::new(io::stdin()), 0)
@@ -116,9 +125,8 @@ fn each_line(path: &Path, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<(
         let size = file.metadata()?.len();
         (Box::new(file), size)
     };
-    let progress =
-        if size == 0 { indicatif::ProgressBar::hidden() } else { style::progress("Verifying", size) };
-    let (mut reader, mut line) = (BufReader::new(progress.wrap_read(source)), Vec::new());
+    let progress = Progress::start("Verifying");
+    let (mut reader, mut line, mut done) = (BufReader::new(source), Vec::new(), 0);
     // No event is longer than a message, so a longer line fails as soon as it is cut here.
     while reader
         .by_ref()
@@ -128,6 +136,8 @@ fn each_line(path: &Path, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<(
         > 0
     {
         take(line.trim_ascii_end())?;
+        done += line.len() as u64;
+        progress.reach(done, size);
         line.clear();
     }
     Ok(())

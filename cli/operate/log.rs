@@ -2,16 +2,18 @@
 
 use super::style;
 use crate::context::{Context, print};
+use crate::progress::{self, Progress};
 use anyhow::Result;
 use jiff::tz::TimeZone;
 use serde_json::Value;
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::Target;
 use writ_protocol::jobfile;
 use writ_protocol::operator::Request;
-use writ_protocol::receipt::{End, Event, Receipt};
+use writ_protocol::receipt::{End, Event, Head, Receipt};
 use writ_protocol::report::{Events, name_of};
 use writ_protocol::{Timestamp, text};
 
@@ -30,6 +32,15 @@ pub struct Log {
 
 impl Log {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
+        if self.follow {
+            progress::hide();
+        }
+        // On a terminal, the lines themselves show that it moves.
+        let progress = if io::stdout().is_terminal() {
+            Progress::hidden()
+        } else {
+            Progress::start("Reading the journal")
+        };
         let mut after = 0;
         loop {
             let request = Request::Log { after, job: self.job.clone(), since: self.since, wait: self.follow };
@@ -45,6 +56,7 @@ impl Log {
                 })?;
             }
             after = page.cursor;
+            progress.reach(after, page.head.peek().map_or(0, |head: Head| head.seq));
         }
     }
 }

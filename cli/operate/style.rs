@@ -1,9 +1,8 @@
 //! Colour, times, counts, quoting and progress, for a person at a terminal.
 
-use indicatif::{ProgressBar, ProgressStyle};
+use crate::progress::Progress;
 use jiff::tz::TimeZone;
 use std::io::IsTerminal;
-use std::time::Duration;
 use writ_protocol::{Timestamp, seconds_between, text};
 
 #[derive(Clone, Copy)]
@@ -58,19 +57,10 @@ pub fn shell_word(word: impl AsRef<std::ffi::OsStr>) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
-/// Shows on standard error, if that is a terminal, and goes when dropped.
-pub fn progress(doing: &'static str, total: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%").expect("the template is fixed");
-    ProgressBar::new(total).with_style(style).with_message(doing)
-}
-
 /// Shows a spinner while `work` takes its time.
-pub fn while_waiting<T>(doing: &'static str, work: impl FnOnce() -> T) -> T {
-    let spinner = ProgressBar::new_spinner().with_message(doing);
-    spinner.enable_steady_tick(Duration::from_millis(150));
-    let result = work();
-    spinner.finish_and_clear();
-    result
+pub fn while_waiting<T>(doing: &str, work: impl FnOnce() -> T) -> T {
+    let _progress = Progress::start(doing);
+    work()
 }
 
 #[cfg(test)]
