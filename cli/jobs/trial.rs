@@ -4,6 +4,7 @@ use super::authorize::{self, Consent};
 use super::page::{self, Page, Tone};
 use super::{resolve, review, terminal};
 use crate::context::{self, Context};
+use crate::operate::style;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
@@ -65,8 +66,8 @@ impl Try {
                 results.push(json!({ "step": name, "ran": false, "params": params }));
                 continue;
             }
-            let Tried { ran, output } =
-                broker.call(&operator::Request::Try { grant: grant.clone(), target, params })?;
+            let request = operator::Request::Try { grant: grant.clone(), target, params };
+            let Tried { ran, output } = style::while_waiting("Running", || broker.call(&request))?;
             if !context.json {
                 context::print(&text::visible_lines(&output))?;
             }

@@ -6,6 +6,7 @@ mod fixture;
 mod kills;
 mod load;
 mod model;
+mod progress;
 mod repeats;
 mod stops;
 mod storage;
@@ -23,6 +24,7 @@ fn main() -> std::process::ExitCode {
         storage::tests(),
         audit::tests(),
         commands::tests(),
+        progress::tests(),
         load::tests(),
     ];
     writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules)

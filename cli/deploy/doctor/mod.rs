@@ -10,6 +10,7 @@ mod state;
 
 use super::{accounts, system};
 use crate::context::Context;
+use crate::operate::style;
 use access::Person;
 use anyhow::Result;
 use filesystems::Filesystem;
@@ -72,7 +73,9 @@ pub fn examine(context: &Context, prospect: Option<Person>) -> Vec<Finding> {
     people.retain(|it| it.uid != 0);
     findings.extend(examine_executable(layout, &people));
     findings.extend(people.iter().filter_map(|agent| examine_place(layout, agent)));
-    findings.extend(grants::examine(context, &kernel.release));
+    findings.extend(style::while_waiting("Looking over the grants", || {
+        grants::examine(context, &kernel.release)
+    }));
     findings
 }
 
