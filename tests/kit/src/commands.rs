@@ -105,7 +105,11 @@ impl Writ {
 
     /// Any program as `uid`, in the workspace, with a clean environment in which `writ` finds this instance.
     pub fn command_as(&self, uid: u32, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
+        let mut command = Command::new(&program);
+        if let Some(bytes) = self.setup.memory {
+            command = Command::new(needs::program("prlimit"));
+            command.arg(format!("--data={bytes}")).arg(program);
+        }
         if uid != rustix::process::geteuid().as_raw() {
             needs::root();
             command.uid(uid).gid(uid);

@@ -23,11 +23,20 @@ pub struct Setup {
     pub single_user: bool,
     /// Added to the environment of every command.
     pub env: Vec<(OsString, OsString)>,
+    /// The bytes of heap and stacks that each command, and each process below it, may have.
+    pub memory: Option<u64>,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { agents: 1, operators: 1, approvers: 1, single_user: !needs::is_root(), env: Vec::new() }
+        Self {
+            agents: 1,
+            operators: 1,
+            approvers: 1,
+            single_user: !needs::is_root(),
+            env: Vec::new(),
+            memory: None,
+        }
     }
 }
 

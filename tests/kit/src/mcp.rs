@@ -68,6 +68,18 @@ impl Mcp {
         self.response(id).expect("the front end ended without answering")
     }
 
+    /// A `tools/call` whose arguments are any text. Its id comes last, as some hosts write it.
+    #[track_caller]
+    pub fn request_raw(&mut self, tool: &str, arguments: &str) -> Value {
+        self.sent += 1;
+        let head = format!(r#"{{"method":"tools/call","params":{{"name":"{tool}","arguments":"#);
+        let tail = format!("}},\"jsonrpc\":\"2.0\",\"id\":{}}}\n", self.sent);
+        for part in [&head, arguments, &tail] {
+            let _ = self.child.stdin.as_mut().unwrap().write_all(part.as_bytes());
+        }
+        self.response(self.sent).expect("the front end ended without answering")
+    }
+
     pub fn notify(&mut self, method: &str, params: Value) {
         self.write(&json!({ "jsonrpc": "2.0", "method": method, "params": params }));
     }

@@ -1,0 +1,200 @@
+//! Lines and connections, on writ's sockets and from a host.
+
+use super::{CAP, MIB, assert_serving, begin, capped};
+use rustix::process::Signal;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use writ_ipc::client::Door;
+use writ_testkit::*;
+
+pub fn tests() -> Vec<Test> {
+    tests![
+        every_socket_refuses_a_long_an_endless_and_a_crowded_line,
+        a_call_has_a_limit_on_values_and_on_depth_by_every_way_in,
+        a_host_is_answered_under_its_id_however_long_or_broken_its_line,
+        connections_past_the_limit_are_turned_away_until_one_closes,
+        half_sent_and_waiting_calls_on_every_connection_fit_in_memory,
+        a_host_has_a_limit_on_calls_and_on_bytes_in_flight,
+    ]
+}
+
+const LINE: usize = 16 * MIB;
+
+fn connect(writ: &Writ, door: Door) -> UnixStream {
+    let uid = if door == Door::Agent { writ.agent } else { writ.operator };
+    let stream = as_user(uid, || door.connect(&writ.layout)).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream
+}
+
+fn answer(stream: &UnixStream) -> String {
+    let mut line = String::new();
+    BufReader::new(stream).read_line(&mut line).unwrap();
+    line
+}
+
+/// A server that refuses a line closes without reading the rest of it.
+fn exchange(mut stream: &UnixStream, line: &str) -> String {
+    let _ = stream.write_all(line.as_bytes());
+    answer(stream)
+}
+
+fn frame(body: &str) -> String {
+    format!("{{\"v\":1,\"id\":1,\"body\":{body}}}\n")
+}
+
+fn call(tool: &str, arguments: &str) -> String {
+    frame(&format!(r#"{{"tool":"{tool}","arguments":{arguments},"call_id":null,"mode":"full"}}"#))
+}
+
+/// A list of about this many values, in the shape that takes the most memory once parsed.
+fn crowd(values: usize) -> String {
+    let chain = format!("{}0{},", r#"{"a":"#.repeat(49), "}".repeat(49));
+    format!("[{}0]", chain.repeat(values / 50))
+}
+
+fn nested(depth: usize) -> String {
+    format!("{}{}", "[".repeat(depth), "]".repeat(depth))
+}
+
+#[track_caller]
+fn assert_says(answer: &str, words: &str) {
+    assert!(answer.contains(words), "no {words:?} in {answer:.1000}");
+}
+
+fn every_socket_refuses_a_long_an_endless_and_a_crowded_line() {
+    let writ = capped();
+    let requests = [
+        (Door::Agent, call("work_list", "{}")),
+        (Door::Operator, frame(r#""grants""#)),
+        (Door::Issuer, frame(r#""rotate""#)),
+    ];
+    for (door, request) in requests {
+        let padded = |length: usize| " ".repeat(length - request.len()) + &request;
+        assert_says(&exchange(&connect(&writ, door), &padded(LINE + 1)), "at most 16 MiB");
+        let (mut endless, piece) = (connect(&writ, door), vec![b'['; MIB]);
+        while endless.write_all(&piece).is_ok() {}
+        assert_says(&answer(&endless), "at most 16 MiB");
+        for values in [500_000, 2_000_000] {
+            let line = frame(&format!("[{}0]", "0,".repeat(values)));
+            assert_says(&exchange(&connect(&writ, door), &line), "at most 500000 values");
+        }
+        assert_says(&exchange(&connect(&writ, door), &padded(LINE)), r#""Ok""#);
+    }
+    assert_serving(&writ, &mut writ.mcp());
+}
+
+fn a_call_has_a_limit_on_values_and_on_depth_by_every_way_in() {
+    let writ = capped();
+    let mut agent = writ.mcp();
+    let cases = [
+        (crowd(10_000), "at most 10000 JSON values"),
+        (crowd(490_000), "at most 10000 JSON values"),
+        (nested(64), "at most 64 levels"),
+        (nested(400_000), "at most 64 levels"),
+        // These get as far as the tool, which has a limit of its own.
+        (crowd(9_950), "at most 12 KiB"),
+        (nested(60), "32 levels"),
+    ];
+    for (value, words) in cases {
+        let write = |data: &str| format!(r#"{{"action":"write","name":"n","data":{data}}}"#);
+        let data = format!(r#"{{"a":{value}}}"#);
+        assert_says(&exchange(&connect(&writ, Door::Agent), &call("state", &write(&data))), words);
+        assert_says(&agent.request_raw("state", &write(&data)).to_string(), words);
+        assert_says(&agent.request_raw("state", &write(&json!(data).to_string())).to_string(), words);
+        writ.writ_as(writ.agent, &["call", "state"]).run_with(write(&data)).fails(words);
+    }
+    assert_serving(&writ, &mut agent);
+}
+
+fn a_host_is_answered_under_its_id_however_long_or_broken_its_line() {
+    let writ = capped();
+    let mut agent = writ.mcp();
+    let mut ask = |text: &str| agent.request_raw("ask_owner", &format!(r#"{{"question":"{text}"}}"#));
+    assert_says(&ask(&"x".repeat(LINE - 200)).to_string(), "at most 4000 characters");
+    for length in [LINE, CAP + MIB] {
+        assert_says(&ask(&"x".repeat(length))["error"].to_string(), "at most 16 MiB");
+    }
+    assert_says(&ask(r"half an emoji: \ud83d")["error"].to_string(), "hex escape");
+    writ.command_as(writ.agent, "sh").args(["-c", "writ call state < /dev/zero"]).run().fails("16 MiB");
+    assert_serving(&writ, &mut agent);
+}
+
+fn connections_past_the_limit_are_turned_away_until_one_closes() {
+    let writ = capped();
+    let doors = [
+        (Door::Agent, call("work_list", "{}"), 128),
+        (Door::Operator, frame(r#""grants""#), 128),
+        (Door::Issuer, frame(r#""rotate""#), 32),
+    ];
+    for (door, request, limit) in doors {
+        let mut open: Vec<_> = (0..limit).map(|_| connect(&writ, door)).collect();
+        for _ in 0..500 {
+            assert_says(&answer(&connect(&writ, door)), &format!("{limit} connections"));
+        }
+        assert_says(&exchange(&open.pop().unwrap(), &request), r#""Ok""#);
+        eventually("there is room", || exchange(&connect(&writ, door), &request).contains(r#""Ok""#));
+    }
+    assert_serving(&writ, &mut writ.mcp());
+}
+
+fn half_sent_and_waiting_calls_on_every_connection_fit_in_memory() {
+    let writ = capped();
+    let mut agent = begin(&writ, "steps.slow.run = ['sleep', '987']");
+    let half = vec![b' '; LINE - 1];
+    let streams: Vec<_> = (0..120).map(|_| connect(&writ, Door::Agent)).collect();
+    let mut sent = vec![0; streams.len()];
+    streams.iter().for_each(|stream| stream.set_nonblocking(true).unwrap());
+    eventually("the broker has read two of them", || {
+        for (mut stream, sent) in streams.iter().zip(&mut sent) {
+            while let Ok(length @ 1..) = stream.write(&half[*sent..]) {
+                *sent += length;
+            }
+        }
+        sent.iter().filter(|&&sent| sent == half.len()).count() >= 2
+    });
+    agent.status("j").ok();
+    assert_eq!(sent.iter().filter(|&&sent| sent > LINE / 2).count(), 2);
+    drop(streams);
+
+    // Null counts as absent, so a call can be valid, and wait, with as many values as a call may have.
+    let step = agent.send_step("j", "slow", json!({}));
+    writ.worker("987");
+    let nulls: String = (0..9_990).map(|name| format!(r#""{name}":null,"#)).collect();
+    let line = call("work_status", &format!(r#"{{{nulls}"job":"j","wait":100}}"#));
+    let waiting = eventually_some("the broker has closed the others", || {
+        let streams: Vec<_> = (0..120).map(|_| connect(&writ, Door::Agent)).collect();
+        let served = |stream| exchange(stream, &call("work_list", "{}")).contains(r#""Ok""#);
+        streams.iter().all(served).then_some(streams)
+    });
+    waiting.iter().for_each(|mut stream| stream.write_all(line.as_bytes()).unwrap());
+    let unread = |stream| rustix::io::ioctl_fionread(stream).unwrap() > 0;
+    for _ in 0..3 {
+        agent.status("j").ok();
+    }
+    assert!(!waiting.iter().any(unread), "a call did not wait");
+    agent.call("work_cancel", json!({ "job": "j" })).ok();
+    agent.read(step).has("code", "cancelled");
+    waiting.iter().for_each(|stream| assert_says(&answer(stream), r#""ok":true"#));
+    drop(waiting);
+    assert_serving(&writ, &mut agent);
+}
+
+fn a_host_has_a_limit_on_calls_and_on_bytes_in_flight() {
+    let writ = capped();
+    let mut agent = writ.mcp();
+    let floods = [(String::new(), 2000, 128, "at most 128 calls"), ("x".repeat(3 * MIB), 13, 10, "32 MiB")];
+    for (note, count, limit, words) in floods {
+        // A stopped broker answers nothing, so all that was let through is still in flight.
+        writ.broker().signal(Signal::STOP);
+        let calls: Vec<_> = (0..count).map(|_| agent.send("work_list", json!({ "note": note }))).collect();
+        for &call in &calls[limit..] {
+            agent.read(call).refused("limit_reached").says(words);
+        }
+        writ.broker().signal(Signal::CONT);
+        for &call in &calls[..limit] {
+            agent.read(call).refused("invalid_params");
+        }
+    }
+    assert_serving(&writ, &mut agent);
+}
