@@ -2,8 +2,12 @@
 
 mod doctor;
 mod install;
+mod manual;
 mod package;
 
 fn main() -> std::process::ExitCode {
-    writ_testkit::run(env!("CARGO_BIN_EXE_writ"), [doctor::tests(), install::tests(), package::tests()])
+    writ_testkit::run(
+        env!("CARGO_BIN_EXE_writ"),
+        [doctor::tests(), install::tests(), manual::tests(), package::tests()],
+    )
 }
