@@ -5,6 +5,7 @@ mod catalog;
 mod compat;
 mod input;
 mod server;
+mod stdio;
 
 pub use broker::{Broker, Caller};
 pub use catalog::{Listed, list};

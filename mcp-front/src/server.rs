@@ -1,13 +1,13 @@
 //! The MCP server on standard input and output.
 
-use crate::{Broker, Caller, Compat, catalog, input, is_ok};
+use crate::{Broker, Caller, Compat, catalog, input, is_ok, stdio};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult,
     ErrorCode, Implementation, JsonObject, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
     ServerConfig, Tool, ToolAnnotations,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
-use rmcp::transport::{async_rw::AsyncRwTransport, io::stdio_pipes};
+use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::Value;
 use std::io;
@@ -31,9 +31,8 @@ pub struct Options {
 
 /// Serves until the input ends. Steps that are still running go on in the broker.
 pub async fn serve(layout: Layout, options: Options) -> io::Result<()> {
-    let (stdin, stdout) = stdio_pipes();
-    let transport =
-        AsyncRwTransport::new(input::screened(stdin), stdout).with_max_line_length(wire::MAX_FRAME);
+    let transport = AsyncRwTransport::new(input::screened(stdio::input()), stdio::output())
+        .with_max_line_length(wire::MAX_FRAME);
     match (Server { broker: Broker::new(layout, options.mode), options }).serve(transport).await {
         Ok(running) => running.waiting().await.map(drop).map_err(io::Error::other),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
