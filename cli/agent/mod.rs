@@ -11,6 +11,7 @@ use anyhow::Result;
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Watch one job go from review to diff, in a temporary instance
     Demo,

@@ -16,6 +16,7 @@ use anyhow::Result;
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Write a job file that fits the project in this folder, or one from a template
     Init(init::Init),

@@ -19,6 +19,7 @@ use writ_protocol::report::JobStatus;
 use writ_protocol::text::visible;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Show each job's outcome, changes, outside effects and refusals, and what to do next
     Status {

@@ -17,6 +17,7 @@ use std::process::{ExitCode, Stdio};
 use writ_ipc::Layout;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Run an instance in the foreground, with nothing installed
     ///

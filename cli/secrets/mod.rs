@@ -11,6 +11,7 @@ use anyhow::Result;
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Keep credentials that steps can use and agents cannot see
     #[command(subcommand)]
