@@ -6,6 +6,7 @@ use crate::broker::Broker;
 use crate::journal::Subject;
 use crate::proof::{Digests, Present};
 use crate::records::{Attempt, Execution, JobRecord};
+use crate::session::Session;
 use crate::slot::Turn;
 use serde_json::{Value, json};
 use std::rc::Rc;
@@ -55,12 +56,6 @@ impl Order {
     }
 }
 
-pub struct Admitted {
-    pub execution: Execution,
-    /// `None` when the request waits for the operator.
-    pub run: Option<Run>,
-}
-
 impl Broker {
     /// The grant and the attempt that `cause` may act under now.
     pub fn footing(&self, turn: &Turn, cause: &Cause) -> Result<(JobRecord, Rc<VerifiedGrant>, Attempt)> {
@@ -84,7 +79,14 @@ impl Broker {
     }
 
     /// Checks everything at one moment and records the start. `digests` are of what it `requires`, and of itself.
-    pub fn admit(&self, turn: &Turn, order: &Order, digests: &Digests) -> Result<Admitted> {
+    /// What is not held is prepared in `session`, which gets ready while the record goes to the disk.
+    pub fn admit(
+        &self,
+        turn: &Turn,
+        order: &Order,
+        digests: &Digests,
+        session: &mut Session,
+    ) -> Result<Execution> {
         let (mut job, grant, mut attempt) = self.footing(turn, &order.cause)?;
         let (task, now) = (grant.job.task(&order.target)?, clock::now());
         let values = params::check(&grant.job, task, &order.values)?;
@@ -130,13 +132,6 @@ impl Broker {
             }
             Cause::Call | Cause::OnFailure => {}
         }
-        let run = (!waits).then(|| Run {
-            execution: execution.receipt.execution.clone(),
-            target: order.target.clone(),
-            params: values,
-            secrets,
-            idempotency_key: execution.idempotency_key.clone(),
-        });
         self.journal.write(|| {
             if matches!(order.cause, Cause::Call) {
                 attempt.lease = Some(later(now, grant.job.limits.lease));
@@ -144,11 +139,18 @@ impl Broker {
             self.journal.put(&attempt)?;
             if waits {
                 self.journal.put(&job)?;
-                return self.hold(&mut execution);
+                return self.hold(execution);
             }
-            self.record_start(job, &execution)
-        })?;
-        Ok(Admitted { execution, run })
+            self.record_start(job, &execution)?;
+            session.prepare(Run {
+                execution: execution.receipt.execution.clone(),
+                target: order.target.clone(),
+                params: values,
+                secrets,
+                idempotency_key: execution.idempotency_key.clone(),
+            })?;
+            Ok(execution)
+        })
     }
 
     pub fn new_execution(

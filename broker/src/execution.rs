@@ -1,17 +1,18 @@
 //! The life of a step, top to bottom: recognise a repeat, admit, run, commit, record.
 
 use crate::Result;
-use crate::admission::{Admitted, Cause, Order};
+use crate::admission::{Cause, Order};
 use crate::broker::Broker;
 use crate::output::Capture;
 use crate::proof::Digests;
 use crate::records::{Attempt, Execution};
+use crate::session::Session;
 use crate::slot::Turn;
 use std::time::Duration;
 use writ_ipc::fault;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::{Job, Task};
-use writ_protocol::launch::{Request, Run};
+use writ_protocol::launch::Request;
 use writ_protocol::receipt::{End, Outcome, Ran};
 use writ_protocol::{Code, Refusal, text};
 
@@ -37,20 +38,25 @@ impl Broker {
         let digests =
             if bound.is_empty() { Digests::new() } else { self.digests(turn, &grant, &bound).await? };
         // Opened before admission, so that a launcher that cannot serve the grant costs no action.
-        self.with_session(turn, Some(&grant.id), async |_| Ok(())).await?;
-
-        let Admitted { mut execution, run } = self.admit(turn, order, &digests)?;
-        let Some(run) = run else { return Ok(Executed { execution, replayed: false }) };
-        fault::point("broker.admitted");
-
-        self.run(turn, &grant, &mut execution, run).await;
-        fault::point("broker.ran");
+        let ran = self.with_session(turn, Some(&grant.id), async |session| {
+            let mut execution = self.admit(turn, order, &digests, session)?;
+            if execution.receipt.outcome == Outcome::Running {
+                fault::point("broker.admitted");
+                self.run(turn, &grant, &mut execution, session).await;
+                fault::point("broker.ran");
+            }
+            Ok(execution)
+        });
+        let mut execution = ran.await?;
+        if execution.receipt.outcome == Outcome::Held {
+            return Ok(Executed { execution, replayed: false });
+        }
 
         let Ran { succeeded, changes, .. } = &execution.receipt.ran;
         if *succeeded && !changes.is_empty() {
             match self.may_commit(turn, &execution) {
                 Ok(()) if hold => {
-                    let execution = self.persist(turn, || self.hold_changes(execution.clone())).await;
+                    let execution = self.persist(turn, || self.hold(execution.clone())).await;
                     return Ok(Executed { execution, replayed: false });
                 }
                 Ok(()) => self.commit(turn, &mut execution).await,
@@ -72,7 +78,7 @@ impl Broker {
         self.with_session(turn, Some(&grant.id), async |session| session.digests(names.to_vec()).await).await
     }
 
-    async fn run(&self, turn: &Turn, grant: &Grant, execution: &mut Execution, run: Run) {
+    async fn run(&self, turn: &Turn, grant: &Grant, execution: &mut Execution, session: &mut Session) {
         let receipt = &mut execution.receipt;
         // Artifacts count against the attempt's disk. Past that, output keeps only its head and tail.
         let room = self
@@ -81,12 +87,9 @@ impl Broker {
             .is_ok_and(|it| it.output_bytes < grant.job.limits.disk);
         let mut capture =
             Capture::new(room.then(|| self.output_dir(&receipt.attempt).join(&receipt.execution)));
-        let ran = self.with_session(turn, Some(&grant.id), async |session| {
-            turn.go_on()?;
-            session.run(run, &mut capture, turn.stopped()).await
-        });
+        let ran = session.run(&mut capture, turn.stopped()).await;
         receipt.ran =
-            ran.await.unwrap_or_else(|why| Ran { end: End::Refused, problem: Some(why), ..Ran::default() });
+            ran.unwrap_or_else(|why| Ran { end: End::Refused, problem: Some(why), ..Ran::default() });
         if matches!(receipt.ran.end, End::Killed | End::Lost) && receipt.ran.problem.is_none() {
             // The supervisor ends a step at expiry by itself, perhaps before the broker has noticed.
             let _ = self.catch_up(&turn.key);

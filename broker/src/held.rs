@@ -42,17 +42,17 @@ impl Execution {
 }
 
 impl Broker {
-    pub fn hold(&self, execution: &mut Execution) -> Result<()> {
+    pub fn hold(&self, mut execution: Execution) -> Result<Execution> {
         let id = execution.receipt.execution.clone();
         execution.receipt.outcome = Outcome::Held;
-        self.journal.put(execution)?;
-        self.remember(execution)?;
+        self.journal.put(&execution)?;
+        self.remember(&execution)?;
         self.journal.update(&execution.key, |job: &mut JobRecord| {
             job.running = None;
             job.held.push(id.clone());
         })?;
         self.journal.update(&execution.receipt.attempt, |it: &mut Attempt| {
-            crate::receipts::note_last(it, execution)
+            crate::receipts::note_last(it, &execution)
         })?;
         let data = json!({ "execution": id, "step": execution.name(), "params": execution.receipt.params });
         self.journal.event("execution_held", Subject::job(&execution.key), data)?;
@@ -60,11 +60,7 @@ impl Broker {
             "waiting",
             &execution.key,
             &format!("`{}` waits for approval. See `writ inbox`.", execution.name()),
-        )
-    }
-
-    pub fn hold_changes(&self, mut execution: Execution) -> Result<Execution> {
-        self.hold(&mut execution)?;
+        )?;
         Ok(execution)
     }
 

@@ -24,7 +24,7 @@ const LONGEST_WAIT: u64 = 3600;
 /// After this many failures, about a day's worth, a notification is given up.
 const MAX_TRIES: u32 = 35;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Notice {
     id: String,
     event: String,
@@ -166,7 +166,8 @@ impl Broker {
         };
         let (mut session, mut output) = (Session::new(&self.control)?, Capture::new(None));
         session.tell(&Request::OpenNotifier).await?;
-        let ran = session.run(run, &mut output, std::future::pending()).await?;
+        session.prepare(run)?;
+        let ran = session.run(&mut output, std::future::pending()).await?;
         let said = || text::clip(output.finish().text.trim(), 300);
         if ran.succeeded { Ok(()) } else { Err(failed(format!("it ended with {}. {}", ran.end, said()))) }
     }

@@ -68,7 +68,7 @@ pub struct JobRecord {
 }
 
 /// A job that is listed for its agent and has not been signed.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Prepared {
     pub key: String,
     pub job: Job,
@@ -84,7 +84,7 @@ pub struct GrantRecord {
 }
 
 /// Apart from [`GrantRecord`] because it is large and never changes.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Envelopes {
     pub id: String,
     pub grant: Envelope,
@@ -209,14 +209,14 @@ impl Execution {
 }
 
 /// Finds the latest execution of a call, or of a key.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Repeat {
     pub id: String,
     pub execution: String,
 }
 
 /// An execution's changes, while they are in the workspace and can be undone.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Commit {
     pub execution: String,
     pub attempt: String,
@@ -224,7 +224,7 @@ pub struct Commit {
 }
 
 /// An attempt whose output and undo data are still kept.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Retained {
     pub attempt: String,
     pub ended_at: Option<Timestamp>,

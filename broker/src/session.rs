@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 use tokio::time::timeout;
 use writ_ipc::link::AsyncLink;
+use writ_ipc::wire;
 use writ_protocol::launch::{Reply, Request, Run, Settled};
 use writ_protocol::receipt::Ran;
 use writ_protocol::report::FileVersions;
@@ -21,12 +22,14 @@ pub struct Session {
     requests: u64,
     /// False from a request until its answer, so one that was abandoned is never mistaken for the next.
     in_step: bool,
+    /// What the socket had no room for when a run was prepared.
+    unsent: Vec<u8>,
 }
 
 impl Session {
     pub fn new(control: &UnixStream) -> Result<Self> {
         let link = writ_ipc::session::open(control).and_then(AsyncLink::new).map_err(lost)?;
-        Ok(Self { link, requests: 0, in_step: true })
+        Ok(Self { link, requests: 0, in_step: true, unsent: Vec::new() })
     }
 
     pub fn is_usable(&self) -> bool {
@@ -60,15 +63,21 @@ impl Session {
         self.in_step.then_some(settled)
     }
 
-    /// Runs to the end, or until `stop` is ready. A supervisor that dies leaves [`Ran::default`], which is lost.
-    pub async fn run(
-        &mut self,
-        run: Run,
-        output: &mut Capture,
-        stop: impl Future<Output = ()>,
-    ) -> Result<Ran> {
+    /// Has the supervisor get ready. Unless [`Self::run`] follows, nothing runs and the session is spent.
+    pub fn prepare(&mut self, run: Run) -> Result<()> {
+        self.unsent = wire::encode(self.requests + 1, &Request::Run(run)).map_err(lost)?;
+        (self.requests, self.in_step) = (self.requests + 1, false);
+        self.unsent.drain(..self.link.send_some(&self.unsent));
+        Ok(())
+    }
+
+    /// Runs what was prepared to its end, or until `stop` is ready. A supervisor that dies leaves
+    /// [`Ran::default`], which is lost.
+    pub async fn run(&mut self, output: &mut Capture, stop: impl Future<Output = ()>) -> Result<Ran> {
+        let mut lines = std::mem::take(&mut self.unsent);
+        lines.extend(wire::encode(self.requests, &Request::Go).map_err(lost)?);
         // A supervisor acts only on a whole line, so after a failed send nothing has run.
-        self.send(&Request::Run(run)).await?;
+        self.link.send_encoded(&lines).await.map_err(lost)?;
         let ended = tokio::select! {
             biased;
             () = stop => None,
@@ -98,19 +107,14 @@ impl Session {
     }
 
     async fn ask<T>(&mut self, request: &Request, pick: impl FnOnce(Reply) -> Option<T>) -> Result<T> {
-        self.send(request).await?;
+        (self.requests, self.in_step) = (self.requests + 1, false);
+        self.link.send(self.requests, request).await.map_err(lost)?;
         let answer = match self.receive().await.map_err(lost)? {
             Reply::Refused(refusal) => Err(refusal),
             reply => Ok(pick(reply).ok_or_else(|| lost(out_of_step()))?),
         };
         self.in_step = true;
         answer
-    }
-
-    async fn send(&mut self, request: &Request) -> Result<()> {
-        self.requests += 1;
-        self.in_step = false;
-        self.link.send(self.requests, request).await.map_err(lost)
     }
 
     async fn receive(&mut self) -> io::Result<Reply> {

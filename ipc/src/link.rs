@@ -98,11 +98,16 @@ impl AsyncLink {
         self.lines.is_empty() && peeked == Err(rustix::io::Errno::AGAIN)
     }
 
+    /// Sends what there is room for now, and says how many bytes that was.
+    pub fn send_some(&self, line: &[u8]) -> usize {
+        use rustix::net::{SendFlags, send};
+        send(&self.stream, line, SendFlags::DONTWAIT | SendFlags::NOSIGNAL).unwrap_or(0)
+    }
+
     /// Sends a last word if there is room for it now, so that a peer that never reads costs nothing.
     pub fn say_last(&self, body: &impl Serialize) {
-        use rustix::net::{SendFlags, send};
         if let Ok(line) = wire::encode(0, body) {
-            let _ = send(&self.stream, &line, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+            self.send_some(&line);
         }
     }
 

@@ -1,9 +1,9 @@
 //! All that the broker can ask of the launcher.
 //!
 //! The broker passes the launcher one end of a new socket pair for each *session*, and the launcher
-//! forks a supervisor to serve it. A session handles one request at a time, and only [`Request::Kill`]
-//! may arrive during another. When either end closes, the session's workers are killed; a commit or
-//! undo that has begun is finished first.
+//! forks a supervisor to serve it. A session handles one request at a time, and only [`Request::Go`]
+//! and [`Request::Kill`] may arrive during another. When either end closes, the session's workers are
+//! killed; a commit or undo that has begun is finished first.
 
 use crate::envelope::Envelope;
 use crate::job::Target;
@@ -22,9 +22,11 @@ pub enum Request {
     Open { grant: Envelope },
     /// Binds it to the notifier job that root stored in the instance instead. Answers `Done`.
     OpenNotifier,
-    /// Answers any number of `Output`, then `Ran`. The changes of a step that succeeded are
-    /// staged durably as a plan under the execution's id; the workspace is not touched.
+    /// Gets ready, and runs on `Go`. Answers any number of `Output`, then `Ran`. The changes of a step
+    /// that succeeded are staged durably as a plan under the execution's id; the workspace is not touched.
     Run(Run),
+    /// The run's start is on record. Has no answer of its own.
+    Go,
     /// Ends the run in progress, if there is one. Has no answer of its own.
     Kill,
     /// Checks the pins, then digests the inputs of each of these checks. A step's inputs are a check's

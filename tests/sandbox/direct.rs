@@ -109,8 +109,16 @@ pub fn sh(line: &str) -> Request {
 }
 
 impl Session {
+    /// A run is let go at once.
     pub fn send(&mut self, request: &Request) {
-        self.sent += u64::from(!matches!(request, Request::Kill));
+        self.send_alone(request);
+        if matches!(request, Request::Run(_)) {
+            self.send_alone(&Request::Go);
+        }
+    }
+
+    pub fn send_alone(&mut self, request: &Request) {
+        self.sent += u64::from(!matches!(request, Request::Go | Request::Kill));
         self.link.send(self.sent, request).unwrap();
     }
 

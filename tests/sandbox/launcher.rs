@@ -2,6 +2,7 @@
 
 use crate::direct::{Launcher, Session, run, sh, step};
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 use writ_protocol::Code;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::{GRACE, Grant, Trial};
@@ -23,6 +24,7 @@ pub fn tests() -> Vec<Test> {
         a_grant_reaches_no_path_that_one_of_its_approvers_cannot,
         no_grant_reaches_the_instance,
         a_kill_that_comes_while_the_sandbox_is_built_starts_nothing,
+        nothing_starts_until_the_broker_says_go,
         a_trial_keeps_one_view_stages_nothing_and_stays_inside,
         a_check_and_a_readback_commit_nothing,
         workers_end_with_a_kill_the_session_the_broker_or_the_launcher,
@@ -197,6 +199,26 @@ fn a_kill_that_comes_while_the_sandbox_is_built_starts_nothing() {
     session.send(&Request::Kill);
     drop(built);
     assert_eq!((session.outcome().0.end, started.is_reached()), (End::Killed, false));
+}
+
+fn nothing_starts_until_the_broker_says_go() {
+    let launcher = Launcher::start(Setup::default());
+    let mut session = launcher.open(&launcher.grant());
+    let (built, started) = (launcher.writ.pause_at("worker.built"), launcher.writ.pause_at("worker.started"));
+    session.send_alone(&sh("echo ran; mkdir out; exec sleep 600"));
+    built.wait();
+    drop(built);
+    std::thread::sleep(Duration::from_millis(300));
+    let processes = Process::find(launcher.process.id()).unwrap().descendants();
+    assert!(!started.is_reached() && processes.iter().all(|it| it.argv() != ["sleep", "600"]));
+    session.send(&Request::Kill);
+    let (ran, output) = session.outcome();
+    assert_eq!((ran.end, ran.discarded_total, output.as_str()), (End::Killed, 0, ""));
+
+    drop(started);
+    session.send_alone(&sh("echo ran"));
+    session.send(&Request::Go);
+    assert_eq!(session.outcome().1, "ran\n");
 }
 
 fn a_trial_keeps_one_view_stages_nothing_and_stays_inside() {

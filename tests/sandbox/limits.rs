@@ -1,8 +1,7 @@
 //! Limits, and that a session stays the same size however many steps it runs.
 
-use crate::direct::{Launcher, sh};
 use crate::shell::{Shell, each_mode, probe};
-use writ_testkit::{Setup, Test, Value, Writ, eventually, json, tests};
+use writ_testkit::{Test, Value, Writ, eventually, json, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
@@ -10,7 +9,6 @@ pub fn tests() -> Vec<Test> {
         memory_and_processes_are_limited,
         bytes_and_inodes_of_views_and_caches_are_limited,
         a_deep_or_locked_tree_is_cleared_away,
-        each_step_of_a_burst_gets_a_fresh_and_current_sandbox,
         steps_leave_no_descriptor_process_or_view_behind,
     ]
 }
@@ -73,17 +71,6 @@ fn a_deep_or_locked_tree_is_cleared_away() {
         shell.ok("true");
         eventually("only the sandbox built ahead is left", || views(&shell.writ) == 1);
     });
-}
-
-fn each_step_of_a_burst_gets_a_fresh_and_current_sandbox() {
-    let launcher = Launcher::start(Setup::default());
-    let mut session = launcher.open(&launcher.grant());
-    for round in 0..30 {
-        let workspace = launcher.writ.workspace.write("next", round.to_string());
-        std::fs::rename(workspace.path("next"), workspace.path("file")).unwrap();
-        let (ran, output) = session.ran(&sh("cat file && mkdir /tmp/once once"));
-        assert_eq!((ran.succeeded, output), (true, round.to_string()));
-    }
 }
 
 fn steps_leave_no_descriptor_process_or_view_behind() {

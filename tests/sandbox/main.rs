@@ -1,5 +1,6 @@
 //! The launcher and the sandbox: what a step can do, and what it cannot.
 
+mod bursts;
 mod caches;
 mod direct;
 mod launcher;
@@ -9,6 +10,13 @@ mod shell;
 mod walls;
 
 fn main() -> std::process::ExitCode {
-    let modules = [launcher::tests(), ordinary::tests(), walls::tests(), caches::tests(), limits::tests()];
+    let modules = [
+        launcher::tests(),
+        ordinary::tests(),
+        walls::tests(),
+        caches::tests(),
+        limits::tests(),
+        bursts::tests(),
+    ];
     writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules)
 }

@@ -32,6 +32,14 @@ static int local(const char *name) {
     return connect(socket(AF_UNIX, SOCK_STREAM, 0), (struct sockaddr *)&to, length);
 }
 
+/* Prints a number that no other network namespace has had since the boot. */
+static int network(void) {
+    unsigned long long cookie;
+    socklen_t size = sizeof cookie;
+    if (getsockopt(socket(AF_UNIX, SOCK_STREAM, 0), SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size)) return -1;
+    return printf("%llu ", cookie);
+}
+
 static int allocate(const char *mebibytes) {
     size_t size = (size_t)atoi(mebibytes) << 20;
     volatile char *memory = malloc(size);
@@ -74,6 +82,7 @@ static int attempt(char **words) {
     if (!strcmp(action, "container")) return container(words + 1);
     if (!strcmp(action, "tcp")) return tcp(with);
     if (!strcmp(action, "unix")) return local(with);
+    if (!strcmp(action, "network")) return network();
     if (!strcmp(action, "fifo")) return open(with, O_WRONLY | O_NONBLOCK);
     if (!strcmp(action, "userns")) return unshare(CLONE_NEWUSER);
     if (!strcmp(action, "ptrace")) return ptrace(PTRACE_TRACEME, 0, 0, 0);

@@ -1,6 +1,7 @@
 //! What a step cannot do. Each test shows too that the same action works without the wall.
 
 use crate::shell::{Shell, each_mode, job, probe, system_program};
+use nix::mount::{MsFlags, mount};
 use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
@@ -11,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         a_step_reads_nothing_outside_its_view,
         a_step_writes_to_no_real_file,
         a_step_reaches_none_of_the_machines_ports_or_sockets,
+        a_socket_or_fifo_of_software_in_opt_leads_nowhere,
         a_granted_socket_is_reached_and_only_by_its_step,
         seccomp_denies_what_namespaces_allow,
         landlock_denies_what_namespaces_allow,
@@ -77,6 +79,31 @@ fn a_step_reaches_none_of_the_machines_ports_or_sockets() {
             shell.run(&format!("{probe} {way}")).has("exit_code", 1);
         }
     });
+}
+
+fn a_socket_or_fifo_of_software_in_opt_leads_nowhere() {
+    needs::root();
+    let (probe, tools) = probe();
+    // On a thread with mounts of its own, where /opt is the test's directory.
+    let in_own_mounts = move || {
+        const NONE: Option<&str> = None;
+        let writ = Setup::default().stopped();
+        let opt = writ.workspace_of(0, "opt");
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
+        mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).unwrap();
+        mount(Some(&opt.root), "/opt", NONE, MsFlags::MS_BIND, NONE).unwrap();
+        let _socket = writ_ipc::socket::listen(&opt.path("s")).unwrap();
+        writ.sh(&opt, "mkfifo -m 666 fifo");
+        let _reader = std::fs::File::options().read(true).write(true).open(opt.path("fifo")).unwrap();
+        writ.restart();
+        let mut shell = Shell::new(writ, &tools, "");
+        assert_eq!(shell.ok("ls /opt"), "fifo\ns\n");
+        for way in ["unix /opt/s", "fifo /opt/fifo"] {
+            shell.writ.sh(&shell.writ.workspace, &format!("{probe} {way}"));
+            shell.run(&format!("{probe} {way}")).has("exit_code", 1);
+        }
+    };
+    std::thread::spawn(in_own_mounts).join().unwrap();
 }
 
 fn a_granted_socket_is_reached_and_only_by_its_step() {

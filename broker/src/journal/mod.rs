@@ -1,11 +1,13 @@
 //! The journal: one SQLite database with the broker's records and the events that explain them.
 
 mod events;
+mod recent;
 mod schema;
 
 pub use events::Subject;
 
 use crate::Result;
+use recent::Recent;
 use rusqlite::{Connection, OptionalExtension, Params};
 use serde::{Serialize, de::DeserializeOwned};
 use std::cell::{Cell, RefCell};
@@ -18,7 +20,7 @@ use writ_protocol::keys::PrivateKey;
 use writ_protocol::{Code, Digest, Refusal, text};
 
 /// A JSON document in one of the journal's tables. Every table has the same columns.
-pub trait Record: Serialize + DeserializeOwned {
+pub trait Record: Clone + Serialize + DeserializeOwned + 'static {
     const TABLE: &'static str;
 
     fn id(&self) -> &str;
@@ -42,6 +44,7 @@ pub struct Journal {
     key: RefCell<PrivateKey>,
     /// The newest event of the transaction in progress, to be signed when it commits.
     unsigned: Cell<Option<(u64, Digest)>>,
+    recent: Recent,
     /// Wakes those who wait for any change.
     pub written: Notify,
 }
@@ -59,6 +62,7 @@ impl Journal {
             path,
             instance: instance.to_owned(),
             unsigned: Cell::new(None),
+            recent: Recent::default(),
             written: Notify::new(),
         };
         journal.check_head(&layout.receipt_keys()?)?;
@@ -83,6 +87,7 @@ impl Journal {
             self.written.notify_waiters();
         } else {
             self.unsigned.set(None);
+            self.recent.clear();
             // After some errors SQLite has rolled back by itself.
             let _ = self.execute("ROLLBACK", ());
         }
@@ -96,7 +101,9 @@ impl Journal {
             R::TABLE
         );
         self.write(|| {
-            self.execute(&sql, (record.id(), record.parent(), record.is_open(), text::json(record)))
+            self.execute(&sql, (record.id(), record.parent(), record.is_open(), text::json(record)))?;
+            self.recent.keep(record);
+            Ok(())
         })
     }
 
@@ -109,11 +116,15 @@ impl Journal {
     }
 
     pub fn delete<R: Record>(&self, id: &str) -> Result<()> {
+        self.recent.forget::<R>(id);
         self.write(|| self.execute(&format!("DELETE FROM {} WHERE id = ?1", R::TABLE), [id]))
     }
 
     pub fn find<R: Record>(&self, id: &str) -> Result<Option<R>> {
-        Ok(self.select("WHERE id = ?1", [id])?.pop())
+        if let Some(record) = self.recent.find(id) {
+            return Ok(Some(record));
+        }
+        Ok(self.select("WHERE id = ?1", [id])?.pop().inspect(|record| self.recent.keep(record)))
     }
 
     /// A record that another one refers to.
@@ -206,7 +217,8 @@ impl Journal {
 
     fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
         let done = self.db.prepare_cached(sql).and_then(|mut statement| statement.execute(params));
-        done.map(drop).map_err(|error| self.failed(error))
+        // A failed statement may have taken its whole transaction with it.
+        done.map(drop).inspect_err(|_| self.recent.clear()).map_err(|error| self.failed(error))
     }
 
     fn failed(&self, cause: impl Display) -> Refusal {

@@ -68,7 +68,9 @@ impl Desk {
         let run =
             Run { execution: execution.clone(), target, params, secrets, idempotency_key: execution.clone() };
         let mut output = Capture::new(None);
-        let ran = trial.insert(open).session.run(run, &mut output, std::future::pending()).await?;
+        let session = &mut trial.insert(open).session;
+        session.prepare(run)?;
+        let ran = session.run(&mut output, std::future::pending()).await?;
         let data = json!({ "execution": execution, "end": ran.end, "succeeded": ran.succeeded, "network": ran.network });
         broker.journal.event("trial_ended", subject, data)?;
         Ok(Tried { ran, output: output.finish().text })

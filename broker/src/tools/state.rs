@@ -15,7 +15,7 @@ const MAX_DATA: usize = 12 * 1024;
 /// Seconds after which an entry is stale and a lock can be taken over.
 const STALE_AFTER: u64 = 2 * 3600;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Entry {
     id: String,
     agent: String,

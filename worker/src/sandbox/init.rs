@@ -5,15 +5,16 @@ use super::root::Root;
 use super::view::{self, Bench};
 use super::wall::Wall;
 use super::worker::Worker;
-use super::{Ends, Go, Report, identity, loopback, namespaces};
+use super::{Cue, Ends, Report, identity, loopback, namespaces};
 use crate::sys::{Child, Fork, readable};
 use nix::sys::signal::{SigSet, Signal::SIGCHLD};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::thread::CapabilitySet;
-use std::io::{self, PipeWriter, Write};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Instant;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::{Duration, Instant};
 use writ_ipc::link::Link;
 use writ_protocol::Refusal;
 use writ_protocol::receipt::End;
@@ -39,7 +40,9 @@ fn live(
 ) -> Result<End, Refusal> {
     let blueprint = bench.blueprint;
     process::umask(rustix::fs::Mode::empty());
-    namespaces::enter(blueprint)?;
+    namespaces::enter(blueprint, ends.network.as_ref().map(File::as_fd))?;
+    // Its owner is in a frame of the supervisor's, which this process never returns to.
+    let _ = ends.network.as_ref().map(|it| nix::unistd::close(it.as_raw_fd()));
     std::fs::create_dir_all(bench.directory).map_err(view::STORAGE.cannot("make the view's directory"))?;
     let root = Root::enter(bench)?;
 
@@ -49,39 +52,44 @@ fn live(
     children.thread_block().map_err(WALL.cannot("block SIGCHLD"))?;
     let deaths =
         SignalFd::with_flags(&children, SfdFlags::SFD_CLOEXEC).map_err(WALL.cannot("watch children"))?;
-    let (gate, opener) = io::pipe().map_err(WALL.cannot("make a pipe"))?;
+    let (gate, mut opener) = io::pipe().map_err(WALL.cannot("make a pipe"))?;
     let keep = [ends.worker.as_fd(), ends.output.as_fd(), gate.as_fd()];
     let worker = Worker { blueprint, ends, rules: &root.rules, gate: &gate, in_cgroup: cgroup.is_some() };
     let worker = Fork { namespaces: 0, cgroup, keep: &keep }.run(|| worker.main(bench.job));
     let worker = worker.map_err(WALL.cannot("start the worker"))?;
     supervisor.send(0, &Report::Ready).map_err(WALL.cannot("reach the supervisor"))?;
 
-    let Some(go) = wait_for_go(supervisor, &worker, ends) else { return Ok(End::Killed) };
+    let Some(Cue::Arm) = next_cue(supervisor, ends, Some(&worker)) else { return Ok(End::Killed) };
     root.complete(blueprint)?;
     view::freshen(blueprint)?;
     identity::keep_only(CapabilitySet::KILL)?;
-    Ok(run(opener, &worker, &deaths, ends, go))
+    let _ = opener.write_all(b"a");
+    let Some(Cue::Go { within }) = next_cue(supervisor, ends, None) else { return Ok(End::Killed) };
+    let _ = opener.write_all(b"g");
+    Ok(run(&worker, &deaths, ends, within))
 }
 
-/// Gives up when the worker dies, so that the supervisor never waits for one that cannot answer.
-fn wait_for_go(supervisor: &mut Link, worker: &Child, ends: &Ends) -> Option<Go> {
-    loop {
-        match readable(&[worker.as_fd(), ends.init.as_fd(), ends.loopback.as_fd()], None)[..] {
-            [true, ..] => return None,
-            [_, true, _] => return Some(supervisor.receive().ok()??.body),
-            [.., true] if !loopback::serve(&ends.loopback) => return None,
+/// Gives up if `worker` dies, so that the supervisor never waits for one that cannot answer.
+fn next_cue(supervisor: &mut Link, ends: &Ends, worker: Option<&Child>) -> Option<Cue> {
+    let watched = [ends.init.as_fd(), ends.loopback.as_fd()].into_iter().chain(worker.map(Child::as_fd));
+    let watched: Vec<_> = watched.collect();
+    while !supervisor.has_buffered() {
+        match readable(&watched, None)[..] {
+            [true, ..] => break,
+            [_, _, true] => return None,
+            [_, true, ..] if !loopback::serve(&ends.loopback) => return None,
             _ => {}
         }
     }
+    Some(supervisor.receive().ok()??.body)
 }
 
 /// The supervisor ends a step by closing its socket, which it also does by dying. The deadline
 /// is for a supervisor that is held up, as by a broker that does not read.
-fn run(mut opener: PipeWriter, worker: &Child, deaths: &SignalFd, ends: &Ends, go: Go) -> End {
+fn run(worker: &Child, deaths: &SignalFd, ends: &Ends, within: Duration) -> End {
     let started = Instant::now();
-    let _ = opener.write_all(b"!");
     loop {
-        let Some(left) = go.within.checked_sub(started.elapsed()) else { return End::TimedOut };
+        let Some(left) = within.checked_sub(started.elapsed()) else { return End::TimedOut };
         let ready = readable(&[deaths.as_fd(), ends.init.as_fd(), ends.loopback.as_fd()], Some(left));
         if ready[0] {
             let _ = deaths.read_signal();

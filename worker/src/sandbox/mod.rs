@@ -14,6 +14,7 @@ pub mod limits;
 mod loopback;
 mod mount;
 mod namespaces;
+mod network;
 mod root;
 mod seccomp;
 mod skeleton;
@@ -22,6 +23,7 @@ mod view;
 mod wall;
 mod worker;
 
+pub use landlock::guards_sockets;
 pub use root::{ADD_ONS, SYSTEM};
 pub use skeleton::GIT_CONFIG;
 pub use worker::Order;
@@ -33,6 +35,7 @@ use idmap::IdMaps;
 use init::WALL;
 use rustix::net::AddressFamily;
 use serde::{Deserialize, Serialize};
+use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -56,17 +59,32 @@ enum Report {
     Ended(End),
 }
 
+/// What `init` is told, in this order.
 #[derive(Serialize, Deserialize)]
-struct Go {
-    within: Duration,
+enum Cue {
+    Arm,
+    Go { within: Duration },
 }
 
-/// The sandbox's ends of its lines to the supervisor.
+/// The sandbox's ends of its lines to the supervisor, and the network that it may take over.
 struct Ends {
     init: UnixStream,
     worker: UnixStream,
     loopback: UnixStream,
     output: PipeWriter,
+    network: Option<File>,
+}
+
+/// What a new sandbox starts from: a directory of its own, or the remains of one that is gone.
+pub struct Plot {
+    directory: PathBuf,
+    network: Option<File>,
+}
+
+impl Plot {
+    pub fn new(directory: PathBuf) -> Self {
+        Self { directory, network: None }
+    }
 }
 
 /// What the sandboxes of one session share.
@@ -88,6 +106,8 @@ pub struct Sandbox {
     init: Link,
     worker: Link,
     loopback: UnixStream,
+    /// Held only if another sandbox could take it over.
+    network: Option<File>,
 }
 
 impl Sandbox {
@@ -95,7 +115,7 @@ impl Sandbox {
     pub fn build(
         blueprint: Blueprint,
         job: &Job,
-        directory: PathBuf,
+        Plot { directory, network }: Plot,
         site: &mut Site,
     ) -> Result<Self, Refusal> {
         let sockets = blueprint.sockets.iter().map(|(_, source)| source.owner);
@@ -107,11 +127,16 @@ impl Sandbox {
         let (init, worker, loopback) = (pair()?, pair()?, pair()?);
         let output = io::pipe().map_err(WALL.cannot("make a pipe"))?;
         rustix::io::ioctl_fionbio(&output.0, true).map_err(WALL.cannot("set up the output pipe"))?;
-        let ends = Ends { init: init.1, worker: worker.1, loopback: loopback.1, output: output.1 };
+        let ends = Ends { init: init.1, worker: worker.1, loopback: loopback.1, output: output.1, network };
 
         let cgroup = site.cgroup.as_ref().map(Cgroup::as_fd);
         let keep = [ends.init.as_fd(), ends.worker.as_fd(), ends.loopback.as_fd(), ends.output.as_fd()];
-        let keep: Vec<_> = keep.into_iter().chain(cgroup).chain(site.idmaps.descriptors()).collect();
+        let keep: Vec<_> = keep
+            .into_iter()
+            .chain(cgroup)
+            .chain(ends.network.as_ref().map(File::as_fd))
+            .chain(site.idmaps.descriptors())
+            .collect();
         let (idmaps, stage) = (&site.idmaps, &site.stage);
         let bench = view::Bench { blueprint: &blueprint, idmaps, job, directory: &directory, stage };
         let fork = Fork { namespaces: namespaces::at_birth(&blueprint), cgroup: None, keep: &keep };
@@ -128,6 +153,7 @@ impl Sandbox {
             init,
             worker,
             loopback: loopback.0,
+            network: None,
         })
     }
 
@@ -144,6 +170,11 @@ impl Sandbox {
         if self.init.has_buffered() || readable(&[self.ended()], Some(Duration::ZERO))[0] {
             return Err(died());
         }
+        // Root can set a network's sysctls, and without root each belongs to another user namespace.
+        let Blueprint { identity, system, .. } = self.blueprint;
+        if !system && !identity.single_user && identity.uid != 0 {
+            self.network = File::open(format!("/proc/{}/ns/net", self.first_process())).ok();
+        }
         Ok(())
     }
 
@@ -152,10 +183,15 @@ impl Sandbox {
         loopback::ask(&self.loopback, family)
     }
 
+    /// Has it do all but start the step. From here on the view is in use.
+    pub fn arm(&mut self, order: &Order) -> Result<(), Refusal> {
+        self.init.send(0, &Cue::Arm).map_err(WALL.cannot("finish the sandbox"))?;
+        self.worker.send(0, order).map_err(WALL.cannot("pass the order to the worker"))
+    }
+
     /// Starts the step. It is killed after `within` even if the supervisor is held up.
-    pub fn go(&mut self, order: &Order, within: Duration) -> Result<(), Refusal> {
-        self.worker.send(0, order).map_err(WALL.cannot("pass the order to the worker"))?;
-        self.init.send(0, &Go { within }).map_err(WALL.cannot("start the step"))
+    pub fn go(&mut self, within: Duration) -> Result<(), Refusal> {
+        self.init.send(0, &Cue::Go { within }).map_err(WALL.cannot("start the step"))
     }
 
     /// Readable once the step is over.
@@ -197,6 +233,17 @@ impl Sandbox {
     /// Readable once its mounts are gone too.
     pub fn gone(&self) -> BorrowedFd<'_> {
         self.process.as_fd()
+    }
+
+    /// Whether it is gone, and its step wrote to none of its views.
+    pub fn left_nothing(&self) -> bool {
+        let is_empty = |upper| std::fs::read_dir(upper).is_ok_and(|mut names| names.next().is_none());
+        self.process.ends_within(Duration::ZERO) && (0..).map_while(|view| self.upper(view)).all(is_empty)
+    }
+
+    /// For the next one like it, once it has [`Self::left_nothing`].
+    pub fn into_plot(mut self) -> Plot {
+        Plot { directory: std::mem::take(&mut self.directory), network: self.network.take() }
     }
 
     /// The process that all of the step's descend from.

@@ -1,14 +1,13 @@
 //! The namespace wall: a step has its own mounts, processes, IPC, host name and network.
 
 use super::blueprint::Blueprint;
+use super::network;
 use super::wall::Wall;
-use crate::sys;
 use nix::sched::{CloneFlags, unshare};
 use rustix::mount::MountPropagationFlags as Propagation;
-use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use std::fs;
-use std::os::fd::AsFd;
+use std::os::fd::BorrowedFd;
 use writ_protocol::Refusal;
 
 pub fn wall(blueprint: &Blueprint) -> Wall {
@@ -28,7 +27,8 @@ pub fn at_birth(blueprint: &Blueprint) -> libc::c_int {
     user | if blueprint.system { 0 } else { libc::CLONE_NEWPID }
 }
 
-pub fn enter(blueprint: &Blueprint) -> Result<(), Refusal> {
+/// `left_over` is the network of a sandbox that is gone.
+pub fn enter(blueprint: &Blueprint, left_over: Option<BorrowedFd>) -> Result<(), Refusal> {
     let (wall, identity) = (wall(blueprint), blueprint.identity);
     if identity.single_user {
         // The maps of an undumpable process belong to root.
@@ -52,10 +52,7 @@ pub fn enter(blueprint: &Blueprint) -> Result<(), Refusal> {
     }
     // The one name that resolves with no network.
     rustix::system::sethostname(b"localhost").map_err(wall.cannot("set the host name"))?;
-    unshare(CloneFlags::CLONE_NEWNET).map_err(wall.cannot("make a network namespace"))?;
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)
-        .map_err(wall.cannot("open a socket in it"))?;
-    sys::raise_loopback(socket.as_fd()).map_err(wall.cannot("bring up its loopback"))
+    network::enter(left_over, wall)
 }
 
 /// For the receipt.

@@ -45,10 +45,16 @@ impl Bench<'_> {
             .transpose()
             .map_err(WALL.cannot(format!("place the hidden files and caches of {at}")))?;
         let mode = view.lower.as_ref().map_or(0o755, |it| it.mode & 0o7777);
-        let upper = directory(&self.directory.join(&view.upper), mode, (identity.uid, identity.gid))
+        let upper = self.directory.join(&view.upper);
+        // An earlier sandbox may have had this directory, and its step could change the top of a view.
+        let upper = if view.upper.is_relative() { unless_absent(fs::remove_dir(&upper)) } else { Ok(()) }
+            .and_then(|()| directory(&upper, mode, (identity.uid, identity.gid)))
             .map_err(STORAGE.cannot(format!("make a place for changes to {at}")))?;
         let work = self.directory.join(format!("work{number}"));
-        let work = fs::create_dir(&work).and_then(|()| open_path(&work));
+        // The kernel refuses one that a volatile overlay has left its mark in, and clears all else itself.
+        let work = unless_absent(fs::remove_dir_all(work.join("work/incompat")))
+            .and_then(|()| fs::create_dir_all(&work))
+            .and_then(|()| open_path(&work));
         let work = work.map_err(STORAGE.cannot(format!("make a work directory for {at}")))?;
 
         let name = |fd: &OwnedFd| by_descriptor(fd).display().to_string();
@@ -109,6 +115,10 @@ impl Bench<'_> {
         }
         open_path(&cover)
     }
+}
+
+fn unless_absent(removed: io::Result<()>) -> io::Result<()> {
+    removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Makes it unless it is there.

@@ -38,7 +38,7 @@ pub struct Worker<'a> {
     pub blueprint: &'a Blueprint,
     pub ends: &'a Ends,
     pub rules: &'a [(PathBuf, Access)],
-    /// Gives one byte once the last mount is in place.
+    /// Gives one byte once the last mount is in place, and another when the step may start.
     pub gate: &'a PipeReader,
     pub in_cgroup: bool,
 }
@@ -77,7 +77,8 @@ impl Worker<'_> {
     fn obey(&self, supervisor: &mut Link, job: &Job) -> Result<(), Refusal> {
         supervisor.send(0, &Report::Ready).map_err(WALL.cannot("reach the supervisor"))?;
         let Some(order) = supervisor.receive().map_err(WALL.cannot("read the order"))? else { return Ok(()) };
-        { self.gate }.read_exact(&mut [0]).map_err(WALL.cannot("wait for the last mounts"))?;
+        let wait = || { self.gate }.read_exact(&mut [0]).map_err(WALL.cannot("wait for its turn"));
+        wait()?;
         // Last, so that a low limit fails the program and not the reading of its order.
         limits::apply(&self.blueprint.limits, self.in_cgroup)?;
         match order.body {
@@ -87,11 +88,15 @@ impl Worker<'_> {
                         format!("The step's `cwd`, {}, cannot be entered: {error}.", text::quote(&cwd));
                     Refusal::new(Code::NotFound, message, "Make that directory, or correct `cwd` in the job.")
                 })?;
-                Err(cannot_start(&program, &Command::new(&program).args(args).env_clear().envs(env).exec()))
+                let mut command = Command::new(&program);
+                command.args(args).env_clear().envs(env);
+                wait()?;
+                Err(cannot_start(&program, &command.exec()))
             }
             Order::Builtin { name, params } => {
                 let step =
                     Builtin::named(&name).ok_or(&name).map_err(WALL.cannot("find the built-in step"))?;
+                wait()?;
                 (&self.ends.output)
                     .write_all(&builtin::run(step, &params, job))
                     .map_err(WALL.cannot("report"))

@@ -15,11 +15,13 @@ pub struct Broker<'a> {
     lifeline: BorrowedFd<'a>,
     /// Of the request being served.
     id: u64,
+    /// Whether it has said `Go` to that request.
+    said_go: bool,
 }
 
 impl<'a> Broker<'a> {
     pub fn new(stream: UnixStream, lifeline: BorrowedFd<'a>) -> Self {
-        Self { link: Link::new(stream), lifeline, id: 0 }
+        Self { link: Link::new(stream), lifeline, id: 0, said_go: false }
     }
 
     /// `None` when the session is over.
@@ -29,7 +31,7 @@ impl<'a> Broker<'a> {
             return Ok(None);
         }
         Ok(self.link.receive()?.map(|frame| {
-            self.id = frame.id;
+            (self.id, self.said_go) = (frame.id, false);
             frame.body
         }))
     }
@@ -51,13 +53,28 @@ impl<'a> Broker<'a> {
         self.wait(&[], Some(Duration::ZERO)).0
     }
 
-    /// Takes what the broker said during a run. All but `Kill` ends the session as well as the run.
-    pub fn take_kill(&mut self) {
-        if self.launcher_is_gone()
-            || !matches!(self.link.receive(), Ok(Some(Frame { body: Request::Kill, .. })))
-        {
-            let _ = self.link.stream.shutdown(std::net::Shutdown::Both);
+    /// Waits until the run's start is on record. False if the run has been called off.
+    pub fn lets_go(&mut self) -> bool {
+        while !self.said_go || self.has_spoken() {
+            if self.wait(&[], None).0 && !self.take_word() {
+                return false;
+            }
         }
+        true
+    }
+
+    /// Takes what the broker said during a run, and says whether that was its `Go`. Anything else
+    /// ends the run, and all but `Kill` the session too.
+    pub fn take_word(&mut self) -> bool {
+        match (!self.launcher_is_gone()).then(|| self.link.receive()) {
+            Some(Ok(Some(Frame { body: Request::Go, id, .. }))) if id == self.id && !self.said_go => {
+                self.said_go = true;
+                return true;
+            }
+            Some(Ok(Some(Frame { body: Request::Kill, .. }))) => {}
+            _ => drop(self.link.stream.shutdown(std::net::Shutdown::Both)),
+        }
+        false
     }
 
     fn launcher_is_gone(&self) -> bool {

@@ -96,7 +96,7 @@ fn converse(layout: &Layout, place: &Place, mut broker: Broker) -> io::Result<()
             Ok(Reply::Done)
         };
         let reply = match request {
-            Request::Kill => continue,
+            Request::Go | Request::Kill => continue,
             Request::Open { .. } | Request::OpenNotifier if is_bound => Err(misuse("is open already")),
             Request::Open { grant } => Authority::granted(layout, &grant).and_then(bind),
             Request::OpenNotifier => Authority::notifier(layout).and_then(bind),

@@ -5,8 +5,9 @@ use super::{Place, disk};
 use crate::sandbox::blueprint::Blueprint;
 use crate::sandbox::cgroup::Cgroup;
 use crate::sandbox::idmap::IdMaps;
-use crate::sandbox::{Sandbox, Site};
+use crate::sandbox::{Plot, Sandbox, Site};
 use crate::sys::{Child, Fork};
+use std::collections::VecDeque;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -22,15 +23,18 @@ const MAX_ENDING: usize = 4;
 const ANSWER_TIME: Duration = Duration::from_millis(3);
 /// A step that follows the last this closely is one of a burst, which leaves no idle time to build in.
 const BURST_GAP: Duration = Duration::from_millis(10);
+/// Built ahead in a burst, since building one takes longer than a short step does.
+const BURST_SPARES: usize = 2;
 
 pub struct Sandboxes {
     pub site: Site,
     pub directory: PathBuf,
     built: u64,
     last_ended: Option<Instant>,
+    in_burst: bool,
     /// The guess for the next one: the same again.
     wanted: Option<Blueprint>,
-    spare: Option<Sandbox>,
+    spares: VecDeque<Sandbox>,
     ending: Vec<Sandbox>,
     cleaners: Vec<Child>,
 }
@@ -44,8 +48,9 @@ impl Sandboxes {
             directory: place.views.clone(),
             built: 0,
             last_ended: None,
+            in_burst: false,
             wanted: None,
-            spare: None,
+            spares: VecDeque::new(),
             ending: Vec::new(),
             cleaners: Vec::new(),
         })
@@ -54,18 +59,16 @@ impl Sandboxes {
     /// One with all its walls standing, which nothing has used.
     pub fn take(&mut self, blueprint: Blueprint, job: &Job) -> Result<Sandbox, Refusal> {
         self.wanted = None;
-        if let Some(other) = self.spare.take_if(|it| it.blueprint != blueprint) {
-            self.ending.push(other);
+        let guessed = self.spares.front().is_some_and(|it| it.blueprint == blueprint);
+        if !guessed {
+            self.ending.extend(self.spares.drain(..));
         }
         self.ending.iter().for_each(Sandbox::dismiss);
         // A waiting worker counts against the cgroup's limits, which a low limit would notice.
         let must_be_alone =
             shares_layers(&blueprint) || (self.site.cgroup.is_some() && job.limits.processes < 64);
-        let spare = self.spare.take();
-        if !must_be_alone && self.last_ended.is_some_and(|it| it.elapsed() < BURST_GAP) {
-            self.spare = self.build(blueprint.clone(), job).ok();
-        }
-        if let Some(Ok(sandbox)) = spare.map(|it| self.when_ready(it)) {
+        self.in_burst = !must_be_alone && self.last_ended.is_some_and(|it| it.elapsed() < BURST_GAP);
+        if let Some(Ok(sandbox)) = self.spares.pop_front().map(|it| self.when_ready(it)) {
             return Ok(sandbox);
         }
         if must_be_alone {
@@ -82,23 +85,27 @@ impl Sandboxes {
 
     /// With `again`, another like it is built ahead.
     pub fn retire(&mut self, sandbox: Sandbox, again: bool) {
-        self.wanted = (again && self.spare.is_none()).then(|| sandbox.blueprint.clone());
+        self.wanted = again.then(|| sandbox.blueprint.clone());
         self.last_ended = Some(Instant::now());
         self.ending.push(sandbox);
     }
 
     /// Returns as soon as the broker speaks, or when nothing is left to do.
     pub fn use_idle_time(&mut self, job: &Job, broker: &Broker) {
+        if let Some(blueprint) = self.wanted.take_if(|_| self.in_burst) {
+            self.build_ahead(&blueprint, job, BURST_SPARES);
+        }
         while self.ending.len() > MAX_ENDING {
             let oldest = self.ending.remove(0);
             self.bury(oldest);
         }
-        broker.wait(&[], Some(ANSWER_TIME));
+        broker.wait(&[], Some(if self.in_burst { BURST_GAP } else { ANSWER_TIME }));
         while !broker.has_spoken() {
+            self.ending.extend(self.spares.drain(self.spares.len().min(1)..));
             self.ending.iter().for_each(Sandbox::dismiss);
             self.cleaners.retain(|it| !it.ends_within(Duration::ZERO));
             if let Some(blueprint) = self.wanted.take_if(|it| self.ending.is_empty() || !shares_layers(it)) {
-                self.spare = self.build(blueprint, job).ok();
+                self.build_ahead(&blueprint, job, 1);
             }
             let gone = self.ending.iter().map(Sandbox::gone);
             let watched: Vec<_> = gone.chain(self.cleaners.iter().map(Child::as_fd)).collect();
@@ -110,6 +117,14 @@ impl Sandboxes {
                 let sandbox = self.ending.remove(ended);
                 self.bury(sandbox);
             }
+        }
+    }
+
+    fn build_ahead(&mut self, blueprint: &Blueprint, job: &Job, count: usize) {
+        while self.spares.len() < count
+            && let Ok(spare) = self.build(blueprint.clone(), job)
+        {
+            self.spares.push_back(spare);
         }
     }
 
@@ -128,8 +143,14 @@ impl Sandboxes {
     }
 
     fn build(&mut self, blueprint: Blueprint, job: &Job) -> Result<Sandbox, Refusal> {
-        self.built += 1;
-        Sandbox::build(blueprint, job, self.directory.join(self.built.to_string()), &mut self.site)
+        let plot = match self.ending.iter().position(|it| it.blueprint == blueprint && it.left_nothing()) {
+            Some(at) => self.ending.remove(at).into_plot(),
+            None => {
+                self.built += 1;
+                Plot::new(self.directory.join(self.built.to_string()))
+            }
+        };
+        Sandbox::build(blueprint, job, plot, &mut self.site)
     }
 
     fn bury(&mut self, sandbox: Sandbox) {

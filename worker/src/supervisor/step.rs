@@ -40,11 +40,17 @@ impl Session {
     /// An error means that nothing ran.
     pub(super) fn run(&mut self, run: &Run, plans: &Plans, broker: &mut Broker) -> Result<Reply, Refusal> {
         let authority = &*self.authority.clone();
-        let (job, task) = (authority.job(), authority.allow(&run.target)?);
+        let job = authority.job();
+        let is_outside = job.task(&run.target)?.action().is_some_and(|it| it.reach.is_outside());
+        // Any other is got ready while the broker records its start.
+        if is_outside && !broker.lets_go() {
+            return Ok(Reply::Ran(Box::new(Ran { end: End::Killed, ..Ran::default() })));
+        }
+        let task = authority.allow(&run.target)?;
         let values = params::check(job, task, &run.params)?;
         let check = if let Task::Check(check) = task { Some(check) } else { None };
         // Evidence and outside effects cannot be taken back, so for them no watch is trusted.
-        let is_final = check.is_some() || task.action().is_some_and(|it| it.reach.is_outside());
+        let is_final = check.is_some() || is_outside;
         self.tree.as_mut().filter(|_| is_final).map_or(Ok(()), Tree::check_pins)?;
         let began = self.tree.as_mut().map(Tree::begin).transpose()?;
         let before = check.map(|it| inputs(&mut self.tree, it)).transpose()?;

@@ -61,12 +61,13 @@ impl<'a, 'b> Watch<'a, 'b> {
 
     /// Returns when no process of the step is left. An error means that it did nothing.
     pub fn run(mut self, sandbox: &mut Sandbox, order: &Order) -> Result<Ran, Refusal> {
-        if self.broker.has_spoken() {
-            // Told to stop while the sandbox was being built.
-            self.broker.take_kill();
+        sandbox.arm(order)?;
+        if !self.broker.lets_go() {
+            // Its walls may still be going up, and its view is about to be read.
+            let _ = sandbox.stop();
             return Ok(Ran { end: End::Killed, ..Ran::default() });
         }
-        sandbox.go(order, self.timeout.min(self.execution.time_left()))?;
+        sandbox.go(self.timeout.min(self.execution.time_left()))?;
         fault::point("worker.started");
         let mut ran = Ran { end: self.until_end(sandbox)?, walls: sandbox.walls(), ..Ran::default() };
         if let Some(action) = self.execution.task.action() {
@@ -118,7 +119,7 @@ impl<'a, 'b> Watch<'a, 'b> {
                 return Ok(());
             }
             if spoken {
-                self.broker.take_kill();
+                self.broker.take_word();
                 return Err(End::Killed);
             }
             if egress.is_some() && ready.last() == Some(&true) {
