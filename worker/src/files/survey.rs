@@ -38,7 +38,7 @@ fn list(
     job: &Job,
     workspace: &Workspace,
     patterns: &Patterns,
-    each: &mut dyn FnMut(Listed),
+    each: &mut dyn FnMut(Listed<&Path>),
 ) -> Result<Digest, Refusal> {
     let (root, scope) = (Folder(open_directory(&workspace.root)?), Scope::new(job, workspace)?);
     listing::digest(&root, &scope, patterns, Unreadable::Refuse, &mut Contents::single_use(), each)
@@ -75,8 +75,9 @@ pub fn warnings(job: &Job) -> Vec<String> {
     let mut pinned_links = Vec::new();
     if !scope.pin.is_empty() {
         // A pin that cannot be read has its own refusal.
-        let _ =
-            list(job, workspace, &scope.pin, &mut |it| pinned_links.extend(it.is_link().then_some(it.path)));
+        let _ = list(job, workspace, &scope.pin, &mut |it| {
+            pinned_links.extend(it.is_link().then(|| it.path.to_owned()))
+        });
     }
     let leads_past = |patterns: &Patterns, path: &Path| {
         let target = links::resolve(base, path, &|it| base.join(it).read_link().ok());

@@ -1,4 +1,4 @@
-//! Digests of file contents, remembered for as long as the kernel's ctime can vouch for them.
+//! The names in directories and the digests of files, remembered for as long as a ctime can vouch for them.
 //!
 //! A write through a mapping moves the ctime only when it dirties a clean page. So a digest is kept
 //! only if the file had no dirty page when it was read, and only where pages are ever cleaned.
@@ -7,7 +7,7 @@ use crate::files::folder::{Folder, Status, is_mount};
 use crate::files::{moment, node};
 use rustix::fs::{fstatfs, syncfs};
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use writ_protocol::Digest;
@@ -24,9 +24,9 @@ const TRUSTED: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x2fc1
 #[derive(Default)]
 pub struct Contents {
     /// By inode, with the pass that last used it.
-    known: HashMap<u64, (Status, Digest, u64)>,
+    known: HashMap<u64, (Directory, u64)>,
     pass: u64,
-    /// The most files that any pass has used, and how many this one has.
+    /// The most directories that any pass has used, and how many this one has.
     most_used: usize,
     used: usize,
     single_use: bool,
@@ -34,6 +34,20 @@ pub struct Contents {
     unflushed: u32,
     /// Files that last changed before this have no dirty page.
     clean_before: i64,
+}
+
+pub struct Directory {
+    inode: u64,
+    /// While it has this status, it has these entries.
+    vouched: Option<Status>,
+    /// Sorted by name.
+    pub entries: Vec<Entry>,
+}
+
+pub struct Entry {
+    pub name: OsString,
+    pub is_dir: bool,
+    known: Option<Box<(Status, Digest)>>,
 }
 
 pub fn filesystem(folder: &Folder) -> Option<u32> {
@@ -52,44 +66,66 @@ impl Contents {
 
     pub fn start_pass(&mut self, root: &Folder) {
         self.most_used = self.most_used.max(self.used);
-        if self.known.len() > 2 * self.most_used + 1024 {
-            self.known.retain(|_, (.., pass)| *pass == self.pass);
+        if self.known.len() > 2 * self.most_used + 64 {
+            self.known.retain(|_, (_, pass)| *pass == self.pass);
         }
         self.trusted = !self.single_use && filesystem(root).is_some_and(is_on_disk);
         self.clean_before = self.clean_before.max(moment::now() - WRITTEN_BACK).min(moment::now());
         (self.pass, self.used, self.unflushed) = (self.pass + 1, 0, 0);
     }
 
+    /// What is learnt of its files is lost unless it comes back to [`Self::keep`].
+    pub fn open(&mut self, folder: &Folder) -> io::Result<Directory> {
+        let status = Status::of(folder)?;
+        let mut earlier = match self.known.remove(&status.inode) {
+            Some((directory, _)) if directory.vouched == Some(status) => return Ok(directory),
+            known => known.map(|it| it.0.entries).unwrap_or_default(),
+        };
+        let vouched = Some(status).filter(|it| self.trusted && tick_end(it) <= moment::now());
+        let mut names: Vec<_> = folder.names()?.collect::<io::Result<_>>()?;
+        names.sort_unstable();
+        let entry = |(name, is_dir): (OsString, bool)| {
+            let found = earlier.binary_search_by(|it| it.name.cmp(&name)).ok();
+            Entry { name, is_dir, known: found.and_then(|at| earlier[at].known.take()) }
+        };
+        Ok(Directory { inode: status.inode, vouched, entries: names.into_iter().map(entry).collect() })
+    }
+
+    pub fn keep(&mut self, directory: Directory) {
+        if directory.entries.iter().any(|it| it.known.is_some()) {
+            self.used += 1;
+            self.known.insert(directory.inode, (directory, self.pass));
+        }
+    }
+
     /// `None` if the file is gone, or is a mount that no view shows.
-    pub fn digest(&mut self, folder: &Folder, name: &OsStr, status: &Status) -> io::Result<Option<Digest>> {
-        self.used += 1;
-        if let Some((known, digest, pass)) = self.known.get_mut(&status.inode)
-            && known == status
-        {
-            *pass = self.pass;
+    pub fn digest(
+        &mut self,
+        folder: &Folder,
+        entry: &mut Entry,
+        status: &Status,
+    ) -> io::Result<Option<Digest>> {
+        if let Some((_, digest)) = entry.known.as_deref().filter(|it| it.0 == *status) {
             return Ok(Some(*digest));
         }
-        let (file, status) = match folder.file(name) {
+        let (file, status) = match folder.file(&entry.name) {
             Ok(Some(opened)) => opened,
             Err(error) if !is_mount(&error) => return Err(error),
             _ => return Ok(None),
         };
         let keep = self.trusted && self.make_clean(&file, &status);
         let (_, digest) = node::copy((&file).take(status.size), io::sink())?;
-        if keep {
-            self.known.insert(status.inode, (status, digest, self.pass));
-        }
+        entry.known = keep.then(|| Box::new((status, digest)));
         Ok(Some(digest))
     }
 
     /// Whether any later write is sure to give the file another ctime.
     fn make_clean(&mut self, file: &File, status: &Status) -> bool {
-        let tick = if status.changed % SECOND == 0 { 2 * SECOND } else { SECOND / 50 };
         let now = moment::now();
-        if status.changed.saturating_add(tick) > now {
+        if tick_end(status) > now {
             return false;
         }
-        if status.changed.saturating_add(tick) < self.clean_before {
+        if tick_end(status) < self.clean_before {
             return true;
         }
         if status.size > SMALL {
@@ -102,4 +138,9 @@ impl Contents {
         }
         flushed
     }
+}
+
+/// Until then, a change might get the same ctime again.
+fn tick_end(status: &Status) -> i64 {
+    status.changed.saturating_add(if status.changed % SECOND == 0 { 2 * SECOND } else { SECOND / 50 })
 }

@@ -1,6 +1,6 @@
 //! The digest of all the files that some patterns cover, as a step would see them.
 
-use super::Contents;
+use super::contents::{Contents, Entry};
 use crate::files::folder::{Folder, MAX_DEPTH, Status, is_mount};
 use crate::files::node::kind_of;
 use crate::files::pattern::Patterns;
@@ -19,8 +19,8 @@ const LARGE: u64 = 1 << 20;
 const LARGE_BYTES: u64 = 4 << 30;
 
 #[derive(Clone, Debug)]
-pub struct Listed {
-    pub path: PathBuf,
+pub struct Listed<P = PathBuf> {
+    pub path: P,
     pub changed: i64,
     kind: u8,
     digest: Digest,
@@ -30,9 +30,15 @@ impl Listed {
     pub fn key(&self) -> (&Path, u8, Digest) {
         (&self.path, self.kind, self.digest)
     }
+}
 
+impl Listed<&Path> {
     pub fn is_link(&self) -> bool {
         self.kind == b'l'
+    }
+
+    pub fn owned(self) -> Listed {
+        Listed { path: self.path.to_owned(), changed: self.changed, kind: self.kind, digest: self.digest }
     }
 }
 
@@ -57,7 +63,7 @@ pub fn digest(
     patterns: &Patterns,
     unreadable: Unreadable,
     contents: &mut Contents,
-    each: &mut dyn FnMut(Listed),
+    each: &mut dyn FnMut(Listed<&Path>),
 ) -> Result<Summary, Refusal> {
     contents.start_pass(root);
     let mut walk = Walk {
@@ -80,7 +86,7 @@ struct Walk<'a> {
     patterns: &'a Patterns,
     unreadable: Unreadable,
     contents: &'a mut Contents,
-    each: &'a mut dyn FnMut(Listed),
+    each: &'a mut dyn FnMut(Listed<&Path>),
     hasher: Sha256,
     listed: u64,
     changed: i64,
@@ -97,42 +103,46 @@ struct Place {
 
 impl Walk<'_> {
     fn directory(&mut self, folder: &Folder, at: &Path, above: Place) -> Result<(), Refusal> {
-        let mut names: Vec<_> = folder.names().and_then(Iterator::collect).map_err(failed(at))?;
-        names.sort_unstable();
+        let mut directory = self.contents.open(folder).map_err(failed(at))?;
         let may_hide = self.scope.hide.may_match_beneath(at);
         let may_cache = self.scope.leads_to_cache(at);
         let listed = self.listed;
-        for (name, is_dir) in names {
-            let path = at.join(&name);
-            let in_git = above.in_git || is_git(&name);
+        let mut buffer = PathBuf::new();
+        for entry in &mut directory.entries {
+            let (name, is_dir) = (&*entry.name, entry.is_dir);
+            buffer.clear();
+            buffer.extend([at.as_os_str(), name]);
+            let path = &*buffer;
+            let in_git = above.in_git || is_git(name);
             let covered = match in_git {
-                true => self.patterns.covers_naming(&path, is_dir, GIT.as_ref()),
-                false => above.covered || self.patterns.matches(&path, is_dir),
+                true => self.patterns.covers_naming(path, is_dir, GIT.as_ref()),
+                false => above.covered || self.patterns.matches(path, is_dir),
             };
-            let wanted = covered || (is_dir && self.may_match_beneath(&path, in_git));
+            let wanted = covered || (is_dir && self.may_match_beneath(path, in_git));
             if !wanted
-                || (may_hide && self.scope.hide.matches(&path, is_dir))
-                || (may_cache && self.scope.is_cache(&path))
+                || (may_hide && self.scope.hide.matches(path, is_dir))
+                || (may_cache && self.scope.is_cache(path))
             {
                 continue;
             }
             if !is_dir {
-                self.file(folder, &name, path)?;
+                self.file(folder, entry, path)?;
                 continue;
             }
-            match folder.folder(&name) {
+            match folder.folder(name) {
                 Ok(Some(_)) if above.depth == MAX_DEPTH => {
-                    return Err(failed(&path)(io::Error::other(format!(
+                    return Err(failed(path)(io::Error::other(format!(
                         "it is over {MAX_DEPTH} directories deep"
                     ))));
                 }
                 Ok(Some(inner)) => {
-                    self.directory(&inner, &path, Place { covered, in_git, depth: above.depth + 1 })?
+                    self.directory(&inner, path, Place { covered, in_git, depth: above.depth + 1 })?
                 }
-                Err(error) if !is_mount(&error) => self.unreadable(folder, &name, path, error)?,
+                Err(error) if !is_mount(&error) => self.unreadable(folder, name, path, error)?,
                 _ => {}
             }
         }
+        self.contents.keep(directory);
         if above.covered || (self.listed > listed && above.depth > 0) {
             self.note(&Status::of(folder).map_err(failed(at))?);
         }
@@ -151,23 +161,23 @@ impl Walk<'_> {
         self.patterns.may_match_beneath(path) && (!in_git || names_git())
     }
 
-    fn file(&mut self, folder: &Folder, name: &OsStr, path: PathBuf) -> Result<(), Refusal> {
-        let Some(status) = folder.status(name).map_err(failed(&path))? else { return Ok(()) };
+    fn file(&mut self, folder: &Folder, entry: &mut Entry, path: &Path) -> Result<(), Refusal> {
+        let Some(status) = folder.status(&entry.name).map_err(failed(path))? else { return Ok(()) };
         let (kind, digest) = match kind_of(status.mode) {
             Some(Kind::File) if !self.affords(status.size) => (b'?', Ok(Some(stand_in(&status)))),
             Some(Kind::File) if status.mode & 0o100 != 0 => {
-                (b'x', self.contents.digest(folder, name, &status))
+                (b'x', self.contents.digest(folder, entry, &status))
             }
-            Some(Kind::File) => (b'f', self.contents.digest(folder, name, &status)),
+            Some(Kind::File) => (b'f', self.contents.digest(folder, entry, &status)),
             Some(Kind::Link) => {
-                (b'l', folder.link(name).map(|it| Some(Digest::of(it?.as_os_str().as_bytes()))))
+                (b'l', folder.link(&entry.name).map(|it| Some(Digest::of(it?.as_os_str().as_bytes()))))
             }
             _ => (b's', Ok(Some(Digest::of("")))),
         };
         match digest {
             Ok(Some(digest)) => self.add(path, kind, digest, &status),
             Ok(None) => {}
-            Err(error) => self.unreadable(folder, name, path, error)?,
+            Err(error) => self.unreadable(folder, &entry.name, path, error)?,
         }
         Ok(())
     }
@@ -176,13 +186,13 @@ impl Walk<'_> {
         &mut self,
         folder: &Folder,
         name: &OsStr,
-        path: PathBuf,
+        path: &Path,
         error: io::Error,
     ) -> Result<(), Refusal> {
         if self.unreadable == Unreadable::Refuse || error.kind() != io::ErrorKind::PermissionDenied {
-            return Err(failed(&path)(error));
+            return Err(failed(path)(error));
         }
-        if let Some(status) = folder.status(name).map_err(failed(&path))? {
+        if let Some(status) = folder.status(name).map_err(failed(path))? {
             self.add(path, b'?', stand_in(&status), &status);
         }
         Ok(())
@@ -192,7 +202,7 @@ impl Walk<'_> {
         size <= LARGE || self.budget.checked_sub(size).map(|left| self.budget = left).is_some()
     }
 
-    fn add(&mut self, path: PathBuf, kind: u8, digest: Digest, status: &Status) {
+    fn add(&mut self, path: &Path, kind: u8, digest: Digest, status: &Status) {
         self.note(status);
         self.listed += 1;
         self.hasher.update(path.as_os_str().as_bytes());

@@ -91,7 +91,7 @@ impl Tree {
         for pin in self.workspace.pin.clone() {
             let mut files = Vec::new();
             let patterns = compile(&mut self.compiled, std::slice::from_ref(&pin.pattern))?;
-            let (root, each) = (&self.roots.root, &mut |it: Listed| files.push(it));
+            let (root, each) = (&self.roots.root, &mut |it: Listed<&Path>| files.push(it.owned()));
             let found =
                 listing::digest(root, &self.scope, patterns, Unreadable::Refuse, &mut self.contents, each)?;
             if found.digest != pin.digest {

@@ -96,6 +96,20 @@ fn a_remembered_digest_never_hides_an_edit() {
 }
 
 #[test]
+fn remembered_names_never_hide_a_file_that_comes_goes_or_moves() {
+    let fixture = Fixture::new("mkdir d; for n in $(seq 300); do printf $n >d/$n; done", &[], &[]);
+    let (mut tree, check) = (fixture.tree(), Check::default());
+    for change in ["touch d/new", "rm d/7", "mv d/8 d/9", "rm d/10; mkdir d/10; touch d/10/a", "mv d e"] {
+        fixture.sh("sleep 0.05");
+        let before = [(); 2].map(|()| tree.digest(&check).unwrap());
+        fixture.sh(&format!("was=$(stat -c %y d); {change}; touch -c -d \"$was\" d"));
+        let after = tree.digest(&check).unwrap();
+        assert!(before[0] == before[1] && after != before[0], "{change}");
+        assert_eq!(after, fixture.tree().digest(&check).unwrap(), "{change}");
+    }
+}
+
+#[test]
 fn a_checks_inputs_are_only_what_its_patterns_cover() {
     let fixture = Fixture::new("mkdir -p src .git", &[], &[]);
     let mut tree = fixture.tree();
