@@ -147,6 +147,16 @@ fn next(directory: &mut Dir) -> Option<(CString, BorrowedFd<'_>)> {
     Some((name, directory.fd().ok()?))
 }
 
+/// Has ext4 put each directory in this one in a block group of its own. Without a journal, it finds a
+/// free inode only by passing over all that its group has lost in the last seconds.
+pub fn spread(directory: &Path) {
+    if let Ok(directory) = std::fs::File::open(directory)
+        && let Ok(flags) = fs::ioctl_getflags(&directory)
+    {
+        let _ = fs::ioctl_setflags(&directory, flags | fs::IFlags::TOPDIR);
+    }
+}
+
 /// No process of a step may still be able to write to the tree.
 pub fn remove(tree: &Path) {
     remove_some(tree, u64::MAX);

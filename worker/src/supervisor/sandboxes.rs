@@ -42,6 +42,7 @@ pub struct Sandboxes {
 impl Sandboxes {
     pub fn new(layout: &Layout, place: &Place, limits: &Limits) -> Result<Self, Refusal> {
         std::fs::create_dir_all(&place.views).map_err(disk::unusable(&place.views))?;
+        disk::spread(&place.views);
         let cgroup = place.cgroup.as_ref().map(|it| Cgroup::make(it, limits)).transpose()?;
         Ok(Self {
             site: Site { stage: Place::stage(layout), cgroup, idmaps: IdMaps::default() },
