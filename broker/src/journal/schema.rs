@@ -61,8 +61,9 @@ pub fn open(path: &Path, may_create: bool) -> Result<Connection> {
     }
     db.set_prepared_statement_cache_capacity(96);
     // The broker has one thread, so it never waits long for another program's lock.
+    // A write changes a little of many pages and syncs each whole, so a new journal gets small ones.
     db.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA busy_timeout = 100;
+        "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA busy_timeout = 100;
          PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 8388608;",
     )
     .map_err(failed)?;
