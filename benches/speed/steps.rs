@@ -16,19 +16,26 @@ pub fn against_bubblewrap() -> Result<Vec<Row>, String> {
     bwrap.args(["--unshare-all", "--ro-bind", "/", "/", "/bin/true"]);
     let writ = Writ::start();
     let mut job = Job::start(&writ, "step", "");
-    let [ours, theirs, bare] = medians(
+    let db = rusqlite::Connection::open(writ.scratch.join("bare.db")).map_err(|error| error.to_string())?;
+    let change = |sql| db.execute_batch(sql).unwrap();
+    change("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE t (n)");
+    let [ours, theirs, bare, synced] = medians(
         200,
-        [&mut || paused(|| job.nothing()), &mut || paused(|| run(&mut bwrap)), &mut || {
-            paused(|| run(&mut Command::new("/bin/true")))
-        }],
+        [
+            &mut || paused(|| job.nothing()),
+            &mut || paused(|| run(&mut bwrap)),
+            &mut || paused(|| run(&mut Command::new("/bin/true"))),
+            &mut || paused(|| change("INSERT INTO t VALUES (1); INSERT INTO t VALUES (2)")),
+        ],
     );
     let burst = |action: &mut dyn FnMut()| paused(|| (0..BURST).for_each(|_| action())) / BURST;
     let [our_burst, their_burst] =
-        medians(9, [&mut || burst(&mut || job.nothing()), &mut || burst(&mut || run(&mut bwrap))]);
+        medians(31, [&mut || burst(&mut || job.nothing()), &mut || burst(&mut || run(&mut bwrap))]);
     Ok(vec![
         Row::ratio("A `/bin/true` step over MCP, 20 ms between calls", ours, ("bubblewrap", theirs), 0.5),
         Row::ratio("The same, back to back", our_burst, ("bubblewrap", their_burst), 1.0),
         Row::reference("bare spawn of `/bin/true`", bare),
+        Row::reference("two synced SQLite commits of one small row", synced),
     ])
 }
 

@@ -41,7 +41,7 @@ pub fn cargo_test() -> Result<Vec<Row>, String> {
         edit(&outside);
         paused(|| run(&mut bare))
     };
-    let [ours, theirs] = medians(11, [&mut ours, &mut theirs]);
+    let [ours, theirs] = medians(21, [&mut ours, &mut theirs]);
     Ok(vec![Row::ratio("`cargo test` of strsim after an edit", ours, ("no sandbox", theirs), 1.1)])
 }
 
@@ -56,7 +56,7 @@ pub fn python_suite() -> Result<Vec<Row>, String> {
     commands.iter_mut().for_each(run);
     let mut job = Job::start(&writ, "inside", &format!("[steps.test]\nrun = [{python:?}, '-m', 'unittest']"));
     let [ours, theirs] = medians(
-        11,
+        31,
         [&mut || paused(|| job.step("test", json!({}))), &mut || paused(|| run(&mut commands[1]))],
     );
     Ok(vec![Row::ratio("The Python suite of idna", ours, ("no sandbox", theirs), 1.1)])
