@@ -9,6 +9,7 @@ pub fn tests() -> Vec<Test> {
         memory_and_processes_are_limited,
         bytes_and_inodes_of_views_and_caches_are_limited,
         a_deep_or_locked_tree_is_cleared_away,
+        a_large_view_holds_up_no_stop_and_goes_after_the_next_start,
         steps_leave_no_descriptor_process_or_view_behind,
     ]
 }
@@ -71,6 +72,17 @@ fn a_deep_or_locked_tree_is_cleared_away() {
         shell.ok("true");
         eventually("only the sandbox built ahead is left", || views(&shell.writ) == 1);
     });
+}
+
+fn a_large_view_holds_up_no_stop_and_goes_after_the_next_start() {
+    let mut shell = Shell::new(Writ::start(), "", "");
+    shell.send("seq 5000 | xargs touch; exec sleep 600");
+    let writ = &shell.writ;
+    eventually("the files are made", || writ.workers().iter().any(|it| it.argv() == ["sleep", "600"]));
+    writ.stop();
+    assert_eq!(views(writ), 1);
+    writ.restart();
+    eventually("the view is gone", || views(writ) == 0);
 }
 
 fn steps_leave_no_descriptor_process_or_view_behind() {

@@ -1,7 +1,7 @@
 //! The launcher: it forks a supervisor for each session that the broker opens, and does nothing else.
 
 use crate::sandbox::cgroup::Delegated;
-use crate::supervisor::{self, Place, disk, slot};
+use crate::supervisor::{self, Place, QUICKLY_CLEARED, slot};
 use crate::sys::{Child, Fork, readable};
 use nix::sys::signal::{SigSet, Signal};
 use std::fs::{self, DirBuilder, File};
@@ -24,14 +24,18 @@ pub fn launch(layout: Layout, control: UnixStream) -> io::Result<()> {
     let cgroups = Delegated::find();
     // Nothing is ever written: supervisors see the end of it when this process ends, however it does.
     let (lifeline, held) = io::pipe()?;
-    let mut children: Vec<(Child, Option<Place>)> = Vec::new();
+    let clear_later = |place: &Place| Fork::default().run(|| place.clear(u64::MAX)).ok();
+    let large = Place::left_over(&layout).into_iter().filter(|it| it.clear(QUICKLY_CLEARED) != 0);
+    // A supervisor has its place. A child without one only clears a place, and a stop cuts that short.
+    let mut children: Vec<(Child, Option<Place>)> =
+        large.filter_map(|it| Some((clear_later(&it)?, None))).collect();
     let served = loop {
         let watched: Vec<_> = children.iter().map(|it| it.0.as_fd()).chain([control.as_fd()]).collect();
         let ready = readable(&watched, None);
         if let Some(ended) = ready[..children.len()].iter().position(|&it| it) {
             let (child, place) = children.swap_remove(ended);
             if let Some(place) = place.filter(|_| child.wait() != Some(0)) {
-                children.extend(Fork::default().run(|| place.clear()).ok().map(|it| (it, None)));
+                children.extend(clear_later(&place).map(|it| (it, None)));
             }
         } else if ready[children.len()] {
             let stream = match session::accept(&control) {
@@ -49,13 +53,13 @@ pub fn launch(layout: Layout, control: UnixStream) -> io::Result<()> {
         }
     };
     drop(held);
-    for (child, _) in children {
-        child.wait();
+    for (supervisor, _) in children.iter().filter(|it| it.1.is_some()) {
+        supervisor.wait();
     }
     served
 }
 
-/// Waits for the supervisors of an earlier launcher, which hold the same lock, and clears what they left.
+/// Waits for the supervisors of an earlier launcher, which hold the same lock.
 fn take_over(layout: &Layout) -> io::Result<File> {
     let private = layout.launcher_private();
     let make = |path: &std::path::Path| {
@@ -64,7 +68,6 @@ fn take_over(layout: &Layout) -> io::Result<File> {
     make(&private)?;
     let lock = File::open(&private).map_err(files::at(&private))?;
     lock.lock().map_err(files::at(&private))?;
-    disk::remove(&Place::all(layout));
     make(&Place::all(layout))?;
     make(&Place::stage(layout))?;
     make(&slot::all(layout))?;

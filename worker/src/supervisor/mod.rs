@@ -34,6 +34,9 @@ use writ_protocol::job::Check;
 use writ_protocol::launch::{Reply, Request};
 use writ_protocol::{Code, Refusal};
 
+/// No start or stop waits while more files than this are removed.
+pub const QUICKLY_CLEARED: u64 = 1000;
+
 /// What one session has to itself on the machine.
 pub struct Place {
     views: PathBuf,
@@ -54,11 +57,16 @@ impl Place {
         Self { views: Self::all(layout).join(&name), cgroup: cgroups.map(|it| it.child(&name)) }
     }
 
-    /// Returns an exit status.
-    pub fn clear(&self) -> i32 {
+    /// Those of an earlier launcher's sessions. Its cgroups went with it.
+    pub fn left_over(layout: &Layout) -> Vec<Self> {
+        let entries = std::fs::read_dir(Self::all(layout)).into_iter().flatten().flatten();
+        entries.map(|it| Self { views: it.path(), cgroup: None }).collect()
+    }
+
+    /// Gives up after `entries` files. Returns an exit status, which is 0 if nothing is left.
+    pub fn clear(&self, entries: u64) -> i32 {
         self.cgroup.iter().for_each(|it| cgroup::remove(it));
-        disk::remove(&self.views);
-        0
+        i32::from(!disk::remove_some(&self.views, entries))
     }
 }
 
@@ -79,7 +87,7 @@ pub fn serve(layout: &Layout, place: &Place, stream: &UnixStream, lifeline: Borr
         eprintln!("writ: the launcher ends a session: {error}");
     }
     let _ = stream.shutdown(std::net::Shutdown::Both);
-    place.clear()
+    place.clear(QUICKLY_CLEARED)
 }
 
 fn converse(layout: &Layout, place: &Place, mut broker: Broker) -> io::Result<()> {
