@@ -1,10 +1,11 @@
 //! Steps that follow each other at once. Their sandboxes are built ahead, on what earlier ones left.
 
-use crate::direct::{Launcher, sh};
+use crate::direct::{Launcher, run, sh, step};
 use crate::shell::probe;
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
-use writ_testkit::{Setup, Test, eventually, needs, tests};
+use writ_protocol::job::{Check, Target};
+use writ_testkit::{Setup, Test, eventually, json, needs, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
@@ -42,8 +43,10 @@ fn only_a_network_that_was_never_used_passes_to_another_step() {
     let ((probe, _), launcher) = (probe(), Launcher::start(Setup::default()));
     let mut grant = launcher.grant();
     grant.job.tools = vec![writ_testkit::tools().display().to_string()];
+    let action = step(&probe, &["network"]).action;
+    grant.job.checks.insert("network".into(), Check { action, ..Check::default() });
     let mut session = launcher.open(&grant);
-    let (mut seen, mut used, mut passed_on) = (BTreeSet::new(), BTreeSet::new(), 0);
+    let (mut seen, mut used, mut passed_on, mut checks) = (BTreeSet::new(), BTreeSet::new(), 0, 0);
     eventually("networks have been passed on", || {
         for round in 0..20 {
             // Nothing listens there, so it only makes two packets.
@@ -55,6 +58,12 @@ fn only_a_network_that_was_never_used_passes_to_another_step() {
             used.extend((round % 4 == 0).then_some(network));
             passed_on += usize::from(!seen.insert(network));
         }
-        passed_on >= 10
+        let output = session.ran(&run(Target::Check("network".into()), json!({}))).1;
+        assert!(
+            seen.insert(output.split(' ').next().unwrap().parse().unwrap()),
+            "a check got a step's network"
+        );
+        checks += 1;
+        passed_on >= 10 && checks >= 5
     });
 }

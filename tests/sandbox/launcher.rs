@@ -25,6 +25,8 @@ pub fn tests() -> Vec<Test> {
         no_grant_reaches_the_instance,
         a_kill_that_comes_while_the_sandbox_is_built_starts_nothing,
         nothing_starts_until_the_broker_says_go,
+        a_grant_that_expires_before_the_go_starts_nothing,
+        a_sandbox_that_fails_during_a_long_order_is_a_refusal,
         a_trial_keeps_one_view_stages_nothing_and_stays_inside,
         a_check_and_a_readback_commit_nothing,
         workers_end_with_a_kill_the_session_the_broker_or_the_launcher,
@@ -219,6 +221,33 @@ fn nothing_starts_until_the_broker_says_go() {
     session.send_alone(&sh("echo ran"));
     session.send(&Request::Go);
     assert_eq!(session.outcome().1, "ran\n");
+}
+
+fn a_grant_that_expires_before_the_go_starts_nothing() {
+    let launcher = Launcher::start(Setup::default());
+    let mut session = launcher.open(&launcher.grant());
+    let (built, started) = (launcher.writ.pause_at("worker.built"), launcher.writ.pause_at("worker.started"));
+    session.send_alone(&sh("true"));
+    built.wait();
+    launcher.writ.shift_clock(3600);
+    drop(built);
+    session.send(&Request::Go);
+    assert_eq!((session.outcome().0.end, started.is_reached()), (End::Killed, false));
+}
+
+fn a_sandbox_that_fails_during_a_long_order_is_a_refusal() {
+    let launcher = Launcher::start(Setup::default());
+    let mut session = launcher.open(&launcher.grant());
+    let built = launcher.writ.pause_at("worker.built");
+    let params = json!({ "path": "out/long", "content": "x".repeat(1 << 20) });
+    session.send(&run(Target::Step("file.write".into()), params));
+    built.wait();
+    // The supervisor, `init`, and then the worker.
+    let worker = *Process::find(launcher.process.id()).unwrap().descendants().last().unwrap();
+    worker.kill();
+    drop(built);
+    assert!(matches!(session.next(), Some(Reply::Refused(it)) if it.code == Code::SandboxUnavailable));
+    assert!(session.ran(&sh("true")).0.succeeded);
 }
 
 fn a_trial_keeps_one_view_stages_nothing_and_stays_inside() {

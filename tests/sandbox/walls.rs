@@ -96,8 +96,8 @@ fn a_socket_or_fifo_of_software_in_opt_leads_nowhere() {
         writ.sh(&opt, "mkfifo -m 666 fifo");
         let _reader = std::fs::File::options().read(true).write(true).open(opt.path("fifo")).unwrap();
         writ.restart();
-        let mut shell = Shell::new(writ, &tools, "");
-        assert_eq!(shell.ok("ls /opt"), "fifo\ns\n");
+        let mut shell = Shell::new(writ, &format!("{tools}\ncache = ['/opt/new']"), "");
+        assert_eq!(shell.ok("ls /opt"), "fifo\nnew\ns\n");
         for way in ["unix /opt/s", "fifo /opt/fifo"] {
             shell.writ.sh(&shell.writ.workspace, &format!("{probe} {way}"));
             shell.run(&format!("{probe} {way}")).has("exit_code", 1);

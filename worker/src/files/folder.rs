@@ -18,6 +18,8 @@ pub struct Folder(pub OwnedFd);
 /// What `statx` says of a file. If it is equal at two times, nobody wrote to the file in between.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
+    /// Each Btrfs subvolume has one of its own, and numbers its inodes afresh.
+    pub device: (u32, u32),
     pub inode: u64,
     pub mode: u32,
     pub uid: u32,
@@ -40,6 +42,7 @@ impl Status {
         let mode = u32::from(it.stx_mode);
         let is_device = FileType::from_raw_mode(mode) == FileType::CharacterDevice;
         Ok(Self {
+            device: (it.stx_dev_major, it.stx_dev_minor),
             inode: it.stx_ino,
             mode,
             uid: it.stx_uid,

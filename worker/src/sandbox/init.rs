@@ -41,8 +41,7 @@ fn live(
     let blueprint = bench.blueprint;
     process::umask(rustix::fs::Mode::empty());
     namespaces::enter(blueprint, ends.network.as_ref().map(File::as_fd))?;
-    // Its owner is in a frame of the supervisor's, which this process never returns to.
-    let _ = ends.network.as_ref().map(|it| nix::unistd::close(it.as_raw_fd()));
+    ends.network.iter().for_each(close_inherited);
     std::fs::create_dir_all(bench.directory).map_err(view::STORAGE.cannot("make the view's directory"))?;
     let root = Root::enter(bench)?;
 
@@ -57,6 +56,8 @@ fn live(
     let worker = Worker { blueprint, ends, rules: &root.rules, gate: &gate, in_cgroup: cgroup.is_some() };
     let worker = Fork { namespaces: 0, cgroup, keep: &keep }.run(|| worker.main(bench.job));
     let worker = worker.map_err(WALL.cannot("start the worker"))?;
+    // Or the supervisor could wait for ever to write a long order to a worker that has died.
+    close_inherited(&ends.worker);
     supervisor.send(0, &Report::Ready).map_err(WALL.cannot("reach the supervisor"))?;
 
     let Some(Cue::Arm) = next_cue(supervisor, ends, Some(&worker)) else { return Ok(End::Killed) };
@@ -67,6 +68,11 @@ fn live(
     let Some(Cue::Go { within }) = next_cue(supervisor, ends, None) else { return Ok(End::Killed) };
     let _ = opener.write_all(b"g");
     Ok(run(&worker, &deaths, ends, within))
+}
+
+/// Its owner is in a frame of the supervisor's, which this process never returns to.
+fn close_inherited(descriptor: &impl AsRawFd) {
+    let _ = nix::unistd::close(descriptor.as_raw_fd());
 }
 
 /// Gives up if `worker` dies, so that the supervisor never waits for one that cannot answer.

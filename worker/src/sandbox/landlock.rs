@@ -31,11 +31,6 @@ pub fn abi() -> Result<ABI, Refusal> {
     Ok(ABI::from(found as i32))
 }
 
-/// Whether a socket that has a path can be reached only where a rule allows it.
-pub fn guards_sockets() -> bool {
-    abi().is_ok_and(|abi| AccessFs::from_all(abi).contains(AccessFs::ResolveUnix))
-}
-
 /// With `scoped`, signals and abstract sockets also stop at the sandbox, where the kernel can do that.
 pub fn restrict(rules: &[(PathBuf, Access)], scoped: bool) -> Result<(), Refusal> {
     let abi = abi()?;

@@ -23,7 +23,6 @@ mod view;
 mod wall;
 mod worker;
 
-pub use landlock::guards_sockets;
 pub use root::{ADD_ONS, SYSTEM};
 pub use skeleton::GIT_CONFIG;
 pub use worker::Order;
@@ -101,6 +100,8 @@ pub struct Sandbox {
     pub directory: PathBuf,
     /// Standard output and error together. Never blocks.
     pub output: PipeReader,
+    /// It was offered the network of an earlier one.
+    pub second_hand: bool,
     in_cgroup: bool,
     process: Child,
     init: Link,
@@ -148,6 +149,7 @@ impl Sandbox {
             blueprint,
             directory,
             output: output.0,
+            second_hand: ends.network.is_some(),
             in_cgroup,
             process,
             init,
@@ -186,7 +188,9 @@ impl Sandbox {
     /// Has it do all but start the step. From here on the view is in use.
     pub fn arm(&mut self, order: &Order) -> Result<(), Refusal> {
         self.init.send(0, &Cue::Arm).map_err(WALL.cannot("finish the sandbox"))?;
-        self.worker.send(0, order).map_err(WALL.cannot("pass the order to the worker"))
+        let sent = self.worker.send(0, order).map_err(WALL.cannot("pass the order to the worker"));
+        // If `init` gave up, it knows why.
+        sent.map_err(|lost| self.stop().err().unwrap_or(lost))
     }
 
     /// Starts the step. It is killed after `within` even if the supervisor is held up.

@@ -1,8 +1,8 @@
 //! The network wall: a namespace with nothing in it but a loopback.
 //!
 //! Making one and taking it down costs the kernel more than any other wall does, and most steps never
-//! use it. A step cannot configure it. So one that holds no socket and has never carried a packet is as
-//! good as new, and passes from a sandbox that is gone to the next one like it.
+//! use it. A step cannot configure it. So one that holds no socket and has never carried a packet may
+//! pass from a sandbox that is gone to the next one like it. Its counters and IPv6 flow labels go along.
 
 use super::wall::Wall;
 use crate::sys;

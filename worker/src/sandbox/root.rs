@@ -32,8 +32,7 @@ pub const SYSTEM: [&str; 10] = [
     "/sys/devices/system/cpu",
 ];
 
-/// Software installed in these may keep its sockets there too. Unless Landlock guards sockets, they are
-/// shown as tools are.
+/// Parts of those that are shown as tools are: software installed there may keep its sockets there too.
 pub const ADD_ONS: [&str; 2] = ["/opt", "/usr/local"];
 
 /// What a `system` step has besides. A service's own tools open its logs even to test a setting.
@@ -64,9 +63,7 @@ impl Root {
     pub fn enter(bench: &Bench) -> Result<Self, Refusal> {
         let (blueprint, stage) = (bench.blueprint, bench.stage);
         let (mut mounts, links) = of_the_machine(bench)?;
-        let needs_table = blueprint.tools.iter().any(|it| is_system(&it.at));
-        let table = if needs_table { fs::read("/proc/self/mountinfo") } else { Ok(Vec::new()) };
-        let table = table.map_err(WALL.cannot("list the machine's mounts"))?;
+        let table = fs::read("/proc/self/mountinfo").map_err(WALL.cannot("list the machine's mounts"))?;
         let size = limits::temporary_space(&blueprint.limits);
         let (bytes, inodes) = (size.0.to_string(), size.1.to_string());
         mount::new("tmpfs", &[("mode", "755"), ("size", &bytes), ("nr_inodes", &inodes)], INERT)

@@ -4,9 +4,9 @@ use super::caches::Caches;
 use super::masks::{self, covers};
 use super::reach::Reach;
 use crate::files::open_directory;
+use crate::sandbox::ADD_ONS;
 use crate::sandbox::blueprint::{Blueprint, Source, View};
 use crate::sandbox::identity::Identity;
-use crate::sandbox::{ADD_ONS, guards_sockets};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use writ_protocol::Refusal;
@@ -50,10 +50,7 @@ impl Design<'_> {
         let tool =
             |at: &Path| Ok(View { at: at.into(), lower: Some(self.reach.tool(at)?), ..View::default() });
         let mut tools: Vec<_> = tools.map(tool).collect::<Result<_, Refusal>>()?;
-        let hides_something = |at: &Path| hidden.iter().chain(&self.reach.own).any(|it| it.starts_with(at));
-        let add_ons =
-            ADD_ONS.map(Path::new).into_iter().filter(|it| !guards_sockets() || hides_something(it));
-        for at in add_ons.filter(|it| !in_workspace(it) && !covers(&hidden, it)) {
+        for at in ADD_ONS.map(Path::new).into_iter().filter(|it| !in_workspace(it) && !covers(&hidden, it)) {
             if let Some(lower) = Source::at(at).ok().filter(|_| tools.iter().all(|it| it.at != at)) {
                 tools.push(View { at: at.into(), lower: Some(lower), ..View::default() });
             }

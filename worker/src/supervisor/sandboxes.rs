@@ -57,11 +57,11 @@ impl Sandboxes {
         })
     }
 
-    /// One with all its walls standing, which nothing has used.
-    pub fn take(&mut self, blueprint: Blueprint, job: &Job) -> Result<Sandbox, Refusal> {
+    /// One with all its walls standing, which nothing has used. With `all_new`, nor has any step had its network.
+    pub fn take(&mut self, blueprint: Blueprint, job: &Job, all_new: bool) -> Result<Sandbox, Refusal> {
         self.wanted = None;
-        let guessed = self.spares.front().is_some_and(|it| it.blueprint == blueprint);
-        if !guessed {
+        let fits = |it: &Sandbox| it.blueprint == blueprint && !(all_new && it.second_hand);
+        if !self.spares.front().is_some_and(fits) {
             self.ending.extend(self.spares.drain(..));
         }
         self.ending.iter().for_each(Sandbox::dismiss);
@@ -75,7 +75,8 @@ impl Sandboxes {
         if must_be_alone {
             std::mem::take(&mut self.ending).into_iter().for_each(|it| self.bury(it));
         }
-        self.build(blueprint, job).and_then(|it| self.when_ready(it))
+        let plot = self.new_plot();
+        Sandbox::build(blueprint, job, plot, &mut self.site).and_then(|it| self.when_ready(it))
     }
 
     fn when_ready(&mut self, mut sandbox: Sandbox) -> Result<Sandbox, Refusal> {
@@ -122,11 +123,19 @@ impl Sandboxes {
     }
 
     fn build_ahead(&mut self, blueprint: &Blueprint, job: &Job, count: usize) {
-        while self.spares.len() < count
-            && let Ok(spare) = self.build(blueprint.clone(), job)
-        {
-            self.spares.push_back(spare);
+        for _ in self.spares.len()..count {
+            let plot = match self.ending.iter().position(|it| it.blueprint == *blueprint && it.left_nothing())
+            {
+                Some(at) => self.ending.remove(at).into_plot(),
+                None => self.new_plot(),
+            };
+            self.spares.extend(Sandbox::build(blueprint.clone(), job, plot, &mut self.site));
         }
+    }
+
+    fn new_plot(&mut self) -> Plot {
+        self.built += 1;
+        Plot::new(self.directory.join(self.built.to_string()))
     }
 
     /// Removes a tree that nothing uses any more.
@@ -141,17 +150,6 @@ impl Sandboxes {
             Ok(cleaner) => self.cleaners.push(cleaner),
             Err(_) => disk::remove(&tree),
         }
-    }
-
-    fn build(&mut self, blueprint: Blueprint, job: &Job) -> Result<Sandbox, Refusal> {
-        let plot = match self.ending.iter().position(|it| it.blueprint == blueprint && it.left_nothing()) {
-            Some(at) => self.ending.remove(at).into_plot(),
-            None => {
-                self.built += 1;
-                Plot::new(self.directory.join(self.built.to_string()))
-            }
-        };
-        Sandbox::build(blueprint, job, plot, &mut self.site)
     }
 
     fn bury(&mut self, sandbox: Sandbox) {

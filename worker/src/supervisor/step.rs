@@ -26,6 +26,8 @@ pub struct Execution<'a> {
     pub job: &'a Job,
     pub task: Task<'a>,
     pub values: Values,
+    /// It gives evidence or has effects outside, and neither can be taken back.
+    is_final: bool,
     authority: &'a Authority,
     began: Option<Began>,
 }
@@ -49,12 +51,12 @@ impl Session {
         let task = authority.allow(&run.target)?;
         let values = params::check(job, task, &run.params)?;
         let check = if let Task::Check(check) = task { Some(check) } else { None };
-        // Evidence and outside effects cannot be taken back, so for them no watch is trusted.
         let is_final = check.is_some() || is_outside;
+        // For what is final, no watch is trusted.
         self.tree.as_mut().filter(|_| is_final).map_or(Ok(()), Tree::check_pins)?;
         let began = self.tree.as_mut().map(Tree::begin).transpose()?;
         let before = check.map(|it| inputs(&mut self.tree, it)).transpose()?;
-        let execution = Execution { run, job, task, values, authority, began };
+        let execution = Execution { run, job, task, values, is_final, authority, began };
         fault::point("worker.allowed");
 
         let mut ran = match (task.action(), task.command()) {
@@ -81,7 +83,7 @@ impl Session {
         let blueprint = self.blueprint(it, caches.as_ref())?;
         let seeded = blueprint.views.iter().any(|view| view.is_cache && view.lower.is_some());
         let cache_warm = seeded || caches.as_ref().is_some_and(Caches::is_warm);
-        let mut sandbox = self.sandboxes.take(blueprint, it.job)?;
+        let mut sandbox = self.sandboxes.take(blueprint, it.job, it.is_final)?;
         fault::point("worker.built");
 
         // A built-in step builds nothing, and writes to no cache.

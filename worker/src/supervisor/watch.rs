@@ -62,7 +62,7 @@ impl<'a, 'b> Watch<'a, 'b> {
     /// Returns when no process of the step is left. An error means that it did nothing.
     pub fn run(mut self, sandbox: &mut Sandbox, order: &Order) -> Result<Ran, Refusal> {
         sandbox.arm(order)?;
-        if !self.broker.lets_go() {
+        if !self.broker.lets_go() || self.execution.time_left().is_zero() {
             // Its walls may still be going up, and its view is about to be read.
             let _ = sandbox.stop();
             return Ok(Ran { end: End::Killed, ..Ran::default() });

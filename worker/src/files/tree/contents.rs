@@ -21,10 +21,12 @@ const SMALL: u64 = 256 << 10;
 /// ext4, XFS, Btrfs, F2FS and ZFS.
 const TRUSTED: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x2fc1_2fc1];
 
+type Inode = ((u32, u32), u64);
+
 #[derive(Default)]
 pub struct Contents {
-    /// By inode, with the pass that last used it.
-    known: HashMap<u64, (Directory, u64)>,
+    /// Each with the pass that last used it.
+    known: HashMap<Inode, (Directory, u64)>,
     pass: u64,
     /// The most directories that any pass has used, and how many this one has.
     most_used: usize,
@@ -37,7 +39,7 @@ pub struct Contents {
 }
 
 pub struct Directory {
-    inode: u64,
+    inode: Inode,
     /// While it has this status, it has these entries.
     vouched: Option<Status>,
     /// Sorted by name.
@@ -77,7 +79,8 @@ impl Contents {
     /// What is learnt of its files is lost unless it comes back to [`Self::keep`].
     pub fn open(&mut self, folder: &Folder) -> io::Result<Directory> {
         let status = Status::of(folder)?;
-        let mut earlier = match self.known.remove(&status.inode) {
+        let inode = (status.device, status.inode);
+        let mut earlier = match self.known.remove(&inode) {
             Some((directory, _)) if directory.vouched == Some(status) => return Ok(directory),
             known => known.map(|it| it.0.entries).unwrap_or_default(),
         };
@@ -88,7 +91,7 @@ impl Contents {
             let found = earlier.binary_search_by(|it| it.name.cmp(&name)).ok();
             Entry { name, is_dir, known: found.and_then(|at| earlier[at].known.take()) }
         };
-        Ok(Directory { inode: status.inode, vouched, entries: names.into_iter().map(entry).collect() })
+        Ok(Directory { inode, vouched, entries: names.into_iter().map(entry).collect() })
     }
 
     pub fn keep(&mut self, directory: Directory) {
