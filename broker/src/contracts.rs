@@ -6,9 +6,10 @@ use crate::journal::Subject;
 use crate::records::{GrantRecord, JobRecord, record};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::sync::OwnedMutexGuard;
+use std::sync::Arc;
+use tokio::sync::Mutex;
 use tokio::time::Instant;
-use writ_ipc::{clock, random};
+use writ_ipc::{clock, fault, random};
 use writ_protocol::grant::Grant;
 use writ_protocol::operator::Approval;
 use writ_protocol::report::{GrantState, Proposal, name_of};
@@ -94,14 +95,16 @@ pub fn check_flood(what: &str, waiting: usize, mut made: impl Iterator<Item = Ti
 }
 
 impl Broker {
-    /// `reading` is the agent's one place among the threads that parse job files, which can take a while.
-    pub async fn propose(
-        &self,
-        agent: &str,
-        arguments: Arguments,
-        reading: OwnedMutexGuard<()>,
-    ) -> Result<Value> {
-        let read = tokio::task::spawn_blocking(move || (read_proposal(&arguments), reading).0).await;
+    /// `reader` is the agent's one place among the threads that parse job files, which can take a while.
+    pub async fn propose(&self, agent: &str, arguments: Arguments, reader: &Arc<Mutex<()>>) -> Result<Value> {
+        let proposal = proposal_in(arguments)?;
+        // Each proposal that has the place, or waits for it, holds a reference.
+        if Arc::strong_count(reader) > MAX_WAITING {
+            let message = format!("{MAX_WAITING} of your proposals wait to be read already.");
+            return Err(Refusal::new(Code::LimitReached, message, "Wait for their answers."));
+        }
+        let place = reader.clone().lock_owned().await;
+        let read = tokio::task::spawn_blocking(move || (read_proposal(proposal), place).0).await;
         let unreadable =
             |_| Refusal::new(Code::InvalidJob, "The proposal could not be read.", "Simplify it.");
         let (proposal, job) = read.map_err(unreadable)??;
@@ -338,10 +341,12 @@ impl Broker {
     }
 }
 
-/// The proposal and its job's id. The job file is only parsed: no path in it is looked at.
-fn read_proposal(arguments: &Arguments) -> Result<(Proposal, Option<String>)> {
-    let wrong =
-        |code, faults: String| Refusal::new(code, faults, "Put all of that right, and propose it again.");
+fn wrong(code: Code, faults: String) -> Refusal {
+    Refusal::new(code, faults, "Put all of that right, and propose it again.")
+}
+
+/// Refuses a payload that is too large, so that none is held while its proposal waits.
+fn proposal_in(arguments: Arguments) -> Result<Proposal> {
     let kind = serde_json::from_value(json!(arguments.required("type")));
     let proposal = Proposal {
         kind: kind.map_err(|error| wrong(Code::InvalidParams, error.to_string()))?,
@@ -351,6 +356,12 @@ fn read_proposal(arguments: &Arguments) -> Result<(Proposal, Option<String>)> {
         payload: arguments.object("payload").filter(|fields| !fields.is_empty()).map(|fields| json!(fields)),
     };
     proposal.payload.iter().try_for_each(crate::tools::check_data)?;
+    Ok(proposal)
+}
+
+/// The proposal and its job's id. The job file is only parsed: no path in it is looked at.
+fn read_proposal(proposal: Proposal) -> Result<(Proposal, Option<String>)> {
+    fault::point("broker.reading_proposal");
     let checked = jobfile::check_proposal(&proposal);
     let mut faults = checked.clone().err().unwrap_or_default();
     faults.extend(proposal.title.is_empty().then(|| "`title` is empty".to_owned()));

@@ -120,6 +120,8 @@ async fn answer(link: &mut AsyncLink, id: u64, answer: Answer<impl Serialize>) -
             Refusal::new(Code::LimitReached, format!("The answer is too large: {error}."), "Ask for less.");
         wire::encode(id, &Answer::<()>::Err(why))
     })?;
+    // Only the line is kept for a peer that is slow to take it.
+    drop(answer);
     timeout(PATIENCE, link.send_encoded(&line)).await??;
     Ok(true)
 }

@@ -57,21 +57,27 @@ impl Caller {
         })
     }
 
-    pub async fn call(&self, broker: &'static Broker, call: Call) -> Value {
+    pub async fn call(&self, broker: &'static Broker, mut call: Call) -> Value {
         // While this fails no grant gives authority, and the tools that only look go on working.
         let _ = broker.record_stops();
         let agent = match Self::check(broker, self.uid).and_then(|name| broker.agent(&name)) {
             Ok(agent) => agent,
             Err(why) => return why.to_result(),
         };
-        let result = match admit(broker, &agent, &call) {
-            Ok(arguments) => dispatch(broker, self, &agent, &call, &arguments).await,
+        let admitted = admit(broker, &agent, &call);
+        // Parsed, the arguments as they were sent can take megabytes, so they are not kept while the call waits.
+        let job = match call.arguments.take().get_mut("job").map(Value::take) {
+            Some(Value::String(job)) => Some(job),
+            _ => None,
+        };
+        let result = match admitted {
+            Ok(arguments) => dispatch(broker, self, &agent, &call, arguments).await,
             Err(why) => Err(why),
         };
         let result = result.unwrap_or_else(|why| why.to_result());
         if result["ran"] == false {
             // A refusal that cannot be recorded is a refusal all the same.
-            let _ = self.record(broker, &agent, call.arguments["job"].as_str(), &call.tool, &result);
+            let _ = self.record(broker, &agent, job.as_deref(), &call.tool, &result);
         }
         fit::fit(result)
     }
@@ -138,12 +144,13 @@ fn admit(broker: &Broker, agent: &AgentRecord, call: &Call) -> Result<Arguments>
     arguments
 }
 
+/// A tool that takes an object and can wait is given its arguments to own, and drops them before it waits.
 async fn dispatch(
     broker: &'static Broker,
     caller: &Caller,
     agent: &AgentRecord,
     call: &Call,
-    arguments: &Arguments,
+    arguments: Arguments,
 ) -> Result<Value> {
     let agent = agent.name.as_str();
     let job = || -> Result<JobRecord> {
@@ -155,22 +162,20 @@ async fn dispatch(
     match call.tool.as_str() {
         "work_list" => describe::list(broker, agent),
         "work_prepare" => describe::prepare(broker, &job()?),
-        "work_status" => describe::status(broker, &job()?.key, arguments).await,
-        "work_artifact_read" => describe::artifact(broker, &job()?, arguments),
+        "work_status" => describe::status(broker, &job()?.key, &arguments).await,
+        "work_artifact_read" => describe::artifact(broker, &job()?, &arguments),
         "work_start" => work::start(broker, &job()?).await,
         "work_step" => work::step(broker, &job()?, arguments, call_id).await,
-        "work_verify" => work::verify(broker, &job()?, arguments, call_id).await,
+        "work_verify" => work::verify(broker, &job()?, &arguments, call_id).await,
         "work_cancel" => work::cancel(broker, &job()?).await,
         "work_reconcile" => work::reconcile(broker, &job()?).await,
-        "work_finish" => work::finish(broker, &job()?, arguments).await,
-        "contract_propose" => {
-            broker.propose(agent, arguments.clone(), caller.proposing.clone().lock_owned().await).await
-        }
-        "contract_get" => broker.show_contract(agent, arguments).await,
+        "work_finish" => work::finish(broker, &job()?, &arguments).await,
+        "contract_propose" => broker.propose(agent, arguments, &caller.proposing).await,
+        "contract_get" => broker.show_contract(agent, &arguments).await,
         "contract_list" => broker.list_contracts(agent),
         "contract_archive" => broker.archive(agent, arguments.required("contract")),
-        "ask_owner" => broker.ask_owner(agent, arguments).await,
-        "state" => state::serve(broker, agent, arguments),
+        "ask_owner" => broker.ask_owner(agent, &arguments).await,
+        "state" => state::serve(broker, agent, &arguments),
         other => Err(Refusal::new(
             Code::UnknownTool,
             format!("The broker does not serve {other}."),

@@ -38,7 +38,7 @@ pub async fn start(broker: &'static Broker, job: &JobRecord) -> Result<Value> {
 pub async fn step(
     broker: &'static Broker,
     job: &JobRecord,
-    arguments: &Arguments,
+    arguments: Arguments,
     call_id: Option<String>,
 ) -> Result<Value> {
     let grant = broker.authority(job)?;
@@ -51,8 +51,9 @@ pub async fn step(
     check_attended(broker, job)?;
     let key = arguments.text("key").filter(|key| !key.is_empty()).map(str::to_owned);
     let order = Order { key, call_id, ..Order::new(target, values, Cause::Call) };
-    let call = (order.call(), order.key.clone());
-    let answer = detached(broker, job, call, arguments.wait(DEFAULT_WAIT), async move |turn| {
+    let (call, wait) = ((order.call(), order.key.clone()), arguments.wait(DEFAULT_WAIT));
+    drop(arguments);
+    let answer = detached(broker, job, call, wait, async move |turn| {
         let executed = broker.execute(turn, &order).await?;
         Ok(results::step(&executed.execution, executed.replayed, MAX_INLINE_OUTPUT))
     });

@@ -14,6 +14,8 @@ pub fn tests() -> Vec<Test> {
         a_host_is_answered_under_its_id_however_long_or_broken_its_line,
         connections_past_the_limit_are_turned_away_until_one_closes,
         half_sent_and_waiting_calls_on_every_connection_fit_in_memory,
+        proposals_behind_a_slow_one_are_limited_and_fit_in_memory,
+        calls_that_wait_keep_nothing_of_what_they_did_not_need,
         a_host_has_a_limit_on_calls_and_on_bytes_in_flight,
     ]
 }
@@ -51,6 +53,10 @@ fn call(tool: &str, arguments: &str) -> String {
 fn crowd(values: usize) -> String {
     let chain = format!("{}0{},", r#"{"a":"#.repeat(49), "}".repeat(49));
     format!("[{}0]", chain.repeat(values / 50))
+}
+
+fn is_answered(stream: &UnixStream) -> bool {
+    rustix::io::ioctl_fionread(stream).unwrap() > 0
 }
 
 fn nested(depth: usize) -> String {
@@ -168,16 +174,69 @@ fn half_sent_and_waiting_calls_on_every_connection_fit_in_memory() {
         streams.iter().all(served).then_some(streams)
     });
     waiting.iter().for_each(|mut stream| stream.write_all(line.as_bytes()).unwrap());
-    let unread = |stream| rustix::io::ioctl_fionread(stream).unwrap() > 0;
     for _ in 0..3 {
         agent.status("j").ok();
     }
-    assert!(!waiting.iter().any(unread), "a call did not wait");
+    assert!(!waiting.iter().any(is_answered), "a call did not wait");
     agent.call("work_cancel", json!({ "job": "j" })).ok();
     agent.read(step).has("code", "cancelled");
     waiting.iter().for_each(|stream| assert_says(&answer(stream), r#""ok":true"#));
     drop(waiting);
     assert_serving(&writ, &mut agent);
+}
+
+/// Sends a line on each of 120 connections of the agent's.
+fn flood(writ: &Writ, line: &str) -> Vec<UnixStream> {
+    let streams: Vec<_> = (0..120).map(|_| connect(writ, Door::Agent)).collect();
+    streams.iter().for_each(|mut stream| stream.write_all(line.as_bytes()).unwrap());
+    streams
+}
+
+fn proposals_behind_a_slow_one_are_limited_and_fit_in_memory() {
+    let proposal = |payload: &str| {
+        let arguments =
+            format!(r#"{{"type":"research","title":"t","reason":"r","payload":{{"a":{payload}}}}}"#);
+        call("contract_propose", &arguments)
+    };
+    let largest = format!("[{}0]", format!("{},", nested(30)).repeat(200));
+    for (payload, waiting, words) in
+        [(crowd(9_950), 0, "at most 12 KiB"), (largest, 19, "20 of your proposals")]
+    {
+        let writ = capped();
+        let (slow, mut first) = (writ.pause_at("broker.reading_proposal"), connect(&writ, Door::Agent));
+        first.write_all(proposal("1").as_bytes()).unwrap();
+        slow.wait();
+        let streams = flood(&writ, &proposal(&payload));
+        eventually("the rest are refused", || {
+            streams.iter().filter(|it| !is_answered(it)).count() <= waiting
+        });
+        let (refused, kept): (Vec<_>, Vec<_>) = streams.iter().partition(|it| is_answered(it));
+        assert_eq!(kept.len(), waiting);
+        refused.into_iter().for_each(|stream| assert_says(&answer(stream), words));
+        drop(slow);
+        kept.into_iter().chain([&first]).for_each(|stream| assert_says(&answer(stream), r#""proposed""#));
+        assert_serving(&writ, &mut writ.mcp());
+    }
+}
+
+fn calls_that_wait_keep_nothing_of_what_they_did_not_need() {
+    let nulls: String = (0..9_990).map(|name| format!(r#""{name}":null,"#)).collect();
+    let calls = [
+        call("ask_owner", &format!(r#"{{{nulls}"question":"?","wait":100}}"#)),
+        call("work_step", &format!(r#"{{"job":"j","step":"slow","wait":100,"params":{{{nulls}"a":null}}}}"#)),
+    ];
+    for line in calls {
+        let writ = capped();
+        let mut agent = begin(&writ, "steps.slow.run = ['sleep', '987']");
+        let streams = flood(&writ, &line);
+        // Calls take their turns in order, so after these the broker has read every other.
+        for _ in 0..10 {
+            agent.status("j").ok();
+        }
+        assert_eq!(streams.iter().find(|it| is_answered(it)).map(answer), None);
+        let peak: usize = writ.broker().status("VmHWM").trim_end_matches("kB").trim().parse().unwrap();
+        assert!(peak * 1024 < CAP / 3, "the broker took {peak} KiB");
+    }
 }
 
 fn a_host_has_a_limit_on_calls_and_on_bytes_in_flight() {
