@@ -1,4 +1,4 @@
-//! The broker's two sockets: who may connect, and how much any one agent can take.
+//! The broker's two sockets: who may connect, and how much any one agent, or the operators, can take.
 
 use crate::broker::Broker;
 use crate::operator::Desk;
@@ -19,7 +19,8 @@ use writ_protocol::{Code, Refusal};
 
 /// Connections of one agent, and of all operators together.
 const MAX_CONNECTIONS: usize = 128;
-/// An agent may have only [`MAX_LARGE_CALLS`] calls of this many bytes in the broker at once. More wait.
+/// An agent, or all operators together, may have only [`MAX_LARGE_CALLS`] calls of this many bytes in the
+/// broker at once. More wait, and smaller ones pass them.
 const LARGE_CALL: usize = 128 * 1024;
 const MAX_LARGE_CALLS: usize = 2;
 /// How long a peer has to finish sending a large call, or to take an answer.
@@ -54,16 +55,15 @@ pub async fn serve_agents(broker: &'static Broker, listener: UnixListener) {
 }
 
 pub async fn serve_operators(broker: &'static Broker, listener: UnixListener) {
-    let connections = Rc::new(());
+    let large_calls = Rc::new(Semaphore::new(MAX_LARGE_CALLS));
     loop {
         let (link, uid) = accept(&listener).await;
-        match Desk::check(broker, uid).and_then(|()| counted(&connections)) {
-            Ok(place) => {
+        match Desk::check(broker, uid).and_then(|()| counted(&large_calls)) {
+            Ok(large_calls) => {
                 let mut desk = Desk::new(broker, uid);
-                spawn_local(async move {
-                    converse(link, async |link| operator_call(&mut desk, link).await).await;
-                    drop(place);
-                });
+                spawn_local(converse(link, async move |link| {
+                    operator_call(&mut desk, &large_calls, link).await
+                }));
             }
             Err(why) => turn_away(&link, why),
         }
@@ -87,8 +87,10 @@ async fn agent_call(broker: &'static Broker, share: &Share, link: &mut AsyncLink
     answer(link, frame.id, Ok(result)).await
 }
 
-async fn operator_call(desk: &mut Desk, link: &mut AsyncLink) -> io::Result<bool> {
-    let Some(frame) = link.receive().await? else { return Ok(false) };
+async fn operator_call(desk: &mut Desk, large_calls: &Semaphore, link: &mut AsyncLink) -> io::Result<bool> {
+    let large = link.next_reaches(LARGE_CALL).await?;
+    let _place = if large { large_calls.acquire().await.ok() } else { None };
+    let Some(frame) = timeout(PATIENCE, link.receive()).await?? else { return Ok(false) };
     let result = tokio::select! {
         biased;
         result = desk.serve(frame.body) => result,

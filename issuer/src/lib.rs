@@ -2,6 +2,7 @@
 
 mod approvals;
 mod record;
+mod requests;
 mod signing;
 
 use signing::Signer;
@@ -11,7 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 use writ_ipc::link::Link;
-use writ_ipc::wire::Answer;
+use writ_ipc::wire::{Answer, Lines};
 use writ_ipc::{Layout, socket};
 use writ_protocol::instance::Instance;
 use writ_protocol::{Code, Refusal};
@@ -53,7 +54,6 @@ pub fn serve(layout: Layout, ready: impl FnOnce()) -> io::Result<()> {
 }
 
 fn identify(stream: UnixStream) -> io::Result<(Link, u32)> {
-    stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
     let uid = socket::peer_uid(&stream)?;
     Ok((Link::new(stream), uid))
@@ -82,9 +82,10 @@ fn turn_away(link: &mut Link, refusal: Refusal) {
 }
 
 fn converse(mut link: Link, uid: u32, layout: &Layout, signer: &Mutex<Signer>) {
+    let mut lines = Lines::default();
     loop {
-        let frame = match link.receive() {
-            Ok(Some(frame)) => frame,
+        let (frame, place) = match requests::receive(&link.stream, &mut lines) {
+            Ok(Some(request)) => request,
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 let next = "Use the same version of writ as the instance runs.";
                 return turn_away(&mut link, Refusal::new(Code::InvalidRequest, format!("{error}."), next));
@@ -95,6 +96,7 @@ fn converse(mut link: Link, uid: u32, layout: &Layout, signer: &Mutex<Signer>) {
         let answer = admit(layout, uid).and_then(|instance| {
             signer.lock().unwrap_or_else(PoisonError::into_inner).answer(&instance, uid, frame.body)
         });
+        drop(place);
         if link.send(frame.id, &answer).is_err() {
             return;
         }

@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         a_host_is_answered_under_its_id_however_long_or_broken_its_line,
         connections_past_the_limit_are_turned_away_until_one_closes,
         half_sent_and_waiting_calls_on_every_connection_fit_in_memory,
+        operators_half_sent_messages_fit_in_memory_and_hold_up_no_revocation,
         proposals_behind_a_slow_one_are_limited_and_fit_in_memory,
         calls_that_wait_keep_nothing_of_what_they_did_not_need,
         a_host_has_a_limit_on_calls_and_on_bytes_in_flight,
@@ -144,21 +145,50 @@ fn connections_past_the_limit_are_turned_away_until_one_closes() {
     assert_serving(&writ, &mut writ.mcp());
 }
 
-fn half_sent_and_waiting_calls_on_every_connection_fit_in_memory() {
-    let writ = capped();
-    let mut agent = begin(&writ, "steps.slow.run = ['sleep', '987']");
-    let half = vec![b' '; LINE - 1];
-    let streams: Vec<_> = (0..120).map(|_| connect(&writ, Door::Agent)).collect();
-    let mut sent = vec![0; streams.len()];
+/// Offers each stream the longest line but for its end, until `taken` of them took it. Says what each took.
+fn half_send(streams: &[UnixStream], taken: usize) -> Vec<usize> {
+    let (half, mut sent) = (vec![b' '; LINE - 1], vec![0; streams.len()]);
     streams.iter().for_each(|stream| stream.set_nonblocking(true).unwrap());
-    eventually("the broker has read two of them", || {
+    eventually("the server has read some of them", || {
         for (mut stream, sent) in streams.iter().zip(&mut sent) {
             while let Ok(length @ 1..) = stream.write(&half[*sent..]) {
                 *sent += length;
             }
         }
-        sent.iter().filter(|&&sent| sent == half.len()).count() >= 2
+        sent.iter().filter(|&&sent| sent == half.len()).count() >= taken
     });
+    sent
+}
+
+fn operators_half_sent_messages_fit_in_memory_and_hold_up_no_revocation() {
+    for (door, connections, places) in [(Door::Operator, 64, 2), (Door::Issuer, 30, 1)] {
+        let writ = capped();
+        let streams: Vec<_> = (0..connections).map(|_| connect(&writ, door)).collect();
+        let sent = half_send(&streams, places);
+        let mut agent = begin(&writ, "");
+        writ.run(&["grants", "revoke", "j"]).ok();
+        agent.verify("j").refused("grant_revoked");
+        assert_eq!(sent.iter().filter(|&&sent| sent > LINE / 2).count(), places);
+
+        // Each gets its turn once those before it have ended.
+        std::thread::scope(|scope| {
+            for (stream, sent) in streams.iter().zip(sent) {
+                scope.spawn(move || {
+                    stream.set_nonblocking(false).unwrap();
+                    let rest = " ".repeat(LINE - 1 - sent) + "\n";
+                    assert_says(&exchange(stream, &rest), "malformed message");
+                });
+            }
+        });
+        assert_serving(&writ, &mut agent);
+    }
+}
+
+fn half_sent_and_waiting_calls_on_every_connection_fit_in_memory() {
+    let writ = capped();
+    let mut agent = begin(&writ, "steps.slow.run = ['sleep', '987']");
+    let streams: Vec<_> = (0..120).map(|_| connect(&writ, Door::Agent)).collect();
+    let sent = half_send(&streams, 2);
     agent.status("j").ok();
     assert_eq!(sent.iter().filter(|&&sent| sent > LINE / 2).count(), 2);
     drop(streams);
