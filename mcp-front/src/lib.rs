@@ -1,5 +1,6 @@
 //! MCP to broker messages. It runs as the agent's user, and holds no state and no authority.
 
+mod backlog;
 mod broker;
 mod catalog;
 mod compat;

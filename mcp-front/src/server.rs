@@ -1,5 +1,6 @@
 //! The MCP server on standard input and output.
 
+use crate::backlog::Bounded;
 use crate::{Broker, Caller, Compat, catalog, input, is_ok, stdio};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult,
@@ -33,7 +34,8 @@ pub struct Options {
 pub async fn serve(layout: Layout, options: Options) -> io::Result<()> {
     let transport = AsyncRwTransport::new(input::screened(stdio::input()), stdio::output())
         .with_max_line_length(wire::MAX_FRAME);
-    match (Server { broker: Broker::new(layout, options.mode), options }).serve(transport).await {
+    match (Server { broker: Broker::new(layout, options.mode), options }).serve(Bounded::new(transport)).await
+    {
         Ok(running) => running.waiting().await.map(drop).map_err(io::Error::other),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
         Err(error) => Err(io::Error::other(writ_protocol::text::clip(&error.to_string(), 1000))),

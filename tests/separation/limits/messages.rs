@@ -4,7 +4,9 @@ use super::{CAP, MIB, assert_serving, begin, capped};
 use rustix::process::Signal;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
+use std::process::Stdio;
 use writ_ipc::client::Door;
+use writ_testkit::process::Process;
 use writ_testkit::*;
 
 pub fn tests() -> Vec<Test> {
@@ -18,6 +20,7 @@ pub fn tests() -> Vec<Test> {
         proposals_behind_a_slow_one_are_limited_and_fit_in_memory,
         calls_that_wait_keep_nothing_of_what_they_did_not_need,
         a_host_has_a_limit_on_calls_and_on_bytes_in_flight,
+        a_host_that_reads_no_answers_is_not_read_until_it_does,
     ]
 }
 
@@ -286,4 +289,41 @@ fn a_host_has_a_limit_on_calls_and_on_bytes_in_flight() {
         }
     }
     assert_serving(&writ, &mut agent);
+}
+
+fn a_host_that_reads_no_answers_is_not_read_until_it_does() {
+    let writ = capped();
+    let hello = json!({ "jsonrpc": "2.0", "id": "hello", "method": "initialize", "params": {
+        "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "deaf", "version": "0" },
+    } });
+    // An unknown method is named in its answer.
+    for (method, most) in [("tools/list".to_owned(), 10_000), ("x".repeat(MIB), 30)] {
+        let mut command = writ.writ_as(writ.agent, &["mcp"]);
+        let mut front = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let (mut input, output) = (front.stdin.take().unwrap(), front.stdout.take().unwrap());
+        let request = |id| format!("{{\"jsonrpc\":\"2.0\",\"id\":{id},\"method\":\"{method}\"}}\n");
+        let (mut unsent, mut requests) = (format!("{hello}\n").into_bytes(), 1);
+        rustix::io::ioctl_fionbio(&input, true).unwrap();
+        eventually("the front end sleeps although its input is full", || {
+            let is_asleep = Process::find(front.id()).unwrap().status("State").starts_with('S');
+            let before = (requests, unsent.len());
+            while let Ok(length) = input.write(&unsent) {
+                unsent.drain(..length);
+                if unsent.is_empty() {
+                    (unsent, requests) = (request(requests).into_bytes(), requests + 1);
+                    assert!(requests < most, "it goes on reading");
+                }
+            }
+            is_asleep && before == (requests, unsent.len())
+        });
+
+        rustix::io::ioctl_fionbio(&input, false).unwrap();
+        let mut answers = BufReader::new(output).lines();
+        std::thread::scope(|scope| {
+            scope.spawn(|| input.write_all(&unsent).unwrap());
+            assert_eq!(answers.by_ref().take(requests).count(), requests);
+        });
+        drop(input);
+        assert!(front.wait().unwrap().success());
+    }
 }
