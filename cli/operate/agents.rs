@@ -59,21 +59,18 @@ impl Agents {
 
 fn add(context: &Context, user: &str, mode: Option<Mode>) -> Result<ExitCode> {
     let agent = users::find(user)?;
-    if mode.is_some() {
-        // The broker keeps the mode. Without it, the agent would be added with more than was meant.
-        context.broker::<Vec<AgentReport>>(&Request::Agents)?;
-    }
     let instance = directory::change(&context.layout, |instance| {
         users::add_agent(instance, agent.clone());
+        // The mode comes first, or the agent would for a moment have more than was meant.
+        if let Some(mode) = mode {
+            users::check(instance)?;
+            let name = instance.agent(agent.uid).unwrap_or(&agent).name.clone();
+            context.broker::<()>(&Request::PresetMode { name, mode })?;
+        }
         Ok(())
     })?;
+    writ_ipc::fault::point("cli.agent_added");
     let agent = instance.agent(agent.uid).unwrap_or(&agent);
-    if let Some(mode) = mode {
-        context.broker::<AgentReport>(&Request::ChangeAgent {
-            name: agent.name.clone(),
-            change: AgentChange::Mode(mode),
-        })?;
-    }
     context.show(agent, || {
         let name = text::visible(&agent.name);
         format!(

@@ -54,6 +54,8 @@ pub enum Request {
     Agents,
     /// Answers `AgentReport`.
     ChangeAgent { name: String, change: AgentChange },
+    /// Sets the mode of an agent that is about to be added, so that it never has more. Answers `()`.
+    PresetMode { name: String, mode: Mode },
 
     /// Sets or rotates a secret. With no `receivers`, keeps those that it has. Answers `SecretInfo`.
     SetSecret { name: String, value: SecretValue, receivers: Vec<String>, login: Option<Login> },

@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Test> {
         the_agent_cannot_signal_a_role,
         a_client_refuses_a_socket_that_another_user_serves,
         root_adds_and_removes_agents_and_operators_without_a_restart,
+        an_added_agent_has_its_mode_from_the_first_moment,
     ]
 }
 
@@ -188,4 +189,21 @@ fn root_adds_and_removes_agents_and_operators_without_a_restart() {
     writ.run_as(0, &["config", "--remove-operator", &operator.to_string()]).ok();
     assert_eq!(connection.call::<Value>(&request).unwrap_err().code, Code::NotPermitted);
     writ.run_as(operator, &["--json", "status"]).fails("not_permitted");
+}
+
+fn an_added_agent_has_its_mode_from_the_first_moment() {
+    let writ = separate();
+    let uid = writ.stranger();
+    let name = uid.to_string();
+    writ.run_as(0, &["agents", "mode", &name, "observer"]).fails("There is no agent");
+    std::thread::scope(|scope| {
+        let added = writ.pause_at("cli.agent_added");
+        scope.spawn(|| writ.run_as(0, &["agents", "add", &name, "--mode", "observer"]).ok());
+        added.wait();
+        let mut agent = writ.mcp_as(uid, &[]);
+        agent
+            .call("ask_owner", json!({ "question": "?", "wait": 0 }))
+            .refused("not_permitted")
+            .says("observer");
+    });
 }

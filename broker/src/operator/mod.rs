@@ -72,6 +72,9 @@ impl Desk {
 
             Request::Agents => data(broker.agent_reports()),
             Request::ChangeAgent { name, change } => data(self.change_agent(name, change)),
+            Request::PresetMode { name, mode } => data(
+                broker.record_stops().and_then(|()| broker.change_agent(&name, AgentChange::Mode(mode), uid)),
+            ),
 
             Request::SetSecret { name, value, receivers, login } => {
                 data(self.noted("secret_set", &name, || {
