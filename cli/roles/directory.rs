@@ -1,6 +1,7 @@
 //! Making an instance's directory, and refusing one that others could tamper with.
 
 use super::{lock, users};
+use crate::operate::style::shell_word;
 use anyhow::{Context as _, Result, bail, ensure};
 use nix::unistd::{getegid, geteuid};
 use std::fs::{self, DirBuilder, Permissions};
@@ -161,15 +162,16 @@ fn check(path: &Path, owner: Account, above: bool) -> Result<()> {
     let others = if found.mode() & 0o020 != 0 && !group_is_owner() { 0o022 } else { 0o002 };
     // In a rootless container the machine's root has no uid, and a single user must trust it all the same.
     let outside = || above && owner.uid != 0 && !users::is_mapped(found.uid());
-    let fault = if ![0, owner.uid].contains(&found.uid()) && !outside() {
-        format!("belongs to uid {}, who", found.uid())
+    let (fault, remedy) = if ![0, owner.uid].contains(&found.uid()) && !outside() {
+        (format!("belongs to uid {}", found.uid()), "Use".to_owned())
     } else if found.mode() & others != 0 && !(above && found.mode() & 0o1000 != 0) {
-        "is writable by others, who".to_owned()
+        let sudo = if [0, found.uid()].contains(&caller().uid) { "" } else { "sudo " };
+        ("is writable by others".to_owned(), format!("Run `{sudo}chmod go-w {}`, or use", shell_word(path)))
     } else {
         return Ok(());
     };
     bail!(
-        "{} {fault} could replace the instance's keys.\nMend that, or use a directory such as /var/tmp/writ.",
+        "{} {fault}, who could replace the instance's keys.\n{remedy} a directory such as /var/tmp/writ.",
         path.display()
     )
 }

@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         a_readable_key_is_found_and_its_remedy_works,
         an_executable_that_the_agent_can_replace_is_found,
         a_workspace_or_tool_that_the_agent_can_write_is_found,
+        root_as_an_agent_is_one_problem_whatever_its_jobs_use,
     ]
 }
 
@@ -105,4 +106,17 @@ fn a_workspace_or_tool_that_the_agent_can_write_is_found() {
 
     writ.run(&["grants", "revoke", "j"]).ok();
     assert!(problems(doctor(&writ)).is_empty());
+}
+
+fn root_as_an_agent_is_one_problem_whatever_its_jobs_use() {
+    needs::root();
+    let writ = Writ::start();
+    writ.run_as(0, &["agents", "add", "root"]).ok();
+    writ.grant("id = 'j'\nagent = 'root'\nworkspace = '.'\nchecks.ok.run = ['true']");
+    let report = doctor(&writ).says("Run the agent as another user");
+    assert!(
+        !["chown", "no agent can", "no workspace or tool"].iter().any(|it| report.stdout.contains(it)),
+        "{report}"
+    );
+    assert_eq!(subjects(report), ["separation"]);
 }

@@ -21,6 +21,7 @@ pub fn tests() -> Vec<Test> {
         the_agent_is_whoever_ran_sudo_and_more_can_be_added,
         it_works_from_a_directory_that_only_root_can_enter,
         a_directory_that_others_could_tamper_with_is_refused,
+        the_refusal_of_a_group_writable_directory_gives_the_command_that_mends_it,
         wrong_options_and_a_directory_in_use_change_nothing,
         no_role_holds_the_operators_terminal_and_ctrl_c_stops_them_all,
         roles_report_to_a_service_manager_and_shed_its_environment,
@@ -187,6 +188,19 @@ fn a_directory_that_others_could_tamper_with_is_refused() {
         assert!(theirs.snapshot().is_empty());
     }
     writ.restart();
+}
+
+fn the_refusal_of_a_group_writable_directory_gives_the_command_that_mends_it() {
+    needs::root();
+    let writ = Setup { single_user: true, ..Setup::default() }.stopped();
+    let home = writ.workspace_of(writ.owner(), "my home");
+    home.mkdir(".local").chmod(".local", 0o775);
+    std::os::unix::fs::chown(home.path(".local"), None, Some(writ.stranger())).unwrap();
+    let mut up = up_in(&writ, &home.path(".local/state/writ"), &[]);
+    let command = format!("chmod go-w '{}'", home.path(".local").display());
+    up.run().fails(&format!("Run `{command}`"));
+    writ.sh(&home, &command);
+    Started::up(&mut up);
 }
 
 fn wrong_options_and_a_directory_in_use_change_nothing() {

@@ -28,7 +28,7 @@ pub fn examine(context: &Context, release: &str) -> Vec<Finding> {
         }
     };
     let findings: Vec<_> = jobs.iter().flat_map(|job| examine_job(job, kernel::version(release))).collect();
-    if findings.is_empty() {
+    if findings.is_empty() && jobs.iter().all(|job| job.agent.uid != 0) {
         let message = format!("{} live, with no workspace or tool that an agent can write", jobs.len());
         return vec![Finding::ok("grants", message)];
     }
@@ -47,14 +47,19 @@ fn live_jobs(context: &Context) -> Result<Vec<Job>, Refusal> {
 
 fn examine_job(job: &Job, linux: (u32, u32)) -> Vec<Finding> {
     let agent = Person::with_uid(job.agent.uid);
+    // Root can change any file. That is reported once, and no chown would mend it.
+    let way = |path: &Path| match agent.uid {
+        0 => path.metadata().map(|_| None),
+        _ => access::way_to_change_tree(&agent, path),
+    };
     let mut findings = Vec::new();
     for directory in job.workspace.iter().flat_map(Workspace::directories) {
         let path = Path::new(&directory.path);
         findings.extend(Filesystem::observe(path).and_then(|it| it.judge_workspace(path, linux)));
-        findings.extend(judge("workspace", job, path, access::way_to_change_tree(&agent, path)));
+        findings.extend(judge("workspace", job, path, way(path)));
     }
     for path in tools(job) {
-        findings.extend(judge("tool", job, path, access::way_to_change_tree(&agent, path)));
+        findings.extend(judge("tool", job, path, way(path)));
     }
     findings
 }

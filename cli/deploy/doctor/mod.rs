@@ -70,8 +70,10 @@ pub fn examine(context: &Context, prospect: Option<Person>) -> Vec<Finding> {
     people.extend(prospect.filter(|it| instance.agent(it.uid).is_none()));
     findings.extend(state::judge_workers(&instance, &accounts::taken()));
     findings.extend(people.iter().flat_map(examine_agent));
+    let root_is_agent = people.iter().any(|it| it.uid == 0);
     people.retain(|it| it.uid != 0);
-    findings.extend(examine_executable(layout, &people));
+    // No owner or mode keeps root out, so there is nothing to mend for it, and nothing to call safe.
+    findings.extend(examine_executable(layout, &people).filter(|it| !root_is_agent || it.remedy.is_some()));
     findings.extend(people.iter().filter_map(|agent| examine_place(layout, agent)));
     findings.extend(style::while_waiting("Looking over the grants", || {
         grants::examine(context, &kernel.release)
@@ -81,7 +83,7 @@ pub fn examine(context: &Context, prospect: Option<Person>) -> Vec<Finding> {
 
 fn examine_agent(agent: &Person) -> Vec<Finding> {
     if agent.uid == 0 {
-        let message = "root is an agent, and so can approve its own jobs";
+        let message = "root is an agent, and so can approve its own jobs and change any file";
         return vec![Finding::problem("separation", message, "Run the agent as another user: --agent USER.")];
     }
     let mut findings = vec![agents::Sudo::observe(agent).judge(&agent.name)];
