@@ -50,6 +50,11 @@ impl Order {
         Self { target, values, key: None, call_id: None, cause }
     }
 
+    /// Whether the operator has yet to approve it.
+    pub fn is_held(&self, task: Task<'_>) -> bool {
+        matches!(task, Task::Step(step) if step.hold) && !matches!(self.cause, Cause::Approval(_))
+    }
+
     /// Names the call: the same for each resend of it.
     pub fn call(&self) -> Digest {
         Digest::of_json(&(&self.target, &self.values))
@@ -91,8 +96,7 @@ impl Broker {
         let (task, now) = (grant.job.task(&order.target)?, clock::now());
         let values = params::check(&grant.job, task, &order.values)?;
         let step = if let Task::Step(step) = task { Some(step) } else { None };
-        let approved = matches!(order.cause, Cause::Approval(_));
-        let hold = step.is_some_and(|step| step.hold) && !approved;
+        let hold = order.is_held(task);
         match (&order.cause, &order.target) {
             (Cause::Approval(_) | Cause::OnFailure, _) => {}
             (_, Target::Step(_)) => spend_action(&mut attempt, &grant.job)?,

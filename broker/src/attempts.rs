@@ -129,11 +129,7 @@ impl Broker {
         Ok(attempt)
     }
 
-    /// Fails the job's attempt, unless it has ended or waits for a person.
-    pub fn fail_attempt(&self, job: &JobRecord, why: &Refusal) -> Result<()> {
-        self.end_attempt(job, Trigger::Fail, why)
-    }
-
+    /// Ends the job's attempt, unless `trigger` does not apply to its state.
     pub fn end_attempt(&self, job: &JobRecord, trigger: Trigger, why: &Refusal) -> Result<()> {
         let applies = |attempt: &Attempt| transition::next(attempt.state, trigger).is_some();
         let Some(attempt) = self.attempt_of(job)?.filter(applies) else { return Ok(()) };

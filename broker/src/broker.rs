@@ -5,7 +5,7 @@
 
 use crate::Result;
 use crate::journal::Journal;
-use crate::records::{AgentRecord, Attempt, JobRecord, job_key};
+use crate::records::{AgentRecord, Attempt, Envelopes, JobRecord, job_key};
 use crate::secrets::Secrets;
 use crate::session::Session;
 use crate::slot::{IdleSession, Slot, Turn};
@@ -120,7 +120,7 @@ impl Broker {
             None => {
                 let mut session = Session::new(&self.control)?;
                 if let Some(id) = grant {
-                    session.tell(&Request::Open { grant: self.envelopes(id)?.grant }).await?;
+                    session.tell(&Request::Open { grant: self.journal.get::<Envelopes>(id)?.grant }).await?;
                 }
                 (session, grant.map(str::to_owned))
             }

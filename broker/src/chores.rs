@@ -51,7 +51,7 @@ impl Broker {
         let job: JobRecord = self.journal.get(key)?;
         if let Some(record) = self.grant_of(&job)?.filter(|grant| grant.report.state == GrantState::Live) {
             let id = &record.report.id;
-            match self.load(&record) {
+            match self.load(&record)? {
                 Ok((grant, ends)) => {
                     self.advance_schedule(job, &grant, now)?;
                     if now >= grant.expires_at || Instant::now() >= ends {
@@ -60,12 +60,7 @@ impl Broker {
                         self.warn_of_expiry(record, &grant, now)?;
                     }
                 }
-                Err(why) if why.code == Code::GrantInvalid => {
-                    let cause =
-                        why.message.trim_start_matches("The grant is not valid: ").trim_end_matches('.');
-                    self.end_grant(id, GrantState::Revoked, cause, None)?;
-                }
-                Err(why) => return Err(why),
+                Err(fault) => self.end_grant(id, GrantState::Revoked, &fault, None)?,
             }
         }
         self.catch_up_attempt(&self.journal.get(key)?, now)
@@ -79,7 +74,7 @@ impl Broker {
             let message = "The attempt's duration is spent.";
             let why = Refusal::new(Code::LimitReached, message, "Call work_start, if an attempt is left.");
             self.slot(&job.key).stop_unless_cleanup(&why);
-            return self.fail_attempt(job, &why);
+            return self.end_attempt(job, Trigger::Fail, &why);
         }
         let kept = job.running.is_some() || !job.held.is_empty() || attempt.unattended;
         if kept || attempt.lease.is_none_or(|until| now < until) {

@@ -11,17 +11,18 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use writ_ipc::{clock, fault, random};
 use writ_protocol::grant::Grant;
+use writ_protocol::job::{Rate, Step};
 use writ_protocol::operator::Approval;
 use writ_protocol::report::{GrantState, Proposal, name_of};
 use writ_protocol::tools::Arguments;
 use writ_protocol::{Code, Digest, Refusal, Timestamp, jobfile, later, rules, text};
 
 /// Proposals, and apart from them questions, that one agent may have waiting.
-pub const MAX_WAITING: usize = 20;
+const MAX_WAITING: usize = 20;
 /// And that it may make in an hour.
 pub const MAX_HOURLY: u32 = 60;
 /// Seconds that a proposal waits for a decision, and that an advisory approval lasts unless it says otherwise.
-pub const WEEK: u64 = 7 * 86_400;
+const WEEK: u64 = 7 * 86_400;
 /// How far back an agent's contracts are listed and searched.
 const RECENT: u32 = 200;
 
@@ -283,8 +284,7 @@ impl Broker {
     fn record_contract(&self, contract: &Contract, mut data: Value, operator: Option<u32>) -> Result<()> {
         (data["contract"], data["digest"]) = (json!(contract.id), json!(contract.digest()));
         data["advisory"] = json!(contract.job.is_none());
-        let key = contract.job.as_ref().map(|job| crate::records::job_key(&contract.agent, job));
-        let subject = key.as_deref().map_or(Subject::agent(&contract.agent), Subject::job).by(operator);
+        let subject = Subject::agent_or_its_job(&contract.agent, contract.job.as_deref()).by(operator);
         self.journal.write(|| {
             self.journal.put(contract)?;
             self.journal.event(&format!("contract_{}", name_of(contract.status)), subject, data)
@@ -305,15 +305,12 @@ impl Broker {
         let constraints = match &contract.grant {
             Some(grant) => {
                 let job = self.granted_job(grant)?;
-                let kinds = |step: &writ_protocol::job::Step| -> Value {
+                let kinds = |step: &Step| -> Value {
                     step.params.iter().map(|(name, param)| (name, param.kind.expected())).collect()
                 };
-                let rate =
-                    |rate: writ_protocol::job::Rate| format!("{}/{}", rate.count, text::duration(rate.per));
-                let steps = job
-                    .steps
-                    .iter()
-                    .map(|(name, it)| (name, json!({ "params": kinds(it), "rate": it.rate.map(rate) })));
+                let steps = job.steps.iter().map(|(name, it)| {
+                    (name, json!({ "params": kinds(it), "rate": it.rate.map(Rate::words) }))
+                });
                 json!({ "write": job.workspace.as_ref().map(|it| &it.write), "steps": steps.collect::<Value>() })
             }
             None => json!(contract.payload("/constraints")),

@@ -1,7 +1,7 @@
 //! The life of a step, top to bottom: recognise a repeat, admit, run, commit, record.
 
 use crate::Result;
-use crate::admission::{Cause, Order};
+use crate::admission::Order;
 use crate::broker::Broker;
 use crate::output::Capture;
 use crate::proof::Digests;
@@ -32,8 +32,6 @@ impl Broker {
         }
         let (_, grant, _) = self.footing(turn, &order.cause)?;
         let task = grant.job.task(&order.target)?;
-        let hold =
-            matches!(task, Task::Step(step) if step.hold) && !matches!(order.cause, Cause::Approval(_));
         let bound = bound_to_files(&grant.job, order, task);
         let digests =
             if bound.is_empty() { Digests::new() } else { self.digests(turn, &grant, &bound).await? };
@@ -55,7 +53,7 @@ impl Broker {
         let Ran { succeeded, changes, .. } = &execution.receipt.ran;
         if *succeeded && !changes.is_empty() {
             match self.may_commit(turn, &execution) {
-                Ok(()) if hold => {
+                Ok(()) if order.is_held(task) => {
                     let execution = self.persist(turn, || self.hold(execution.clone())).await;
                     return Ok(Executed { execution, replayed: false });
                 }

@@ -44,7 +44,7 @@ impl Broker {
         operator: u32,
     ) -> Result<Attempt> {
         let trust = self.trust()?;
-        let keys = trust.issuer.as_ref().map_err(Refusal::clone)?;
+        let keys = trust.issuer_keys()?;
         let names_item = |it: &Acceptance| {
             it.instance == trust.instance.id && it.attempt == item.id && it.digest == item.digest
         };

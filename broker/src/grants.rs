@@ -5,12 +5,13 @@ use crate::broker::Broker;
 use crate::journal::Subject;
 use crate::records::{Envelopes, GrantRecord, JobRecord, Prepared, job_key};
 use crate::slot::LoadedGrant;
+use crate::transition::Trigger;
 use serde_json::json;
 use std::rc::Rc;
 use tokio::time::Instant;
 use writ_ipc::clock;
 use writ_protocol::envelope::Envelope;
-use writ_protocol::grant::{Completion, Grant, VerifiedGrant};
+use writ_protocol::grant::{self, Completion, Grant, VerifiedGrant};
 use writ_protocol::job::Job;
 use writ_protocol::operator::Approval;
 use writ_protocol::report::{GrantReport, GrantState};
@@ -138,7 +139,7 @@ impl Broker {
             self.drop_held(&job.key, &why)?;
             if state != GrantState::Superseded {
                 self.end_schedule(&job.key, cause)?;
-                self.fail_attempt(&job, &why)?;
+                self.end_attempt(&job, Trigger::Fail, &why)?;
             }
             Ok(())
         })
@@ -165,7 +166,7 @@ impl Broker {
             return Err(refusal);
         }
         self.stops.check_recorded()?;
-        let (grant, _) = self.load(&record)?;
+        let (grant, _) = self.load(&record)?.map_err(grant::invalid)?;
         if !expired {
             grant.check_time(clock::now(), false)?;
         }
@@ -173,39 +174,47 @@ impl Broker {
         Ok(grant)
     }
 
-    /// A grant verified against the present keys, and when it ends by the monotonic clock.
-    pub fn load(&self, record: &GrantRecord) -> Result<(Rc<VerifiedGrant>, Instant)> {
+    /// A grant verified against the present keys, and when it ends by the monotonic clock; or else its fault.
+    pub fn load(
+        &self,
+        record: &GrantRecord,
+    ) -> Result<std::result::Result<(Rc<VerifiedGrant>, Instant), String>> {
         let (trust, slot) = (self.trust()?, self.slot(&record.key));
         let mut loaded = slot.grant.borrow_mut();
         let known = loaded.as_ref().filter(|it| it.grant.id == record.report.id);
         if let Some(known) = known.filter(|it| Rc::ptr_eq(&it.verified_with, &trust)) {
-            return Ok((known.grant.clone(), known.ends));
+            return Ok(Ok((known.grant.clone(), known.ends)));
         }
-        let grant = Rc::new(self.verify(&self.envelopes(&record.report.id)?.grant)?);
+        let envelope = self.journal.get::<Envelopes>(&record.report.id)?.grant;
+        let grant = match VerifiedGrant::examine(&envelope, trust.issuer_keys()?, &trust.instance) {
+            Ok(grant) => Rc::new(grant),
+            Err(fault) => return Ok(Err(fault)),
+        };
         if grant.id != record.report.id || job_key(&grant.job.agent.name, &grant.job.id) != record.key {
-            return Err(invalid("it was made for another job"));
+            return Ok(Err("it was made for another job".into()));
         }
         let left = grant.expires_at.duration_since(clock::now().max(grant.issued_at));
         let ends = known.map_or_else(|| Instant::now() + left.try_into().unwrap_or_default(), |it| it.ends);
         *loaded = Some(LoadedGrant { grant: grant.clone(), verified_with: trust, ends });
-        Ok((grant, ends))
+        Ok(Ok((grant, ends)))
     }
 
     pub fn verify(&self, envelope: &Envelope) -> Result<VerifiedGrant> {
         let trust = self.trust()?;
-        VerifiedGrant::verify(envelope, trust.issuer.as_ref().map_err(Refusal::clone)?, &trust.instance)
+        VerifiedGrant::verify(envelope, trust.issuer_keys()?, &trust.instance)
     }
 
     /// Whether a completion grant stands behind this grant.
     pub fn may_complete(&self, grant: &str) -> Result<bool> {
-        let (record, envelopes) = (self.journal.get::<GrantRecord>(grant)?, self.envelopes(grant)?);
+        let (record, envelopes) =
+            (self.journal.get::<GrantRecord>(grant)?, self.journal.get::<Envelopes>(grant)?);
         let completion = envelopes.completion.filter(|_| record.report.completion_grant.is_some());
         Ok(completion.is_some_and(|it| self.verify_completion(&it, &envelopes.grant).is_ok()))
     }
 
     fn verify_completion(&self, completion: &Envelope, grant: &Envelope) -> Result<String> {
         let trust = self.trust()?;
-        let keys = trust.issuer.as_ref().map_err(Refusal::clone)?;
+        let keys = trust.issuer_keys()?;
         match completion.open::<Completion>([&keys.current]) {
             Ok(completion) if completion.grant_digest == grant.digest() => Ok(completion.id),
             Ok(_) => Err(invalid("its completion grant names another grant")),
@@ -233,13 +242,14 @@ impl Broker {
         })
     }
 
-    pub fn envelopes(&self, grant: &str) -> Result<Envelopes> {
-        self.journal.get(grant)
-    }
-
     /// What a grant says, whether or not it is still valid. For showing, never for deciding.
     pub fn granted_job(&self, grant: &str) -> Result<Job> {
-        self.envelopes(grant)?.grant.peek::<Grant>().map(|grant| grant.job).map_err(|why| invalid(&why))
+        self.journal
+            .get::<Envelopes>(grant)?
+            .grant
+            .peek::<Grant>()
+            .map(|grant| grant.job)
+            .map_err(|why| invalid(&why))
     }
 
     fn job_or_new(&self, job: &Job) -> Result<JobRecord> {

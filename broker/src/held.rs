@@ -6,6 +6,7 @@ use crate::broker::Broker;
 use crate::journal::Subject;
 use crate::records::{Attempt, Execution, JobRecord};
 use crate::slot::Turn;
+use crate::transition::Trigger;
 use serde_json::json;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::Target;
@@ -122,7 +123,7 @@ impl Broker {
             // With no agent to think again, the schedule would only ask for the same once more.
             let job: JobRecord = self.journal.get(&key)?;
             let unattended = self.attempt_of(&job)?.is_some_and(|attempt| attempt.unattended);
-            if unattended { self.fail_attempt(&job, &why) } else { Ok(()) }
+            if unattended { self.end_attempt(&job, Trigger::Fail, &why) } else { Ok(()) }
         })
     }
 

@@ -5,13 +5,14 @@ use crate::Result;
 use crate::broker::Broker;
 use crate::journal::Subject;
 use crate::output::Capture;
-use crate::records::{Attempt, GrantRecord, record};
+use crate::records::{Attempt, GrantRecord, record, split_job_key};
 use crate::session::Session;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use writ_ipc::{clock, files, random};
 use writ_protocol::grant::Grant;
-use writ_protocol::job::{Job, Target};
+use writ_protocol::instance::Notifier;
+use writ_protocol::job::Target;
 use writ_protocol::launch::{Request, Run};
 use writ_protocol::report::AttemptState;
 use writ_protocol::secret::EXPIRY_WARNING;
@@ -37,11 +38,6 @@ pub struct Notice {
 
 record!(Notice, "notices", |it| id = it.id, open = it.tries < MAX_TRIES);
 
-#[derive(Deserialize)]
-struct Notifier {
-    job: Job,
-}
-
 impl Broker {
     /// Queues a notification, if the operator has set a notifier. `about` is a job's key, or an agent.
     pub fn notify(&self, event: &str, about: &str, text: &str) -> Result<()> {
@@ -57,7 +53,7 @@ impl Broker {
         self.journal.put(&Notice {
             id: random::id('n'),
             event: event.to_owned(),
-            job: about.split_once('/').map(|(_, job)| job.to_owned()).unwrap_or_default(),
+            job: split_job_key(about).map(|(_, job)| job.to_owned()).unwrap_or_default(),
             text: text::clip(&text::visible(&text), 1900),
             tries: 0,
             tried_at: None,
@@ -153,9 +149,9 @@ impl Broker {
     async fn send(&self, notice: &Notice) -> Result<()> {
         let failed =
             |message: String| Refusal::new(Code::SandboxUnavailable, message, "See `writ notify show`.");
-        let notifier = files::read_versioned::<Notifier>(&self.layout.notifier_file(), 1);
+        let notifier = files::read_versioned::<Notifier>(&self.layout.notifier_file(), Notifier::FORMAT);
         let job = notifier.map_err(|error| failed(error.to_string()))?.job;
-        let target = Target::Step("notify".into());
+        let target = Target::Step(Notifier::STEP.into());
         let params = [("event", &notice.event), ("job", &notice.job), ("text", &notice.text)];
         let run = Run {
             execution: random::id('x'),

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::broker::Broker;
 use crate::contracts::{MAX_HOURLY, check_flood};
 use crate::journal::Subject;
-use crate::records::{job_key, record};
+use crate::records::record;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -23,7 +23,7 @@ pub struct Question {
     pub text: String,
     pub asked_at: Timestamp,
     pub answer: Option<String>,
-    pub declined: bool,
+    declined: bool,
     seen_at: Option<Timestamp>,
 }
 
@@ -90,8 +90,7 @@ impl Broker {
         text: &str,
         operator: Option<u32>,
     ) -> Result<()> {
-        let key = question.job.as_ref().map(|job| job_key(&question.agent, job));
-        let subject = key.as_deref().map_or(Subject::agent(&question.agent), Subject::job).by(operator);
+        let subject = Subject::agent_or_its_job(&question.agent, question.job.as_deref()).by(operator);
         self.journal.write(|| {
             self.journal.put(question)?;
             self.journal.event(kind, subject, json!({ "question": question.id, "text": text }))

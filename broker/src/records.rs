@@ -18,6 +18,11 @@ pub fn job_key(agent: &str, job: &str) -> String {
     format!("{agent}/{job}")
 }
 
+/// The agent and the job's id, which holds no `/`.
+pub fn split_job_key(key: &str) -> Option<(&str, &str)> {
+    key.rsplit_once('/')
+}
+
 /// Adds to a list that keeps only its latest entries.
 pub fn push_recent<T>(list: &mut Vec<T>, entry: T, keep: usize) {
     list.push(entry);

@@ -51,7 +51,7 @@ impl Broker {
             let request = Request::Recover { execution: id.to_owned(), when_stuck: WhenStuck::Ask };
             self.apply_plan(turn, &mut execution, request).await;
         } else {
-            execution.receipt.ran = Ran { left: true, ..Ran::default() };
+            execution.receipt.ran = crate::session::unreported();
             execution.judge();
             self.forget(turn, id).await;
         }

@@ -159,7 +159,7 @@ impl Broker {
             Ok(()) => return Ok(()),
         };
         let job: JobRecord = self.journal.get(&turn.key)?;
-        if job.attempt == Some(attempt.id) { self.fail_attempt(&job, &why) } else { Ok(()) }
+        if job.attempt == Some(attempt.id) { self.end_attempt(&job, Trigger::Fail, &why) } else { Ok(()) }
     }
 
     async fn run_occurrence(&self, turn: &Turn, attempt: &Attempt) -> Result<()> {

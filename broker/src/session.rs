@@ -71,8 +71,7 @@ impl Session {
         Ok(())
     }
 
-    /// Runs what was prepared to its end, or until `stop` is ready. A supervisor that dies leaves
-    /// [`Ran::default`], which is lost.
+    /// Runs what was prepared to its end, or until `stop` is ready. A supervisor that dies leaves it [`unreported`].
     pub async fn run(&mut self, output: &mut Capture, stop: impl Future<Output = ()>) -> Result<Ran> {
         let mut lines = std::mem::take(&mut self.unsent);
         lines.extend(wire::encode(self.requests, &Request::Go).map_err(lost)?);
@@ -91,7 +90,7 @@ impl Session {
             }
         };
         self.in_step = ended.is_some();
-        ended.unwrap_or_else(|| Ok(Ran { left: true, ..Ran::default() }))
+        ended.unwrap_or_else(|| Ok(unreported()))
     }
 
     async fn until_ran(&mut self, output: &mut Capture) -> io::Result<Result<Ran>> {
@@ -124,6 +123,11 @@ impl Session {
             None => Err(io::Error::other("its supervisor ended")),
         }
     }
+}
+
+/// A run whose end nobody saw: it is lost, and may have reached outside.
+pub fn unreported() -> Ran {
+    Ran { left: true, ..Ran::default() }
 }
 
 fn out_of_step() -> io::Error {

@@ -21,6 +21,7 @@ use writ_protocol::{Code, Refusal, text};
 
 const FORMAT: u32 = 1;
 const RESERVED: usize = 64 * 1024;
+const TAKEN_BACK: &str = "the operator took it back";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -54,7 +55,7 @@ impl Stops {
         Ok(Self { file, unrecorded: RefCell::new(stops) })
     }
 
-    pub fn are_waiting(&self) -> bool {
+    fn are_waiting(&self) -> bool {
         !self.unrecorded.borrow().is_empty()
     }
 
@@ -132,12 +133,7 @@ impl Broker {
     fn revoke(&self, id: &str, operator: u32) -> Result<()> {
         let mut grant = self.grant_named(id)?;
         if grant.report.completion_grant.take_if(|completion| completion == id).is_none() {
-            return self.end_grant(
-                &grant.report.id,
-                GrantState::Revoked,
-                "the operator took it back",
-                Some(operator),
-            );
+            return self.end_grant(&grant.report.id, GrantState::Revoked, TAKEN_BACK, Some(operator));
         }
         self.journal.put(&grant)?;
         self.journal.event("completion_revoked", Subject::job(&grant.key).by(operator), json!({ "id": id }))
@@ -218,7 +214,7 @@ impl Broker {
         let revocation = Stop::Revoke(grant.report.id.clone());
         if self.stops.unrecorded.borrow().iter().any(|(stop, _)| *stop == revocation) {
             grant.report.state = GrantState::Revoked;
-            grant.report.cause = Some("the operator took it back".into());
+            grant.report.cause = Some(TAKEN_BACK.into());
         }
         grant
     }

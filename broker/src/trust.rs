@@ -12,8 +12,14 @@ use writ_protocol::keys::KeyRing;
 pub struct Trust {
     pub instance: Instance,
     /// The issuer may not have started yet.
-    pub issuer: Result<KeyRing, Refusal>,
+    issuer: Result<KeyRing, Refusal>,
     stamps: [Stamp; 2],
+}
+
+impl Trust {
+    pub fn issuer_keys(&self) -> Result<&KeyRing, Refusal> {
+        self.issuer.as_ref().map_err(Refusal::clone)
+    }
 }
 
 type Stamp = Option<(u64, i64, i64)>;

@@ -10,7 +10,7 @@ pub mod style;
 mod verify;
 
 use crate::context::Context;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 use std::process::ExitCode;
 use writ_protocol::operator::Request;
@@ -98,15 +98,11 @@ impl Command {
 
 fn undo(context: &Context, id: String) -> Result<ExitCode> {
     let receipt: Receipt = style::while_waiting("Undoing", || context.broker(&Request::Undo { id }))?;
-    if receipt.outcome != Outcome::Succeeded {
-        return Err(match receipt.ran.problem {
-            Some(problem) => problem.into(),
-            None => anyhow::anyhow!(
-                "The undo {} did not finish. `writ status` says what to do.",
-                receipt.execution
-            ),
-        });
-    }
+    ensure!(
+        receipt.outcome == Outcome::Succeeded,
+        "The undo {} did not finish. `writ status` says what to do.",
+        receipt.execution
+    );
     context.show(&receipt, || {
         let mut words =
             format!("Took back the changes to {}.\n", style::count(receipt.ran.changes.len() as u64, "file"));

@@ -75,26 +75,32 @@ impl Payload for Acceptance {
 #[derive(Clone, Debug)]
 pub struct VerifiedGrant(Grant);
 
+pub fn invalid(fault: String) -> Refusal {
+    let next = "Ask the operator for a new one: `writ authorize JOB.toml`.";
+    Refusal::new(Code::GrantInvalid, format!("The grant is not valid: {fault}."), next)
+}
+
 impl VerifiedGrant {
     pub fn verify(envelope: &Envelope, issuer: &KeyRing, instance: &Instance) -> Result<Self, Refusal> {
-        let invalid = |why: String| {
-            let next = "Ask the operator for a new one: `writ authorize JOB.toml`.";
-            Refusal::new(Code::GrantInvalid, format!("The grant is not valid: {why}."), next)
-        };
-        let grant: Grant = envelope.open([&issuer.current]).map_err(invalid)?;
+        Self::examine(envelope, issuer, instance).map_err(invalid)
+    }
+
+    /// As [`Self::verify`], with the bare fault for its error.
+    pub fn examine(envelope: &Envelope, issuer: &KeyRing, instance: &Instance) -> Result<Self, String> {
+        let grant: Grant = envelope.open([&issuer.current])?;
         if grant.instance != instance.id {
-            return Err(invalid("it was made for another instance".into()));
+            return Err("it was made for another instance".into());
         }
         let agent = &grant.job.agent;
         if instance.agent(agent.uid).is_none_or(|known| known.name != agent.name) {
-            return Err(invalid("it was made for an agent that this instance does not have".into()));
+            return Err("it was made for an agent that this instance does not have".into());
         }
         if grant.approvers.is_empty() {
-            return Err(invalid("nobody approved it".into()));
+            return Err("nobody approved it".into());
         }
         let faults = rules::faults(&grant.job, &grant.approvers);
         if !faults.is_empty() {
-            return Err(invalid(faults.join("; ")));
+            return Err(faults.join("; "));
         }
         Ok(Self(grant))
     }

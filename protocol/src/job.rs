@@ -184,6 +184,13 @@ pub struct Rate {
     pub per: u64,
 }
 
+impl Rate {
+    /// As a job file has it.
+    pub fn words(self) -> String {
+        format!("{}/{}", self.count, text::duration(self.per))
+    }
+}
+
 /// What a step or check does, and what it can reach while it does.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

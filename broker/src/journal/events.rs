@@ -2,6 +2,7 @@
 
 use super::Journal;
 use crate::Result;
+use crate::records::{job_key, split_job_key};
 use rusqlite::OptionalExtension;
 use serde_json::Value;
 use writ_ipc::clock;
@@ -30,8 +31,12 @@ impl<'a> Subject<'a> {
 
     /// From a job's key, `AGENT/ID`.
     pub fn job(key: &'a str) -> Self {
-        let (agent, job) = key.rsplit_once('/').unzip();
+        let (agent, job) = split_job_key(key).unzip();
         Self { agent, job, operator: None }
+    }
+
+    pub fn agent_or_its_job(agent: &'a str, job: Option<&'a str>) -> Self {
+        Self { job, ..Self::agent(agent) }
     }
 
     pub fn by(self, operator: impl Into<Option<u32>>) -> Self {
@@ -55,7 +60,7 @@ impl Journal {
             };
             let body = text::json(&event);
             let hash = Digest::of(&body);
-            let job = subject.agent.zip(subject.job).map(|(agent, job)| format!("{agent}/{job}"));
+            let job = subject.agent.zip(subject.job).map(|(agent, job)| job_key(agent, job));
             let row = (event.seq.cast_signed(), event.at.as_millisecond(), job, hash.0, body);
             self.execute("INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5)", row)?;
             self.unsigned.set(Some((event.seq, hash)));

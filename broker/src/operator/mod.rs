@@ -8,7 +8,7 @@ mod trial;
 use crate::Result;
 use crate::broker::Broker;
 use crate::journal::Subject;
-use crate::records::{Execution, GrantRecord, JobRecord};
+use crate::records::{Envelopes, Execution, GrantRecord, JobRecord};
 use crate::slot::{Precedence, Turn};
 use crate::stops::Stop;
 use serde::Serialize;
@@ -121,7 +121,7 @@ impl Desk {
 
     fn grant(&self, id: &str) -> Result<SignedGrant> {
         let report = self.broker.standing(self.broker.grant_named(id)?).report;
-        let envelopes = self.broker.envelopes(&report.id)?;
+        let envelopes = self.broker.journal.get::<Envelopes>(&report.id)?;
         let names_completion = report.completion_grant.is_some();
         Ok(SignedGrant {
             report,

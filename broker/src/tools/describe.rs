@@ -11,7 +11,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use tokio::time::{Instant, timeout_at};
 use writ_ipc::clock;
-use writ_protocol::job::{Action, Job, Target, Work};
+use writ_protocol::job::{Action, Job, Rate, Target, Work};
 use writ_protocol::report::{AttemptState, GrantState};
 use writ_protocol::tools::{Arguments, MAX_INLINE_OUTPUT, MAX_RESULT};
 use writ_protocol::{Code, Refusal, params, seconds_between, text};
@@ -65,7 +65,7 @@ fn describe(broker: &Broker, record: &JobRecord) -> Result<Value> {
     let steps = job.steps.iter().map(|(name, step)| {
         let mut entry = action(name, &step.description, &step.action);
         entry["params"] = params::schema(&step.params);
-        let rate = step.rate.map(|rate| format!("{}/{}", rate.count, text::duration(rate.per)));
+        let rate = step.rate.map(Rate::words);
         let more = json!({
             "write": step.write, "requires": step.requires, "required": step.required, "rate": rate, "hold": step.hold,
             "reaches_outside": step.action.reach.is_outside() && !step.read_only,
@@ -193,10 +193,12 @@ async fn digests_now(broker: &Broker, key: &str) -> Option<Digests> {
 }
 
 fn last(broker: &Broker, job: &Job, attempt: &Attempt) -> Result<Value> {
-    let is_required = |it: &Execution| job.checks.get(it.name()).is_some_and(|check| check.required);
-    let load = |id: &String| broker.journal.get::<Execution>(id).map(|it| (is_required(&it), it));
-    let executions = attempt.last.iter().map(|id| load(id).map(|(required, it)| (it, required)));
-    let executions = executions.collect::<Result<Vec<_>>>()?;
+    let load = |id: &String| {
+        let execution: Execution = broker.journal.get(id)?;
+        let required = job.checks.get(execution.name()).is_some_and(|check| check.required);
+        Ok((execution, required))
+    };
+    let executions = attempt.last.iter().map(load).collect::<Result<Vec<_>>>()?;
     let budget = MAX_INLINE_OUTPUT - 2000;
     Ok(match executions.first() {
         None => Value::Null,

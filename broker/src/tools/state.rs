@@ -61,7 +61,7 @@ pub fn serve(broker: &Broker, agent: &str, arguments: &Arguments) -> Result<Valu
     };
     let mut result = match action {
         "read" => {
-            let (data, age) = entry.data.as_ref().map(|(data, at)| (data, seconds_between(*at, now))).unzip();
+            let (data, age) = entry.data_and_age(now);
             json!({ "exists": data.is_some(), "data": data, "stale": age >= Some(STALE_AFTER), "age_seconds": age })
         }
         "check" => entry.summary(now),
@@ -124,8 +124,12 @@ fn load_role(name: &str) -> Result<Value> {
 }
 
 impl Entry {
+    fn data_and_age(&self, now: Timestamp) -> (Option<&Value>, Option<u64>) {
+        self.data.as_ref().map(|(data, at)| (data, seconds_between(*at, now))).unzip()
+    }
+
     fn summary(&self, now: Timestamp) -> Value {
-        let (data, age) = self.data.as_ref().map(|(data, at)| (data, seconds_between(*at, now))).unzip();
+        let (data, age) = self.data_and_age(now);
         let field = |name: &str| data.map(|data| &data[name]);
         json!({
             "name": self.name, "exists": data.is_some(), "active": field("active") == Some(&json!(true)),

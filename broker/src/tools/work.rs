@@ -129,8 +129,9 @@ pub async fn cancel(broker: &'static Broker, job: &JobRecord) -> Result<Value> {
 }
 
 pub async fn reconcile(broker: &'static Broker, job: &JobRecord) -> Result<Value> {
-    let state = broker.attempt_of(job)?.map(|attempt| attempt.state);
-    if let Some(attempt) = broker.attempt_of(job)?.filter(|_| job.unknown.is_empty())
+    let attempt = broker.attempt_of(job)?;
+    let state = attempt.as_ref().map(|attempt| attempt.state);
+    if let Some(attempt) = attempt.filter(|_| job.unknown.is_empty())
         && state != Some(AttemptState::ReconciliationRequired)
         && (job.running.is_none() || broker.slot(&job.key).work().is_some_and(|work| work.call.is_some()))
     {

@@ -1,12 +1,11 @@
 //! What allows a session to run anything: a signed grant, or the notifier job that root stored.
 
-use serde::Deserialize;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 use writ_ipc::{Layout, clock, files};
 use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::{GRACE, VerifiedGrant};
-use writ_protocol::instance::Instance;
+use writ_protocol::instance::{Instance, Notifier};
 use writ_protocol::job::{Job, Target, Task};
 use writ_protocol::{Code, Refusal, later};
 
@@ -23,10 +22,6 @@ impl Authority {
     }
 
     pub fn notifier(layout: &Layout) -> Result<(Instance, Self), Refusal> {
-        #[derive(Deserialize)]
-        struct Stored {
-            job: Job,
-        }
         let path = layout.notifier_file();
         let unusable = |why: String| {
             Refusal::new(
@@ -39,7 +34,8 @@ impl Authority {
         if file.uid() != rustix::process::geteuid().as_raw() || file.mode() & 0o022 != 0 {
             return Err(unusable(format!("others than root can change {}", path.display())));
         }
-        let stored: Stored = files::read_versioned(&path, 1).map_err(|error| unusable(error.to_string()))?;
+        let stored: Notifier =
+            files::read_versioned(&path, Notifier::FORMAT).map_err(|error| unusable(error.to_string()))?;
         Ok((layout.instance()?, Self::Notifier(stored.job)))
     }
 
