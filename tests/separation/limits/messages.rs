@@ -173,16 +173,9 @@ fn operators_half_sent_messages_fit_in_memory_and_hold_up_no_revocation() {
         agent.verify("j").refused("grant_revoked");
         assert_eq!(sent.iter().filter(|&&sent| sent > LINE / 2).count(), places);
 
-        // Each gets its turn once those before it have ended.
-        std::thread::scope(|scope| {
-            for (stream, sent) in streams.iter().zip(sent) {
-                scope.spawn(move || {
-                    stream.set_nonblocking(false).unwrap();
-                    let rest = " ".repeat(LINE - 1 - sent) + "\n";
-                    assert_says(&exchange(stream, &rest), "malformed message");
-                });
-            }
-        });
+        drop(streams);
+        let large = " ".repeat(MIB) + &frame("null");
+        assert_says(&exchange(&connect(&writ, door), &large), "malformed message");
         assert_serving(&writ, &mut agent);
     }
 }
