@@ -59,3 +59,20 @@ fn main() -> ExitCode {
     };
     result.unwrap_or_else(|error| context.report(&error))
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    /// A command's arguments are added only when it is called, and clap then takes a doc comment on
+    /// their struct, or on one flattened into it, for the command's description.
+    #[test]
+    fn each_command_describes_itself_as_the_list_of_commands_does() {
+        for listed in super::Cli::command().get_subcommands().filter(|it| !it.is_hide_set()) {
+            let mut called = listed.clone();
+            called.build();
+            assert!(listed.get_about().is_some(), "{}", listed.get_name());
+            assert_eq!(called.get_about(), listed.get_about(), "{}", listed.get_name());
+        }
+    }
+}

@@ -10,7 +10,7 @@ use writ_ipc::Layout;
 use writ_mcp_front::{Compat, Options};
 use writ_protocol::report::Mode;
 
-/// Which tools a connection has.
+// Which tools a connection has.
 #[derive(Clone, Copy, clap::Args)]
 pub struct Offer {
     /// Narrow what the agent may do here: full, runner or observer

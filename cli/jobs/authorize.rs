@@ -40,7 +40,7 @@ pub struct Authorize {
     consent: Consent,
 }
 
-/// A script's way of saying yes.
+// A script's way of saying yes.
 #[derive(clap::Args, Default)]
 pub struct Consent {
     /// Ask nothing, and go on only if the content has this digest
