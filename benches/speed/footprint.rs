@@ -2,6 +2,7 @@
 
 use crate::job::Job;
 use crate::measure::{Row, medians, paused};
+use std::fs::File;
 use writ_testkit::process::Process;
 use writ_testkit::{Mcp, Writ, json};
 
@@ -17,16 +18,32 @@ pub fn start_and_memory() -> Result<Vec<Row>, String> {
     };
     let [ours, theirs] = medians(100, [&mut || paused(&mut list), &mut || paused(|| bare.status().unwrap())]);
 
-    let mut job = Job::start(&writ, "step", "");
+    let mut rows =
+        vec![Row::ratio("`writ mcp`, from start to tool list", ours, ("bare spawn", theirs), 10.0)];
+    rows.extend(idle_memory(&writ, "built", "as the build left the executable"));
+    // The kernel maps more of a file that it has just written, since it holds that in larger pieces.
+    writ.stop();
+    let exe = File::open(writ_testkit::exe()).and_then(|it| it.sync_all().map(|()| it)).unwrap();
+    rustix::fs::fadvise(exe, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+    writ.restart();
+    rows.extend(idle_memory(&writ, "read", "with it read from the disk, as after a boot"));
+    Ok(rows)
+}
+
+fn idle_memory(writ: &Writ, id: &str, state: &str) -> [Row; 2] {
+    let mut job = Job::start(writ, id, "");
     (0..100).for_each(|_| job.nothing());
-    job.agent.verify("step").ok();
-    job.agent.finish("step").ok();
-    let resident =
-        |process: Process| process.status("VmRSS").trim_end_matches(" kB").parse::<u64>().unwrap() * 1024;
-    let servers = [writ.issuer(), writ.broker(), writ.launcher()].map(resident).iter().sum();
-    Ok(vec![
-        Row::ratio("`writ mcp`, from start to tool list", ours, ("bare spawn", theirs), 10.0),
-        Row::memory("Idle issuer, broker and launcher, resident", servers, 30),
-        Row::memory("Idle front end, resident", resident(job.agent.process()), 10),
-    ])
+    job.agent.verify(id).ok();
+    job.agent.finish(id).ok();
+    let row = |name: &str, processes: &[Process], megabytes| {
+        let bytes =
+            |it: &Process, field| it.status(field).trim_end_matches(" kB").parse::<u64>().unwrap() << 10;
+        let [resident, own] =
+            ["VmRSS", "RssAnon"].map(|field| processes.iter().map(|it| bytes(it, field)).sum());
+        Row::memory(&format!("Idle {name}, {state}"), resident, own, megabytes)
+    };
+    [
+        row("issuer, broker and launcher", &[writ.issuer(), writ.broker(), writ.launcher()], 30),
+        row("front end", &[job.agent.process()], 10),
+    ]
 }

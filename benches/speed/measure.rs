@@ -24,10 +24,16 @@ impl Row {
         Self { measure: measure.into(), ours: words(ours), peer, ratio: Some(ratio), target }
     }
 
-    pub fn memory(measure: &str, bytes: u64, megabytes: u64) -> Self {
+    pub fn memory(measure: &str, bytes: u64, own: u64, megabytes: u64) -> Self {
         let target = Some((format!("{megabytes} MB"), bytes <= megabytes * 1_000_000));
-        let ours = format!("{:.1} MB", bytes as f64 / 1e6);
-        Self { measure: measure.into(), ours, peer: String::new(), ratio: None, target }
+        let [ours, own] = [bytes, own].map(|bytes| format!("{:.1} MB", bytes as f64 / 1e6));
+        Self {
+            measure: measure.into(),
+            ours,
+            peer: format!("of which not shared: {own}"),
+            ratio: None,
+            target,
+        }
     }
 
     pub fn reference(name: &str, time: Duration) -> Self {
