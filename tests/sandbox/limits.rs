@@ -70,7 +70,7 @@ fn a_deep_or_locked_tree_is_cleared_away() {
         let mut shell = Shell::new(writ, &tools, "");
         shell.run(&format!("mkdir -p a/b; echo > a/b/c; chmod 0 a/b a; {probe} nest 1500"));
         shell.ok("true");
-        eventually("only the sandbox built ahead is left", || views(&shell.writ) == 1);
+        eventually("only the sandboxes built ahead are left", || views(&shell.writ) == 2);
     });
 }
 

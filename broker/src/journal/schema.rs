@@ -62,9 +62,10 @@ pub fn open(path: &Path, may_create: bool) -> Result<Connection> {
     db.set_prepared_statement_cache_capacity(96);
     // The broker has one thread, so it never waits long for another program's lock.
     // A write changes a little of many pages and syncs each whole, so a new journal gets small ones.
+    // The log holds 4,000 of them before a checkpoint, which is as many bytes as by default.
     db.execute_batch(
         "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA busy_timeout = 100;
-         PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 8388608;",
+         PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 8388608;",
     )
     .map_err(failed)?;
     migrate(&db, version as usize, MIGRATIONS).map_err(failed)?;

@@ -1,4 +1,4 @@
-//! A session's sandboxes. The next is built ahead and the last is torn down, both after the answer.
+//! A session's sandboxes. The next are built ahead and the last is torn down, both after the answer.
 
 use super::broker::Broker;
 use super::{Place, disk};
@@ -23,8 +23,8 @@ const MAX_ENDING: usize = 4;
 const ANSWER_TIME: Duration = Duration::from_millis(3);
 /// A step that follows the last this closely is one of a burst, which leaves no idle time to build in.
 const BURST_GAP: Duration = Duration::from_millis(10);
-/// Built ahead in a burst, since building one takes longer than a short step does.
-const BURST_SPARES: usize = 2;
+/// Built ahead. Hosts send several calls at once, and building one takes longer than a short step does.
+const SPARES: usize = 2;
 
 pub struct Sandboxes {
     pub site: Site,
@@ -32,6 +32,8 @@ pub struct Sandboxes {
     built: u64,
     last_ended: Option<Instant>,
     in_burst: bool,
+    /// Whether the last one could stand beside no other.
+    alone: bool,
     /// The guess for the next one: the same again.
     wanted: Option<Blueprint>,
     spares: VecDeque<Sandbox>,
@@ -50,6 +52,7 @@ impl Sandboxes {
             built: 0,
             last_ended: None,
             in_burst: false,
+            alone: false,
             wanted: None,
             spares: VecDeque::new(),
             ending: Vec::new(),
@@ -66,13 +69,12 @@ impl Sandboxes {
         }
         self.ending.iter().for_each(Sandbox::dismiss);
         // A waiting worker counts against the cgroup's limits, which a low limit would notice.
-        let must_be_alone =
-            shares_layers(&blueprint) || (self.site.cgroup.is_some() && job.limits.processes < 64);
-        self.in_burst = !must_be_alone && self.last_ended.is_some_and(|it| it.elapsed() < BURST_GAP);
+        self.alone = shares_layers(&blueprint) || (self.site.cgroup.is_some() && job.limits.processes < 64);
+        self.in_burst = !self.alone && self.last_ended.is_some_and(|it| it.elapsed() < BURST_GAP);
         if let Some(Ok(sandbox)) = self.spares.pop_front().map(|it| self.when_ready(it)) {
             return Ok(sandbox);
         }
-        if must_be_alone {
+        if self.alone {
             std::mem::take(&mut self.ending).into_iter().for_each(|it| self.bury(it));
         }
         let plot = self.new_plot();
@@ -95,7 +97,7 @@ impl Sandboxes {
     /// Returns as soon as the broker speaks, or when nothing is left to do.
     pub fn use_idle_time(&mut self, job: &Job, broker: &Broker) {
         if let Some(blueprint) = self.wanted.take_if(|_| self.in_burst) {
-            self.build_ahead(&blueprint, job, BURST_SPARES);
+            self.build_ahead(&blueprint, job);
         }
         while self.ending.len() > MAX_ENDING {
             let oldest = self.ending.remove(0);
@@ -103,11 +105,10 @@ impl Sandboxes {
         }
         broker.wait(&[], Some(if self.in_burst { BURST_GAP } else { ANSWER_TIME }));
         while !broker.has_spoken() {
-            self.ending.extend(self.spares.drain(self.spares.len().min(1)..));
             self.ending.iter().for_each(Sandbox::dismiss);
             self.cleaners.retain(|it| !it.ends_within(Duration::ZERO));
             if let Some(blueprint) = self.wanted.take_if(|it| self.ending.is_empty() || !shares_layers(it)) {
-                self.build_ahead(&blueprint, job, 1);
+                self.build_ahead(&blueprint, job);
             }
             let gone = self.ending.iter().map(Sandbox::gone);
             let watched: Vec<_> = gone.chain(self.cleaners.iter().map(Child::as_fd)).collect();
@@ -122,8 +123,9 @@ impl Sandboxes {
         }
     }
 
-    fn build_ahead(&mut self, blueprint: &Blueprint, job: &Job, count: usize) {
-        for _ in self.spares.len()..count {
+    fn build_ahead(&mut self, blueprint: &Blueprint, job: &Job) {
+        let wanted = if self.alone { 1 } else { SPARES };
+        for _ in self.spares.len()..wanted {
             let plot = match self.ending.iter().position(|it| it.blueprint == *blueprint && it.left_nothing())
             {
                 Some(at) => self.ending.remove(at).into_plot(),
