@@ -37,6 +37,8 @@ const IN_RECOVERY: &[&str] =
     &["broker.recovering", "commit.recovering", "commit.between", "broker.recovered"];
 const IN_AN_UNDO: &[&str] = &["commit.undo", "commit.between", "commit.applied"];
 const IN_A_ROLLBACK: &[&str] = &["commit.rolling_back"];
+/// Other tests hold a process at these. No job has work under way there.
+const OUTSIDE_A_JOB: [&str; 2] = ["broker.reading_proposal", "cli.agent_added"];
 
 type Scenario = fn(&str, Victim);
 
@@ -76,7 +78,8 @@ fn every_point_in_the_source_is_in_the_matrix() {
             }
         }
     }
-    assert_eq!(found, MATRIX.iter().flat_map(|row| row.1).map(|&point| point.to_owned()).collect());
+    let listed = MATRIX.iter().flat_map(|row| row.1).chain(&OUTSIDE_A_JOB);
+    assert_eq!(found, listed.map(|&point| point.to_owned()).collect());
 }
 
 fn in_a_step(point: &str, victim: Victim) {
