@@ -5,7 +5,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf, absolute};
 use std::process::ExitCode;
 use writ_ipc::files;
@@ -177,9 +177,7 @@ impl Import {
 }
 
 fn read(path: &Path) -> Result<Profile> {
-    const MAX: u64 = 1 << 20;
-    let text = io::read_to_string(File::open(path)?.take(MAX + 1))?;
-    ensure!(text.len() as u64 <= MAX, "a profile may be at most {}", text::size(MAX));
+    let text = files::read_capped(path, "a profile", 1 << 20)?;
     let text = text.trim_start_matches('\u{feff}');
     let version = serde_json::from_str::<Value>(text)?.get("schemaVersion").cloned().unwrap_or_default();
     ensure!(version == 1, "its schemaVersion is {version}, and writ reads 1");

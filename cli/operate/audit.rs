@@ -83,7 +83,7 @@ fn verify(context: &Context, file: Option<&Path>, key_files: &[PathBuf]) -> Resu
     } else {
         let mut keys = Keys::default();
         for path in key_files {
-            let pem = read_keys(path).map_err(files::at(path))?;
+            let pem = files::read_capped(path, "a file of keys", 1 << 20).map_err(files::at(path))?;
             keys.add_pem(&pem).map_err(|why| anyhow!("{}: {why}.", path.display()))?;
         }
         keys
@@ -106,15 +106,6 @@ fn verify(context: &Context, file: Option<&Path>, key_files: &[PathBuf]) -> Resu
             verified.until.map(|at| format!(", of {}", style::time(at))).unwrap_or_default(),
         )
     })
-}
-
-fn read_keys(path: &Path) -> io::Result<String> {
-    const MAX: u64 = 1 << 20;
-    let pem = io::read_to_string(File::open(path)?.take(MAX + 1))?;
-    if pem.len() as u64 > MAX {
-        return Err(io::Error::other(format!("a file of keys may be at most {}", text::size(MAX))));
-    }
-    Ok(pem)
 }
 
 fn each_line(path: &Path, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {

@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use writ_protocol::keys::{KeyRing, PrivateKey};
+use writ_protocol::text;
 use zeroize::Zeroizing;
 
 /// Puts the path in an error's message.
@@ -15,10 +16,22 @@ pub fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
 
 /// Removes a file, if it is there.
 pub fn remove(path: &Path) -> io::Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(at(path)(error)),
-        _ => Ok(()),
+    unless_absent(fs::remove_file(path)).map_err(at(path))
+}
+
+/// What is not there counts as removed.
+pub fn unless_absent(removed: io::Result<()>) -> io::Result<()> {
+    removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// Reads a text of at most `max` bytes. The error for a longer one calls it `what`.
+pub fn read_capped(path: &Path, what: &str, max: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(max + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > max {
+        return Err(io::Error::other(format!("{what} may be at most {}", text::size(max))));
     }
+    String::from_utf8(bytes).map_err(|_| io::Error::other(format!("{what} must be UTF-8 text")))
 }
 
 /// After a crash the file is wholly old or wholly new.

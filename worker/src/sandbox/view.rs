@@ -10,6 +10,7 @@ use std::fs;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use writ_ipc::files::unless_absent;
 use writ_protocol::Refusal;
 use writ_protocol::job::Job;
 
@@ -115,10 +116,6 @@ impl Bench<'_> {
         }
         open_path(&cover)
     }
-}
-
-fn unless_absent(removed: io::Result<()>) -> io::Result<()> {
-    removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Makes it unless it is there.

@@ -10,7 +10,7 @@ use crate::sandbox::identity::Identity;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use writ_protocol::Refusal;
-use writ_protocol::job::{Directory, Job, SystemUser, Task};
+use writ_protocol::job::{Directory, Job, SystemUser, Task, Workspace};
 
 pub struct Design<'a> {
     pub job: &'a Job,
@@ -95,8 +95,13 @@ impl Design<'_> {
             let (owner, upper) = (Some(self.reach.own_ids(lower.owner)), self.kept_in.join(upper));
             Ok(View { at, is_cache: false, lower: Some(lower), owner, upper, ..View::default() })
         };
-        let directories = self.job.workspace.iter().flat_map(|it| std::iter::once(&it.root).chain(&it.git));
-        directories.zip(["workspace", "git"]).map(view).collect()
+        self.job
+            .workspace
+            .iter()
+            .flat_map(Workspace::directories)
+            .zip(["workspace", "git"])
+            .map(view)
+            .collect()
     }
 
     fn cache_view(&self, at: PathBuf, workspace: Option<&View>) -> Result<Option<View>, Refusal> {
