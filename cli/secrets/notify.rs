@@ -17,6 +17,7 @@ use writ_protocol::net::SECRET_SLOT;
 use writ_protocol::operator::Request;
 use writ_protocol::rules::{self, Fault};
 use writ_protocol::{jobfile, text};
+use writ_worker::changeable_part;
 
 const STEP: &str = Notifier::STEP;
 const PARAMS: [&str; 3] = ["event", "job", "text"];
@@ -106,7 +107,8 @@ impl Run {
         if self.argv[0].contains('/') {
             let program = std::path::absolute(&self.argv[0])?;
             self.argv[0] = program.to_string_lossy().into_owned();
-            self.tool.extend((!programs::is_system(&program)).then_some(program));
+            let is_roots = matches!(changeable_part(&program, None), Ok(None));
+            self.tool.extend((!(programs::is_system(&program) && is_roots)).then_some(program));
         }
         let mut step = json!({ "run": self.argv, "system": true });
         if instance.is_single_user() {
@@ -162,7 +164,7 @@ fn save(context: &Context, instance: &Instance, mut file: Value) -> Result<()> {
     ensure!(faults.is_empty(), refuse(faults));
     if let Some((Work::Run(command), Some(user))) =
         job.steps.get(STEP).map(|it| (&it.action.work, &it.action.reach.user))
-        && let Some(part) = changeable_by_others(Path::new(&command.program), user.uid)
+        && let Some(part) = changeable_part(command.program.as_ref(), Some(user.uid))?
     {
         let cause = format!(
             "{} would run as {}, but others can change {}.",
@@ -170,22 +172,14 @@ fn save(context: &Context, instance: &Instance, mut file: Value) -> Result<()> {
             user.name,
             part.display()
         );
-        return Err(refuse(vec![Fault::new("", cause, "Put it in /usr/local/bin, owned by root.")]));
+        let fix = "Take their right away with `chmod go-w`, or put it in /usr/local/bin, owned by root.";
+        return Err(refuse(vec![Fault::new("", cause, fix)]));
     }
     let path = context.layout.notifier_file();
     files::write_json(&path, &Notifier { format: Notifier::FORMAT, job }, 0o640)?;
     let broker = instance.broker();
     let owner = instance.is_single_user().then_some(broker.uid);
     Ok(std::os::unix::fs::chown(&path, owner, Some(broker.gid)).map_err(files::at(&path))?)
-}
-
-/// A part of the way to `program` that belongs to neither root nor `uid`, or that anyone can write.
-fn changeable_by_others(program: &Path, uid: u32) -> Option<PathBuf> {
-    use std::os::unix::fs::MetadataExt;
-    let is_open = |path: &&Path| {
-        path.metadata().is_ok_and(|it| ![0, uid].contains(&it.uid()) || it.mode() & 0o1002 == 0o002)
-    };
-    programs::links(program).iter().flat_map(|it| it.ancestors()).find(is_open).map(Path::to_owned)
 }
 
 fn load(file: &Path) -> io::Result<Option<Job>> {

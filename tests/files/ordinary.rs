@@ -13,6 +13,8 @@ pub fn tests() -> Vec<Test> {
         a_workspace_behind_a_link_starts_normally,
         a_commit_in_a_linked_worktree_reaches_the_main_repository,
         a_linked_worktree_guards_the_hooks_that_its_main_repository_names,
+        a_link_cannot_lead_git_to_other_hooks,
+        a_repository_inside_the_workspace_has_its_hooks_guarded,
         the_next_step_sees_a_file_that_an_editor_replaced,
         a_secret_made_later_is_hidden_too,
         an_edited_file_keeps_its_owner_group_mode_acl_and_attributes,
@@ -83,6 +85,35 @@ fn a_linked_worktree_guards_the_hooks_that_its_main_repository_names() {
     let mut job = Job::start_in(&writ, &linked, "write = ['**']");
     job.sh("echo x >scripts/pre-commit; echo x >free").ok().has("changed", json!(["free"]));
     assert_discarded(&writ, &[("scripts/pre-commit", "hooks")]);
+    job.step("file.write", json!({ "path": "scripts/pre-commit", "content": "" })).refused("path_denied");
+}
+
+fn a_link_cannot_lead_git_to_other_hooks() {
+    needs::program("git");
+    let plant = "mkdir -p x/_; printf '#!/bin/sh\\ntouch hooked' >x/_/pre-commit; chmod +x x/_/pre-commit; \
+                 rm -f .husky; ln -s x .husky";
+    for before in ["true", "mkdir -p tools/_; ln -s tools .husky"] {
+        let writ = Writ::start();
+        writ.sh(&writ.workspace, &format!("{REPOSITORY}; git config core.hooksPath .husky/_; {before}"));
+        Job::start(&writ, "write = ['**']").sh(plant).ok().has("changed", json!(["x/_/pre-commit"]));
+        assert_discarded(&writ, &[(".husky", "hooks")]);
+        for (line, hooked) in [("true", false), (plant, true)] {
+            writ.sh(&writ.workspace, &format!("{line}; git commit -q --allow-empty -m more"));
+            assert_eq!(writ.workspace.exists("hooked"), hooked, "{before}");
+        }
+    }
+}
+
+fn a_repository_inside_the_workspace_has_its_hooks_guarded() {
+    needs::program("git");
+    let writ = Writ::start();
+    let inner =
+        format!("mkdir -p inner/scripts scripts; cd inner; {REPOSITORY}; git config core.hooksPath scripts");
+    writ.sh(&writ.workspace, &inner);
+    let mut job = Job::start(&writ, "write = ['**']");
+    job.sh("echo x | tee inner/scripts/pre-commit scripts/free").ok().has("changed", json!(["scripts/free"]));
+    assert_discarded(&writ, &[("inner/scripts/pre-commit", "hooks")]);
+    job.step("file.write", json!({ "path": "inner/scripts/pre-push", "content": "" })).refused("path_denied");
 }
 
 fn the_next_step_sees_a_file_that_an_editor_replaced() {

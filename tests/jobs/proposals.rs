@@ -87,6 +87,7 @@ fn what_is_narrowed_on_a_terminal_is_what_is_signed_and_enforced() {
 fn no_flag_widens_a_proposal() {
     let writ = Writ::start();
     writ.workspace.write(".git/config", "[core]\nhooksPath = src/scripts\n");
+    writ.workspace.write("src/inner/.git/config", "[core]\nhooksPath = checks\n");
     let id = propose(&mut writ.mcp(), &job(&writ.workspace));
     for (flag, value, cause) in [
         ("--expires", "3d", "only shorten"),
@@ -94,6 +95,7 @@ fn no_flag_widens_a_proposal() {
         ("--write", "tests/**", "not clearly inside"),
         ("--write", "src/.git/**", "not clearly inside"),
         ("--write", "src/scripts/**", "not clearly inside"),
+        ("--write", "src/**/checks/*", "not clearly inside"),
         ("--write", "src/HEAD", "not clearly inside"),
         ("--write", "src/../tests/**", "outside the workspace"),
         ("--param", "say.room=UPPER", "outside what was proposed"),

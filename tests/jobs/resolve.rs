@@ -119,6 +119,18 @@ fn a_program_outside_the_system_must_be_in_tools() {
     if needs::is_root() {
         let secret = "id = 'j'\ntools = ['~/kit']\nchecks.c = { run = ['real'], secrets = { A = 'a' } }";
         prepare(&writ, secret).fails("can be replaced without root");
+        // Only a link in the middle of the way is not root's.
+        let roots = writ.workspace_of(0, "roots");
+        roots.script("release/report", "#!/bin/sh\n").symlink("app", home.path("current"));
+        home.symlink("current", roots.path("release"));
+        let through = |directory| {
+            let (tools, program) = (&roots.root, roots.path(directory).join("report"));
+            format!(
+                "id = 'j'\ntools = [{tools:?}]\nchecks.c = {{ run = [{program:?}], secrets = {{ A = 'a' }} }}"
+            )
+        };
+        prepare(&writ, through("app")).fails("can be replaced without root");
+        prepare(&writ, through("release")).ok();
     }
 }
 

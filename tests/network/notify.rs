@@ -78,6 +78,10 @@ fn only_root_sets_the_notifier_and_a_wrong_one_changes_nothing() {
     let before = std::fs::read(writ.layout.notifier_file()).unwrap();
     let agents = writ.home(writ.agent).script("tell", "#!/bin/sh\n").path("tell");
     notify(&writ, &["command", agents.to_str().unwrap()]).fails("others can change");
+    let shared = writ.workspace_of(0, "shared");
+    let tell = shared.script("tell", "#!/bin/sh\n").chmod("", 0o775).path("tell");
+    std::os::unix::fs::chown(&shared.root, None, Some(writ.agent)).unwrap();
+    notify(&writ, &["command", tell.to_str().unwrap()]).fails("others can change").fails("chmod go-w");
     notify(&writ, &["command", "no-such-program"]).fails("no program");
     notify(&writ, &["command", "--user", "no-such-user", "true"]).fails("no user");
     notify(&writ, &["webhook", "localhost"]).fails("https://host/base");

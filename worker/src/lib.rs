@@ -7,7 +7,7 @@ mod sandbox;
 mod supervisor;
 mod sys;
 
-pub use files::survey;
+pub use files::{changeable_part, survey};
 pub use launcher::launch;
 pub use sandbox::SYSTEM;
 pub use supervisor::PATH;

@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use writ_protocol::job::{Action, Command, Job, Work};
 use writ_protocol::rules::{Fault, below};
-use writ_protocol::text::quote;
-use writ_worker::PATH as SYSTEM_PATH;
+use writ_protocol::text::{quote, visible};
+use writ_worker::{PATH as SYSTEM_PATH, changeable_part};
 
 pub fn is_system(path: &Path) -> bool {
     writ_worker::SYSTEM.iter().any(|it| path.starts_with(it))
@@ -79,7 +79,9 @@ impl View<'_> {
         }
         let is_granted = self.job.trees().any(|it| program.starts_with(it));
         if (!is_granted || !action.reach.secrets.is_empty())
-            && let Some(open) = not_roots(&program)
+            && let Some(open) = changeable_part(&program, None).map_err(|error| {
+                (format!("{}.", visible(&error.to_string())), "Check the path.".to_owned())
+            })?
         {
             let cause = format!("{} can be replaced without root, through {}.", show(&program), show(&open));
             let fix = if is_granted {
@@ -201,20 +203,6 @@ pub fn links(program: &Path) -> Vec<PathBuf> {
         .take(40)
         .chain(fs::canonicalize(program))
         .collect()
-}
-
-/// A part of the way to `program` that someone other than root can change.
-fn not_roots(program: &Path) -> Option<PathBuf> {
-    // In a user namespace, root's files show another uid: the one that owns `/`.
-    let root = fs::metadata("/").map_or(0, |it| it.uid());
-    let is_open = |path: &&Path| {
-        fs::metadata(path).is_ok_and(|it| {
-            let others_write = it.mode() & 0o002 != 0 || (it.mode() & 0o020 != 0 && it.gid() != 0);
-            let sticky = it.is_dir() && it.mode() & 0o1000 != 0;
-            (it.uid() != 0 && it.uid() != root) || (others_write && !sticky)
-        })
-    };
-    links(program).iter().flat_map(|it| it.ancestors()).find(is_open).map(Path::to_owned)
 }
 
 fn show(path: &Path) -> String {

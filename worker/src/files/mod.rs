@@ -6,6 +6,7 @@
 pub mod builtin;
 mod changes;
 mod folder;
+mod hooks;
 mod links;
 mod moment;
 mod name;
@@ -18,11 +19,13 @@ mod roots;
 mod scope;
 pub mod survey;
 mod tree;
+mod trusted;
 
 pub use changes::{ChangeSet, Touched};
 pub use plan::Plans;
 pub use roots::open_directory;
 pub use tree::{Began, Tree};
+pub use trusted::changeable_part;
 
 use std::io;
 use std::path::Path;

@@ -1,7 +1,7 @@
 //! The real workspace, opened by identity.
 
 use super::folder::{Folder, Status, nanoseconds};
-use super::links;
+use super::hooks::{Files, MAX_HOOKS};
 use super::node::Opened;
 use super::owner::Owner;
 use super::scope::GIT;
@@ -84,31 +84,29 @@ impl Roots {
     pub fn open_at(&self, path: &Path) -> io::Result<Option<Opened>> {
         self.parent(path)?.map_or(Ok(None), |(folder, name)| Opened::as_owner(&self.owner, &folder, name))
     }
+}
 
-    pub fn link(&self, path: &Path) -> Option<PathBuf> {
+impl Files for Roots {
+    fn exists(&self, path: &Path) -> bool {
+        self.status(path).is_ok_and(|it| it.is_some())
+    }
+
+    fn link(&self, path: &Path) -> Option<PathBuf> {
         let (folder, name) = self.parent(path).ok()??;
         folder.link(name).ok()?
     }
 
-    /// The places outside `.git` from which git takes hooks or config. `base` is the workspace's path.
-    pub fn git_aliases(&self, base: &Path) -> Vec<PathBuf> {
-        // A linked worktree's `.git` file leads out of the workspace, to what stands in for it here.
-        let text = |path: &Path| self.text(path).filter(|_| self.git.is_none() || path != Path::new(GIT));
-        links::git_aliases(base, &|it| self.link(it), &text, &|it| self.names(it))
-    }
-
-    /// The first names in a directory, if the owner can read it.
-    fn names(&self, path: &Path) -> Vec<OsString> {
-        let Ok(Some(folder)) = self.folder(path) else { return Vec::new() };
-        folder.names().into_iter().flatten().take(links::MAX_HOOKS).flatten().map(|(name, _)| name).collect()
-    }
-
-    /// The start of a text file, if the owner can read it.
+    /// The start of it, if the owner can read it.
     fn text(&self, path: &Path) -> Option<String> {
         let (folder, name) = self.parent(path).ok()??;
         let (file, _) = self.owner.act(|| folder.file(name)).ok()??;
         let mut bytes = Vec::new();
         file.take(1 << 20).read_to_end(&mut bytes).ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn names(&self, path: &Path) -> Vec<OsString> {
+        let Ok(Some(folder)) = self.folder(path) else { return Vec::new() };
+        folder.names().into_iter().flatten().take(MAX_HOOKS).flatten().map(|(name, _)| name).collect()
     }
 }

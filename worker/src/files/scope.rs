@@ -66,8 +66,6 @@ pub struct Scope {
     pub pin: Patterns,
     caches: Vec<PathBuf>,
     job_file: Option<PathBuf>,
-    /// Places outside `.git` that git takes hooks or config from.
-    pub git_aliases: Vec<PathBuf>,
 }
 
 impl Scope {
@@ -82,7 +80,6 @@ impl Scope {
             pin: Patterns::new(workspace.pin.iter().map(|pin| &pin.pattern))?,
             caches: job.cache.iter().filter_map(inside).collect(),
             job_file: job.source.as_ref().and_then(inside),
-            git_aliases: Vec::new(),
         })
     }
 
@@ -113,9 +110,7 @@ impl Scope {
             Denial::OutsideWrite
         } else if git.is_some() && !named(GIT.as_ref()) {
             Denial::Git
-        } else if git.is_some_and(|inside| !git_allows(write, path, inside, kind))
-            || self.git_aliases.iter().any(unnamed)
-        {
+        } else if git.is_some_and(|inside| !git_allows(write, path, inside, kind)) {
             Denial::GitControl
         } else if git.is_none() && !is_dir && path.ends_with(HEAD) && !named(HEAD.as_ref()) {
             Denial::GitHead
@@ -168,8 +163,7 @@ mod tests {
         workspace.root.path = "/w".into();
         workspace.pin = vec![Pin { pattern: "tests/**".into(), files: 0, digest: Digest::of("") }];
         let job = Job { source: Some("/w/writ.toml".into()), cache: vec!["target".into()], ..Job::default() };
-        let mut scope = Scope::new(&job, &workspace).unwrap();
-        scope.git_aliases = vec![".husky".into()];
+        let scope = Scope::new(&job, &workspace).unwrap();
         scope.allows(&Patterns::new(write.split(' ')).unwrap(), Path::new(path), kind)
     }
 
@@ -209,8 +203,6 @@ mod tests {
             (".git/**", ".git/worktrees/w/config.worktree", control),
             (".git/**", ".git/objects/info/alternates", control),
             ("**/.git", "sub/.git", control),
-            ("**", ".husky/pre-commit", control),
-            (".husky/**", ".husky/pre-commit", Ok(())),
             (".git/hooks/**", ".git/hooks/pre-commit", Ok(())),
             (".git/{config,index}", ".git/config", Ok(())),
         ];

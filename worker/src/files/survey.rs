@@ -1,9 +1,10 @@
 //! What the operator's commands need to know of a workspace in order to prepare a job.
 
 use super::folder::Folder;
+use super::hooks::Places;
 use super::pattern::Patterns;
 use super::roots::{Roots, identify, open_directory};
-use super::scope::{Kind, Scope};
+use super::scope::{Kind, Scope, is_git};
 use super::tree::listing::{self, Listed, Unreadable};
 use super::tree::{Contents, Index};
 use super::{links, name};
@@ -52,9 +53,15 @@ pub fn covers(job: &Job, write: &[String], path: &str) -> bool {
     rules.is_some_and(|(scope, write)| scope.allows(&write, Path::new(path), Kind::File).is_ok())
 }
 
-/// The places outside `.git` from which git now takes hooks or config.
+/// The places from which the repositories in a workspace now take hooks or config.
 pub fn git_aliases(workspace: &Workspace) -> Result<Vec<PathBuf>, Refusal> {
-    Ok(Roots::open(&workspace.root, workspace.git.as_ref())?.git_aliases(workspace.root.path.as_ref()))
+    let (roots, base) = (Roots::open(&workspace.root, workspace.git.as_ref())?, &workspace.root.path);
+    let is_wanted =
+        |it: &ignore::DirEntry| it.file_type().is_some_and(|it| it.is_dir()) && !is_git(it.file_name());
+    let walk = ignore::WalkBuilder::new(base).standard_filters(false).filter_entry(is_wanted).build();
+    let places =
+        |it: ignore::DirEntry| Some(Places::of(workspace, it.path().strip_prefix(base).ok()?, &roots));
+    Ok(walk.flatten().filter_map(places).flat_map(|it| it.guarded).collect())
 }
 
 /// The pattern that matches this path and no other.

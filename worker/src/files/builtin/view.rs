@@ -1,23 +1,26 @@
 //! The workspace as a built-in step sees it.
 
 use super::invalid;
+use crate::files::hooks::{Files, Guard, MAX_HOOKS};
 use crate::files::node::kind_of;
 use crate::files::pattern::Patterns;
-use crate::files::scope::{Denial, Kind, Scope};
+use crate::files::scope::{Denial, GIT, Kind, Scope};
 use crate::files::{links, name};
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use writ_protocol::builtin::Builtin;
-use writ_protocol::job::Job;
+use writ_protocol::job::{Job, Workspace};
 use writ_protocol::{Code, Refusal, params, text};
 
 /// The largest file that is held in memory, to be edited or patched.
 pub const MAX_FILE: u64 = 64 << 20;
 
 pub struct View<'a> {
-    root: &'a str,
+    workspace: &'a Workspace,
+    hooks: Guard<'a>,
     /// Only for a step that changes files.
     rules: Option<(Scope, Patterns)>,
 }
@@ -28,28 +31,15 @@ impl<'a> View<'a> {
             .workspace
             .as_ref()
             .ok_or_else(|| invalid("The job has no workspace.", "Use its own steps."))?;
-        let mut view = Self { root: &workspace.root.path, rules: None };
+        let mut view = Self { workspace, hooks: Guard::new(workspace), rules: None };
         if builtin.changes_files() {
-            let mut scope = Scope::new(job, workspace)?;
-            let text = |path: &Path| String::from_utf8(view.read(path).ok()?).ok();
-            let names = |path: &Path| -> Vec<_> {
-                view.at(path)
-                    .read_dir()
-                    .into_iter()
-                    .flatten()
-                    .take(links::MAX_HOOKS)
-                    .flatten()
-                    .map(|it| it.file_name())
-                    .collect()
-            };
-            scope.git_aliases = links::git_aliases(view.root(), &|it| view.link(it), &text, &names);
-            view.rules = Some((scope, Patterns::new(&workspace.write)?));
+            view.rules = Some((Scope::new(job, workspace)?, Patterns::new(&workspace.write)?));
         }
         Ok(view)
     }
 
     pub fn root(&self) -> &Path {
-        Path::new(self.root)
+        Path::new(&self.workspace.root.path)
     }
 
     pub fn at(&self, path: &Path) -> PathBuf {
@@ -73,7 +63,9 @@ impl<'a> View<'a> {
     }
 
     fn relative(&self, given: &str) -> Result<PathBuf, Refusal> {
-        params::inside(given, self.root).map(|it| name::parse(&it)).ok_or_else(|| outside(given))
+        params::inside(given, &self.workspace.root.path)
+            .map(|it| name::parse(&it))
+            .ok_or_else(|| outside(given))
     }
 
     fn follow(&self, path: &Path, given: &str) -> Result<PathBuf, Refusal> {
@@ -138,10 +130,10 @@ impl<'a> View<'a> {
 
     /// Refuses a change that would only be discarded.
     pub fn allow(&self, path: &Path, kind: Kind) -> Result<(), Refusal> {
-        let allowed = self
-            .rules
-            .as_ref()
-            .map_or(Err(Denial::OutsideWrite), |(scope, write)| scope.allows(write, path, kind));
+        let allowed = self.rules.as_ref().map_or(Err(Denial::OutsideWrite), |(scope, write)| {
+            scope.allows(write, path, kind)?;
+            self.hooks.allows(&ForGit(self.workspace), write, path, kind)
+        });
         allowed.map_err(|why| self.denied(path, why))
     }
 
@@ -192,6 +184,38 @@ impl<'a> View<'a> {
             None => "file.list shows what there is.".to_owned(),
         };
         Refusal::new(Code::NotFound, format!("There is no such file: {}.", name::quote(path)), next)
+    }
+}
+
+/// The view as the search for hooks reads it.
+struct ForGit<'a>(&'a Workspace);
+
+impl ForGit<'_> {
+    fn at(&self, path: &Path) -> PathBuf {
+        match (&self.0.git, path.strip_prefix(GIT)) {
+            (Some(git), Ok(inside)) if path != Path::new(GIT) => Path::new(&git.path).join(inside),
+            _ => Path::new(&self.0.root.path).join(path),
+        }
+    }
+}
+
+impl Files for ForGit<'_> {
+    fn exists(&self, path: &Path) -> bool {
+        self.at(path).symlink_metadata().is_ok()
+    }
+
+    fn link(&self, path: &Path) -> Option<PathBuf> {
+        self.at(path).read_link().ok()
+    }
+
+    fn text(&self, path: &Path) -> Option<String> {
+        let is_small = self.at(path).metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE);
+        is_small.then(|| fs::read_to_string(self.at(path)).ok())?
+    }
+
+    fn names(&self, path: &Path) -> Vec<OsString> {
+        let entries = self.at(path).read_dir().into_iter().flatten();
+        entries.take(MAX_HOOKS).flatten().map(|it| it.file_name()).collect()
     }
 }
 

@@ -4,6 +4,7 @@ mod compare;
 mod layer;
 
 use super::folder::Folder;
+use super::hooks::Files;
 use super::node::{Node, Opened};
 use super::pattern::{Patterns, parents};
 use super::roots::Roots;
@@ -85,7 +86,7 @@ struct Found {
 impl ChangeSet {
     pub(super) fn read(
         roots: &Roots,
-        scope: &mut Scope,
+        scope: &Scope,
         rules: Rules<'_>,
         upper: &Path,
         git_upper: Option<&Path>,
@@ -93,9 +94,6 @@ impl ChangeSet {
         let open = |path: &Path| File::open(path).map(|it| Folder(it.into())).map_err(failed(path));
         let (upper, git_upper) = (open(upper)?, git_upper.map(open).transpose()?);
         let base = Path::new(&rules.workspace.root.path);
-        if !rules.write.is_empty() && upper.names().map_err(failed(base))?.next().is_some() {
-            scope.git_aliases = roots.git_aliases(base);
-        }
         let mut found = Found::default();
         let layers = [(Some(&upper), ""), (git_upper.as_ref().filter(|_| roots.git.is_some()), GIT)];
         compare::layers(roots, scope, rules, &layers, &mut found)?;

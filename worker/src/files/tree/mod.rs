@@ -27,7 +27,9 @@ pub struct Tree {
     roots: Roots,
     scope: Scope,
     index: Index,
+    /// What was read as root, and as the owner. Neither may stand in for a reading by the other.
     contents: Contents,
+    owners_contents: Contents,
     /// For each pin, its files when it last held.
     pinned: HashMap<String, Vec<Listed>>,
     /// Compiling patterns costs more than all else in a small step.
@@ -56,6 +58,7 @@ impl Tree {
             job: job.id.clone(),
             index: Index::default(),
             contents: Contents::default(),
+            owners_contents: Contents::default(),
             pinned: HashMap::new(),
             compiled: HashMap::new(),
         }))
@@ -138,31 +141,25 @@ impl Tree {
         let write = compile(&mut self.compiled, write)?;
         let (workspace, job, disk) = (&self.workspace, &self.job, self.disk);
         let rules = Rules { workspace, job, disk, write, began };
-        ChangeSet::read(&self.roots, &mut self.scope, rules, upper, git_upper)
+        ChangeSet::read(&self.roots, &self.scope, rules, upper, git_upper)
     }
 
     fn check_identity(&self) -> Result<(), Refusal> {
-        let mut directories = std::iter::once(&self.workspace.root).chain(&self.workspace.git);
-        directories.try_for_each(|directory| open_directory(directory).map(drop))
+        self.workspace.directories().try_for_each(|directory| open_directory(directory).map(drop))
     }
 
     fn inputs(&mut self, check: &Check) -> Result<Summary, Refusal> {
         self.check_identity()?;
         let (root, patterns) = (&self.roots.root, compile(&mut self.compiled, &check.inputs)?);
-        let mut list = || {
-            listing::digest(
-                root,
-                &self.scope,
-                patterns,
-                Unreadable::UseStatus,
-                &mut self.contents,
-                &mut |_| {},
-            )
+        let list = |contents| {
+            listing::digest(root, &self.scope, patterns, Unreadable::UseStatus, contents, &mut |_| {})
         };
         // A digest lets one test guesses at a file, so it covers only what the check itself can read.
         match check.action.reach.user {
-            Some(_) => list(),
-            None => self.roots.owner.act(|| Ok(list())).map_err(failed(".".as_ref()))?,
+            Some(_) => list(&mut self.contents),
+            None => {
+                self.roots.owner.act(|| Ok(list(&mut self.owners_contents))).map_err(failed(".".as_ref()))?
+            }
         }
     }
 

@@ -6,6 +6,7 @@ mod record;
 
 use super::{Found, Rules, layer};
 use crate::files::folder::{Folder, MAX_DEPTH, Status, is_mount};
+use crate::files::hooks::Guard;
 use crate::files::node::kind_of;
 use crate::files::roots::Roots;
 use crate::files::scope::{Denial, GIT, Kind, Scope};
@@ -30,6 +31,7 @@ pub(super) fn layers(
         hidden: &Hidden { scope, masked },
         roots,
         scope,
+        hooks: Guard::new(rules.workspace),
         rules,
         found,
         base: Path::new(""),
@@ -59,6 +61,7 @@ struct Walk<'a> {
     hidden: &'a Hidden<'a>,
     roots: &'a Roots,
     scope: &'a Scope,
+    hooks: Guard<'a>,
     rules: Rules<'a>,
     found: &'a mut Found,
     /// Where this layer's root is in the workspace.
@@ -193,7 +196,8 @@ impl Walk<'_> {
     }
 
     fn allows(&self, path: &Path, kind: Kind) -> Result<(), Denial> {
-        self.scope.allows(self.rules.write, path, kind)
+        self.scope.allows(self.rules.write, path, kind)?;
+        self.hooks.allows(self.roots, self.rules.write, path, kind)
     }
 
     /// Whether the real thing may go and the new one come, as far as names and types can tell.
