@@ -9,7 +9,7 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::net::UnixListener;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::task::{spawn_local, yield_now};
 use tokio::time::{sleep, timeout};
 use writ_ipc::link::AsyncLink;
@@ -23,7 +23,7 @@ const MAX_CONNECTIONS: usize = 128;
 /// broker at once. More wait, and smaller ones pass them.
 const LARGE_CALL: usize = 128 * 1024;
 const MAX_LARGE_CALLS: usize = 2;
-/// How long a peer has to finish sending a large call, or to take an answer.
+/// How long a peer has to finish sending a large call, or to take an answer; and an operator's to wait.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// What all the connections of one agent share.
@@ -78,18 +78,25 @@ async fn agent_call(broker: &'static Broker, share: &Share, link: &mut AsyncLink
     yield_now().await;
     drop(turnstile);
     let Some(frame) = timeout(PATIENCE, link.receive::<Call>()).await?? else { return Ok(false) };
+    let withdrawn = Notify::new();
     // Steps belong to the broker and run in tasks of their own, so a caller that leaves ends only its wait.
     let result = tokio::select! {
         biased;
-        result = share.caller.call(broker, frame.body) => result,
-        () = link.closed() => return Ok(false),
+        result = share.caller.call(broker, frame.body, &withdrawn) => result,
+        () = link.closed_hearing(wire::WITHDRAW, || withdrawn.notify_one()) => return Ok(false),
     };
     answer(link, frame.id, Ok(result)).await
 }
 
 async fn operator_call(desk: &mut Desk, large_calls: &Semaphore, link: &mut AsyncLink) -> io::Result<bool> {
     let large = link.next_reaches(LARGE_CALL).await?;
-    let _place = if large { large_calls.acquire().await.ok() } else { None };
+    // A place is held for as long as its call takes, and a trial's can take an hour.
+    let place = async { if large { large_calls.acquire().await.ok() } else { None } };
+    let Ok(_place) = timeout(PATIENCE, place).await else {
+        let message = format!("The broker is serving {MAX_LARGE_CALLS} other large requests of operators.");
+        turn_away(link, Refusal::new(Code::Busy, message, "Try again when one has ended."));
+        return Ok(false);
+    };
     let Some(frame) = timeout(PATIENCE, link.receive()).await?? else { return Ok(false) };
     let result = tokio::select! {
         biased;

@@ -118,6 +118,19 @@ impl AsyncLink {
         }
         std::future::pending().await
     }
+
+    /// Like [`Self::closed`], but calls `heard` if the peer says `word`, and then goes on waiting.
+    pub async fn closed_hearing(&mut self, word: &[u8], heard: impl Fn()) {
+        while word.starts_with(self.lines.bytes()) {
+            if self.lines.bytes() == word {
+                heard();
+            }
+            if !matches!(self.read_more().await, Ok(true)) {
+                return;
+            }
+        }
+        std::future::pending().await
+    }
 }
 
 impl From<tokio::net::UnixStream> for AsyncLink {

@@ -9,6 +9,8 @@ pub use writ_protocol::tools::has_too_many_values;
 pub const VERSION: u32 = 1;
 /// The longest line, in bytes.
 pub const MAX_FRAME: usize = 16 << 20;
+/// Sent after a call on the agent's socket, it takes that call back. It is the connection's last line.
+pub const WITHDRAW: &[u8] = b"withdraw\n";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -73,6 +75,10 @@ impl Lines {
 
     pub fn len(&self) -> usize {
         self.bytes.len()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// The next frame, if all of it has come.

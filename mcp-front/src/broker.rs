@@ -3,7 +3,6 @@
 
 use crate::catalog;
 use serde_json::{Value, json};
-use std::pin::pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -20,10 +19,10 @@ const MAX_IDLE: usize = 4;
 /// The calls that a host may have in flight, which is as many as the broker takes, and their bytes.
 const MAX_CALLS: usize = 128;
 const MAX_BYTES: usize = 2 * wire::MAX_FRAME;
-const MAX_CALL_ID: usize = 200;
+/// Bytes of a host's id for a request or a call.
+pub const MAX_ID: usize = 200;
 /// Longer than any call waits, and shorter than the five minutes after which Hermes gives up.
 const PATIENCE: Duration = Duration::from_secs(MAX_WAIT + 45);
-const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
 /// A connection carries one call at a time, so every call can have the same id.
 const ID: u64 = 1;
 
@@ -75,7 +74,7 @@ impl Broker {
         AsyncLink::new(connected.map_err(|error| failed(error.into()))??).map_err(failed)
     }
 
-    async fn send(&self, call: Call) -> Result<Value, Refusal> {
+    async fn send(&self, call: Call, withdrawn: Option<&CancellationToken>) -> Result<Value, Refusal> {
         let mut line = wire::encode(ID, &call).map_err(|error| {
             Refusal::new(Code::LimitReached, format!("Not sent: {error}."), "Send less in one call.")
         })?;
@@ -89,6 +88,13 @@ impl Broker {
         let exchange = async {
             // A broker that turns a peer away says why and closes, so read even if the write failed.
             sent = link.send_encoded(&line).await.is_ok();
+            if let Some(withdrawn) = withdrawn {
+                if let Some(received) = withdrawn.run_until_cancelled(link.receive()).await {
+                    return client::answer(ID, received);
+                }
+                // Only the broker knows whether the job's running step is this call's.
+                let _ = link.send_encoded(wire::WITHDRAW).await;
+            }
             client::answer::<Value>(ID, link.receive().await)
         };
         let answer = timeout(PATIENCE, exchange).await.unwrap_or_else(|late| Err(late.into()));
@@ -102,7 +108,7 @@ impl Broker {
             }
         };
         let mut idle = self.idle();
-        if idle.len() < MAX_IDLE {
+        if idle.len() < MAX_IDLE && !withdrawn.is_some_and(CancellationToken::is_cancelled) {
             idle.push(link);
         }
         Ok(result)
@@ -135,33 +141,22 @@ impl Caller<'_> {
         if self.cancelled.is_cancelled() {
             return given_up().to_result();
         }
-        let runs = matches!(tool, "work_step" | "work_verify");
-        let job = runs.then(|| arguments["job"].clone());
-        let mut answer = pin!(self.send(tool, arguments));
-        tokio::select! {
-            biased;
-            result = &mut answer => return result,
-            () = self.cancelled.cancelled() => {}
+        if !matches!(tool, "work_step" | "work_verify") {
+            let answer = self.cancelled.run_until_cancelled(self.send(tool, arguments, None)).await;
+            return answer.unwrap_or_else(|| after_sending(tool, &given_up()));
         }
-        let Some(job) = job else {
-            return after_sending(tool, &given_up());
-        };
-        // Wait first: a call that is about to be refused as busy must not stop another's step.
-        // Then repeat, since a cancel can overtake the call that it is meant for.
-        loop {
-            let ended = timeout(CANCEL_INTERVAL, &mut answer).await.ok();
-            if ended.as_ref().is_none_or(|result| result["outcome"] == "running") {
-                self.send("work_cancel", json!({ "job": job })).await;
-            }
-            if let Some(result) = ended {
-                return result;
-            }
+        let job = arguments["job"].as_str().map(|it| text::clip(it, MAX_ID));
+        let result = self.send(tool, arguments, Some(&self.cancelled)).await;
+        // The call's `wait` ended before the broker heard of this.
+        if self.cancelled.is_cancelled() && result["outcome"] == "running" {
+            self.send("work_cancel", json!({ "job": job }), None).await;
         }
+        result
     }
 
-    async fn send(&self, tool: &str, arguments: Value) -> Value {
-        let call_id = self.call_id.as_deref().map(|id| text::clip(id, MAX_CALL_ID));
+    async fn send(&self, tool: &str, arguments: Value, withdrawn: Option<&CancellationToken>) -> Value {
+        let call_id = self.call_id.as_deref().map(|id| text::clip(id, MAX_ID));
         let call = Call { tool: tool.to_owned(), arguments, call_id, mode: self.broker.mode };
-        self.broker.send(call).await.unwrap_or_else(|refusal| refusal.to_result())
+        self.broker.send(call, withdrawn).await.unwrap_or_else(|refusal| refusal.to_result())
     }
 }

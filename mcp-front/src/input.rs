@@ -1,6 +1,7 @@
 //! Screens the host's lines before rmcp parses them. rmcp would take gigabytes for millions of tiny
 //! values, and it drops a line that it cannot parse, which leaves the host waiting for ever.
 
+use crate::broker::MAX_ID;
 use rmcp::model::RequestId;
 use serde_json::json;
 use std::io;
@@ -30,8 +31,8 @@ async fn copy(input: impl AsyncRead + Unpin, mut output: impl AsyncWrite + Unpin
         let goes_on = line.len() == MAX_FRAME && !line.ends_with(b"\n");
         let why = if goes_on {
             format!("a message may be at most {}", text::size(MAX_FRAME as u64))
-        } else if let Some(error) = bounded::parse(json).err() {
-            error.to_string()
+        } else if let Some(fault) = fault_in(json) {
+            fault
         } else {
             output.write_all(&line).await?;
             continue;
@@ -49,6 +50,14 @@ async fn copy(input: impl AsyncRead + Unpin, mut output: impl AsyncWrite + Unpin
             let stand_in = json!({ "jsonrpc": "2.0", "id": id, "method": REFUSED, "params": { "why": why } });
             output.write_all(format!("{stand_in}\n").as_bytes()).await?;
         }
+    }
+}
+
+fn fault_in(json: &[u8]) -> Option<String> {
+    match bounded::parse(json) {
+        Ok(message) if message["id"].as_str().is_none_or(|id| id.len() <= MAX_ID) => None,
+        Ok(_) => Some(format!("a request's id may be at most {MAX_ID} bytes")),
+        Err(error) => Some(error.to_string()),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The MCP server on standard input and output.
 
 use crate::backlog::Bounded;
+use crate::broker::MAX_ID;
 use crate::{Broker, Caller, Compat, catalog, input, is_ok, stdio};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult,
@@ -14,6 +15,7 @@ use serde_json::Value;
 use std::io;
 use writ_ipc::{Layout, wire};
 use writ_protocol::report::Mode;
+use writ_protocol::text;
 
 const INSTRUCTIONS: &str = "writ runs jobs that an operator has granted. Call work_list, work_prepare and \
     work_start, do the work with work_step, prove it with work_verify, and end with work_finish. A refusal \
@@ -38,7 +40,7 @@ pub async fn serve(layout: Layout, options: Options) -> io::Result<()> {
     {
         Ok(running) => running.waiting().await.map(drop).map_err(io::Error::other),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-        Err(error) => Err(io::Error::other(writ_protocol::text::clip(&error.to_string(), 1000))),
+        Err(error) => Err(io::Error::other(text::clip(&error.to_string(), 1000))),
     }
 }
 
@@ -87,8 +89,11 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let call_id = CALL_ID_KEYS.iter().find_map(|&key| context.meta.get(key)?.as_str()).map(str::to_owned);
-        let caller = Caller { broker: &self.broker, call_id, cancelled: context.ct };
+        let call_id = CALL_ID_KEYS.iter().find_map(|&key| context.meta.get(key)?.as_str());
+        let (call_id, cancelled) = (call_id.map(|id| text::clip(id, MAX_ID)), context.ct);
+        // The limits on calls in flight count only what goes to the broker, so nothing else is kept.
+        drop((context.meta, request.meta));
+        let caller = Caller { broker: &self.broker, call_id, cancelled };
         let arguments = request.arguments.unwrap_or_default().into();
         let result = match self.options.compat {
             Some(compat) => compat.call(&caller, &request.name, arguments).await,

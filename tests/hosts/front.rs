@@ -15,8 +15,10 @@ pub fn tests() -> Vec<Test> {
         a_call_lost_with_the_broker_is_not_said_to_have_failed,
         a_long_call_holds_up_neither_ping_nor_other_calls,
         a_cancelled_call_stops_its_step,
+        cancelling_a_call_that_waits_leaves_the_running_step_alone,
         the_end_of_input_ends_the_front_end_but_not_the_step,
         a_hosts_call_id_is_kept_in_the_receipt,
+        a_request_with_a_long_id_is_refused_under_that_id,
         oversized_and_malformed_lines_do_not_end_the_connection,
         call_takes_json_as_an_argument_or_on_its_input,
         interrupting_call_stops_its_step,
@@ -97,6 +99,23 @@ fn a_cancelled_call_stops_its_step() {
     agent.call("work_step", project::fix()).ok();
 }
 
+fn cancelling_a_call_that_waits_leaves_the_running_step_alone() {
+    let writ = project::granted();
+    let mut agent = writ.mcp();
+    agent.start(JOB).ok();
+    let running = agent.send("work_step", project::slow());
+    let step = writ.worker(SLOW);
+    let waiting = agent.send("work_step", project::fix());
+    agent.status(JOB).ok();
+    agent.notify("notifications/cancelled", json!({ "requestId": waiting }));
+    eventually("the call has left the queue", || agent.status(JOB).to_string().contains("It was cancelled"));
+    assert!(step.is_alive() && writ.receipts().is_empty());
+
+    agent.call("work_cancel", json!({ "job": JOB })).has("cancelled", true);
+    agent.read(running).has("outcome", "failed");
+    agent.call("work_step", project::fix()).has("replayed", false);
+}
+
 fn the_end_of_input_ends_the_front_end_but_not_the_step() {
     let writ = project::granted();
     writ.mcp().start(JOB).ok();
@@ -120,6 +139,17 @@ fn a_hosts_call_id_is_kept_in_the_receipt() {
     let meta = json!({ "writ/callId": "host-7" });
     agent.request("tools/call", json!({ "name": "work_step", "arguments": project::fix(), "_meta": meta }));
     assert_eq!(writ.receipts().last().unwrap()["call_id"], "host-7");
+}
+
+fn a_request_with_a_long_id_is_refused_under_that_id() {
+    let writ = Setup::default().stopped();
+    let ping = |length: usize| json!({ "jsonrpc": "2.0", "id": "i".repeat(length), "method": "ping" });
+    let client = json!({ "name": "test", "version": "0" });
+    let hello = json!({ "protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client });
+    let hello = json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello });
+    let said = |length| writ.writ_as(writ.agent, &["mcp"]).run_with(format!("{hello}\n{}\n", ping(length)));
+    said(200).says(&format!(r#"{}","result":{{}}"#, "i".repeat(200)));
+    said(201).says(&format!(r#"{}","error""#, "i".repeat(201))).says("at most 200 bytes");
 }
 
 fn oversized_and_malformed_lines_do_not_end_the_connection() {

@@ -16,7 +16,7 @@ use crate::records::{AgentRecord, JobRecord, push_recent};
 use serde_json::{Value, json};
 use std::cell::Cell;
 use std::sync::Arc;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 use tokio::time::Instant;
 use writ_ipc::clock;
 use writ_protocol::report::{Mode, Refused, name_of};
@@ -57,7 +57,8 @@ impl Caller {
         })
     }
 
-    pub async fn call(&self, broker: &'static Broker, mut call: Call) -> Value {
+    /// `withdrawn` tells when the agent takes the call back.
+    pub async fn call(&self, broker: &'static Broker, mut call: Call, withdrawn: &Notify) -> Value {
         // While this fails no grant gives authority, and the tools that only look go on working.
         let _ = broker.record_stops();
         let agent = match Self::check(broker, self.uid).and_then(|name| broker.agent(&name)) {
@@ -71,7 +72,7 @@ impl Caller {
             _ => None,
         };
         let result = match admitted {
-            Ok(arguments) => dispatch(broker, self, &agent, &call, arguments).await,
+            Ok(arguments) => dispatch(broker, self, &agent, &call, arguments, withdrawn).await,
             Err(why) => Err(why),
         };
         let result = result.unwrap_or_else(|why| why.to_result());
@@ -151,6 +152,7 @@ async fn dispatch(
     agent: &AgentRecord,
     call: &Call,
     arguments: Arguments,
+    withdrawn: &Notify,
 ) -> Result<Value> {
     let agent = agent.name.as_str();
     let job = || -> Result<JobRecord> {
@@ -165,10 +167,10 @@ async fn dispatch(
         "work_status" => describe::status(broker, &job()?.key, &arguments).await,
         "work_artifact_read" => describe::artifact(broker, &job()?, &arguments),
         "work_start" => work::start(broker, &job()?).await,
-        "work_step" => work::step(broker, &job()?, arguments, call_id).await,
-        "work_verify" => work::verify(broker, &job()?, &arguments, call_id).await,
+        "work_step" => work::step(broker, &job()?, arguments, call_id, withdrawn).await,
+        "work_verify" => work::verify(broker, &job()?, &arguments, call_id, withdrawn).await,
         "work_cancel" => work::cancel(broker, &job()?).await,
-        "work_reconcile" => work::reconcile(broker, &job()?).await,
+        "work_reconcile" => work::reconcile(broker, &job()?, withdrawn).await,
         "work_finish" => work::finish(broker, &job()?, &arguments).await,
         "contract_propose" => broker.propose(agent, arguments, &caller.proposing).await,
         "contract_get" => broker.show_contract(agent, &arguments).await,

@@ -11,6 +11,7 @@ use crate::transition::Trigger;
 use serde_json::{Map, Value, json};
 use std::rc::Rc;
 use std::time::Duration;
+use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use writ_protocol::job::{self, Target};
 use writ_protocol::params::{self, Values};
@@ -40,6 +41,7 @@ pub async fn step(
     job: &JobRecord,
     arguments: Arguments,
     call_id: Option<String>,
+    withdrawn: &Notify,
 ) -> Result<Value> {
     let grant = broker.authority(job)?;
     let target = Target::Step(arguments.required("step").to_owned());
@@ -53,7 +55,7 @@ pub async fn step(
     let order = Order { key, call_id, ..Order::new(target, values, Cause::Call) };
     let (call, wait) = ((order.call(), order.key.clone()), arguments.wait(DEFAULT_WAIT));
     drop(arguments);
-    let answer = detached(broker, job, call, wait, async move |turn| {
+    let answer = detached(broker, job, call, wait, withdrawn, async move |turn| {
         let executed = broker.execute(turn, &order).await?;
         Ok(results::step(&executed.execution, executed.replayed, MAX_INLINE_OUTPUT))
     });
@@ -72,6 +74,7 @@ pub async fn verify(
     job: &JobRecord,
     arguments: &Arguments,
     call_id: Option<String>,
+    withdrawn: &Notify,
 ) -> Result<Value> {
     let grant = broker.authority(job)?;
     check_attended(broker, job)?;
@@ -84,7 +87,7 @@ pub async fn verify(
         return Err(Refusal::new(Code::UnknownStep, format!("`{}` has no checks.", job.id), next));
     }
     let call = (Digest::of_json(&("verify", &names)), None);
-    let answer = detached(broker, job, call, arguments.wait(DEFAULT_WAIT), async move |turn| {
+    let answer = detached(broker, job, call, arguments.wait(DEFAULT_WAIT), withdrawn, async move |turn| {
         let mut done = Vec::new();
         for name in names {
             let required = grant.job.checks.get(&name).is_some_and(|check| check.required);
@@ -115,20 +118,29 @@ pub async fn verify(
 }
 
 pub async fn cancel(broker: &'static Broker, job: &JobRecord) -> Result<Value> {
-    let slot = broker.slot(&job.key);
     // Only the agent's own calls: it cannot cut short a recovery, an `on_failure` or an operator's order.
-    let Some(work) = slot.work().filter(|work| work.call.is_some()) else {
+    let Some(work) = broker.slot(&job.key).work().filter(|work| work.call.is_some()) else {
         return Ok(json!({ "ok": true, "cancelled": false, "message": "Nothing of yours was running." }));
     };
-    if work.stop.borrow().is_none() {
-        slot.stop(&Refusal::new(Code::Cancelled, "It was cancelled.", "Run it again if you still need it."));
-        broker.journal.event("cancelled", Subject::job(&job.key), json!({ "execution": job.running }))?;
-    }
+    stop(broker, &job.key, &work)?;
     let outcome = answer_of(&work, default_deadline()).await.map(|result| result["outcome"].clone());
     Ok(json!({ "ok": true, "cancelled": true, "execution": job.running, "outcome": outcome }))
 }
 
-pub async fn reconcile(broker: &'static Broker, job: &JobRecord) -> Result<Value> {
+fn cancelled() -> Refusal {
+    Refusal::new(Code::Cancelled, "It was cancelled.", "Run it again if you still need it.")
+}
+
+fn stop(broker: &Broker, key: &str, work: &Work) -> Result<()> {
+    if work.stop.borrow().is_some() || work.answer.borrow().is_some() {
+        return Ok(());
+    }
+    work.stop.send_replace(Some(cancelled()));
+    let running = broker.journal.get::<JobRecord>(key)?.running;
+    broker.journal.event("cancelled", Subject::job(key), json!({ "execution": running }))
+}
+
+pub async fn reconcile(broker: &'static Broker, job: &JobRecord, withdrawn: &Notify) -> Result<Value> {
     let attempt = broker.attempt_of(job)?;
     let state = attempt.as_ref().map(|attempt| attempt.state);
     if let Some(attempt) = attempt.filter(|_| job.unknown.is_empty())
@@ -138,7 +150,7 @@ pub async fn reconcile(broker: &'static Broker, job: &JobRecord) -> Result<Value
         return Ok(results::attempt(job, &attempt));
     }
     let (call, wait) = ((Digest::of("reconcile"), None), Duration::from_secs(DEFAULT_WAIT));
-    let answer = detached(broker, job, call, wait, async move |turn| {
+    let answer = detached(broker, job, call, wait, withdrawn, async move |turn| {
         let attempt = broker.reconcile(turn).await?;
         let job: JobRecord = broker.journal.get(&turn.key)?;
         let mut result = results::attempt(&job, &attempt);
@@ -189,15 +201,27 @@ fn check_attended(broker: &Broker, job: &JobRecord) -> Result<()> {
 
 /// Does `work` in the job's turn and in a task of its own, or joins the same call if that is running.
 /// Gives its answer if that comes within `wait`, and whether it was joined.
+/// A call that is withdrawn leaves the queue, or stops the work that is its own.
 async fn detached(
     broker: &'static Broker,
     job: &JobRecord,
     call: (Digest, Option<String>),
     wait: Duration,
+    withdrawn: &Notify,
     work: impl AsyncFnOnce(&Turn) -> Result<Value> + 'static,
 ) -> Result<(Option<Value>, bool)> {
     let (slot, deadline) = (broker.slot(&job.key), Instant::now() + wait);
     let patience = deadline.max(Instant::now() + ADMISSION_PATIENCE);
+    let attend = async |running: &Rc<Work>| {
+        tokio::select! {
+            biased;
+            answer = answer_of(running, deadline) => return answer,
+            () = withdrawn.notified() => {}
+        }
+        // It stops even if that cannot be recorded.
+        let _ = stop(broker, &job.key, running);
+        answer_of(running, deadline).await
+    };
     let turn = loop {
         broker.start_chores(&job.key)?;
         if let Some(running) = slot.work()
@@ -208,21 +232,25 @@ async fn detached(
                     return Err(crate::repeats::key_reused(key));
                 }
                 Some(_) if call.1 != *running_key => {}
-                _ if call.0 == *running_call => return Ok((answer_of(&running, deadline).await, true)),
+                _ if call.0 == *running_call => return Ok((attend(&running).await, true)),
                 _ => {}
             }
         }
         if let Some(turn) = slot.try_turn(&job.key, Some(call.clone())) {
             break turn;
         }
-        broker.wait_for_change(&slot, patience).await?;
+        tokio::select! {
+            biased;
+            () = withdrawn.notified() => return Err(cancelled()),
+            changed = broker.wait_for_change(&slot, patience) => changed?,
+        }
     };
     let running = turn.work.clone();
     tokio::task::spawn_local(async move {
         let answer = work(&turn).await.unwrap_or_else(|why| why.to_result());
         turn.work.answer.send_replace(Some(answer));
     });
-    let mut answer = answer_of(&running, deadline).await;
+    let mut answer = attend(&running).await;
     // `running` is said only of what has been admitted, so that a refusal is never lost.
     while answer.is_none() && broker.journal.get::<JobRecord>(&job.key)?.running.is_none() {
         answer = answer_of(&running, Instant::now() + Duration::from_millis(5)).await;
