@@ -13,6 +13,7 @@ use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::Value;
 use std::io;
+use tokio_util::sync::CancellationToken;
 use writ_ipc::{Layout, wire};
 use writ_protocol::report::Mode;
 use writ_protocol::text;
@@ -90,15 +91,26 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let call_id = CALL_ID_KEYS.iter().find_map(|&key| context.meta.get(key)?.as_str());
-        let (call_id, cancelled) = (call_id.map(|id| text::clip(id, MAX_ID)), context.ct);
+        let call_id = call_id.map(|id| text::clip(id, MAX_ID));
         // The limits on calls in flight count only what goes to the broker, so nothing else is kept.
         drop((context.meta, request.meta));
-        let caller = Caller { broker: &self.broker, call_id, cancelled };
+        let caller = Caller { broker: &self.broker, call_id, cancelled: CancellationToken::new() };
         let arguments = request.arguments.unwrap_or_default().into();
-        let result = match self.options.compat {
-            Some(compat) => compat.call(&caller, &request.name, arguments).await,
-            None => caller.call(&request.name, arguments).await,
+        let call = async {
+            match self.options.compat {
+                Some(compat) => compat.call(&caller, &request.name, arguments).await,
+                None => caller.call(&request.name, arguments).await,
+            }
         };
+        let hear = async {
+            context.ct.cancelled().await;
+            // rmcp also cancels every request once the input has ended, and that must stop no step.
+            if !context.peer.is_transport_closed() {
+                caller.cancelled.cancel();
+            }
+            std::future::pending().await
+        };
+        let result = tokio::select! { biased; never = hear => never, result = call => result };
         let content = vec![ContentBlock::text(result.to_string())];
         let failed = !is_ok(&result) && !self.options.soft_errors;
         Ok(if failed { CallToolResult::error(content) } else { CallToolResult::success(content) }.into())

@@ -108,7 +108,9 @@ fn cancelling_a_call_that_waits_leaves_the_running_step_alone() {
     let waiting = agent.send("work_step", project::fix());
     agent.status(JOB).ok();
     agent.notify("notifications/cancelled", json!({ "requestId": waiting }));
-    eventually("the call has left the queue", || agent.status(JOB).to_string().contains("It was cancelled"));
+    eventually("the call has left the queue", || {
+        writ.events().iter().any(|it| it["data"]["code"] == "cancelled")
+    });
     assert!(step.is_alive() && writ.receipts().is_empty());
 
     agent.call("work_cancel", json!({ "job": JOB })).has("cancelled", true);
