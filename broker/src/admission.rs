@@ -115,6 +115,7 @@ impl Broker {
         if let Some(rate) = step.and_then(|step| step.rate).filter(|_| !waits) {
             spend_rate(job.rates.entry(order.target.name().to_owned()).or_default(), rate, now)?;
         }
+        self.journal.check_room()?;
         let secrets = self.secrets.release(&grant.job, task, &grant.approvers, now)?;
 
         let mut execution = self.new_execution(&job, &attempt, Some(order.target.clone()))?;

@@ -29,6 +29,14 @@ impl Disk {
         assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
     }
 
+    /// Also takes away the room that the journal's log has in hand.
+    fn fill_with_log(&self, writ: &Writ) {
+        let journal = rusqlite::Connection::open(writ.layout.journal()).unwrap();
+        let busy = journal.query_row("PRAGMA wal_checkpoint(TRUNCATE)", (), |row| row.get::<_, bool>(0));
+        assert!(!busy.unwrap());
+        self.fill();
+    }
+
     fn make_room(&self) {
         fs::remove_file(self.0.join("filler")).unwrap();
     }
@@ -73,7 +81,7 @@ fn with_the_disk_full_nothing_runs_and_work_goes_on_once_there_is_room() {
 fn a_result_that_meets_a_full_disk_is_recorded_later_and_not_run_again() {
     on_a_small_disk(|scene, disk| {
         let call = scene.stall("blind", "x");
-        disk.fill();
+        disk.fill_with_log(&scene.writ);
         scene.effects.answer();
         let answer = scene.agent.read(call).has("code", "storage_unavailable").says("full");
         assert_ne!(answer["ran"], false, "{answer}");
@@ -89,7 +97,7 @@ fn a_full_disk_does_not_stop_a_revocation() {
     on_a_small_disk(|scene, disk| {
         scene.grant(STUBBORN);
         let (_, tree) = start_stubborn(scene);
-        disk.fill();
+        disk.fill_with_log(&scene.writ);
         scene.writ.run(&["grants", "revoke", JOB]).ok();
         wait_for_end(tree);
 

@@ -9,6 +9,7 @@ pub use events::Subject;
 use crate::Result;
 use recent::Recent;
 use rusqlite::{Connection, OptionalExtension, Params};
+use rustix::fs::StatVfs;
 use serde::{Serialize, de::DeserializeOwned};
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
@@ -18,6 +19,9 @@ use tokio::sync::Notify;
 use writ_ipc::{Layout, files};
 use writ_protocol::keys::PrivateKey;
 use writ_protocol::{Code, Digest, Refusal, text};
+
+/// With fewer bytes free, a disk counts as full.
+const LEAST_ROOM: u64 = 256 << 10;
 
 /// A JSON document in one of the journal's tables. Every table has the same columns.
 pub trait Record: Clone + Serialize + DeserializeOwned + 'static {
@@ -92,6 +96,11 @@ impl Journal {
             let _ = self.execute("ROLLBACK", ());
         }
         result
+    }
+
+    /// The log reuses its space, so it may take a step's start on a disk that has no room for what the step writes.
+    pub fn check_room(&self) -> Result<()> {
+        if is_full(&self.path) { Err(self.failed("there is no room for a step")) } else { Ok(()) }
     }
 
     pub fn put<R: Record>(&self, record: &R) -> Result<()> {
@@ -183,6 +192,7 @@ impl Journal {
     /// Whether this journal is a restored backup. Call it in the write that acts on the answer.
     pub fn take_backup_mark(&self) -> Result<bool> {
         let marked = self.meta("backup")?.is_some();
+        self.recent.meta.take();
         self.execute("DELETE FROM meta WHERE name = 'backup'", ())?;
         Ok(marked)
     }
@@ -193,13 +203,19 @@ impl Journal {
     }
 
     pub fn meta(&self, name: &str) -> Result<Option<String>> {
+        if let Some((_, value)) = self.recent.meta.borrow().as_ref().filter(|it| it.0 == name) {
+            return Ok(value.clone());
+        }
         let query = self.db.prepare_cached("SELECT value FROM meta WHERE name = ?1");
         let value = query.and_then(|mut query| query.query_row([name], |row| row.get(0)).optional());
-        value.map_err(|error| self.failed(error))
+        let value: Option<String> = value.map_err(|error| self.failed(error))?;
+        self.recent.meta.replace(Some((name.to_owned(), value.clone())));
+        Ok(value)
     }
 
     pub fn set_meta(&self, name: &str, value: &str) -> Result<()> {
         let sql = "INSERT INTO meta VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
+        self.recent.meta.borrow_mut().take_if(|it| it.0 == name);
         self.write(|| self.execute(sql, [name, value]))
     }
 
@@ -226,9 +242,15 @@ impl Journal {
     }
 }
 
+/// Some filesystems give no sizes at all.
+fn is_full(path: &Path) -> bool {
+    let is_short =
+        |disk: StatVfs| disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < LEAST_ROOM;
+    rustix::fs::statvfs(path).is_ok_and(is_short)
+}
+
 fn unavailable(path: &Path, cause: impl Display) -> Refusal {
-    let full = rustix::fs::statvfs(path).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 1 << 20);
-    let cause = if full { format!("{cause}; its disk is full") } else { cause.to_string() };
+    let cause = if is_full(path) { format!("{cause}; its disk is full") } else { cause.to_string() };
     Refusal::new(
         Code::StorageUnavailable,
         format!("The journal {} cannot be used: {cause}.", path.display()),

@@ -14,7 +14,11 @@ const MAX_KEPT: usize = 128;
 type Copies = RefCell<BTreeMap<String, Box<dyn Any>>>;
 
 #[derive(Default)]
-pub struct Recent([Copies; TABLES.len()]);
+pub struct Recent {
+    records: [Copies; TABLES.len()],
+    /// The entry of `meta` that was read last, by its name.
+    pub meta: RefCell<Option<(String, Option<String>)>>,
+}
 
 impl Recent {
     pub fn find<R: Record>(&self, id: &str) -> Option<R> {
@@ -34,10 +38,11 @@ impl Recent {
     }
 
     pub fn clear(&self) {
-        self.0.iter().for_each(|copies| copies.borrow_mut().clear());
+        self.records.iter().for_each(|copies| copies.borrow_mut().clear());
+        self.meta.take();
     }
 
     fn of<R: Record>(&self) -> Option<&Copies> {
-        self.0.get(TABLES.iter().position(|table| *table == R::TABLE)?)
+        self.records.get(TABLES.iter().position(|table| *table == R::TABLE)?)
     }
 }

@@ -2,7 +2,10 @@
 
 use super::unavailable;
 use crate::Result;
-use rusqlite::Connection;
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 use writ_protocol::{Code, Refusal};
 
@@ -62,14 +65,30 @@ pub fn open(path: &Path, may_create: bool) -> Result<Connection> {
     db.set_prepared_statement_cache_capacity(96);
     // The broker has one thread, so it never waits long for another program's lock.
     // A write changes a little of many pages and syncs each whole, so a new journal gets small ones.
-    // The log holds 4,000 of them before a checkpoint, which is as many bytes as by default.
     db.execute_batch(
         "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA busy_timeout = 100;
-         PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 8388608;",
+         PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 8388608;",
     )
     .map_err(failed)?;
     migrate(&db, version as usize, MIGRATIONS).map_err(failed)?;
+    // Only a matter of speed, so a full disk does not keep the broker from starting.
+    let _ = lengthen_log(&db, path);
     Ok(db)
+}
+
+/// A commit that lengthens the log has to sync its new length and blocks as well. So the log starts as long
+/// as it gets between checkpoints. SQLite reads no further than the last frame whose checksum holds.
+fn lengthen_log(db: &Connection, path: &Path) -> std::result::Result<(), Box<dyn Error>> {
+    const FRAME_HEADER: u32 = 24;
+    let setting = |name| db.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
+    let wanted = u64::from(setting("page_size")? + FRAME_HEADER) * u64::from(setting("wal_autocheckpoint")?);
+    // This is the only writer while the transaction lasts. SQLite's locks are on other files than this one.
+    let _writing = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
+    let mut name = path.as_os_str().to_owned();
+    name.push("-wal");
+    let mut log = File::options().append(true).open(name)?;
+    io::copy(&mut io::repeat(0).take(wanted.saturating_sub(log.metadata()?.len())), &mut log)?;
+    Ok(log.sync_all()?)
 }
 
 fn migrate(
@@ -89,6 +108,33 @@ fn migrate(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn commits_fit_in_the_log_as_it_starts_and_survive_a_crash_there() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = |name: &str| directory.path().join(name);
+        let length = |name| file(name).metadata().unwrap().len();
+        let add = |db: &Connection, name| db.execute("INSERT INTO meta VALUES (?1, '')", [name]).unwrap();
+        let crash = |from: &str, to: &str| {
+            for suffix in ["", "-wal"] {
+                std::fs::copy(file(&format!("{from}{suffix}")), file(&format!("{to}{suffix}"))).unwrap();
+            }
+            open(&file(to), false).unwrap()
+        };
+        drop(open(&file("a"), true).unwrap());
+        // A clean stop leaves no log, so this one begins with zeroes.
+        let first = open(&file("a"), false).unwrap();
+        let at_start = length("a-wal");
+        let second = crash("a", "b");
+        add(&first, "one");
+        assert_eq!((at_start, length("a-wal")), (1_048_000, 1_048_000));
+
+        add(&second, "one");
+        let third = crash("b", "c");
+        add(&third, "two");
+        let count = crash("c", "d").query_row("SELECT count(*) FROM meta", (), |row| row.get::<_, u32>(0));
+        assert_eq!(count.unwrap(), 2);
+    }
 
     #[test]
     fn a_migration_keeps_the_data_and_a_failed_one_changes_nothing() {
