@@ -62,11 +62,17 @@ pub struct Places {
 impl Places {
     /// None unless a repository has its files in `top`.
     pub fn of(workspace: &Workspace, top: &Path, files: &dyn Files) -> Self {
-        if top.iter().any(is_git) || !files.exists(&top.join(GIT)) {
+        if top.iter().any(is_git) {
             return Self::default();
         }
-        let search = Search { root: workspace.root.path.as_ref(), files, found: RefCell::default() };
-        search.repository(top, workspace.git.is_some() && top.as_os_str().is_empty());
+        let (root, main) = (workspace.root.path.as_ref(), workspace.git.as_ref().map(|it| it.path.as_ref()));
+        let (search, has) =
+            (Search { root, main, files, found: RefCell::default() }, |it| files.exists(&top.join(it)));
+        if has(GIT) {
+            search.checkout(top);
+        } else if has("HEAD") && has("objects") {
+            search.repository(top, top, top);
+        }
         let Self { guarded, mut way } = search.found.into_inner();
         way.retain(|name| !guarded.iter().any(|it| name.starts_with(it)));
         let is_topmost = |place: &&PathBuf| !place.ancestors().skip(1).any(|it| guarded.contains(it));
@@ -82,20 +88,25 @@ impl Places {
 
 struct Search<'a> {
     root: &'a Path,
+    /// For a linked worktree, the git directory that `.git/` stands for.
+    main: Option<&'a Path>,
     files: &'a dyn Files,
     found: RefCell<Places>,
 }
 
 impl Search<'_> {
-    fn repository(&self, top: &Path, is_linked: bool) {
+    fn checkout(&self, top: &Path) {
         let dot_git = top.join(GIT);
         let pointer = self.text(&dot_git);
         let pointer = pointer.strip_prefix("gitdir:").map(|it| top.join(it.trim()));
         let (own, common) = match pointer {
-            Some(own) if is_linked => {
+            Some(own) if self.main.is_some() && top.as_os_str().is_empty() => {
                 (dot_git.join("worktrees").join(own.file_name().unwrap_or_default()), dot_git)
             }
-            Some(own) => (own.clone(), own.join(self.text(&own.join("commondir")).trim())),
+            Some(own) => {
+                let own = self.in_main(&own).unwrap_or(own);
+                (own.clone(), own.join(self.text(&own.join("commondir")).trim()))
+            }
             None => (dot_git.clone(), dot_git),
         };
         for directory in [&own, &common].into_iter().filter_map(|it| self.follow(it)) {
@@ -104,19 +115,39 @@ impl Search<'_> {
                 self.guard(&directory);
             }
         }
+        self.repository(top, &own, &common);
+    }
+
+    /// A linked worktree's submodules keep their git directories in the main repository's.
+    fn in_main(&self, path: &Path) -> Option<PathBuf> {
+        let whole = links::resolve("/".as_ref(), &self.root.join(path), &|_| None)?;
+        Some(Path::new(GIT).join(Path::new("/").join(whole).strip_prefix(self.main?).ok()?))
+    }
+
+    /// Hooks run in `top`. The other two are its git directories, which differ only in a linked worktree.
+    fn repository(&self, top: &Path, own: &Path, common: &Path) {
         let mut hooks = vec![common.join("hooks")];
         let mut configs = vec![common.join("config"), own.join("config.worktree")];
         for at in 0..MAX_CONFIGS {
             let Some(file) = configs.get(at).cloned() else { break };
             let text = self.guard(&file).and_then(|it| self.files.text(&it)).unwrap_or_default();
-            hooks.extend(settings(&text, "hookspath").map(|it| top.join(it)));
-            configs.extend(settings(&text, "path").map(|it| file.with_file_name(it)));
+            hooks.extend(settings(&text, "hookspath").flat_map(|it| self.meanings(top, it)));
+            let beside = file.parent().unwrap_or(top);
+            configs.extend(settings(&text, "path").flat_map(|it| self.meanings(beside, it)));
         }
         for directory in hooks.iter().filter_map(|it| self.guard(it)) {
             let each = self.files.names(&directory).into_iter().map(|name| directory.join(name));
             each.filter(|it| it.extension().is_none_or(|it| it != "sample"))
                 .for_each(|it| drop(self.guard(&it)));
         }
+    }
+
+    /// `~` is the home of whoever runs git, so it is taken for each directory that holds the workspace.
+    fn meanings(&self, from: &Path, setting: &str) -> Vec<PathBuf> {
+        let Some((_, in_home)) = setting.split_once('/').filter(|_| setting.starts_with('~')) else {
+            return vec![from.join(setting)];
+        };
+        self.root.ancestors().map(|home| home.join(in_home)).filter(|it| it.starts_with(self.root)).collect()
     }
 
     fn text(&self, path: &Path) -> String {
@@ -198,6 +229,9 @@ mod tests {
         (".git/modules/lib/config", "[core]\nhooksPath = scripts\n"),
         ("trees/side/.git", "gitdir: /w/.git/worktrees/side\n"),
         (".git/worktrees/side/commondir", "../..\n"),
+        ("remote/HEAD", ""),
+        ("remote/objects/pack", ""),
+        ("remote/config", "hooksPath = ~/w/remote/mine"),
     ]);
 
     fn allowed(write: &str, paths: &[(&str, Kind)]) -> Vec<bool> {
@@ -221,12 +255,34 @@ mod tests {
             (".git/mine/pre-commit", ".git/mine/**"),
             ("vendor/lib/scripts/pre-commit", "vendor/lib/scripts/**"),
             ("trees/side/.husky/_/pre-commit", "**/_/*"),
+            ("remote/hooks/post-receive", "remote/hooks/*"),
+            ("remote/config", "remote/config"),
+            ("remote/mine/post-receive", "remote/mine/*"),
         ] {
             let path = [(path, Kind::File)];
             assert_eq!([allowed("** .git/**", &path), allowed(naming, &path)], [[false], [true]], "{path:?}");
         }
-        let free = [".husky/pre-commit", "bin/other", "scripts/x", "vendor/lib/x", ".git/modules/lib/index"];
-        assert_eq!(allowed("** .git/**", &free.map(|it| (it, Kind::File))), [true; 5]);
+        let free = [
+            ".husky/pre-commit",
+            "bin/other",
+            "scripts/x",
+            "vendor/lib/x",
+            ".git/modules/lib/index",
+            "remote/x",
+        ];
+        assert_eq!(allowed("** .git/**", &free.map(|it| (it, Kind::File))), [true; 6]);
+    }
+
+    #[test]
+    fn a_linked_worktrees_submodule_is_read_through_the_main_repository() {
+        let files = Listed(&[
+            ("lib/.git", "gitdir: ../../main/.git/worktrees/w/modules/lib"),
+            (".git/worktrees/w/modules/lib/config", "hooksPath = scripts"),
+        ]);
+        let mut workspace = Workspace::default();
+        workspace.root.path = "/w".into();
+        workspace.git.insert(Default::default()).path = "/main/.git".into();
+        assert!(Places::of(&workspace, "lib".as_ref(), &files).guarded.contains(Path::new("lib/scripts")));
     }
 
     #[test]
