@@ -198,6 +198,7 @@ impl Broker {
                 }
             }
             self.run_requirements(turn, &grant, step, &Cause::OnFailure).await?;
+            self.journal.check_room()?;
             Ok(order)
         };
         let order: Result<Order> = ready.await;

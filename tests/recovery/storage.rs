@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         with_the_disk_full_nothing_runs_and_work_goes_on_once_there_is_room,
         a_result_that_meets_a_full_disk_is_recorded_later_and_not_run_again,
         a_full_disk_does_not_stop_a_revocation,
+        on_failure_waits_for_room,
         with_the_journal_unwritable_nothing_runs_until_it_is_mended,
         a_corrupt_or_missing_journal_is_named_and_never_replaced,
         a_newer_schema_is_refused_by_name_and_left_alone,
@@ -108,6 +109,25 @@ fn a_full_disk_does_not_stop_a_revocation() {
         scene.writ.restart();
         scene.agent.start(JOB).refused("grant_revoked");
         scene.assert_version("old");
+    });
+}
+
+fn on_failure_waits_for_room() {
+    on_a_small_disk(|scene, disk| {
+        let (effects, writ) = (&scene.effects, &scene.writ);
+        let (tools, argv, socket) = (effects.tools(), effects.argv("do", "tidy"), &effects.socket);
+        writ.grant(&format!(
+            "id = 'k'\n{tools}\non_failure = ['tidy']\n[checks.c]\nrun = ['true']\n\
+             [steps.tidy]\nrun = {argv}\nsockets = [{socket:?}]"
+        ));
+        scene.agent.start("k").ok();
+        disk.fill();
+        scene.agent.call("work_finish", json!({ "job": "k", "disposition": "release" })).ok();
+        scene.agent.call("work_status", json!({ "job": "k", "wait": 10 })).has("state", "released");
+        assert_eq!(effects.count("tidy"), 0);
+
+        disk.make_room();
+        eventually("the step runs", || effects.count("tidy") == 1);
     });
 }
 
