@@ -19,6 +19,8 @@ pub fn against_bubblewrap() -> Result<Vec<Row>, String> {
     let db = rusqlite::Connection::open(writ.scratch.join("bare.db")).map_err(|error| error.to_string())?;
     let change = |sql| db.execute_batch(sql).unwrap();
     change("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE t (n)");
+    // From its first checkpoint on, the log is overwritten and not lengthened, as the journal's is.
+    (0..1100).for_each(|_| change("INSERT INTO t VALUES (0)"));
     let [ours, theirs, bare, synced] = medians(
         200,
         [

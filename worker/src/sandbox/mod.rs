@@ -172,12 +172,16 @@ impl Sandbox {
         if self.init.has_buffered() || readable(&[self.ended()], Some(Duration::ZERO))[0] {
             return Err(died());
         }
+        Ok(())
+    }
+
+    /// Keeps its network for the next one like it. This comes before it is dismissed.
+    pub fn hold_network(&mut self) {
         // Root can set a network's sysctls, and without root each belongs to another user namespace.
         let Blueprint { identity, system, .. } = self.blueprint;
         if !system && !identity.single_user && identity.uid != 0 {
             self.network = File::open(format!("/proc/{}/ns/net", self.first_process())).ok();
         }
-        Ok(())
     }
 
     /// A new TCP socket in the sandbox's network, before the step starts or while it runs.

@@ -97,6 +97,7 @@ impl Sandboxes {
     /// Returns as soon as the broker speaks, or when nothing is left to do.
     pub fn use_idle_time(&mut self, job: &Job, broker: &Broker) {
         if let Some(blueprint) = self.wanted.take_if(|_| self.in_burst) {
+            self.ending.last_mut().map(Sandbox::hold_network);
             self.build_ahead(&blueprint, job);
         }
         while self.ending.len() > MAX_ENDING {
