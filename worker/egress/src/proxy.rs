@@ -33,6 +33,8 @@ pub async fn listen(egress: Arc<Egress>, door: Door, listener: TcpListener) {
         };
         let Ok(seat) = egress.connections.clone().acquire_owned().await.map(Arc::new) else { return };
         let _ = client.set_nodelay(true);
+        // Nothing is lost or queued on a loopback, so pacing, such as BBR's, would only cost time.
+        let _ = rustix::net::sockopt::set_tcp_congestion(&client, "reno");
         let egress = egress.clone();
         match door.clone() {
             Door::Proxy => tokio::spawn(serve(egress, None, client, seat)),
