@@ -124,6 +124,8 @@ impl AsyncLink {
         while word.starts_with(self.lines.bytes()) {
             if self.lines.bytes() == word {
                 heard();
+                // The caller acts on it before it learns of a close that came right behind.
+                tokio::task::yield_now().await;
             }
             if !matches!(self.read_more().await, Ok(true)) {
                 return;

@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Test> {
         a_call_lost_with_the_broker_is_not_said_to_have_failed,
         a_long_call_holds_up_neither_ping_nor_other_calls,
         a_cancelled_call_stops_its_step,
+        a_cancellation_holds_when_the_front_end_is_killed_right_after,
         cancelling_a_call_that_waits_leaves_the_running_step_alone,
         the_end_of_input_ends_the_front_end_but_not_the_step,
         a_hosts_call_id_is_kept_in_the_receipt,
@@ -97,6 +98,21 @@ fn a_cancelled_call_stops_its_step() {
     agent.notify("notifications/cancelled", json!({ "requestId": call }));
     eventually("the step is stopped", || !step.is_alive() && !writ.receipts().is_empty());
     agent.call("work_step", project::fix()).ok();
+}
+
+fn a_cancellation_holds_when_the_front_end_is_killed_right_after() {
+    let writ = project::granted();
+    let mut agent = writ.mcp();
+    agent.start(JOB).ok();
+    let call = agent.send("work_step", project::slow());
+    let step = writ.worker(SLOW);
+    // So the broker finds the word and the end of the connection waiting together.
+    writ.broker().signal(Signal::STOP);
+    agent.notify("notifications/cancelled", json!({ "requestId": call }));
+    (0..3).for_each(|_| drop(agent.request("ping", json!({}))));
+    drop(agent);
+    writ.broker().signal(Signal::CONT);
+    eventually("the step is stopped", || !step.is_alive());
 }
 
 fn cancelling_a_call_that_waits_leaves_the_running_step_alone() {

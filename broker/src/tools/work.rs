@@ -201,7 +201,7 @@ fn check_attended(broker: &Broker, job: &JobRecord) -> Result<()> {
 
 /// Does `work` in the job's turn and in a task of its own, or joins the same call if that is running.
 /// Gives its answer if that comes within `wait`, and whether it was joined.
-/// A call that is withdrawn leaves the queue, or stops the work that is its own.
+/// A call that is withdrawn leaves the queue, or stops the work that it started or joined.
 async fn detached(
     broker: &'static Broker,
     job: &JobRecord,
