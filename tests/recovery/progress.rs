@@ -38,6 +38,7 @@ fn a_slow_command_shows_progress_on_a_terminal_and_none_when_piped_or_with_json(
     let quiet =
         ["--json audit verify", "audit export | cat", "log | cat", "status 2> errors", "--json diff j"];
     let quiet = quiet.map(|command| shell(writ, &format!("writ {command}")));
+    let dumb = shell(writ, "TERM=dumb writ status");
     let mut shown = slow.map(|(command, doing)| (shell(writ, &format!("writ {command}")), doing));
     for (terminal, doing) in &mut shown {
         terminal.expect(doing).expect(doing).expect(doing);
@@ -48,7 +49,7 @@ fn a_slow_command_shows_progress_on_a_terminal_and_none_when_piped_or_with_json(
         let screen = terminal.screen();
         assert!(!screen.rsplit(ERASE).next().unwrap().contains(doing), "the line stays: {screen}");
     }
-    for mut terminal in quiet {
+    for mut terminal in quiet.into_iter().chain([dumb]) {
         assert_eq!(terminal.wait(), Some(0), "{}", terminal.screen());
         assert!(!terminal.screen().contains(ERASE), "{}", terminal.screen());
     }
