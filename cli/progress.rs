@@ -1,8 +1,9 @@
 //! One line on standard error that shows a person that a long command is still at work.
 
 use crate::jobs::terminal;
+use crate::operate::style;
 use rustix::fs::{FileType, fstat};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
@@ -34,8 +35,7 @@ impl Progress {
     pub fn start(doing: &str) -> Self {
         // What reads a pipe may be drawing on this terminal itself, as a pager does.
         let piped = fstat(io::stdout()).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_fifo());
-        let is_dumb = std::env::var_os("TERM").is_some_and(|it| it == "dumb");
-        if piped || is_dumb || !io::stderr().is_terminal() || TAKEN.swap(true, Ordering::Relaxed) {
+        if piped || !style::takes_escapes(io::stderr()) || TAKEN.swap(true, Ordering::Relaxed) {
             return Self::hidden();
         }
         PERCENT.store(UNKNOWN, Ordering::Relaxed);

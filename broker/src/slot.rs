@@ -89,9 +89,20 @@ impl Slot {
 
     /// Ends the run in progress, and keeps the holder of the turn from starting another.
     pub fn stop(&self, why: &Refusal) {
-        if let Some(work) = self.work().filter(|work| work.stop.borrow().is_none()) {
-            work.stop.send_replace(Some(why.clone()));
+        if let Some(work) = self.work() {
+            work.ask_to_stop(why);
         }
+    }
+}
+
+impl Work {
+    /// The first reason stands. Returns whether this is it.
+    pub fn ask_to_stop(&self, why: &Refusal) -> bool {
+        let is_first = self.stop.borrow().is_none();
+        if is_first {
+            self.stop.send_replace(Some(why.clone()));
+        }
+        is_first
     }
 }
 

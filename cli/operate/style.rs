@@ -14,10 +14,12 @@ pub enum Paint {
     Cyan = 36,
 }
 
+pub fn takes_escapes(stream: impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|it| it != "dumb")
+}
+
 pub fn colour(stream: impl IsTerminal) -> bool {
-    stream.is_terminal()
-        && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
-        && std::env::var_os("TERM").is_none_or(|it| it != "dumb")
+    takes_escapes(stream) && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
 }
 
 impl Paint {

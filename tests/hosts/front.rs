@@ -26,6 +26,14 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
+/// A front end, its call of the slow step, and that step's process.
+fn in_a_slow_step(writ: &Writ) -> (Mcp, u64, Process) {
+    let mut agent = writ.mcp();
+    agent.start(JOB).ok();
+    let call = agent.send("work_step", project::slow());
+    (agent, call, writ.worker(SLOW))
+}
+
 fn listed(agent: &mut Mcp) -> Vec<Value> {
     agent.request("tools/list", json!({}))["result"]["tools"].as_array().unwrap().clone()
 }
@@ -68,20 +76,14 @@ fn one_front_end_outlives_a_broker_restart() {
 
 fn a_call_lost_with_the_broker_is_not_said_to_have_failed() {
     let writ = project::granted();
-    let mut agent = writ.mcp();
-    agent.start(JOB).ok();
-    let call = agent.send("work_step", project::slow());
-    writ.worker(SLOW);
+    let (mut agent, call, _) = in_a_slow_step(&writ);
     writ.crash();
     agent.read(call).has("code", "broker_unavailable").has("ran", "unknown").says("Verify before retrying");
 }
 
 fn a_long_call_holds_up_neither_ping_nor_other_calls() {
     let writ = project::granted();
-    let mut agent = writ.mcp();
-    agent.start(JOB).ok();
-    let call = agent.send("work_step", project::slow());
-    writ.worker(SLOW);
+    let (mut agent, call, _) = in_a_slow_step(&writ);
     assert_eq!(agent.request("ping", json!({}))["result"], json!({}));
     agent.status(JOB).ok();
     assert!(!agent.is_answered(call));
@@ -91,10 +93,7 @@ fn a_long_call_holds_up_neither_ping_nor_other_calls() {
 
 fn a_cancelled_call_stops_its_step() {
     let writ = project::granted();
-    let mut agent = writ.mcp();
-    agent.start(JOB).ok();
-    let call = agent.send("work_step", project::slow());
-    let step = writ.worker(SLOW);
+    let (mut agent, call, step) = in_a_slow_step(&writ);
     agent.notify("notifications/cancelled", json!({ "requestId": call }));
     eventually("the step is stopped", || !step.is_alive() && !writ.receipts().is_empty());
     agent.call("work_step", project::fix()).ok();
@@ -102,10 +101,7 @@ fn a_cancelled_call_stops_its_step() {
 
 fn a_cancellation_holds_when_the_front_end_is_killed_right_after() {
     let writ = project::granted();
-    let mut agent = writ.mcp();
-    agent.start(JOB).ok();
-    let call = agent.send("work_step", project::slow());
-    let step = writ.worker(SLOW);
+    let (mut agent, call, step) = in_a_slow_step(&writ);
     // So the broker finds the word and the end of the connection waiting together.
     writ.broker().signal(Signal::STOP);
     agent.notify("notifications/cancelled", json!({ "requestId": call }));
@@ -117,10 +113,7 @@ fn a_cancellation_holds_when_the_front_end_is_killed_right_after() {
 
 fn cancelling_a_call_that_waits_leaves_the_running_step_alone() {
     let writ = project::granted();
-    let mut agent = writ.mcp();
-    agent.start(JOB).ok();
-    let running = agent.send("work_step", project::slow());
-    let step = writ.worker(SLOW);
+    let (mut agent, running, step) = in_a_slow_step(&writ);
     let waiting = agent.send("work_step", project::fix());
     agent.status(JOB).ok();
     agent.notify("notifications/cancelled", json!({ "requestId": waiting }));

@@ -132,10 +132,9 @@ fn cancelled() -> Refusal {
 }
 
 fn stop(broker: &Broker, key: &str, work: &Work) -> Result<()> {
-    if work.stop.borrow().is_some() || work.answer.borrow().is_some() {
+    if work.answer.borrow().is_some() || !work.ask_to_stop(&cancelled()) {
         return Ok(());
     }
-    work.stop.send_replace(Some(cancelled()));
     let running = broker.journal.get::<JobRecord>(key)?.running;
     broker.journal.event("cancelled", Subject::job(key), json!({ "execution": running }))
 }
