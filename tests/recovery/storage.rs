@@ -2,9 +2,7 @@
 
 use crate::fixture::*;
 use crate::stops::{STUBBORN, start_stubborn, wait_for_end};
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use std::fs::{self, File};
-use std::path::PathBuf;
 use writ_testkit::*;
 
 pub fn tests() -> Vec<Test> {
@@ -21,11 +19,11 @@ pub fn tests() -> Vec<Test> {
 }
 
 /// A small tmpfs under the instance.
-struct Disk(PathBuf);
+struct Disk(Tmpfs);
 
 impl Disk {
     fn fill(&self) {
-        let mut filler = File::options().append(true).create(true).open(self.0.join("filler")).unwrap();
+        let mut filler = File::options().append(true).create(true).open(self.0.0.join("filler")).unwrap();
         let error = std::io::copy(&mut std::io::repeat(0), &mut filler).unwrap_err();
         assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
     }
@@ -39,30 +37,12 @@ impl Disk {
     }
 
     fn make_room(&self) {
-        fs::remove_file(self.0.join("filler")).unwrap();
+        fs::remove_file(self.0.0.join("filler")).unwrap();
     }
 }
 
-impl Drop for Disk {
-    fn drop(&mut self) {
-        let _ = umount2(&self.0, MntFlags::MNT_DETACH);
-    }
-}
-
-/// Runs on a thread with a mount namespace of its own, which the instance inherits.
 fn on_a_small_disk(test: fn(&mut Scene, &Disk)) {
-    const NONE: Option<&str> = None;
-    needs::root();
-    let thread = std::thread::spawn(move || {
-        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
-        mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).unwrap();
-        let writ = Setup::default().stopped();
-        let root = writ.layout.root().to_owned();
-        mount(Some("small"), &root, Some("tmpfs"), MsFlags::empty(), Some("size=16m,mode=755")).unwrap();
-        writ.restart();
-        test(&mut Scene::on(writ), &Disk(root));
-    });
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    on_a_tmpfs("16m", move |writ, tmpfs| test(&mut Scene::on(writ), &Disk(tmpfs)));
 }
 
 fn with_the_disk_full_nothing_runs_and_work_goes_on_once_there_is_room() {

@@ -1,7 +1,7 @@
 //! Limits, and that a session stays the same size however many steps it runs.
 
 use crate::shell::{Shell, each_mode, probe};
-use writ_testkit::{Test, Value, Writ, eventually, json, tests};
+use writ_testkit::{Test, Value, Writ, eventually, json, needs, on_a_tmpfs, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
@@ -39,8 +39,19 @@ fn memory_and_processes_are_limited() {
 }
 
 fn bytes_and_inodes_of_views_and_caches_are_limited() {
-    let mut shell =
-        Shell::new(Writ::start(), "write = ['out/**']\ncache = ['built']\nlimits.disk = '8MiB'", "");
+    let shell = |writ| Shell::new(writ, "write = ['out/**']\ncache = ['built']\nlimits.disk = '8MiB'", "");
+    if !needs::is_root() {
+        return exceed_the_disk_limit(&mut shell(Writ::start()));
+    }
+    // Space that other tests free can hide a short step's growth. The size keeps clear of the rule for a low disk.
+    on_a_tmpfs("2g", move |writ, tmpfs| {
+        let mut shell = shell(writ);
+        let _unmounted_first = tmpfs;
+        exceed_the_disk_limit(&mut shell);
+    });
+}
+
+fn exceed_the_disk_limit(shell: &mut Shell) {
     let fill = |name: &str| format!("head -c 3M /dev/zero > {name}");
     shell.ok(&fill("built/a"));
     shell.ok(&fill("built/b"));
@@ -53,7 +64,7 @@ fn bytes_and_inodes_of_views_and_caches_are_limited() {
     ];
     for line in too_much {
         shell.run(&line).has("outcome", "failed").has("changed", json!([]));
-        assert_eq!(last_end(&shell), json!({ "limit": "disk" }), "{line}");
+        assert_eq!(last_end(shell), json!({ "limit": "disk" }), "{line}");
     }
     assert_eq!(shell.ok("ls built"), "");
 }

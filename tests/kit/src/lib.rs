@@ -14,6 +14,7 @@
 //! ```
 
 mod commands;
+mod disk;
 mod effects;
 mod faults;
 mod instance;
@@ -27,6 +28,7 @@ mod wait;
 mod workspace;
 
 pub use commands::{Output, Run, as_user};
+pub use disk::{Tmpfs, on_a_tmpfs};
 pub use effects::Effects;
 pub use faults::Point;
 pub use instance::{Setup, Writ};
