@@ -2,7 +2,6 @@
 
 use crate::job::{ID, Job, assert_discarded, in_both_modes};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sched::{CloneFlags, unshare};
 use std::fs;
 use writ_testkit::*;
 
@@ -179,12 +178,7 @@ fn a_workspace_that_was_replaced_is_refused() {
 }
 
 fn a_workspace_that_fills_up_is_left_as_it_was() {
-    const NONE: Option<&str> = None;
-    needs::root();
-    // On a thread with a mount namespace of its own, which the instance inherits.
-    let thread = std::thread::spawn(|| {
-        unshare(CloneFlags::CLONE_NEWNS).unwrap();
-        mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).unwrap();
+    in_own_mounts(|| {
         let writ = Setup::default().stopped();
         let options = format!("size=1m,nr_inodes=40,mode=755,uid={0},gid={0}", writ.operator);
         mount(Some("small"), &writ.workspace.root, Some("tmpfs"), MsFlags::empty(), Some(&*options)).unwrap();
@@ -200,5 +194,4 @@ fn a_workspace_that_fills_up_is_left_as_it_was() {
         job.sh("echo new >a").ok();
         umount2(&writ.workspace.root, MntFlags::MNT_DETACH).unwrap();
     });
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }

@@ -175,7 +175,7 @@ fn no_other_name_address_port_or_redirect_is_reachable() {
 }
 
 fn a_granted_name_is_looked_up_and_leads_only_to_a_granted_private_address() {
-    use rustix::mount::{MountPropagationFlags as Propagation, mount_bind, mount_change};
+    use rustix::mount::mount_bind;
     needs::root();
     needs::program("curl");
     let (writ, server) = (Setup::default().stopped(), Server::start(hello));
@@ -183,9 +183,7 @@ fn a_granted_name_is_looked_up_and_leads_only_to_a_granted_private_address() {
     // With no `dns` among the sources, no lookup leaves the machine.
     etc.write("hosts", "127.0.0.1 wiki.test\n").write("nsswitch.conf", "hosts: files\n");
     let (known, unknown) = (format!("wiki.test:{port}"), format!("gone.test:{port}"));
-    let test = || {
-        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
-        mount_change("/", Propagation::PRIVATE | Propagation::REC).unwrap();
+    in_own_mounts(|| {
         for name in ["hosts", "nsswitch.conf"] {
             mount_bind(etc.path(name), Path::new("/etc").join(name)).unwrap();
         }
@@ -204,9 +202,7 @@ fn a_granted_name_is_looked_up_and_leads_only_to_a_granted_private_address() {
         agent.sh(&format!("curl -fsS http://{known}/; curl -fsS --proxytunnel http://{known}/")).ok();
         assert_eq!(server.requests().iter().map(|it| it.header("host")).collect::<Vec<_>>(), [&known; 2]);
         writ.stop();
-    };
-    // On a thread with mounts of its own, which the instance inherits.
-    std::thread::scope(|scope| scope.spawn(test).join()).unwrap();
+    });
 }
 
 fn nothing_leaves_past_the_proxy_not_even_dns() {

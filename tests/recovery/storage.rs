@@ -42,7 +42,7 @@ impl Disk {
 }
 
 fn on_a_small_disk(test: fn(&mut Scene, &Disk)) {
-    on_a_tmpfs("16m", move |writ, tmpfs| test(&mut Scene::on(writ), &Disk(tmpfs)));
+    on_a_tmpfs("16m", |writ, tmpfs| test(&mut Scene::on(writ), &Disk(tmpfs)));
 }
 
 fn with_the_disk_full_nothing_runs_and_work_goes_on_once_there_is_room() {

@@ -44,7 +44,7 @@ fn bytes_and_inodes_of_views_and_caches_are_limited() {
         return exceed_the_disk_limit(&mut shell(Writ::start()));
     }
     // Space that other tests free can hide a short step's growth. The size keeps clear of the rule for a low disk.
-    on_a_tmpfs("2g", move |writ, tmpfs| {
+    on_a_tmpfs("2g", |writ, tmpfs| {
         let mut shell = shell(writ);
         let _unmounted_first = tmpfs;
         exceed_the_disk_limit(&mut shell);

@@ -6,7 +6,7 @@ use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use writ_protocol::Code;
-use writ_testkit::{Setup, Test, Writ, eventually, json, needs, tests};
+use writ_testkit::{Setup, Test, Writ, eventually, in_own_mounts, json, needs, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
@@ -234,13 +234,10 @@ fn a_place_that_forbids_namespaces_gives_the_cause_and_the_remedy() {
 }
 
 fn a_filesystem_without_idmapped_mounts_gives_the_cause_and_the_remedy() {
-    use rustix::mount::{self, MountFlags, MountPropagationFlags as Propagation};
+    use rustix::mount::{self, MountFlags};
     needs::root();
     let writ = Setup::default().stopped();
-    // On a thread with mounts of its own, which the instance inherits and which end with it.
-    let test = || {
-        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
-        mount::mount_change("/", Propagation::PRIVATE | Propagation::REC).unwrap();
+    let reply = in_own_mounts(|| {
         mount::mount("ramfs", &writ.workspace.root, "ramfs", MountFlags::empty(), c"mode=755").unwrap();
         std::os::unix::fs::chown(&writ.workspace.root, Some(writ.operator), None).unwrap();
         writ.restart();
@@ -250,8 +247,7 @@ fn a_filesystem_without_idmapped_mounts_gives_the_cause_and_the_remedy() {
         let reply = agent.step("j", "sh", json!({ "line": "true" }));
         writ.stop();
         reply
-    };
-    let reply = std::thread::scope(|scope| scope.spawn(test).join()).unwrap();
+    });
     reply.refused("sandbox_unavailable").says("idmapped mount").says("ext4");
 }
 

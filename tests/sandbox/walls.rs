@@ -5,7 +5,7 @@ use nix::mount::{MsFlags, mount};
 use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
-use writ_testkit::{Run, Setup, Test, Writ, json, needs, tests};
+use writ_testkit::{Run, Setup, Test, Writ, in_own_mounts, json, needs, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
@@ -84,13 +84,10 @@ fn a_step_reaches_none_of_the_machines_ports_or_sockets() {
 fn a_socket_or_fifo_of_software_in_opt_leads_nowhere() {
     needs::root();
     let (probe, tools) = probe();
-    // On a thread with mounts of its own, where /opt is the test's directory.
-    let in_own_mounts = move || {
+    in_own_mounts(|| {
         const NONE: Option<&str> = None;
         let writ = Setup::default().stopped();
         let opt = writ.workspace_of(0, "opt");
-        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
-        mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).unwrap();
         mount(Some(&opt.root), "/opt", NONE, MsFlags::MS_BIND, NONE).unwrap();
         let _socket = writ_ipc::socket::listen(&opt.path("s")).unwrap();
         writ.sh(&opt, "mkfifo -m 666 fifo");
@@ -102,8 +99,7 @@ fn a_socket_or_fifo_of_software_in_opt_leads_nowhere() {
             shell.writ.sh(&shell.writ.workspace, &format!("{probe} {way}"));
             shell.run(&format!("{probe} {way}")).has("exit_code", 1);
         }
-    };
-    std::thread::spawn(in_own_mounts).join().unwrap();
+    });
 }
 
 fn a_granted_socket_is_reached_and_only_by_its_step() {

@@ -14,11 +14,11 @@
 //! ```
 
 mod commands;
-mod disk;
 mod effects;
 mod faults;
 mod instance;
 mod mcp;
+mod mounts;
 pub mod needs;
 pub mod process;
 mod programs;
@@ -28,11 +28,11 @@ mod wait;
 mod workspace;
 
 pub use commands::{Output, Run, as_user};
-pub use disk::{Tmpfs, on_a_tmpfs};
 pub use effects::Effects;
 pub use faults::Point;
 pub use instance::{Setup, Writ};
 pub use mcp::{Mcp, Reply};
+pub use mounts::{Tmpfs, in_own_mounts, on_a_tmpfs};
 pub use programs::{Scratch, compile, exe, tools};
 pub use runner::{Test, run};
 pub use serde_json::{Value, json};
