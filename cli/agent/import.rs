@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use writ_ipc::files;
 use writ_protocol::rules::{self, MAX_LIFETIME, is_name};
 use writ_protocol::{Digest, params, text};
-use writ_worker::survey::literal;
+use writ_workspace::survey::literal;
 
 const FIXTURE_CHECK: &str = "fixture-check";
 /// Both steps take the fixture's path first. They use Node because the verifier needs it anyway.

@@ -1,15 +1,7 @@
 //! No patch or replacement panics, and a correct diff of two texts turns the one into the other.
 #![no_main]
 
-// Compiled in by path, so that the worker need not export it.
-#[allow(dead_code)]
-#[path = "../../worker/src/files"]
-mod files {
-    mod name;
-    pub mod patch;
-}
-
-use files::patch;
+use writ_builtins::patch;
 
 // The input is a file, a NUL, and a patch for it.
 libfuzzer_sys::fuzz_target!(|data: &str| {

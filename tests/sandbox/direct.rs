@@ -48,7 +48,7 @@ impl Launcher {
         let instance = writ.layout.instance().unwrap();
         let mut sh = Step { write: write.clone(), ..step("/bin/sh", &["-c", "{line}"]) };
         sh.params.insert("line".into(), Param::new(Kind::String { pattern: None, max_length: 4096 }));
-        let root = writ_worker::survey::directory(&writ.workspace.root).unwrap();
+        let root = writ_workspace::survey::directory(&writ.workspace.root).unwrap();
         let job = Job {
             id: "j".into(),
             title: "t".into(),

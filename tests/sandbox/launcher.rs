@@ -169,7 +169,7 @@ fn no_grant_reaches_the_instance() {
     let grant = || Grant { approvers: vec![0], ..launcher.grant() };
     let workspace_at = |path| {
         let mut grant = grant();
-        grant.job.workspace.as_mut().unwrap().root = writ_worker::survey::directory(path).unwrap();
+        grant.job.workspace.as_mut().unwrap().root = writ_workspace::survey::directory(path).unwrap();
         grant
     };
     let mut grants =

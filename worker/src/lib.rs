@@ -1,14 +1,14 @@
-//! The launcher, the sandbox, built-in steps, digests and the commit.
+//! The launcher, its supervisors and the sandbox.
 
-mod files;
 mod launcher;
 mod outside;
 mod sandbox;
 mod supervisor;
 mod sys;
+mod trusted;
 
-pub use files::{changeable_part, survey};
 pub use launcher::launch;
 pub use sandbox::SYSTEM;
 pub use supervisor::PATH;
 pub use sys::landlock_abi;
+pub use trusted::changeable_part;

@@ -11,7 +11,7 @@ use writ_protocol::job::{Job, Rate, Step, Work};
 use writ_protocol::params::{self, Kind, Param};
 use writ_protocol::text::{self, quote};
 use writ_protocol::{jobfile, rules};
-use writ_worker::survey;
+use writ_workspace::survey;
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Narrowing a proposal")]

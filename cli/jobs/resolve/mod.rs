@@ -18,7 +18,7 @@ use writ_protocol::report::{AgentReport, GrantReport, name_of};
 use writ_protocol::rules::{self, Fault, below};
 use writ_protocol::text::{self, quote};
 use writ_protocol::{Code, Refusal, operator};
-use writ_worker::survey;
+use writ_workspace::survey;
 
 pub use person::Person;
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use writ_protocol::job::Job;
 use writ_protocol::rules::{self, Fault, below};
 use writ_protocol::{Refusal, params};
-use writ_worker::survey;
+use writ_workspace::survey;
 
 /// Digests each pin, and adds one for each file that a command names and that nothing may change.
 pub fn bind(job: &mut Job) -> Result<(), Fault> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use writ_protocol::job::{Directory, Job, Workspace};
 use writ_protocol::rules::{self, Fault};
 use writ_protocol::text::quote;
-use writ_worker::survey;
+use writ_workspace::survey;
 
 pub fn bind(workspace: &mut Workspace, path: &Path) -> Result<(), Fault> {
     workspace.root = survey::directory(path).map_err(|error| {

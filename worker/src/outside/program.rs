@@ -1,6 +1,6 @@
 //! Secrets in a program's environment.
 
-use crate::files::changeable_part;
+use crate::changeable_part;
 use std::collections::BTreeMap;
 use writ_protocol::job::{Command, Reach};
 use writ_protocol::secret::SecretValue;

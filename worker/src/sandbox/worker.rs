@@ -4,7 +4,6 @@ use super::blueprint::Blueprint;
 use super::init::WALL;
 use super::landlock::{self, Access};
 use super::{Ends, Report, limits, seccomp};
-use crate::files::builtin;
 use rustix::stdio;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -98,7 +97,7 @@ impl Worker<'_> {
                     Builtin::named(&name).ok_or(&name).map_err(WALL.cannot("find the built-in step"))?;
                 wait()?;
                 (&self.ends.output)
-                    .write_all(&builtin::run(step, &params, job))
+                    .write_all(&writ_builtins::run(step, &params, job))
                     .map_err(WALL.cannot("report"))
             }
         }

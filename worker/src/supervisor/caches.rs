@@ -5,7 +5,6 @@
 //! views give it the time at which that step ended.
 
 use super::disk::{self, Usage};
-use crate::files::{ChangeSet, Touched};
 use crate::sandbox::blueprint::open_path;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -16,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use writ_ipc::{files, random};
 use writ_protocol::{Code, Digest, Refusal, Timestamp};
+use writ_workspace::{ChangeSet, Touched};
 
 const FORMAT: u32 = 1;
 /// Each stale file is copied into each view. Past these, starting afresh is cheaper.

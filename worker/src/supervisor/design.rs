@@ -3,7 +3,6 @@
 use super::caches::Caches;
 use super::masks::{self, covers};
 use super::reach::Reach;
-use crate::files::open_directory;
 use crate::sandbox::ADD_ONS;
 use crate::sandbox::blueprint::{Blueprint, Source, View};
 use crate::sandbox::identity::Identity;
@@ -11,6 +10,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use writ_protocol::Refusal;
 use writ_protocol::job::{Directory, Job, SystemUser, Task, Workspace};
+use writ_workspace::open_directory;
 
 pub struct Design<'a> {
     pub job: &'a Job,

@@ -16,7 +16,6 @@ mod watch;
 
 pub use order::PATH;
 
-use crate::files::{Plans, Tree};
 use crate::sandbox::cgroup::{self, Delegated};
 use authority::Authority;
 use broker::Broker;
@@ -33,6 +32,7 @@ use writ_protocol::instance::Instance;
 use writ_protocol::job::Check;
 use writ_protocol::launch::{Reply, Request};
 use writ_protocol::{Code, Refusal};
+use writ_workspace::{Plans, Tree};
 
 /// No start or stop waits while more files than this are removed.
 pub const QUICKLY_CLEARED: u64 = 1000;

@@ -7,7 +7,6 @@ use super::design::{self, Design};
 use super::disk::Meter;
 use super::watch::Watch;
 use super::{Session, call, order};
-use crate::files::{Began, ChangeSet, Plans, Tree};
 use crate::outside::{Errand, Outside, Sockets};
 use crate::sandbox::Sandbox;
 use crate::sandbox::blueprint::Blueprint;
@@ -19,6 +18,7 @@ use writ_protocol::launch::{Reply, Run};
 use writ_protocol::params::{self, Values};
 use writ_protocol::receipt::{Discarded, End, MAX_DISCARDED, Ran};
 use writ_protocol::{Digest, Refusal};
+use writ_workspace::{Began, ChangeSet, Plans, Tree};
 
 /// A request that the grant allows.
 pub struct Execution<'a> {

@@ -3,7 +3,6 @@
 use super::broker::Broker;
 use super::disk::Meter;
 use super::step::Execution;
-use crate::files::builtin;
 use crate::outside::Outside;
 use crate::sandbox::cgroup::{Cgroup, Events};
 use crate::sandbox::{Order, Sandbox};
@@ -54,7 +53,7 @@ impl<'a, 'b> Watch<'a, 'b> {
             outside,
             cgroup: cgroup.map(|it| (it, it.events())),
             timeout: Duration::from_secs(action.map_or(BUILTIN_TIMEOUT, |it| it.timeout)),
-            output_left: action.map_or(builtin::MAX_REPORT as u64, |_| execution.job.limits.output),
+            output_left: action.map_or(writ_builtins::MAX_REPORT as u64, |_| execution.job.limits.output),
             report: action.is_none().then(Vec::new),
         }
     }
@@ -77,7 +76,7 @@ impl<'a, 'b> Watch<'a, 'b> {
                 (ran.end, ran.succeeded) = (end, false);
             }
         } else if let Some(report) = self.report.filter(|_| ran.end == End::Exited(0)) {
-            let report = builtin::Report::parse(&report)?;
+            let report = writ_builtins::Report::parse(&report)?;
             let mut chunks = report.output.as_bytes().chunks(1 << 20);
             ran.succeeded = chunks.all(|chunk| self.broker.answer(&Reply::Output(chunk.to_vec())).is_ok());
             ran.fields = report.fields;

@@ -1,31 +1,27 @@
 //! All that touches workspace files.
 //!
 //! A [`Tree`] knows the workspace between steps. After a step it reads the view's upper layer into a
-//! [`ChangeSet`], which [`Plans`] stages, commits and can undo. Only [`builtin`] runs in the sandbox.
+//! [`ChangeSet`], which [`Plans`] stages, commits and can undo.
 
-pub mod builtin;
 mod changes;
 mod folder;
-mod hooks;
-mod links;
+pub mod hooks;
+pub mod links;
 mod moment;
-mod name;
-mod node;
+pub mod name;
+pub mod node;
 mod owner;
-mod patch;
-mod pattern;
+pub mod pattern;
 mod plan;
 mod roots;
-mod scope;
+pub mod scope;
 pub mod survey;
 mod tree;
-mod trusted;
 
 pub use changes::{ChangeSet, Touched};
 pub use plan::Plans;
 pub use roots::open_directory;
 pub use tree::{Began, Tree};
-pub use trusted::changeable_part;
 
 use std::io;
 use std::path::Path;

@@ -6,11 +6,11 @@
 mod make;
 
 use super::store::Plan;
-use crate::files::folder::{Folder, Status};
-use crate::files::name;
-use crate::files::node::Node;
-use crate::files::pattern::parents;
-use crate::files::roots::Roots;
+use crate::folder::{Folder, Status};
+use crate::name;
+use crate::node::Node;
+use crate::pattern::parents;
+use crate::roots::Roots;
 use rustix::fs::{self, AtFlags, Mode, RenameFlags};
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};

@@ -2,11 +2,11 @@
 
 use super::store::{Body, Draft, Plan, State};
 use super::{Plans, storage};
-use crate::files::changes::{Entry, notable};
-use crate::files::node::Node;
-use crate::files::pattern::parents;
-use crate::files::roots::Roots;
-use crate::files::{failed, name};
+use crate::changes::{Entry, notable};
+use crate::node::Node;
+use crate::pattern::parents;
+use crate::roots::Roots;
+use crate::{failed, name};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use writ_ipc::wire::{self, MAX_FRAME};

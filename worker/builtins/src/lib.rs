@@ -4,6 +4,7 @@
 mod change;
 mod encoding;
 mod look;
+pub mod patch;
 mod view;
 
 use serde::{Deserialize, Serialize};

@@ -4,9 +4,9 @@
 //! everything is looked at again.
 
 use super::contents::{filesystem, is_on_disk};
-use crate::files::failed;
-use crate::files::folder::{Folder, MAX_DEPTH, is_mount, path_of};
-use crate::files::scope::{GIT, Scope, is_git};
+use crate::failed;
+use crate::folder::{Folder, MAX_DEPTH, is_mount, path_of};
+use crate::scope::{GIT, Scope, is_git};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet, HashMap};

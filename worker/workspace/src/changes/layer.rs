@@ -1,8 +1,8 @@
 //! Reading an overlay's upper layer.
 
-use crate::files::folder::{Folder, Status};
-use crate::files::node::kind_of;
-use crate::files::scope::Kind;
+use crate::folder::{Folder, Status};
+use crate::node::kind_of;
+use crate::scope::Kind;
 use rustix::fs::{self, AtFlags, Mode};
 use rustix::io::Errno;
 use std::ffi::{OsStr, OsString};

@@ -1,10 +1,10 @@
 //! Reads git's diffs, plain unified diffs, and the `*** Begin Patch` form.
 
 use super::{FilePatch, Hunk, Line};
-use crate::files::name;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use writ_protocol::text;
+use writ_workspace::name;
 
 pub fn parse(patch: &str) -> Result<Vec<FilePatch>, String> {
     let lines: Vec<&str> = patch.strip_suffix('\n').unwrap_or(patch).split('\n').collect();

@@ -1,5 +1,5 @@
 use super::*;
-use crate::files::{Tree, survey};
+use crate::{Tree, survey};
 use std::fs;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use writ_protocol::job::{Job, Workspace};

@@ -1,11 +1,11 @@
 //! Records what the walk meets: as an entry to commit, a discard or a conflict.
 
 use super::{Item, Level, Walk};
-use crate::files::changes::{Entry, layer};
-use crate::files::folder::{Folder, Status, path_of};
-use crate::files::node::{Node, Opened, SET_ID, kind_of};
-use crate::files::scope::{Denial, Kind};
-use crate::files::{failed, moment, name};
+use crate::changes::{Entry, layer};
+use crate::folder::{Folder, Status, path_of};
+use crate::node::{Node, Opened, SET_ID, kind_of};
+use crate::scope::{Denial, Kind};
+use crate::{failed, moment, name};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use std::os::fd::AsFd;
 use std::path::Path;

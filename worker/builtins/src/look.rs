@@ -2,13 +2,13 @@
 
 use super::view::{MAX_FILE, View};
 use super::{Params, Report, encoding, invalid};
-use crate::files::scope::is_git;
-use crate::files::{name, node};
 use ignore::{DirEntry, WalkBuilder};
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 use writ_protocol::tools::MAX_INLINE_OUTPUT;
 use writ_protocol::{Refusal, rules, text};
+use writ_workspace::scope::is_git;
+use writ_workspace::{name, node};
 
 /// Of a line that is longer than a page, this much is given, as an artifact.
 const MAX_LINE: u64 = 128 << 10;

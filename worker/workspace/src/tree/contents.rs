@@ -3,8 +3,8 @@
 //! A write through a mapping moves the ctime only when it dirties a clean page. So a digest is kept
 //! only if the file had no dirty page when it was read, and only where pages are ever cleaned.
 
-use crate::files::folder::{Folder, Status, is_mount};
-use crate::files::{moment, node};
+use crate::folder::{Folder, Status, is_mount};
+use crate::{moment, node};
 use rustix::fs::{fstatfs, syncfs};
 use std::collections::HashMap;
 use std::ffi::OsString;

@@ -3,8 +3,8 @@
 //! Root's rights are used only on an open descriptor, to give back an owner, group or attribute.
 
 use super::{Move, Pass};
-use crate::files::folder::{Folder, Status, path_of};
-use crate::files::node::{Kept, Node, SET_ID};
+use crate::folder::{Folder, Status, path_of};
+use crate::node::{Kept, Node, SET_ID};
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid, XattrFlags};
 use rustix::io::Errno;
 use std::ffi::OsStr;

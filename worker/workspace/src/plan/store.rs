@@ -2,8 +2,8 @@
 //!
 //! Its state is one byte of the head line. Changing that is atomic and needs no free space.
 
-use crate::files::changes::Entry;
-use crate::files::node::{self, Node};
+use crate::changes::Entry;
+use crate::node::{self, Node};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

@@ -4,15 +4,15 @@
 use super::encoding::{self, Encoding};
 use super::view::View;
 use super::{Params, Report, invalid};
-use crate::files::patch::{self, FilePatch};
-use crate::files::scope::Kind;
-use crate::files::{name, node};
+use crate::patch::{self, FilePatch};
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use writ_protocol::{Code, Digest, Refusal};
+use writ_workspace::scope::Kind;
+use writ_workspace::{name, node};
 
 const READ_AGAIN: &str = "Read the file again, and work from what it holds now.";
 

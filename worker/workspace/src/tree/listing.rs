@@ -1,11 +1,11 @@
 //! The digest of all the files that some patterns cover, as a step would see them.
 
 use super::contents::{Contents, Entry};
-use crate::files::folder::{Folder, MAX_DEPTH, Status, is_mount};
-use crate::files::node::kind_of;
-use crate::files::pattern::Patterns;
-use crate::files::scope::{GIT, Kind, Scope, is_git};
-use crate::files::{failed, moment};
+use crate::folder::{Folder, MAX_DEPTH, Status, is_mount};
+use crate::node::kind_of;
+use crate::pattern::Patterns;
+use crate::scope::{GIT, Kind, Scope, is_git};
+use crate::{failed, moment};
 use sha2::{Digest as _, Sha256};
 use std::ffi::OsStr;
 use std::io;

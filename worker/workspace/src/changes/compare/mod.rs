@@ -5,12 +5,12 @@
 mod record;
 
 use super::{Found, Rules, layer};
-use crate::files::folder::{Folder, MAX_DEPTH, Status, is_mount};
-use crate::files::hooks::Guard;
-use crate::files::node::kind_of;
-use crate::files::roots::Roots;
-use crate::files::scope::{Denial, GIT, Kind, Scope};
-use crate::files::{failed, name};
+use crate::folder::{Folder, MAX_DEPTH, Status, is_mount};
+use crate::hooks::Guard;
+use crate::node::kind_of;
+use crate::roots::Roots;
+use crate::scope::{Denial, GIT, Kind, Scope};
+use crate::{failed, name};
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::io;

@@ -1,11 +1,6 @@
 //! The workspace as a built-in step sees it.
 
 use super::invalid;
-use crate::files::hooks::{Files, Guard, MAX_HOOKS};
-use crate::files::node::kind_of;
-use crate::files::pattern::Patterns;
-use crate::files::scope::{Denial, GIT, Kind, Scope};
-use crate::files::{links, name};
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read};
@@ -14,6 +9,11 @@ use std::path::{Path, PathBuf};
 use writ_protocol::builtin::Builtin;
 use writ_protocol::job::{Job, Workspace};
 use writ_protocol::{Code, Refusal, params, text};
+use writ_workspace::hooks::{Files, Guard, MAX_HOOKS};
+use writ_workspace::node::kind_of;
+use writ_workspace::pattern::Patterns;
+use writ_workspace::scope::{Denial, GIT, Kind, Scope};
+use writ_workspace::{links, name};
 
 /// The largest file that is held in memory, to be edited or patched.
 pub const MAX_FILE: u64 = 64 << 20;
