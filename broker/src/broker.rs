@@ -4,6 +4,7 @@
 //! `await`, so what a stretch of code without one has checked is still true when it writes.
 
 use crate::Result;
+use crate::descriptors;
 use crate::journal::Journal;
 use crate::records::{AgentRecord, Attempt, Envelopes, JobRecord, job_key};
 use crate::secrets::Secrets;
@@ -27,7 +28,8 @@ pub struct Broker {
     pub journal: Journal,
     pub secrets: Secrets,
     pub stops: Stops,
-    pub control: UnixStream,
+    /// Leads to the launcher. Each session holds a reference.
+    pub control: Rc<UnixStream>,
     pub trust: TrustCache,
     pub slots: RefCell<HashMap<String, Rc<Slot>>>,
 }
@@ -118,7 +120,7 @@ impl Broker {
         let (mut session, grant) = match turn.slot.session.take().filter(fits) {
             Some(idle) => (idle.session, idle.grant),
             None => {
-                let mut session = Session::new(&self.control)?;
+                let mut session = self.new_session(grant.is_some())?;
                 if let Some(id) = grant {
                     session.tell(&Request::Open { grant: self.journal.get::<Envelopes>(id)?.grant }).await?;
                 }
@@ -132,6 +134,24 @@ impl Broker {
             since: Instant::now(),
         }));
         result
+    }
+
+    /// Idle sessions give way when descriptors are short. Only one that is `for_work` is ever refused,
+    /// since the others recover or take back what has happened already.
+    fn new_session(&self, for_work: bool) -> Result<Session> {
+        let limit = descriptors::sessions();
+        let is_full = || Rc::strong_count(&self.control) > limit;
+        if is_full() {
+            for slot in self.slots.borrow().values() {
+                slot.session.take();
+            }
+        }
+        if for_work && is_full() {
+            let message = format!("{limit} jobs are running, and the broker has no descriptors for more.");
+            let next = "Try again when one has ended. The operator can raise writ's limit on open files.";
+            return Err(Refusal::new(Code::Busy, message, next));
+        }
+        Session::new(&self.control)
     }
 
     /// Waits until `look` finds something in the journal, or until `deadline`.

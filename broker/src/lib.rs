@@ -7,6 +7,7 @@ mod attempts;
 mod broker;
 mod chores;
 mod contracts;
+mod descriptors;
 mod execution;
 mod finish;
 mod grants;
@@ -33,7 +34,6 @@ mod transition;
 mod trust;
 
 use broker::Broker;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -51,9 +51,7 @@ const RECOVERY_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Serves until SIGTERM. `control` leads to the launcher, whose death is an error.
 pub fn serve(layout: Layout, control: UnixStream, ready: impl FnOnce()) -> io::Result<()> {
-    // Each connection and each session is a descriptor.
-    let descriptors = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors })?;
+    descriptors::raise_limit()?;
     let launcher = control.try_clone()?;
     // It lives as long as the process, and every task refers to it.
     let broker: &'static Broker = Box::leak(Box::new(open(layout, control)?));
@@ -78,7 +76,7 @@ fn open(layout: Layout, control: UnixStream) -> io::Result<Broker> {
         secrets: secrets::Secrets::open(layout.broker_private().join("secrets"))?,
         stops: stops::Stops::open(&layout.broker_private().join("stops.json"))?,
         layout,
-        control,
+        control: control.into(),
         trust: trust::TrustCache::default(),
         slots: Default::default(),
     };

@@ -1,6 +1,7 @@
 //! The broker's two sockets: who may connect, and how much any one agent, or the operators, can take.
 
 use crate::broker::Broker;
+use crate::descriptors;
 use crate::operator::Desk;
 use crate::tools::Caller;
 use serde::Serialize;
@@ -43,7 +44,8 @@ pub async fn serve_agents(broker: &'static Broker, listener: UnixListener) {
                 let large_calls = Semaphore::new(MAX_LARGE_CALLS);
                 Rc::new(Share { caller: Caller::new(uid), large_calls, turnstile: Mutex::new(()) })
             });
-            counted(share)
+            let agents = broker.trust()?.instance.agents.len();
+            counted(share, MAX_CONNECTIONS.min(descriptors::connections_for_each(agents)))
         });
         match share {
             Ok(share) => {
@@ -58,7 +60,7 @@ pub async fn serve_operators(broker: &'static Broker, listener: UnixListener) {
     let large_calls = Rc::new(Semaphore::new(MAX_LARGE_CALLS));
     loop {
         let (link, uid) = accept(&listener).await;
-        match Desk::check(broker, uid).and_then(|()| counted(&large_calls)) {
+        match Desk::check(broker, uid).and_then(|()| counted(&large_calls, MAX_CONNECTIONS)) {
             Ok(large_calls) => {
                 let mut desk = Desk::new(broker, uid);
                 spawn_local(converse(link, async move |link| {
@@ -151,9 +153,9 @@ async fn accept(listener: &UnixListener) -> (AsyncLink, u32) {
 }
 
 /// One more reference for one more connection, if there is room.
-fn counted<T>(shared: &Rc<T>) -> Answer<Rc<T>> {
-    if Rc::strong_count(shared) > MAX_CONNECTIONS {
-        let message = format!("There are {MAX_CONNECTIONS} connections to the broker already.");
+fn counted<T>(shared: &Rc<T>, limit: usize) -> Answer<Rc<T>> {
+    if Rc::strong_count(shared) > limit {
+        let message = format!("There are {limit} connections to the broker already.");
         return Err(Refusal::new(Code::LimitReached, message, "Close some, and try again."));
     }
     Ok(shared.clone())

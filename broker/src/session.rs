@@ -5,10 +5,11 @@ use crate::output::Capture;
 use crate::proof::Digests;
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::rc::Rc;
 use std::time::Duration;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use writ_ipc::link::AsyncLink;
-use writ_ipc::wire;
+use writ_ipc::{session, wire};
 use writ_protocol::launch::{Reply, Request, Run, Settled};
 use writ_protocol::receipt::Ran;
 use writ_protocol::report::FileVersions;
@@ -16,8 +17,12 @@ use writ_protocol::{Code, Refusal};
 
 /// How long a supervisor has to report after a kill. Then the session is closed on it.
 const KILL_PATIENCE: Duration = Duration::from_secs(5);
+/// A supervisor that is silent for this long may have been stopped by a signal, and is continued.
+const SILENCE: Duration = Duration::from_secs(5);
 
 pub struct Session {
+    /// Leads to the launcher.
+    control: Rc<UnixStream>,
     link: AsyncLink,
     requests: u64,
     /// False from a request until its answer, so one that was abandoned is never mistaken for the next.
@@ -27,9 +32,9 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(control: &UnixStream) -> Result<Self> {
-        let link = writ_ipc::session::open(control).and_then(AsyncLink::new).map_err(lost)?;
-        Ok(Self { link, requests: 0, in_step: true, unsent: Vec::new() })
+    pub fn new(control: &Rc<UnixStream>) -> Result<Self> {
+        let link = session::open(control).and_then(AsyncLink::new).map_err(lost)?;
+        Ok(Self { control: control.clone(), link, requests: 0, in_step: true, unsent: Vec::new() })
     }
 
     pub fn is_usable(&self) -> bool {
@@ -76,7 +81,7 @@ impl Session {
         let mut lines = std::mem::take(&mut self.unsent);
         lines.extend(wire::encode(self.requests, &Request::Go).map_err(lost)?);
         // A supervisor acts only on a whole line, so after a failed send nothing has run.
-        self.link.send_encoded(&lines).await.map_err(lost)?;
+        keep_running(&self.control, self.link.send_encoded(&lines)).await.map_err(lost)?;
         let ended = tokio::select! {
             biased;
             () = stop => None,
@@ -86,6 +91,7 @@ impl Session {
             Some(ended) => ended.ok(),
             None => {
                 let _ = self.link.send(self.requests, &Request::Kill).await;
+                session::continue_supervisors(&self.control);
                 timeout(KILL_PATIENCE, self.until_ran(output)).await.ok().and_then(io::Result::ok)
             }
         };
@@ -107,7 +113,7 @@ impl Session {
 
     async fn ask<T>(&mut self, request: &Request, pick: impl FnOnce(Reply) -> Option<T>) -> Result<T> {
         (self.requests, self.in_step) = (self.requests + 1, false);
-        self.link.send(self.requests, request).await.map_err(lost)?;
+        keep_running(&self.control, self.link.send(self.requests, request)).await.map_err(lost)?;
         let answer = match self.receive().await.map_err(lost)? {
             Reply::Refused(refusal) => Err(refusal),
             reply => Ok(pick(reply).ok_or_else(|| lost(out_of_step()))?),
@@ -117,10 +123,29 @@ impl Session {
     }
 
     async fn receive(&mut self) -> io::Result<Reply> {
-        match self.link.receive().await? {
+        match keep_running(&self.control, self.link.receive()).await? {
             Some(frame) if frame.id == self.requests => Ok(frame.body),
             Some(_) => Err(out_of_step()),
             None => Err(io::Error::other("its supervisor ended")),
+        }
+    }
+}
+
+impl Drop for Session {
+    /// The supervisor ends its step when it sees the session close, which it cannot while it is stopped.
+    fn drop(&mut self) {
+        session::continue_supervisors(&self.control);
+    }
+}
+
+/// Waits for `exchange` with a supervisor, and sees to it that the supervisor is not left stopped meanwhile.
+async fn keep_running<T>(control: &UnixStream, exchange: impl Future<Output = T>) -> T {
+    let mut exchange = std::pin::pin!(exchange);
+    loop {
+        tokio::select! {
+            biased;
+            done = &mut exchange => return done,
+            () = sleep(SILENCE) => session::continue_supervisors(control),
         }
     }
 }

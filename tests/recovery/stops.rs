@@ -1,6 +1,8 @@
 //! Revocation, pause and expiry end a running step, whatever else is broken.
 
 use crate::fixture::*;
+use rustix::process::Signal;
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 use writ_ipc::client::Door;
 use writ_protocol::operator::Request;
@@ -19,11 +21,17 @@ enum Stop {
 }
 
 pub fn tests() -> Vec<Test> {
-    let mut tests = tests![a_pause_survives_a_restart_and_holds_back_completion];
+    let mut tests = tests![
+        a_pause_survives_a_restart_and_holds_back_completion,
+        a_stopped_supervisor_holds_up_neither_the_next_step_nor_a_restart,
+        operators_are_served_however_many_connections_agents_hold,
+    ];
     for stop in [Stop::Revoke, Stop::Pause, Stop::Expiry] {
-        for (with, damage) in
-            [("the_issuer_down", kill_issuer as fn(&Writ)), ("the_workspace_gone", remove_workspace)]
-        {
+        for (with, damage) in [
+            ("the_issuer_down", kill_issuer as fn(&Writ)),
+            ("the_workspace_gone", remove_workspace),
+            ("the_supervisor_stopped", stop_supervisors),
+        ] {
             let name = format!("{stop:?}_ends_a_process_tree_within_a_second_with_{with}").to_lowercase();
             tests.push(Test::new(module_path!(), &name, move || {
                 within_a_second(|| time_to_end(stop, damage))
@@ -39,6 +47,15 @@ fn kill_issuer(writ: &Writ) {
 
 fn remove_workspace(writ: &Writ) {
     std::fs::remove_dir_all(&writ.workspace.root).unwrap();
+}
+
+pub fn stop_supervisors(writ: &Writ) {
+    for supervisor in writ.supervisors() {
+        supervisor.signal(Signal::STOP);
+        eventually("the supervisor stops", || {
+            !supervisor.is_alive() || supervisor.status("State").starts_with('T')
+        });
+    }
 }
 
 /// A busy machine can hold up any one try, so there are three.
@@ -105,4 +122,38 @@ fn a_pause_survives_a_restart_and_holds_back_completion() {
         scene.reconcile().has("state", "running");
         scene.complete();
     }
+}
+
+fn a_stopped_supervisor_holds_up_neither_the_next_step_nor_a_restart() {
+    let mut scene = Scene::new();
+    scene.step("set", "one").ok();
+    stop_supervisors(&scene.writ);
+    scene.step("set", "two").has("outcome", "succeeded");
+
+    for victim in [Victim::Broker, Victim::Launcher] {
+        stop_supervisors(&scene.writ);
+        victim.kill(&scene.writ, scene.agent.process());
+        victim.revive(&mut scene);
+        scene.reconcile().has("state", "running");
+        scene.step("set", &format!("after-{victim:?}")).has("outcome", "succeeded");
+    }
+}
+
+fn operators_are_served_however_many_connections_agents_hold() {
+    let mut scene = Scene::new();
+    scene.grant(STUBBORN);
+    let broker = scene.writ.broker();
+    let mut lower_limit = scene.writ.command_as(broker.uid().unwrap(), needs::program("prlimit"));
+    lower_limit.args(["--nofile=80:80", &format!("--pid={}", broker.pid)]).run().ok();
+    let (call, tree) = start_stubborn(&mut scene);
+
+    let socket = scene.writ.layout.agent_socket();
+    let connect = || (0..120).map(|_| UnixStream::connect(&socket).unwrap()).collect::<Vec<_>>();
+    let _held = as_user(scene.writ.agent, connect);
+    for arguments in [&["status"][..], &["grants", "revoke", JOB]] {
+        let mut operator = scene.writ.command_as(scene.writ.operator, needs::program("timeout"));
+        operator.args(["30", "writ"]).args(arguments).run().ok();
+    }
+    wait_for_end(tree);
+    scene.agent.read(call).has("code", "grant_revoked");
 }

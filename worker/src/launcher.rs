@@ -9,7 +9,8 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
-use writ_ipc::{Layout, files, session};
+use writ_ipc::session::{self, Control};
+use writ_ipc::{Layout, files};
 
 /// Serves sessions until `control` closes. The calling process must have one thread.
 pub fn launch(layout: Layout, control: UnixStream) -> io::Result<()> {
@@ -38,14 +39,23 @@ pub fn launch(layout: Layout, control: UnixStream) -> io::Result<()> {
                 children.extend(clear_later(&place).map(|it| (it, None)));
             }
         } else if ready[children.len()] {
-            let stream = match session::accept(&control) {
-                Ok(Some(stream)) => stream,
+            let stream = match session::receive(&control) {
+                Ok(Some(Control::Session(stream))) => stream,
+                Ok(Some(Control::Continue)) => {
+                    continue_supervisors(&children);
+                    continue;
+                }
                 Err(error) if error.kind() != io::ErrorKind::ConnectionReset => break Err(error),
                 _ => break Ok(()),
             };
             let place = Place::new(&layout, cgroups.as_ref());
             let keep = [stream.as_fd(), lifeline.as_fd(), lock.as_fd()];
-            let serve = || supervisor::serve(&layout, &place, &stream, lifeline.as_fd());
+            let serve = || {
+                // One signal then reaches the supervisor and all its helpers. And if the launcher dies,
+                // the kernel itself continues a group that is stopped.
+                let _ = rustix::process::setpgid(None, None);
+                supervisor::serve(&layout, &place, &stream, lifeline.as_fd())
+            };
             match (Fork { keep: &keep, ..Fork::default() }).run(serve) {
                 Ok(child) => children.push((child, Some(place))),
                 Err(error) => eprintln!("writ: the launcher cannot start a supervisor: {error}"),
@@ -53,10 +63,19 @@ pub fn launch(layout: Layout, control: UnixStream) -> io::Result<()> {
         }
     };
     drop(held);
+    continue_supervisors(&children);
     for (supervisor, _) in children.iter().filter(|it| it.1.is_some()) {
         supervisor.wait();
     }
     served
+}
+
+/// A supervisor that SIGSTOP has stopped can neither end its step nor let go of its plan.
+fn continue_supervisors(children: &[(Child, Option<Place>)]) {
+    for (child, _) in children {
+        // The child is not reaped yet, so no other process group can have its number.
+        let _ = rustix::process::kill_process_group(child.pid(), rustix::process::Signal::CONT);
+    }
 }
 
 /// Waits for the supervisors of an earlier launcher, which hold the same lock.
