@@ -175,6 +175,7 @@ impl Broker {
             read_only: false,
             committing: false,
             applied: None,
+            given_up: false,
             era: job.era,
             output: String::new(),
             cut: false,

@@ -140,17 +140,18 @@ impl Broker {
     }
 
     /// Under a new grant an open attempt goes on, with fresh limits and without its evidence.
-    pub fn carry_attempt_over(&self, job: &JobRecord, grant: &Grant, same_workspace: bool) -> Result<()> {
+    pub fn carry_attempt_over(&self, job: &JobRecord, grant: &Grant) -> Result<()> {
         let Some(attempt) = self.attempt_of(job)?.filter(|attempt| !attempt.state.is_final()) else {
             return Ok(());
         };
-        if !same_workspace {
-            let message = "The job was granted again for another workspace.";
+        let earlier = self.granted_job(&attempt.grant)?;
+        if !earlier.has_same_workspace(&grant.job) {
+            let message =
+                "The job was granted again for another workspace, or for a new one at the same path.";
             let why = Refusal::new(Code::NotRunning, message, "Call work_prepare, then work_start.");
             return self.end_attempt(job, Trigger::Overtake, &why);
         }
         self.journal.update(&grant.id, |record: &mut GrantRecord| record.attempts = 1)?;
-        let earlier = self.granted_job(&attempt.grant)?;
         let carried = |attempt: &mut Attempt| {
             attempt.grant.clone_from(&grant.id);
             attempt.on_failure.clone_from(&grant.job.on_failure);

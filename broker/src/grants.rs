@@ -102,7 +102,7 @@ impl Broker {
                 job.workspace = grant.job.workspace.as_ref().map(|it| it.root.path.clone());
                 job.grant = Some(grant.id.clone());
             })?;
-            self.carry_attempt_over(&job, &grant, job.workspace == before.workspace)?;
+            self.carry_attempt_over(&job, &grant)?;
             self.start_schedule(&key, &grant)
         })?;
         Ok(report)

@@ -130,7 +130,7 @@ impl Broker {
     fn turn_down(&self, id: &str, why: &Refusal) -> Result<()> {
         let mut held: Execution = self.journal.get(id)?;
         if held.is_staged() {
-            self.forget_later(&held.receipt.attempt, id)?;
+            self.forget_later(&held.receipt.attempt, [id])?;
         } else {
             held.receipt.ran.end = End::Refused;
         }

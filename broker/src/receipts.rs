@@ -9,7 +9,7 @@ use serde_json::json;
 use writ_ipc::clock;
 use writ_protocol::job::Target;
 use writ_protocol::later;
-use writ_protocol::receipt::{Change, End, Outcome};
+use writ_protocol::receipt::{End, Outcome, is_in_git};
 use writ_protocol::report::AttemptState;
 
 /// Outside effects that an attempt's report lists.
@@ -65,7 +65,7 @@ impl Broker {
             let mut execution: Execution = self.journal.get(id)?;
             let mut job: JobRecord = self.journal.get(&execution.key)?;
             let mut attempt: Attempt = self.journal.get(&execution.receipt.attempt)?;
-            execution.applied = Some(applied);
+            (execution.applied, execution.given_up) = (Some(applied), false);
             let blocked_the_job = job.unknown.iter().any(|unknown| unknown == id);
             job.unknown.retain(|unknown| unknown != id);
             for listed in attempt.outside.iter_mut().filter(|listed| listed.execution == id) {
@@ -92,8 +92,8 @@ impl Broker {
         let receipt = &execution.receipt;
         let id = receipt.execution.clone();
         if execution.committed() {
-            let in_git = |change: &Change| change.path.split('/').any(|part| part == ".git");
-            let only_git = !receipt.ran.changes.is_empty() && receipt.ran.changes.iter().all(in_git);
+            let changes = &receipt.ran.changes;
+            let only_git = !changes.is_empty() && changes.iter().all(|change| is_in_git(&change.path));
             job.era += 1;
             job.epoch += u64::from(!only_git);
             if receipt.target.is_some() {
@@ -135,11 +135,7 @@ impl Broker {
     fn note_undone(&self, attempt: &mut Attempt, undo: &str, plans: &[String]) -> Result<()> {
         attempt.done.retain(|_, done| !plans.contains(&done.execution));
         plans.iter().try_for_each(|plan| self.journal.delete::<Commit>(plan))?;
-        plans
-            .iter()
-            .map(String::as_str)
-            .chain([undo])
-            .try_for_each(|plan| self.forget_later(&attempt.id, plan))
+        self.forget_later(&attempt.id, plans.iter().map(String::as_str).chain([undo]))
     }
 
     /// A lease cannot lapse while something runs, and starts afresh when that ends.

@@ -168,6 +168,9 @@ pub struct Execution {
     pub committing: bool,
     /// For an unknown outcome, whether it turned out to be applied.
     pub applied: Option<bool>,
+    /// Its commit was half applied, and the operator chose to leave it so. It counts as not applied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub given_up: bool,
     /// The job's era just after it ended.
     pub era: u64,
     /// All of the output, or its head and tail when `cut`.

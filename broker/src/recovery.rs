@@ -17,7 +17,17 @@ use writ_protocol::report::AttemptState;
 use writ_protocol::{Code, Refusal};
 
 /// How often recovery is tried at once when the supervisor that does it dies.
-const RECOVERY_TRIES: usize = 3;
+const RECOVERY_TRIES: usize = 4;
+/// The most commits that one diff or undo takes together. Their ids must fit in a message.
+const MAX_PLANS: usize = 100_000;
+
+/// The operator's commands for a commit that is half applied.
+fn ways_out(id: &str) -> String {
+    format!(
+        "`writ resolve {id} --applied` finishes the change, and `--not-applied` takes it back; both need the \
+         workspace at its path. If it is gone for good, `writ resolve {id} --give-up` leaves its files as they are."
+    )
+}
 
 impl Broker {
     /// The first write of a broker: no attempt is still running, and no grant of a backup is alive.
@@ -63,17 +73,15 @@ impl Broker {
     pub async fn apply_plan(&self, turn: &Turn, execution: &mut Execution, request: Request) {
         let id = execution.receipt.execution.clone();
         let stuck = |why: String| {
-            let next = format!(
-                "Call work_reconcile once that is mended. Or the operator runs `writ resolve {id} --applied` to \
-                 finish the change, or `--not-applied` to take it back."
-            );
+            let next = format!("Call work_reconcile once that is mended. {}", ways_out(&id));
             Refusal::new(Code::ReconciliationRequired, format!("The change is half applied: {why}"), next)
         };
-        match self.settle_plan(turn, &id, request).await {
-            Ok(Settled::Applied(changes)) => {
+        match self.settle_plan(turn, execution, request).await {
+            Ok(Settled::Applied { changes, unlisted }) => {
                 execution.committing = false;
                 (execution.receipt.committed, execution.receipt.outcome) = (true, Outcome::Succeeded);
                 execution.receipt.ran.changes = changes;
+                execution.receipt.ran.unlisted_changes = unlisted;
             }
             Ok(Settled::Stuck(why)) => {
                 (execution.committing, execution.receipt.outcome) = (true, Outcome::Unknown);
@@ -93,21 +101,28 @@ impl Broker {
     }
 
     /// A refusal means that the plan is not applied at all. When nobody can say, it is stuck.
-    async fn settle_plan(&self, turn: &Turn, id: &str, mut request: Request) -> Result<Settled> {
-        let mut why = "its supervisor died.".to_owned();
-        for _ in 0..=RECOVERY_TRIES {
-            let answer =
-                self.with_session(turn, None, async |session| Ok(session.settle(&request).await)).await;
-            let when_stuck = match (answer, &request) {
-                (Ok(Some(Err(refusal))) | Err(refusal), Request::Recover { when_stuck, .. }) => {
-                    why = refusal.message;
-                    *when_stuck
+    async fn settle_plan(&self, turn: &Turn, execution: &Execution, request: Request) -> Result<Settled> {
+        let receipt = &execution.receipt;
+        let when_stuck = match request {
+            Request::Recover { when_stuck, .. } => when_stuck,
+            _ => {
+                let grant = matches!(request, Request::Commit { .. }).then_some(receipt.grant.as_str());
+                let answer =
+                    self.with_session(turn, grant, async |session| Ok(session.settle(&request).await));
+                if let Some(settled) = answer.await? {
+                    return settled;
                 }
-                (Ok(Some(settled)), _) => return settled,
-                (_, Request::Recover { when_stuck, .. }) => *when_stuck,
-                _ => WhenStuck::Ask,
-            };
-            request = Request::Recover { execution: id.to_owned(), when_stuck };
+                WhenStuck::Ask
+            }
+        };
+        let recover = Request::Recover { execution: receipt.execution.clone(), when_stuck };
+        let mut why = "its supervisor died.".to_owned();
+        for _ in 0..RECOVERY_TRIES {
+            match self.with_session(turn, None, async |session| Ok(session.settle(&recover).await)).await {
+                Ok(Some(Ok(settled))) => return Ok(settled),
+                Ok(Some(Err(refusal))) | Err(refusal) => why = refusal.message,
+                Ok(None) => {}
+            }
         }
         Ok(Settled::Stuck(why))
     }
@@ -139,7 +154,7 @@ impl Broker {
     async fn find_out(&self, turn: &Turn, unknown: Execution) -> Result<()> {
         let id = unknown.receipt.execution.clone();
         if unknown.committing {
-            return match self.finish_plan(turn, &id, WhenStuck::Ask, None).await {
+            return match self.finish_plan(turn, &unknown, WhenStuck::Ask, None).await {
                 Err(why) if why.code == Code::ReconciliationRequired => Ok(()),
                 finished => finished,
             };
@@ -164,41 +179,92 @@ impl Broker {
     /// The operator's word on an unknown outcome. A half-applied change is finished or rolled back to match.
     pub async fn resolve(&self, turn: &Turn, id: &str, applied: bool, operator: u32) -> Result<()> {
         let execution: Execution = self.journal.get(id)?;
-        if execution.applied == Some(applied) {
+        let way = if applied { WhenStuck::Finish } else { WhenStuck::RollBack };
+        if execution.given_up {
+            self.check_kept(&self.journal.get(&execution.receipt.attempt)?)?;
+            self.finish_plan(turn, &execution, way, Some(operator)).await
+        } else if execution.applied == Some(applied) {
             Ok(())
         } else if execution.outcome() != Outcome::Unknown {
-            let outcome = writ_protocol::report::name_of(execution.outcome());
-            Err(Refusal::new(
-                Code::Conflict,
-                format!("{id} is not unknown: it is {outcome}."),
-                "See `writ inbox`.",
-            ))
+            Err(not_unknown(&execution))
         } else if execution.committing {
-            let way = if applied { WhenStuck::Finish } else { WhenStuck::RollBack };
-            self.finish_plan(turn, id, way, Some(operator)).await
+            self.finish_plan(turn, &execution, way, Some(operator)).await
         } else {
             self.settle(id, applied, None, Some(operator))
         }
     }
 
+    /// Leaves a half-applied commit as it is, and fails the attempt, whose files can no longer be vouched for.
+    pub async fn give_up(&self, turn: &Turn, id: &str, operator: u32) -> Result<()> {
+        let execution: Execution = self.journal.get(id)?;
+        if execution.given_up {
+            return Ok(());
+        } else if execution.outcome() != Outcome::Unknown {
+            return Err(not_unknown(&execution));
+        } else if !execution.committing {
+            let next = "Look where it would have acted, and resolve it with `--applied` or `--not-applied`.";
+            return Err(Refusal::new(Code::Conflict, format!("{id} is not a half-applied commit."), next));
+        }
+        // The plan may prove to be whole after all, or never to have begun. Then that is what is recorded.
+        let request = Request::Recover { execution: id.to_owned(), when_stuck: WhenStuck::GiveUp };
+        match self.settle_plan(turn, &execution, request).await? {
+            Settled::Stuck(_) => self.record_given_up(execution, operator),
+            settled => self.settle(id, settled != Settled::Untouched, None, Some(operator)),
+        }
+    }
+
+    fn record_given_up(&self, execution: Execution, operator: u32) -> Result<()> {
+        let id = execution.receipt.execution.clone();
+        let message = format!("The operator gave up on {id}, whose changes may be half applied.");
+        let why = Refusal::new(Code::NotRunning, message, "Call work_start for a new attempt.");
+        let execution = Execution { given_up: true, applied: Some(false), ..execution };
+        self.journal.write(|| {
+            self.journal.put(&execution)?;
+            self.forget_later(&execution.receipt.attempt, [id.as_str()])?;
+            let job = self.journal.update(&execution.key, |job: &mut JobRecord| {
+                job.unknown.retain(|unknown| *unknown != id);
+                job.epoch += 1;
+            })?;
+            let subject = Subject::job(&job.key).by(operator);
+            self.journal.event("commit_given_up", subject, json!({ "execution": id }))?;
+            self.end_attempt(&job, Trigger::Overtake, &why)
+        })
+    }
+
     async fn finish_plan(
         &self,
         turn: &Turn,
-        id: &str,
+        execution: &Execution,
         when_stuck: WhenStuck,
         operator: Option<u32>,
     ) -> Result<()> {
+        let id = &execution.receipt.execution;
         if operator.is_some() {
             let data = json!({ "execution": id, "way": when_stuck });
             self.journal.event("resolution_ordered", Subject::job(&turn.key).by(operator), data)?;
         }
-        match self.settle_plan(turn, id, Request::Recover { execution: id.to_owned(), when_stuck }).await? {
+        match self
+            .settle_plan(turn, execution, Request::Recover { execution: id.clone(), when_stuck })
+            .await?
+        {
             Settled::Stuck(why) => {
                 let message = format!("The change is still half applied: {why}");
-                Err(Refusal::new(Code::ReconciliationRequired, message, "Mend that, and try again."))
+                let next = format!("Mend that, and try again. {}", ways_out(id));
+                Err(Refusal::new(Code::ReconciliationRequired, message, next))
             }
             settled => self.settle(id, settled != Settled::Untouched, None, operator),
         }
+    }
+
+    /// The executions whose changes an attempt has in the workspace, oldest first.
+    pub fn commits_of(&self, attempt: &str) -> Result<Vec<String>> {
+        let plans = self.journal.ids_under::<Commit>(attempt)?;
+        if plans.len() > MAX_PLANS {
+            let message =
+                format!("{attempt} made over {MAX_PLANS} commits, which is the most to take at once.");
+            return Err(Refusal::new(Code::LimitReached, message, "Name its executions, the latest first."));
+        }
+        Ok(plans)
     }
 
     /// Takes back an attempt's commits, or `only` one of them. `None` when there is nothing to take back.
@@ -211,8 +277,10 @@ impl Broker {
     ) -> Result<Option<Execution>> {
         let (job, attempt) =
             (self.journal.get::<JobRecord>(&turn.key)?, self.journal.get::<Attempt>(attempt)?);
-        let commits = self.journal.under::<Commit>(&attempt.id)?.into_iter().map(|commit| commit.execution);
-        let plans: Vec<_> = commits.filter(|plan| only.is_none_or(|only| only == plan)).collect();
+        let plans = match only {
+            Some(id) => Vec::from_iter(self.journal.find::<Commit>(id)?.map(|commit| commit.execution)),
+            None => self.commits_of(&attempt.id)?,
+        };
         if self.journal.open_ones::<Execution>()?.iter().any(|it| it.committing && it.key == job.key) {
             check_settled(&job)?;
         }
@@ -232,4 +300,10 @@ impl Broker {
         self.apply_plan(turn, &mut execution, Request::Undo { execution: id, plans }).await;
         Ok(Some(self.persist(turn, || self.conclude(execution.clone())).await))
     }
+}
+
+fn not_unknown(execution: &Execution) -> Refusal {
+    let outcome = writ_protocol::report::name_of(execution.outcome());
+    let message = format!("{} is not unknown: it is {outcome}.", execution.receipt.execution);
+    Refusal::new(Code::Conflict, message, "See `writ inbox`.")
 }

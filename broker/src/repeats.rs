@@ -80,10 +80,7 @@ impl Broker {
         let replays = match judge(&earlier, &job, order.key.is_some()) {
             Verdict::Run => false,
             Verdict::Replay => true,
-            Verdict::ReplayIfIntact => {
-                self.with_session(turn, None, async |session| session.is_intact(&repeat.execution).await)
-                    .await?
-            }
+            Verdict::ReplayIfIntact => self.is_intact(turn, &job, &earlier).await?,
         };
         // A replay runs nothing, so an interrupted attempt may have one: that is how a lost answer is recovered.
         let job: JobRecord = self.journal.get(&turn.key)?;
@@ -113,6 +110,16 @@ impl Broker {
             self.journal.event("replayed", Subject::job(&job.key), data)
         })?;
         Ok(Some(earlier))
+    }
+
+    /// Whether the job's workspace has an execution's changes, just as it left them.
+    async fn is_intact(&self, turn: &Turn, job: &JobRecord, earlier: &Execution) -> Result<bool> {
+        let (then, now) = (&earlier.receipt.grant, self.authority(job)?);
+        if *then != now.id && !self.granted_job(then)?.has_same_workspace(&now.job) {
+            return Ok(false);
+        }
+        self.with_session(turn, None, async |session| session.is_intact(&earlier.receipt.execution).await)
+            .await
     }
 
     /// Makes an execution findable by its key, and by its call if running that again could do harm.

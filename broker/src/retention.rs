@@ -7,15 +7,18 @@ use crate::records::{Attempt, Commit, Execution, Retained};
 use crate::session::Session;
 use serde_json::json;
 use writ_ipc::clock;
-use writ_protocol::later;
 use writ_protocol::launch::Request;
+use writ_protocol::{Code, Refusal, later};
+
+/// The ids of so many plans fit in a message.
+const FORGOTTEN_AT_ONCE: usize = 10_000;
 
 impl Broker {
-    /// Marks a plan that is no longer a commit, to be deleted with the rest of its attempt's data.
-    pub fn forget_later(&self, attempt: &str, plan: &str) -> Result<()> {
+    /// Marks plans that are no longer commits, to be deleted with the rest of their attempt's data.
+    pub fn forget_later<'a>(&self, attempt: &str, plans: impl IntoIterator<Item = &'a str>) -> Result<()> {
         let open = Retained { attempt: attempt.to_owned(), ended_at: None, plans: Vec::new() };
         let mut retained = self.journal.find(attempt)?.unwrap_or(open);
-        retained.plans.push(plan.to_owned());
+        retained.plans.extend(plans.into_iter().map(str::to_owned));
         self.journal.put(&retained)
     }
 
@@ -39,9 +42,9 @@ impl Broker {
     }
 
     async fn prune_attempt(&self, attempt: &Attempt, mut plans: Vec<String>) -> Result<()> {
-        plans.extend(self.journal.under::<Commit>(&attempt.id)?.into_iter().map(|commit| commit.execution));
-        if !plans.is_empty() {
-            Session::new(&self.control)?.tell(&Request::Forget { plans }).await?;
+        plans.extend(self.journal.ids_under::<Commit>(&attempt.id)?);
+        for plans in plans.chunks(FORGOTTEN_AT_ONCE) {
+            Session::new(&self.control)?.tell(&Request::Forget { plans: plans.to_vec() }).await?;
         }
         let _ = std::fs::remove_dir_all(self.output_dir(&attempt.id));
         self.journal.write(|| {
@@ -51,8 +54,12 @@ impl Broker {
         })
     }
 
-    /// Whether an attempt's output and undo data are gone.
-    pub fn is_pruned(&self, attempt: &Attempt) -> Result<bool> {
-        Ok(attempt.state.is_final() && self.journal.find::<Retained>(&attempt.id)?.is_none())
+    /// Refuses once an attempt's output and undo data are gone.
+    pub fn check_kept(&self, attempt: &Attempt) -> Result<()> {
+        if !attempt.state.is_final() || self.journal.find::<Retained>(&attempt.id)?.is_some() {
+            return Ok(());
+        }
+        let message = format!("The changes of {} are past their retention, and no longer kept.", attempt.id);
+        Err(Refusal::new(Code::NotFound, message, "`writ log` still shows which files they were."))
     }
 }

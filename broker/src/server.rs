@@ -87,7 +87,7 @@ async fn agent_call(broker: &'static Broker, share: &Share, link: &mut AsyncLink
         result = share.caller.call(broker, frame.body, &withdrawn) => result,
         () = link.closed_hearing(wire::WITHDRAW, || withdrawn.notify_one()) => return Ok(false),
     };
-    answer(link, frame.id, Ok(result)).await
+    answer(link, wire::MAX_FRAME, frame.id, Ok(result)).await
 }
 
 async fn operator_call(desk: &mut Desk, large_calls: &Semaphore, link: &mut AsyncLink) -> io::Result<bool> {
@@ -105,7 +105,7 @@ async fn operator_call(desk: &mut Desk, large_calls: &Semaphore, link: &mut Asyn
         result = desk.serve(frame.body) => result,
         () = link.closed() => return Ok(false),
     };
-    answer(link, frame.id, result).await
+    answer(link, wire::MAX_REPORT, frame.id, result).await
 }
 
 /// A malformed message is answered once, and ends the conversation.
@@ -125,8 +125,13 @@ async fn converse(mut link: AsyncLink, mut serve: impl AsyncFnMut(&mut AsyncLink
     }
 }
 
-async fn answer(link: &mut AsyncLink, id: u64, answer: Answer<impl Serialize>) -> io::Result<bool> {
-    let line = wire::encode(id, &answer).or_else(|error| {
+async fn answer(
+    link: &mut AsyncLink,
+    limit: usize,
+    id: u64,
+    answer: Answer<impl Serialize>,
+) -> io::Result<bool> {
+    let line = wire::encode_within(limit, id, &answer).or_else(|error| {
         let why =
             Refusal::new(Code::LimitReached, format!("The answer is too large: {error}."), "Ask for less.");
         wire::encode(id, &Answer::<()>::Err(why))

@@ -20,7 +20,7 @@ pub enum Trigger {
     Release,
     /// The duration is spent or the grant has ended. An attempt that waits for a person goes on waiting.
     Fail,
-    /// Its scheduled occurrence is over, or its workspace is no longer the job's.
+    /// Its scheduled occurrence is over, its workspace is no longer the job's, or a commit was given up.
     Overtake,
 }
 

@@ -107,7 +107,7 @@ fn receipt(receipt: &Receipt) -> String {
     let mut parts = vec![name_of(receipt.outcome)];
     parts.extend((receipt.ran.end != End::Exited(0)).then(|| format!("ended with {}", receipt.ran.end)));
     parts.extend(receipt.ran.problem.iter().map(|problem| name_of(problem.code)));
-    let changed = receipt.ran.changes.len() as u64;
+    let changed = receipt.ran.changes_total();
     parts.extend(
         (receipt.committed && changed > 0).then(|| format!("{} changed", style::count(changed, "file"))),
     );

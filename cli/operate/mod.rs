@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use std::process::ExitCode;
 use writ_protocol::operator::Request;
-use writ_protocol::receipt::{Outcome, Receipt};
+use writ_protocol::receipt::{Outcome, Receipt, is_in_git};
 use writ_protocol::report::JobStatus;
 use writ_protocol::text::visible;
 
@@ -48,6 +48,9 @@ pub enum Command {
         /// The effect did not happen, and may be tried again
         #[arg(long, group = "finding")]
         not_applied: bool,
+        /// Leave a half-applied commit as it is, because its workspace is gone for good
+        #[arg(long, group = "finding")]
+        give_up: bool,
     },
     /// End a job's attempt without completing it, and free its workspace
     Release { job: String },
@@ -82,6 +85,9 @@ impl Command {
             Self::Log(log) => log.run(context),
             Self::Diff(diff) => diff.run(context),
             Self::Undo { id } => undo(context, id),
+            Self::Resolve { execution, give_up: true, .. } => {
+                move_on(context, &Request::GiveUp { execution })
+            }
             Self::Resolve { execution, applied, .. } => {
                 move_on(context, &Request::Resolve { execution, applied })
             }
@@ -104,11 +110,19 @@ fn undo(context: &Context, id: String) -> Result<ExitCode> {
         receipt.execution
     );
     context.show(&receipt, || {
-        let mut words =
-            format!("Took back the changes to {}.\n", style::count(receipt.ran.changes.len() as u64, "file"));
-        for change in &receipt.ran.changes {
+        let ran = &receipt.ran;
+        let mut words = format!("Took back the changes to {}.\n", style::count(ran.changes_total(), "file"));
+        let (in_git, sources): (Vec<_>, Vec<_>) =
+            ran.changes.iter().partition(|change| is_in_git(&change.path));
+        for change in sources {
             let verb = if change.after.is_some() { "restored" } else { "removed " };
             words += &format!("  {verb} {}\n", visible(&change.path));
+        }
+        if !in_git.is_empty() {
+            words += &format!("  and {} of git's own files\n", in_git.len());
+        }
+        if ran.unlisted_changes > 0 {
+            words += &format!("  and {} more\n", ran.unlisted_changes);
         }
         words
     })

@@ -49,7 +49,9 @@ pub struct Client {
 
 impl Client {
     pub fn connect(layout: &Layout, door: Door) -> Result<Self, Refusal> {
-        Ok(Self { door, link: Link::new(door.connect(layout)?), calls: 0 })
+        let stream = door.connect(layout)?;
+        let link = if door == Door::Operator { Link::for_reports(stream) } else { Link::new(stream) };
+        Ok(Self { door, link, calls: 0 })
     }
 
     pub fn call<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T, Refusal> {

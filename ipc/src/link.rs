@@ -19,6 +19,11 @@ impl Link {
         Self { stream, lines: Lines::default() }
     }
 
+    /// An operator's link to the broker. See [`wire::MAX_REPORT`].
+    pub fn for_reports(stream: UnixStream) -> Self {
+        Self { stream, lines: Lines::for_reports() }
+    }
+
     pub fn send(&mut self, id: u64, body: &impl Serialize) -> io::Result<()> {
         self.stream.write_all(&wire::encode(id, body)?)
     }

@@ -9,6 +9,9 @@ pub use writ_protocol::tools::has_too_many_values;
 pub const VERSION: u32 = 1;
 /// The longest line, in bytes.
 pub const MAX_FRAME: usize = 16 << 20;
+/// The longest answer to an operator. A list of all that waits, or of all jobs, must not be out of reach
+/// because it is long, and the operator trusts the broker that sends it.
+pub const MAX_REPORT: usize = 1 << 30;
 /// Sent after a call on the agent's socket, it takes that call back. It is the connection's last line.
 pub const WITHDRAW: &[u8] = b"withdraw\n";
 
@@ -25,21 +28,29 @@ pub struct Frame<T> {
 pub type Answer<T> = Result<T, Refusal>;
 
 pub fn encode(id: u64, body: &impl Serialize) -> io::Result<Vec<u8>> {
+    encode_within(MAX_FRAME, id, body)
+}
+
+pub fn encode_within(limit: usize, id: u64, body: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(&Frame { v: VERSION, id, body })?;
-    if line.len() >= MAX_FRAME {
-        return Err(too_long());
+    if line.len() >= limit {
+        return Err(too_long(limit));
     }
     line.push(b'\n');
     Ok(line)
 }
 
 pub fn decode<T: DeserializeOwned>(line: &[u8]) -> io::Result<Frame<T>> {
+    if has_too_many_values(line) {
+        return Err(invalid(format!("a message may hold at most {MAX_VALUES} values")));
+    }
+    parse(line)
+}
+
+fn parse<T: DeserializeOwned>(line: &[u8]) -> io::Result<Frame<T>> {
     #[derive(Deserialize)]
     struct Versioned {
         v: u32,
-    }
-    if has_too_many_values(line) {
-        return Err(invalid(format!("a message may hold at most {MAX_VALUES} values")));
     }
     match serde_json::from_slice::<Frame<T>>(line) {
         Ok(frame) if frame.v == VERSION => Ok(frame),
@@ -57,9 +68,16 @@ pub struct Lines {
     bytes: Vec<u8>,
     /// How much of `bytes` is known to hold no line break.
     searched: usize,
+    /// Whether the lines are the broker's answers to an operator.
+    are_reports: bool,
 }
 
 impl Lines {
+    /// Takes lines of up to [`MAX_REPORT`], with any number of values.
+    pub fn for_reports() -> Self {
+        Self { are_reports: true, ..Self::default() }
+    }
+
     pub fn push(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
     }
@@ -85,15 +103,17 @@ impl Lines {
     pub fn take<T: DeserializeOwned>(&mut self) -> io::Result<Option<Frame<T>>> {
         let found = self.bytes[self.searched..].iter().position(|&byte| byte == b'\n');
         self.searched = found.map_or(self.bytes.len(), |at| self.searched + at);
-        if self.searched >= MAX_FRAME {
-            return Err(too_long());
+        let limit = if self.are_reports { MAX_REPORT } else { MAX_FRAME };
+        if self.searched >= limit {
+            return Err(too_long(limit));
         }
         if found.is_none() {
             return Ok(None);
         }
         let rest = self.bytes.split_off(self.searched + 1);
         self.searched = 0;
-        decode(&std::mem::replace(&mut self.bytes, rest)).map(Some)
+        let line = std::mem::replace(&mut self.bytes, rest);
+        if self.are_reports { parse(&line).map(Some) } else { decode(&line).map(Some) }
     }
 
     /// What the end of the stream means: nothing between frames, an error inside one.
@@ -106,8 +126,8 @@ fn invalid(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, message)
 }
 
-fn too_long() -> io::Error {
-    invalid(format!("a message may be at most {}", writ_protocol::text::size(MAX_FRAME as u64)))
+fn too_long(limit: usize) -> io::Error {
+    invalid(format!("a message may be at most {}", writ_protocol::text::size(limit as u64)))
 }
 
 fn other_version(theirs: u32) -> io::Error {

@@ -83,6 +83,13 @@ pub struct Directory {
     pub gid: u32,
 }
 
+impl Directory {
+    /// Whether this is the same directory, with the same owner. Its group may differ.
+    pub fn is_same(&self, other: &Self) -> bool {
+        *self == Self { gid: self.gid, ..other.clone() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pin {
@@ -308,6 +315,13 @@ pub enum Task<'a> {
 }
 
 impl Job {
+    /// False also for a workspace that was made afresh at the same path.
+    pub fn has_same_workspace(&self, other: &Self) -> bool {
+        let ours: Vec<_> = self.workspace.iter().flat_map(Workspace::directories).collect();
+        let theirs: Vec<_> = other.workspace.iter().flat_map(Workspace::directories).collect();
+        ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(ours, theirs)| ours.is_same(theirs))
+    }
+
     /// Names this exact content. Approval binds to it.
     pub fn digest(&self) -> Digest {
         Digest::of_json(self)

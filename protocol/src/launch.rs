@@ -32,10 +32,11 @@ pub enum Request {
     /// Checks the pins, then digests the inputs of each of these checks. A step's inputs are a check's
     /// default ones. Answers `Digests`.
     Digest { checks: Vec<String> },
+    /// Applies a plan that was staged under the session's grant, unless that has expired.
+    /// Answers `Settled`, or refuses with nothing applied.
+    Commit { execution: String },
 
     // The rest act on plans that the launcher made, and need no grant.
-    /// Applies a staged plan. Answers `Settled`, or refuses with nothing applied.
-    Commit { execution: String },
     /// Takes back these applied plans, given oldest first, as one new plan named `execution`.
     /// Answers `Settled`, or refuses with nothing applied.
     Undo { execution: String, plans: Vec<String> },
@@ -69,6 +70,8 @@ pub enum WhenStuck {
     Ask,
     Finish,
     RollBack,
+    /// Leaves the files as they are, wherever they are, and lets the plan be forgotten.
+    GiveUp,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,7 +92,8 @@ pub enum Reply {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
 pub enum Settled {
-    Applied(Vec<Change>),
+    /// An undo can change more files than a receipt lists. `unlisted` counts the rest.
+    Applied { changes: Vec<Change>, unlisted: u64 },
     /// The commit never began, or was rolled back.
     Untouched,
     /// Half applied. Says which files stand in the way, or what failed.

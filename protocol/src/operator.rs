@@ -36,6 +36,8 @@ pub enum Request {
     Undo { id: String },
     /// Settles an unknown outcome. Answers `JobStatus`.
     Resolve { execution: String, applied: bool },
+    /// Stops waiting for a half-applied commit to be finished or taken back. Answers `JobStatus`.
+    GiveUp { execution: String },
     /// Answers `JobStatus`.
     Release { job: String },
     /// Pauses or resumes one job, or with none the whole instance. Answers `()`.

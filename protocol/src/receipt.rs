@@ -9,6 +9,8 @@ use serde_json::{Map, Value};
 
 /// The most files that one commit may change.
 pub const MAX_CHANGES: usize = 20_000;
+/// The most that their names may take together, as JSON.
+pub const MAX_NAME_BYTES: usize = 2 << 20;
 /// The most discarded paths that a receipt lists.
 pub const MAX_DISCARDED: usize = 200;
 
@@ -25,6 +27,9 @@ pub struct Ran {
     pub problem: Option<Refusal>,
     /// What a commit would apply.
     pub changes: Vec<Change>,
+    /// For an undo, the files that it changed beyond those in `changes`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unlisted_changes: u64,
     pub discarded: Vec<Discarded>,
     pub discarded_total: u64,
     /// The walls that really stood, such as `landlock:6`.
@@ -37,6 +42,16 @@ pub struct Ran {
     pub fields: Map<String, Value>,
     /// What the person or the agent should know, such as a mount that the view cannot show.
     pub warnings: Vec<String>,
+}
+
+impl Ran {
+    pub fn changes_total(&self) -> u64 {
+        self.changes.len() as u64 + self.unlisted_changes
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -181,4 +196,9 @@ pub struct Head {
 
 impl Payload for Head {
     const TYPE: &'static str = "application/vnd.writ.head.v1+json";
+}
+
+/// Whether a path in a receipt lies in a repository's own directory.
+pub fn is_in_git(path: &str) -> bool {
+    path.split('/').any(|name| name == ".git")
 }

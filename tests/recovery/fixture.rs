@@ -8,6 +8,15 @@ pub const JOB: &str = "j";
 /// Edits three files, deletes one and makes one, so that a torn commit shows.
 const SET: &str = r#"for f in a b c; do echo "$1" > data/$f; done; rm data/only-*; : > "data/only-$1""#;
 
+/// A step that comes close to the limit on one commit's names, with 520 paths of 3,800 bytes.
+pub const BULK: &str = r#"[steps.bulk]
+run = ['sh', '-ec', '''name=$(printf %0250d 0); at=bulk/$1
+    for level in $(seq 15); do at=$at/$name; done
+    mkdir -p $at; cd $at; for number in $(seq 520); do : > $number; done''', 'sh', '{word}']
+params.word = { type = 'string' }
+write = ['bulk/**']
+"#;
+
 /// Steps: `set` gives the files the version `word`; `send` and `blind` do the effect `word`, with a
 /// readback and without; `both` is `send`, then `set`.
 pub struct Scene {
@@ -27,14 +36,41 @@ impl Scene {
     }
 
     pub fn on(writ: Writ) -> Self {
-        for name in ["a", "b", "c"] {
-            writ.workspace.write(format!("data/{name}"), "old\n");
-        }
-        writ.workspace.write("data/only-old", "");
         let mut scene = Self { agent: writ.mcp(), effects: writ.effects(), writ };
+        scene.make_workspace();
         scene.grant("");
         scene.agent.start(JOB).ok();
         scene
+    }
+
+    /// Makes the workspace's files, with version `old`.
+    pub fn make_workspace(&self) {
+        for name in ["a", "b", "c"] {
+            self.writ.workspace.write(format!("data/{name}"), "old\n");
+        }
+        self.writ.workspace.write("data/only-old", "");
+    }
+
+    /// Whatever was moved away earlier is deleted.
+    pub fn move_workspace_away(&self) {
+        let away = self.writ.scratch.join("away");
+        if away.exists() {
+            std::fs::remove_dir_all(&away).unwrap();
+        }
+        std::fs::rename(&self.writ.workspace.root, away).unwrap();
+    }
+
+    pub fn move_workspace_back(&self) {
+        std::fs::rename(self.writ.scratch.join("away"), &self.writ.workspace.root).unwrap();
+    }
+
+    /// Commits files under `bulk` whose names take more than one message, in nine steps of [`BULK`].
+    /// Returns how many there are.
+    pub fn commit_in_bulk(&mut self) -> u64 {
+        for number in 0..9 {
+            self.step("bulk", &number.to_string()).has("outcome", "succeeded");
+        }
+        9 * 520
     }
 
     /// Grants the job again, with `more` limits or tables.

@@ -6,8 +6,10 @@ mod fixture;
 mod kills;
 mod load;
 mod model;
+mod moved;
 mod progress;
 mod repeats;
+mod sizes;
 mod stops;
 mod storage;
 mod undo;
@@ -20,6 +22,8 @@ fn main() -> std::process::ExitCode {
         repeats::tests(),
         unknown::tests(),
         undo::tests(),
+        moved::tests(),
+        sizes::tests(),
         stops::tests(),
         storage::tests(),
         audit::tests(),

@@ -8,7 +8,7 @@ use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::{GRACE, Grant, Trial};
 use writ_protocol::job::{Check, Target};
 use writ_protocol::keys::PrivateKey;
-use writ_protocol::launch::{Reply, Request, Settled};
+use writ_protocol::launch::{Reply, Request, Run, Settled};
 use writ_protocol::receipt::End;
 use writ_testkit::process::Process;
 use writ_testkit::{Setup, Test, eventually, json, needs, tests};
@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
     tests![
         a_step_is_staged_and_changes_nothing_until_it_is_committed,
         the_same_holds_in_single_user_mode,
+        a_plan_is_committed_only_under_its_grant_and_before_that_expires,
         an_altered_or_foreign_grant_opens_no_session,
         an_expired_grant_runs_only_its_cleanup_and_only_for_the_grace,
         expiry_ends_a_running_step_with_no_word_from_the_broker,
@@ -47,13 +48,40 @@ fn stage_and_commit(setup: Setup) {
         assert!(ran.succeeded && !ran.left && ran.changes.len() == 1, "{ran:?} {output}");
         assert_eq!(workspace.read("out/a"), before);
         let reply = session.ask(&Request::Commit { execution: asked.execution.clone() });
-        assert!(matches!(reply, Reply::Settled(Settled::Applied(_))), "{reply:?}");
+        assert!(matches!(reply, Reply::Settled(Settled::Applied { .. })), "{reply:?}");
         assert_eq!([workspace.read("out/a"), workspace.read("b")], [after, "old"]);
     }
 }
 
 fn a_step_is_staged_and_changes_nothing_until_it_is_committed() {
     stage_and_commit(Setup::default());
+}
+
+fn a_plan_is_committed_only_under_its_grant_and_before_that_expires() {
+    let launcher = Launcher::start(Setup::default());
+    let workspace = launcher.writ.workspace.write("out/a", "old");
+    let mut session = launcher.open(&launcher.grant());
+    let step = sh("printf new > out/a");
+    assert!(session.ran(&step).0.succeeded);
+    let Request::Run(Run { execution, .. }) = step else { unreachable!() };
+    let commit = Request::Commit { execution: execution.clone() };
+
+    launcher.session().refuses(&commit, Code::InvalidRequest);
+    launcher.open(&launcher.grant()).refuses(&commit, Code::GrantInvalid);
+    launcher.writ.shift_clock(3600);
+    session.refuses(&commit, Code::GrantExpired);
+    assert_eq!(workspace.read("out/a"), "old");
+    launcher.writ.shift_clock(-3600);
+    session.ask(&commit);
+    assert_eq!(workspace.read("out/a"), "new");
+
+    // An undo needs no grant, and so it must not be a way to commit the changes again.
+    launcher.writ.shift_clock(3600);
+    let mut without_grant = launcher.session();
+    without_grant.ask(&Request::Undo { execution: "undo".into(), plans: vec![execution] });
+    without_grant
+        .refuses(&Request::Undo { execution: "redo".into(), plans: vec!["undo".into()] }, Code::Conflict);
+    assert_eq!(workspace.read("out/a"), "old");
 }
 
 fn the_same_holds_in_single_user_mode() {

@@ -146,6 +146,14 @@ impl Journal {
         self.select("WHERE parent = ?1 ORDER BY n", [parent])
     }
 
+    pub fn ids_under<R: Record>(&self, parent: &str) -> Result<Vec<String>> {
+        let read = || -> rusqlite::Result<Vec<String>> {
+            let sql = format!("SELECT id FROM {} WHERE parent = ?1 ORDER BY n", R::TABLE);
+            self.db.prepare_cached(&sql)?.query_map([parent], |row| row.get(0))?.collect()
+        };
+        read().map_err(|error| self.failed(error))
+    }
+
     pub fn newest<R: Record>(&self, parent: &str, count: u32) -> Result<Vec<R>> {
         self.select("WHERE parent = ?1 ORDER BY n DESC LIMIT ?2", (parent, count))
     }

@@ -2,7 +2,7 @@
 
 use super::Desk;
 use crate::Result;
-use crate::records::{Attempt, Commit, Execution};
+use crate::records::{Attempt, Execution};
 use crate::session::Session;
 use writ_protocol::receipt::{Outcome, Receipt};
 use writ_protocol::report::FileVersions;
@@ -14,9 +14,7 @@ impl Desk {
         let plans: Vec<_> = match only {
             Some(it) if it.receipt.ran.changes.is_empty() => Vec::new(),
             Some(it) => vec![it.receipt.execution],
-            None => {
-                self.broker.journal.under::<Commit>(&attempt.id)?.into_iter().map(|it| it.execution).collect()
-            }
+            None => self.broker.commits_of(&attempt.id)?,
         };
         if plans.is_empty() {
             Ok(Vec::new())
@@ -58,15 +56,7 @@ impl Desk {
                 Refusal::new(Code::NotRunning, message, "See `writ status`.")
             })?,
         };
-        if self.broker.is_pruned(&attempt)? {
-            let message =
-                format!("The changes of {} are past their retention, and no longer kept.", attempt.id);
-            return Err(Refusal::new(
-                Code::NotFound,
-                message,
-                "`writ log` still shows which files they were.",
-            ));
-        }
+        self.broker.check_kept(&attempt)?;
         Ok((attempt, only))
     }
 }

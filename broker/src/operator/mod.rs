@@ -63,6 +63,7 @@ impl Desk {
             Request::Diff { id } => data(self.diff(&id).await),
             Request::Undo { id } => data(self.undo(&id).await),
             Request::Resolve { execution, applied } => data(self.resolve(execution, applied).await),
+            Request::GiveUp { execution } => data(self.give_up(execution).await),
             Request::Release { job } => data(self.release(&job).await),
             Request::Pause { job, paused } => data(self.pause(job, paused)),
 
@@ -202,6 +203,13 @@ impl Desk {
         let (broker, uid) = (self.broker, self.uid);
         let key = broker.journal.find::<Execution>(&id)?.ok_or_else(|| inbox::not_waiting(&id))?.key;
         self.in_turn(&key, async move |turn| broker.resolve(turn, &id, applied, uid).await).await?;
+        broker.job_status(&broker.journal.get(&key)?)
+    }
+
+    async fn give_up(&self, id: String) -> Result<JobStatus> {
+        let (broker, uid) = (self.broker, self.uid);
+        let key = broker.journal.find::<Execution>(&id)?.ok_or_else(|| inbox::not_waiting(&id))?.key;
+        self.in_turn(&key, async move |turn| broker.give_up(turn, &id, uid).await).await?;
         broker.job_status(&broker.journal.get(&key)?)
     }
 

@@ -33,6 +33,10 @@ pub fn explain(execution: &Execution) -> (String, String) {
             format!("{message} It may or may not have taken effect outside."),
             "Do not retry it. Call work_reconcile.".to_owned(),
         ),
+        _ if execution.given_up => (
+            "It was interrupted, and the operator gave it up with its changes half applied.".into(),
+            "Look at the files before you run it again.".into(),
+        ),
         (_, Some(false)) => (
             "It was interrupted, and is known not to have taken effect.".into(),
             "You may run it again.".into(),

@@ -10,10 +10,11 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use writ_protocol::grant::Grant;
-use writ_protocol::job::{Job, Workspace};
+use writ_protocol::job::{Directory, Job, Workspace};
 use writ_protocol::operator::Request;
 use writ_protocol::report::{GrantReport, GrantState, SignedGrant};
 use writ_protocol::{Code, Refusal};
+use writ_workspace::survey;
 
 pub fn examine(context: &Context, release: &str) -> Vec<Finding> {
     let jobs = match live_jobs(context) {
@@ -56,12 +57,29 @@ fn examine_job(job: &Job, linux: (u32, u32)) -> Vec<Finding> {
     for directory in job.workspace.iter().flat_map(Workspace::directories) {
         let path = Path::new(&directory.path);
         findings.extend(Filesystem::observe(path).and_then(|it| it.judge_workspace(path, linux)));
+        findings.extend(replaced(job, directory));
         findings.extend(judge("workspace", job, path, way(path)));
     }
     for path in tools(job) {
         findings.extend(judge("tool", job, path, way(path)));
     }
     findings
+}
+
+/// A grant names a directory by its identity, so a fresh clone at the same path is of no use to it.
+fn replaced(job: &Job, granted: &Directory) -> Option<Finding> {
+    let found = survey::directory(Path::new(&granted.path)).ok()?;
+    if found.is_same(granted) {
+        return None;
+    }
+    Some(Finding::problem(
+        "workspace",
+        format!(
+            "{} is no longer the directory that `{}` was granted for, so no step can run",
+            granted.path, job.id
+        ),
+        format!("Put the old one back, or run `writ grants renew {}` for the new one.", shell_word(&job.id)),
+    ))
 }
 
 /// The job's `tools`, and the programs that it runs from outside them and its workspace.

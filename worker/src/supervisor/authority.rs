@@ -7,7 +7,8 @@ use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::{GRACE, VerifiedGrant};
 use writ_protocol::instance::{Instance, Notifier};
 use writ_protocol::job::{Job, Target, Task};
-use writ_protocol::{Code, Refusal, later};
+use writ_protocol::{Code, Refusal, Timestamp, later};
+use writ_workspace::Origin;
 
 pub enum Authority {
     Grant(VerifiedGrant),
@@ -74,7 +75,25 @@ impl Authority {
     /// How long `target` may still run before the grant is over.
     pub fn time_left(&self, target: &Target) -> Duration {
         let Self::Grant(grant) = self else { return Duration::MAX };
-        let end = later(grant.expires_at, if self.job().is_cleanup(target) { GRACE } else { 0 });
-        end.duration_since(clock::now()).try_into().unwrap_or_default()
+        end_for(grant, target).duration_since(clock::now()).try_into().unwrap_or_default()
     }
+
+    /// What a plan that `target` stages will need in order to be committed.
+    pub fn origin(&self, target: &Target) -> Result<Origin, Refusal> {
+        let grant = self.grant()?;
+        Ok(Origin::Step { grant: grant.id.clone(), expires_at: end_for(grant, target) })
+    }
+
+    pub fn grant(&self) -> Result<&VerifiedGrant, Refusal> {
+        match self {
+            Self::Grant(grant) => Ok(grant),
+            Self::Notifier(_) => {
+                Err(Refusal::new(Code::GrantMissing, "A notifier may change no file.", "Use a job for that."))
+            }
+        }
+    }
+}
+
+fn end_for(grant: &VerifiedGrant, target: &Target) -> Timestamp {
+    later(grant.expires_at, if grant.job.is_cleanup(target) { GRACE } else { 0 })
 }

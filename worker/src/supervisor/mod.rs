@@ -110,7 +110,9 @@ fn converse(layout: &Layout, place: &Place, mut broker: Broker) -> io::Result<()
             Request::OpenNotifier => Authority::notifier(layout).and_then(bind),
             Request::Run(run) => bound(&mut session).and_then(|it| it.run(&run, &plans, &mut broker)),
             Request::Digest { checks } => bound(&mut session).and_then(|it| it.digest(checks)),
-            Request::Commit { execution } => plans.commit(&execution).map(Reply::Settled),
+            Request::Commit { execution } => bound(&mut session)
+                .and_then(|session| plans.commit(&execution, session.authority.grant()?))
+                .map(Reply::Settled),
             Request::Undo { execution, plans: applied } => {
                 plans.undo(&execution, &applied).map(Reply::Settled)
             }

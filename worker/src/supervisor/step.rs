@@ -36,6 +36,10 @@ impl Execution<'_> {
     pub fn time_left(&self) -> Duration {
         self.authority.time_left(&self.run.target)
     }
+
+    fn stage(&self, set: &ChangeSet, plans: &Plans) -> Result<(), Refusal> {
+        plans.stage(&self.run.execution, set, self.authority.origin(&self.run.target)?)
+    }
 }
 
 impl Session {
@@ -170,7 +174,7 @@ impl Session {
 /// Makes the changes of a step that succeeded durable as a plan. The workspace is not touched.
 fn stage(it: &Execution, set: ChangeSet, plans: &Plans, ran: &mut Ran) {
     if ran.succeeded {
-        match if it.authority.is_trial() { Ok(()) } else { plans.stage(&it.run.execution, &set) } {
+        match if it.authority.is_trial() { Ok(()) } else { it.stage(&set, plans) } {
             Ok(()) => ran.changes = set.changes(),
             Err(refusal) => fail(ran, refusal),
         }

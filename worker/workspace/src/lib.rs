@@ -19,7 +19,7 @@ pub mod survey;
 mod tree;
 
 pub use changes::{ChangeSet, Touched};
-pub use plan::Plans;
+pub use plan::{Origin, Plans};
 pub use roots::open_directory;
 pub use tree::{Began, Tree};
 

@@ -19,7 +19,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use writ_protocol::Refusal;
 use writ_protocol::job::{Directory, Workspace};
-use writ_protocol::receipt::{Change, Discarded, MAX_DISCARDED};
+use writ_protocol::receipt::{Change, Discarded, MAX_DISCARDED, is_in_git};
 
 const MAX_TOUCHED: usize = 1000;
 /// Names looked up to judge one commit's links. A step can build chains that would take hours.
@@ -140,7 +140,7 @@ impl ChangeSet {
     }
 }
 
-/// Entries as a receipt lists them. A directory appears only if nothing in it does.
+/// Entries as a receipt lists them, with git's own files last. A directory appears only if nothing in it does.
 pub(super) fn changes(entries: &[Entry]) -> Vec<Change> {
     let digest = |node: &Option<Node>| node.as_ref().map(|it| it.digest);
     let change = |it: &Entry| Change {
@@ -148,7 +148,9 @@ pub(super) fn changes(entries: &[Entry]) -> Vec<Change> {
         before: digest(&it.before),
         after: digest(&it.after),
     };
-    notable(entries).map(change).collect()
+    let mut changes: Vec<Change> = notable(entries).map(change).collect();
+    changes.sort_by_key(|change| is_in_git(&change.path));
+    changes
 }
 
 pub(super) fn notable(entries: &[Entry]) -> impl Iterator<Item = &Entry> {

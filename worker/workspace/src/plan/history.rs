@@ -1,6 +1,6 @@
 //! What a run of plans amounts to, for showing it and for taking it back.
 
-use super::store::{Body, Draft, Plan, State};
+use super::store::{Body, Draft, Origin, Plan, State};
 use super::{Plans, storage};
 use crate::changes::{Entry, notable};
 use crate::node::Node;
@@ -39,6 +39,7 @@ impl<'a> History<'a> {
                 plans,
                 body: Body {
                     job: body.job,
+                    origin: Some(Origin::Undo),
                     root: body.root.clone(),
                     git: body.git.clone(),
                     entries: Vec::new(),
@@ -47,11 +48,14 @@ impl<'a> History<'a> {
                 interrupted: BTreeSet::new(),
                 unapplied: None,
             });
-            if (&history.body.root, &history.body.git) != (&body.root, &body.git) {
+            if !history.body.root.is_same(&body.root) {
                 let message = "These executions changed different workspaces.";
                 return Err(Refusal::new(Code::InvalidParams, message, "Name one execution at a time."));
             }
-            history.unapplied = history.unapplied.or((state != State::Applied).then_some(execution));
+            // Undoing an undo would commit a step's changes again, with no grant.
+            if state != State::Applied || body.origin == Some(Origin::Undo) {
+                history.unapplied.get_or_insert(execution);
+            }
             for entry in body.entries {
                 let nodes = entry.before.iter().chain(&entry.after);
                 history
@@ -110,7 +114,8 @@ impl<'a> History<'a> {
     /// False if they are there already.
     pub fn stage_undo(&self, at: &Path) -> Result<bool, Refusal> {
         if let Some(execution) = self.unapplied {
-            let message = format!("The changes of {execution} were not applied, or only in part.");
+            let message =
+                format!("The changes of {execution} were not applied, or only in part, or are an undo.");
             return Err(Refusal::new(Code::Conflict, message, "See `writ status` for what it needs."));
         }
         let roots = Roots::open(&self.body.root, self.body.git.as_ref())?;
@@ -159,9 +164,10 @@ impl<'a> History<'a> {
                 draft.add(node, |out| self.copy(&mut open, &entry.path, node, out))?;
             }
         }
-        let Body { job, root, git, .. } = &self.body;
+        let Body { job, origin, root, git, .. } = &self.body;
         let body = Body {
             job: job.clone(),
+            origin: origin.clone(),
             root: root.clone(),
             git: git.clone(),
             entries: entries.into_values().collect(),

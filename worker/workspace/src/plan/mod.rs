@@ -1,6 +1,7 @@
 //! Plans: durable records of a change, from which it is committed, finished after a crash, or undone.
 //!
-//! A plan names its workspace by identity and holds every content, so it needs no grant and no view.
+//! A plan names its workspace by identity and holds every content, so it needs no view.
+//! Beginning a step's commit needs that step's grant. Recovery and undo need none.
 
 mod apply;
 mod history;
@@ -17,9 +18,12 @@ use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+pub use store::Origin;
 use store::{Body, Draft, Plan, State};
-use writ_ipc::{Layout, fault, files};
+use writ_ipc::{Layout, clock, fault, files};
+use writ_protocol::grant::VerifiedGrant;
 use writ_protocol::launch::{Settled, WhenStuck};
+use writ_protocol::receipt::{Change, MAX_CHANGES, MAX_NAME_BYTES};
 use writ_protocol::report::FileVersions;
 use writ_protocol::{Code, Refusal, text};
 
@@ -36,7 +40,7 @@ impl Plans {
     }
 
     /// Makes a change set durable, with its old and new contents. The workspace is not touched.
-    pub fn stage(&self, execution: &str, set: &ChangeSet) -> Result<(), Refusal> {
+    pub fn stage(&self, execution: &str, set: &ChangeSet, origin: Origin) -> Result<(), Refusal> {
         if set.entries.is_empty() {
             return Ok(());
         }
@@ -62,6 +66,7 @@ impl Plans {
         }
         let body = Body {
             job: set.job.clone(),
+            origin: Some(origin),
             root: set.root.clone(),
             git: set.git.clone(),
             entries: set.entries.clone(),
@@ -71,11 +76,19 @@ impl Plans {
         Ok(())
     }
 
-    /// Applies a staged plan whole, or refuses with nothing applied.
-    pub fn commit(&self, execution: &str) -> Result<Settled, Refusal> {
+    /// Applies a step's staged plan whole, or refuses with nothing applied.
+    pub fn commit(&self, execution: &str, grant: &VerifiedGrant) -> Result<Settled, Refusal> {
+        self.apply(execution, |body| check_authority(execution, body, grant))
+    }
+
+    fn apply(
+        &self,
+        execution: &str,
+        may_begin: impl FnOnce(&Body) -> Result<(), Refusal>,
+    ) -> Result<Settled, Refusal> {
         let plan = self.lock(execution)?.ok_or_else(|| missing(execution))?;
         match plan.state {
-            State::Staged => {}
+            State::Staged => may_begin(&plan.body)?,
             State::Dead => return Err(missing(execution)),
             _ => return Ok(settle(&plan, execution, WhenStuck::Ask)),
         }
@@ -95,10 +108,7 @@ impl Plans {
             Err(Failure::Changed(path)) => conflict([path.as_path()]),
             Err(Failure::Io(path, error)) => failed(&path)(error),
         };
-        // Someone else's edit is passed over, but a file that cannot be read may hold this plan's.
-        let unsure = Pass::look(&plan, &roots, execution, Direction::Back, true).unsure;
-        let when_stuck = if unsure { WhenStuck::Ask } else { WhenStuck::RollBack };
-        match drive(&plan, &roots, execution, Direction::Back, when_stuck) {
+        match drive(&plan, &roots, execution, Direction::Back, WhenStuck::RollBack) {
             // Nothing was applied, so it may be committed again once the cause is mended.
             Settled::Untouched => {
                 plan.set_state(State::Staged).map_err(storage(&self.directory)).and(Err(refusal))
@@ -113,9 +123,9 @@ impl Plans {
         match History::read(self, plans)? {
             Some(history) if history.stage_undo(&path)? => {
                 fault::point("commit.undo");
-                self.commit(execution)
+                self.apply(execution, |_| Ok(()))
             }
-            _ => Ok(Settled::Applied(Vec::new())),
+            _ => Ok(applied(Vec::new())),
         }
     }
 
@@ -136,7 +146,8 @@ impl Plans {
         let Some(plan) = self.lock(execution)?.filter(|it| it.state == State::Applied) else {
             return Ok(false);
         };
-        let roots = Roots::open(&plan.body.root, plan.body.git.as_ref())?;
+        // Nothing is intact in a workspace that is gone, or has been replaced.
+        let Ok(roots) = Roots::open(&plan.body.root, plan.body.git.as_ref()) else { return Ok(false) };
         Ok(Pass::look(&plan, &roots, execution, Direction::Forward, true).has_arrived())
     }
 
@@ -220,21 +231,46 @@ impl Plans {
     }
 }
 
+/// Refuses unless `grant` is the one that the plan was staged under, and its time has not run out.
+fn check_authority(execution: &str, plan: &Body, grant: &VerifiedGrant) -> Result<(), Refusal> {
+    let expires_at = match &plan.origin {
+        Some(Origin::Step { grant: id, expires_at }) if *id == grant.id => *expires_at,
+        // A plan of format 1 names only its job and its workspace.
+        None if plan.job == grant.job.id
+            && grant.trial.is_none()
+            && grant.job.workspace.as_ref().is_some_and(|workspace| workspace.root.is_same(&plan.root)) =>
+        {
+            grant.expires_at
+        }
+        _ => {
+            let message = format!("The changes of {execution} were not made under this grant.");
+            return Err(Refusal::new(Code::GrantInvalid, message, "Run the step again."));
+        }
+    };
+    // Only the plan of an `on_failure` step expires later than its grant.
+    grant.check_time(clock::now(), expires_at > grant.expires_at)
+}
+
 /// Brings a plan, in whatever state, to rest.
 fn settle(plan: &Plan, execution: &str, when_stuck: WhenStuck) -> Settled {
     let direction = match (plan.state, when_stuck) {
-        (State::Applied, _) => return Settled::Applied(changes::changes(&plan.body.entries)),
         (State::Dead, _) => return Settled::Untouched,
         (State::Staged, _) => return conclude(plan, State::Dead, &BTreeSet::new()),
         (_, WhenStuck::RollBack) | (State::RollingBack, WhenStuck::Ask) => Direction::Back,
-        _ => Direction::Forward,
+        (State::Applied, _) => return applied(changes::changes(&plan.body.entries)),
+        (State::GivenUp, WhenStuck::Ask) | (_, WhenStuck::GiveUp) => {
+            return match plan.set_state(State::GivenUp) {
+                Ok(()) => Settled::Stuck("The operator has given it up.".to_owned()),
+                Err(error) => unrecorded(&error),
+            };
+        }
+        (_, WhenStuck::Ask | WhenStuck::Finish) => Direction::Forward,
     };
     fault::point("commit.recovering");
     match Roots::open(&plan.body.root, plan.body.git.as_ref()) {
         Ok(roots) => drive(plan, &roots, execution, direction, when_stuck),
-        Err(refusal) if when_stuck == WhenStuck::Ask => Settled::Stuck(refusal.message),
-        // The operator has decided, and there is no workspace left to mend.
-        Err(_) => conclude(plan, State::Dead, &BTreeSet::new()),
+        // The workspace may only have been moved, and it is still torn wherever it is.
+        Err(refusal) => Settled::Stuck(refusal.message),
     }
 }
 
@@ -252,6 +288,10 @@ fn drive(
     let stuck = |paths: String| {
         Settled::Stuck(format!("Someone else changed {paths} while the commit was half applied."))
     };
+    // Someone else's edit can be passed over, but a file that cannot be read may be either side of the plan.
+    if let Some((path, error)) = pass.unreadable.take() {
+        return Settled::Stuck(failed(path)(error).message);
+    }
     if when_stuck == WhenStuck::Ask && !pass.strangers.is_empty() {
         return stuck(name::list(pass.strangers));
     }
@@ -284,9 +324,24 @@ fn conclude(plan: &Plan, end: State, left_out: &BTreeSet<&Path>) -> Settled {
             fault::point("commit.applied");
             let mut changes = changes::changes(&plan.body.entries);
             changes.retain(|it| !left_out.contains(name::parse(&it.path).as_path()));
-            Settled::Applied(changes)
+            applied(changes)
         }
     }
+}
+
+/// Lists as many changes as one step can make, so that the answer and its receipt always fit in a message.
+fn applied(mut changes: Vec<Change>) -> Settled {
+    let (mut listed, mut name_bytes) = (0, 0);
+    for change in changes.iter().take(MAX_CHANGES) {
+        name_bytes += text::json(&change.path).len();
+        if name_bytes > MAX_NAME_BYTES {
+            break;
+        }
+        listed += 1;
+    }
+    let unlisted = (changes.len() - listed) as u64;
+    changes.truncate(listed);
+    Settled::Applied { changes, unlisted }
 }
 
 fn unrecorded(error: &io::Error) -> Settled {

@@ -12,11 +12,12 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use writ_ipc::{fault, files};
-use writ_protocol::Digest;
 use writ_protocol::job::Directory;
+use writ_protocol::{Digest, Timestamp};
 
 const MAGIC: &str = "writ-plan";
-const FORMAT: u32 = 1;
+/// Format 1 differs only in having no `origin`, and no state `GivenUp`.
+const FORMAT: u32 = 2;
 const STATE_AT: u64 = "writ-plan 1 ".len() as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,12 +29,28 @@ pub enum State {
     Applied = b'A',
     /// Recovery has said that the workspace is untouched, so it must stay so.
     Dead = b'D',
+    /// Half applied, and the operator has chosen to leave it so.
+    GivenUp = b'G',
+}
+
+/// What a plan was made for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum Origin {
+    /// Its commit may begin only under this grant, and before this time.
+    Step {
+        grant: String,
+        expires_at: Timestamp,
+    },
+    Undo,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Body {
     pub job: String,
+    #[serde(default)]
+    pub origin: Option<Origin>,
     pub root: Directory,
     pub git: Option<Directory>,
     pub entries: Vec<Entry>,
@@ -63,14 +80,15 @@ impl Plan {
         let damaged = || io::Error::other("the plan is damaged");
         let (state, body_at) = match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
             [] => return Ok(None),
-            [MAGIC, format, ..] if format != FORMAT.to_string() => {
+            [MAGIC, format, ..] if !format.parse().is_ok_and(|format| (1..=FORMAT).contains(&format)) => {
                 let why = format!("the plan has format {format}, and this writ reads {FORMAT}; upgrade writ");
                 return Err(io::Error::other(why));
             }
             [MAGIC, _, state, body_at] => (state, body_at.parse().map_err(|_| damaged())?),
             _ => return Err(damaged()),
         };
-        let states = [State::Staged, State::Applying, State::RollingBack, State::Applied, State::Dead];
+        let states =
+            [State::Staged, State::Applying, State::RollingBack, State::Applied, State::Dead, State::GivenUp];
         let state = states.into_iter().find(|&it| state.as_bytes() == [it as u8]).ok_or_else(damaged)?;
         (&file).seek(SeekFrom::Start(body_at))?;
         let (body, offsets) = serde_json::from_reader(BufReader::new(&file)).map_err(|_| damaged())?;

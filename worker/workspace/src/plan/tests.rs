@@ -28,8 +28,12 @@ impl Fixture {
 
     fn staged() -> Self {
         let it = Self::new();
-        it.plans.stage("x", &it.set).unwrap();
+        it.plans.stage("x", &it.set, Origin::Undo).unwrap();
         it
+    }
+
+    fn commit(&self) -> Result<Settled, Refusal> {
+        self.plans.apply("x", |_| Ok(()))
     }
 
     fn content(&self) -> String {
@@ -47,10 +51,10 @@ impl Fixture {
 fn a_commit_can_be_repeated_and_knows_whether_it_is_intact() {
     let it = Fixture::staged();
     assert_eq!((it.content().as_str(), it.plans.intact("x")), ("old", Ok(false)));
-    let applied = Ok(Settled::Applied(it.set.changes()));
-    assert_eq!((it.plans.commit("x"), it.plans.intact("x")), (applied.clone(), Ok(true)));
+    let whole = Ok(applied(it.set.changes()));
+    assert_eq!((it.commit(), it.plans.intact("x")), (whole.clone(), Ok(true)));
     fs::write(it.directory.path().join("workspace/a"), "theirs").unwrap();
-    assert_eq!([it.plans.commit("x"), it.plans.recover("x", WhenStuck::Ask)], [applied.clone(), applied]);
+    assert_eq!([it.commit(), it.plans.recover("x", WhenStuck::Ask)], [whole.clone(), whole]);
     assert_eq!((it.content().as_str(), it.plans.intact("x")), ("theirs", Ok(false)));
 }
 
@@ -58,7 +62,7 @@ fn a_commit_can_be_repeated_and_knows_whether_it_is_intact() {
 fn once_recovery_says_untouched_a_dying_supervisor_can_neither_stage_nor_commit() {
     for it in [Fixture::new(), Fixture::staged()] {
         assert_eq!(it.plans.recover("x", WhenStuck::Ask), Ok(Settled::Untouched));
-        assert!(it.plans.stage("x", &it.set).is_err() && it.plans.commit("x").is_err());
+        assert!(it.plans.stage("x", &it.set, Origin::Undo).is_err() && it.commit().is_err());
         assert_eq!(it.content(), "old");
     }
 }
@@ -76,7 +80,7 @@ fn recovery_waits_for_a_supervisor_that_is_still_committing() {
         }
         held.set_state(State::Applying).unwrap();
         drop(held);
-        assert_eq!(recovery.join().unwrap(), Ok(Settled::Applied(it.set.changes())));
+        assert_eq!(recovery.join().unwrap(), Ok(applied(it.set.changes())));
     });
     assert_eq!(it.content(), "new");
 }
@@ -86,7 +90,7 @@ fn a_half_applied_plan_is_not_forgotten() {
     let it = Fixture::staged();
     it.plans.lock("x").unwrap().unwrap().set_state(State::Applying).unwrap();
     it.plans.forget(&["x".into()]).unwrap();
-    assert_eq!(it.plans.recover("x", WhenStuck::Ask), Ok(Settled::Applied(it.set.changes())));
+    assert_eq!(it.plans.recover("x", WhenStuck::Ask), Ok(applied(it.set.changes())));
     it.plans.forget(&["x".into(), "never".into()]).unwrap();
     assert_eq!(fs::read_dir(&it.plans.directory).unwrap().count(), 0);
 }
@@ -94,14 +98,14 @@ fn a_half_applied_plan_is_not_forgotten() {
 #[test]
 fn a_damaged_or_newer_plan_changes_nothing() {
     let cases: [(&[u8], &[u8], &str); 3] = [
-        (b"plan 1", b"plan 2", "format 2"),
+        (b"plan 2", b"plan 3", "format 3"),
         (b"oldnew", b"oldNEW", "damaged"),
         (b"\"root\"", b"\"rot\"", "damaged"),
     ];
     for (old, new, words) in cases {
         let it = Fixture::staged();
         it.overwrite(old, new);
-        let refusal = it.plans.commit("x").unwrap_err();
+        let refusal = it.commit().unwrap_err();
         assert!(refusal.message.contains(words), "{refusal}");
         assert_eq!(
             (it.content().as_str(), it.directory.path().join("workspace").read_dir().unwrap().count()),

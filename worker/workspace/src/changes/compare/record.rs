@@ -9,11 +9,8 @@ use crate::{failed, moment, name};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use std::os::fd::AsFd;
 use std::path::Path;
-use writ_protocol::receipt::MAX_CHANGES;
+use writ_protocol::receipt::{MAX_CHANGES, MAX_NAME_BYTES};
 use writ_protocol::{Code, Digest, Refusal, text};
-
-/// The names of one commit must fit in a message.
-const MAX_NAME_BYTES: usize = 2 << 20;
 
 impl Walk<'_> {
     /// Deals with a directory that was made, removed or kept, once its contents are judged.

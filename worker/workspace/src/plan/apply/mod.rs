@@ -51,8 +51,8 @@ pub struct Pass<'a> {
     moves: Vec<Move<'a>>,
     /// Paths that match neither side. They are never touched.
     pub strangers: BTreeSet<&'a Path>,
-    /// Whether any of them is there only because it could not be read.
-    pub unsure: bool,
+    /// One of them that is there only because it could not be read, and why.
+    pub unreadable: Option<(&'a Path, io::Error)>,
 }
 
 impl Move<'_> {
@@ -80,17 +80,23 @@ impl<'a> Pass<'a> {
         begun: bool,
     ) -> Self {
         let mut pass =
-            Self { plan, roots, execution, moves: Vec::new(), strangers: BTreeSet::new(), unsure: false };
+            Self { plan, roots, execution, moves: Vec::new(), strangers: BTreeSet::new(), unreadable: None };
         let mut directories = BTreeSet::new();
         for (number, entry) in plan.body.entries.iter().enumerate() {
             let (path, sides) = (entry.path.as_path(), (entry.before.as_ref(), entry.after.as_ref()));
             let (from, to) = if direction == Direction::Forward { sides } else { (sides.1, sides.0) };
             let seen =
                 roots.open_at(path).and_then(|it| it.map(|it| Ok((it.node()?, it.status))).transpose());
-            let Ok((now, found)) = seen.map(Option::unzip) else {
-                pass.unsure = true;
-                pass.strangers.insert(path);
-                continue;
+            let (now, found) = match seen {
+                Ok(seen) => seen.unzip(),
+                Err(error) => {
+                    // No plan holds a special file, so one of those is surely someone else's.
+                    if error.kind() != io::ErrorKind::Unsupported {
+                        pass.unreadable = Some((path, error));
+                    }
+                    pass.strangers.insert(path);
+                    continue;
+                }
             };
             let is = |side: Option<&Node>| match (&now, side) {
                 (Some(now), Some(side)) => now.same(side) || (begun && now.is_dir() && side.is_dir()),
