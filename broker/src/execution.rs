@@ -172,14 +172,8 @@ impl Execution {
     /// Sets the outcome from how the run ended.
     pub fn judge(&mut self) {
         let ran = &self.receipt.ran;
-        self.receipt.outside = self.reaches_outside && ran.left;
-        self.receipt.outcome = if self.receipt.outside && !ran.end.is_conclusive() {
-            Outcome::Unknown
-        } else if ran.succeeded {
-            Outcome::Succeeded
-        } else {
-            Outcome::Failed
-        };
+        self.receipt.outside = self.reaches_outside && ran.may_have_acted();
+        self.receipt.outcome = ran.outcome(self.reaches_outside);
     }
 
     /// No file was changed. What reached outside stays as it is recorded.

@@ -1,27 +1,23 @@
 //! Notifications: queued with the event that causes them, and sent at least once. They carry no authority,
 //! and none of an agent's own words.
 
+mod delivery;
+
 use crate::Result;
 use crate::broker::Broker;
 use crate::journal::Subject;
-use crate::output::Capture;
 use crate::records::{Attempt, GrantRecord, record, split_job_key};
-use crate::session::Session;
+use delivery::Failure;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use writ_ipc::{clock, files, random};
+use writ_ipc::{clock, random};
 use writ_protocol::grant::Grant;
-use writ_protocol::instance::Notifier;
-use writ_protocol::job::Target;
-use writ_protocol::launch::{Request, Run};
 use writ_protocol::report::AttemptState;
 use writ_protocol::secret::EXPIRY_WARNING;
-use writ_protocol::{Code, Refusal, Timestamp, later, seconds_between, text};
+use writ_protocol::{Digest, Timestamp, seconds_between, text};
 
 /// Past this many, the oldest is dropped.
 const MAX_QUEUED: u32 = 1000;
-/// The wait after a failure doubles, up to this many seconds.
-const LONGEST_WAIT: u64 = 3600;
 /// After this many failures, about a day's worth, a notification is given up.
 const MAX_TRIES: u32 = 35;
 
@@ -33,7 +29,16 @@ pub struct Notice {
     text: String,
     tries: u32,
     tried_at: Option<Timestamp>,
-    pub error: Option<String>,
+    /// Names the notifier's settings at the last try.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tried_with: Option<Digest>,
+    error: Option<String>,
+    /// The kind of `error`.
+    #[serde(default)]
+    failure: Failure,
+    /// The seconds that the receiver asked for at the last try.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    retry_after: Option<u64>,
 }
 
 record!(Notice, "notices", |it| id = it.id, open = it.tries < MAX_TRIES);
@@ -57,7 +62,10 @@ impl Broker {
             text: text::clip(&text::visible(&text), 1900),
             tries: 0,
             tried_at: None,
+            tried_with: None,
             error: None,
+            failure: Failure::default(),
+            retry_after: None,
         })
     }
 
@@ -118,54 +126,6 @@ impl Broker {
             }
         }
         Ok(())
-    }
-
-    /// Sends the queue in order. While the oldest cannot be sent, the rest wait behind it.
-    pub async fn send_notices(&self) -> Result<()> {
-        while let Some(mut notice) = self.journal.oldest_open::<Notice>()? {
-            let (now, wait) = (clock::now(), LONGEST_WAIT.min(1 << notice.tries.min(12)));
-            if notice.tried_at.is_some_and(|at| (at..later(at, wait)).contains(&now)) {
-                break;
-            }
-            (notice.tries, notice.tried_at) = (notice.tries + 1, Some(now));
-            let last_try = notice.tries >= MAX_TRIES;
-            if !last_try {
-                self.journal.put(&notice)?;
-            }
-            notice.error = self.send(&notice).await.err().map(|why| why.message);
-            if notice.error.is_some() && !last_try && self.layout.notifier_file().exists() {
-                return self.journal.put(&notice);
-            }
-            self.journal.write(|| {
-                self.journal.delete::<Notice>(&notice.id)?;
-                let kind = if notice.error.is_none() { "notification_sent" } else { "notification_dropped" };
-                let data = json!({ "event": notice.event, "text": notice.text, "error": notice.error });
-                self.journal.event(kind, Subject::default(), data)
-            })?;
-        }
-        Ok(())
-    }
-
-    async fn send(&self, notice: &Notice) -> Result<()> {
-        let failed =
-            |message: String| Refusal::new(Code::SandboxUnavailable, message, "See `writ notify show`.");
-        let notifier = files::read_versioned::<Notifier>(&self.layout.notifier_file(), Notifier::FORMAT);
-        let job = notifier.map_err(|error| failed(error.to_string()))?.job;
-        let target = Target::Step(Notifier::STEP.into());
-        let params = [("event", &notice.event), ("job", &notice.job), ("text", &notice.text)];
-        let run = Run {
-            execution: random::id('x'),
-            secrets: self.secrets.release(&job, job.task(&target)?, &[0], clock::now())?,
-            target,
-            params: params.into_iter().map(|(name, value)| (name.to_owned(), json!(value))).collect(),
-            idempotency_key: notice.id.clone(),
-        };
-        let (mut session, mut output) = (Session::new(&self.control)?, Capture::new(None));
-        session.tell(&Request::OpenNotifier).await?;
-        session.prepare(run)?;
-        let ran = session.run(&mut output, std::future::pending()).await?;
-        let said = || text::clip(output.finish().text.trim(), 300);
-        if ran.succeeded { Ok(()) } else { Err(failed(format!("it ended with {}. {}", ran.end, said()))) }
     }
 }
 

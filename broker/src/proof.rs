@@ -122,8 +122,10 @@ impl Present<'_> {
             });
             let tool = if self.job.checks.contains_key(*name) {
                 "work_verify"
-            } else {
+            } else if matches!(standing, Standing::Stale(_)) {
                 "work_step (and a new `key`, if that is replayed)"
+            } else {
+                "work_step"
             };
             remedies.push(format!("`{name}` with {tool}"));
         }

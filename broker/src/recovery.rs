@@ -12,7 +12,7 @@ use serde_json::json;
 use writ_ipc::fault;
 use writ_protocol::job::Target;
 use writ_protocol::launch::{Request, Settled, WhenStuck};
-use writ_protocol::receipt::{End, Outcome, Ran};
+use writ_protocol::receipt::{Effect, End, Outcome, Ran};
 use writ_protocol::report::AttemptState;
 use writ_protocol::{Code, Refusal};
 
@@ -170,6 +170,8 @@ impl Broker {
         }
         let readback = self.execute(turn, &order).await?.execution.receipt;
         match (readback.ran.end, readback.ran.problem) {
+            // A readback that got no answer from the server has not found that the effect is missing.
+            (End::Exited(1), _) if readback.ran.effect == Some(Effect::Open) => Ok(()),
             (End::Exited(code @ (0 | 1)), _) => self.settle(&id, code == 0, Some(&readback.execution), None),
             (End::Refused, Some(why)) => Err(why),
             _ => Ok(()),

@@ -25,7 +25,8 @@ enum Verdict {
 fn judge(earlier: &Execution, job: &JobRecord, keyed: bool) -> Verdict {
     let id = &earlier.receipt.execution;
     let ran = &earlier.receipt.ran;
-    let had_result = ran.end.is_conclusive() && ran.problem.is_none() && earlier.applied.is_none();
+    let had_result =
+        ran.end.is_conclusive() && !ran.was_declined() && ran.problem.is_none() && earlier.applied.is_none();
     let current = earlier.era == job.era;
     if job.held.contains(id) || job.unknown.contains(id) {
         Verdict::Replay

@@ -13,7 +13,7 @@ use writ_ipc::client::{Client, Door};
 use writ_protocol::envelope::Envelope;
 use writ_protocol::job::{Job, Target, Task};
 use writ_protocol::params::{self, Values};
-use writ_protocol::receipt::{End, Ran};
+use writ_protocol::receipt::{End, Outcome, Ran};
 use writ_protocol::report::Tried;
 use writ_protocol::{Digest, issuing, operator, text};
 
@@ -71,12 +71,14 @@ impl Try {
             if !context.json {
                 context::print(&text::visible_lines(&output))?;
             }
-            say(&explanation(&job, &name, &ran, &output))?;
+            let outcome = ran.outcome(task.reaches_outside());
+            say(&explanation(&job, &name, &ran, outcome, &output))?;
             ok &= ran.succeeded;
             let changed: Vec<_> = ran.changes.iter().map(|it| &it.path).collect();
             results.push(json!({
                 "step": name, "ran": true, "succeeded": ran.succeeded, "end": ran.end, "output": output,
                 "changed": changed, "discarded": ran.discarded, "network": ran.network, "problem": ran.problem,
+                "outcome": outcome, "retry_after": ran.retry_after,
             }));
         }
         context.show(&json!({ "ok": ok, "job": job.id, "results": results }), || {
@@ -143,7 +145,7 @@ fn description(job: &Job, task: Task<'_>, params: &Values) -> Page {
     page
 }
 
-fn explanation(job: &Job, name: &str, ran: &Ran, output: &str) -> Page {
+fn explanation(job: &Job, name: &str, ran: &Ran, outcome: Outcome, output: &str) -> Page {
     let mut page = Page::default();
     let end = match &ran.end {
         End::Exited(status) => format!("exit status {status}"),
@@ -154,8 +156,15 @@ fn explanation(job: &Job, name: &str, ran: &Ran, output: &str) -> Page {
         End::Limit(limit) => format!("it met the limit on {limit}; raise it under [limits]"),
         End::Killed | End::Lost | End::Refused => "it was stopped".to_owned(),
     };
-    let (tone, verdict) = if ran.succeeded { (Tone::Added, "succeeded") } else { (Tone::Removed, "failed") };
+    let (tone, verdict) = match outcome {
+        Outcome::Succeeded => (Tone::Added, "succeeded"),
+        Outcome::Unknown => (Tone::Risk, "has an unknown outcome: it may have taken effect outside"),
+        _ => (Tone::Removed, "failed"),
+    };
     page.say(tone, format!("{name} {verdict} ({end})"));
+    if let Some(wait) = &ran.retry_after {
+        page.row("retry after", wait);
+    }
     if let Some(problem) = &ran.problem {
         page.row("cause", format!("{} {}", problem.message, problem.next));
     }

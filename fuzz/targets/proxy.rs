@@ -46,7 +46,7 @@ fn assert_granted(place: &Place) {
         Place::Outside(to) => {
             assert!(to.to_string() == "a.example:80" || to.to_string().ends_with(".b.example:443"))
         }
-        Place::Inside(to) => assert!(to.host.is_loopback()),
+        Place::Inside(_, addresses) => assert!(addresses.iter().all(|address| address.ip().is_loopback())),
     }
 }
 

@@ -23,6 +23,12 @@ pub struct Ran {
     pub succeeded: bool,
     /// False when it is certain that nothing left the sandbox.
     pub left: bool,
+    /// What the servers' replies say of its outside effect, where they say more than its end does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effect: Option<Effect>,
+    /// A server's `Retry-After`: a number of seconds, or an HTTP date.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after: Option<String>,
     /// Why it failed, where the end and the output do not say.
     pub problem: Option<Refusal>,
     /// What a commit would apply.
@@ -44,9 +50,41 @@ pub struct Ran {
     pub warnings: Vec<String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// Each request was answered with a status which says that it was not acted on, such as 429.
+    Declined,
+    /// A request got no reply, or one that does not say whether it was acted on, such as 504.
+    Open,
+}
+
 impl Ran {
     pub fn changes_total(&self) -> u64 {
         self.changes.len() as u64 + self.unlisted_changes
+    }
+
+    /// Whether it failed, and the server has said that it did nothing.
+    pub fn was_declined(&self) -> bool {
+        self.effect == Some(Effect::Declined) && self.end.is_conclusive() && !self.succeeded
+    }
+
+    /// Whether anything left the sandbox that a server may have acted on.
+    pub fn may_have_acted(&self) -> bool {
+        self.left && !self.was_declined()
+    }
+
+    /// `reaches_outside` says that the step can have outside effects, so that its outcome can be unknown.
+    pub fn outcome(&self, reaches_outside: bool) -> Outcome {
+        // A program that succeeds has the last word: it may have dealt with an open request by itself.
+        let is_open = !self.end.is_conclusive() || (self.effect == Some(Effect::Open) && !self.succeeded);
+        if reaches_outside && self.may_have_acted() && is_open {
+            Outcome::Unknown
+        } else if self.succeeded {
+            Outcome::Succeeded
+        } else {
+            Outcome::Failed
+        }
     }
 }
 

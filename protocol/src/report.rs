@@ -99,6 +99,9 @@ pub struct Status {
     /// Items in the inbox.
     pub waiting: u64,
     pub warnings: Vec<String>,
+    /// Why notifications are not getting through. One of the `warnings` says it too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undelivered: Option<String>,
     pub jobs: Vec<JobStatus>,
 }
 

@@ -2,7 +2,9 @@
 
 mod canary;
 mod custody;
+mod inside;
 mod limits;
+mod links;
 mod login;
 mod notify;
 mod outcomes;
@@ -10,6 +12,7 @@ mod peers;
 mod reach;
 mod requests;
 mod server;
+mod statuses;
 mod steps;
 mod templates;
 
@@ -19,6 +22,9 @@ fn main() -> std::process::ExitCode {
         canary::tests(),
         requests::tests(),
         outcomes::tests(),
+        statuses::tests(),
+        inside::tests(),
+        links::tests(),
         limits::tests(),
         custody::tests(),
         login::tests(),

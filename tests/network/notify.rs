@@ -1,6 +1,6 @@
 //! `writ notify`: a webhook or a command gets the broker's notifications.
 
-use crate::server::{Authority, Server, hello};
+use crate::server::{Authority, Out, Request, Server, hello, reply};
 use crate::steps::*;
 use writ_testkit::*;
 
@@ -10,6 +10,9 @@ pub fn tests() -> Vec<Test> {
         a_command_gets_a_notification_as_arguments_and_runs_as_its_user,
         a_command_works_in_single_user_mode,
         only_root_sets_the_notifier_and_a_wrong_one_changes_nothing,
+        a_rejected_notification_holds_up_no_other_and_the_doctor_names_it,
+        correcting_the_notifier_or_its_secret_retries_at_once,
+        the_doctor_still_names_a_notifier_whose_notifications_were_given_up,
     ]
 }
 
@@ -87,4 +90,87 @@ fn only_root_sets_the_notifier_and_a_wrong_one_changes_nothing() {
     notify(&writ, &["webhook", "localhost"]).fails("https://host/base");
     notify(&writ, &["webhook", "http://localhost:1/?token=x"]).fails("is a secret");
     assert_eq!(std::fs::read(writ.layout.notifier_file()).unwrap(), before);
+}
+
+fn ask(writ: &Writ, question: &str) {
+    writ.mcp().call("ask_owner", json!({ "question": question, "wait": 0 })).ok();
+}
+
+/// What the doctor finds of the notifier: its level, and then its message.
+fn diagnosis(writ: &Writ) -> String {
+    let report = writ.run_as(writ.owner(), &["--json", "doctor"]).json();
+    let finding =
+        report["findings"].as_array().unwrap().iter().find(|finding| finding["subject"] == "notifier");
+    let finding = finding.expect("the doctor looks at the notifier");
+    format!("{}: {}", finding["level"].as_str().unwrap(), finding["message"].as_str().unwrap())
+}
+
+fn is_failing(writ: &Writ) -> bool {
+    writ.json(&["status"])["warnings"].to_string().contains("not getting through")
+}
+
+/// Moves the clock on, an hour at a time, until the server has had this many requests.
+fn let_tries_pass(writ: &Writ, server: &Server, tries: usize) {
+    for tried in 1..tries {
+        eventually("a try", || server.requests().len() >= tried);
+        writ.shift_clock(3601);
+    }
+    eventually("the last try", || server.requests().len() >= tries);
+}
+
+fn a_rejected_notification_holds_up_no_other_and_the_doctor_names_it() {
+    let is_test = |request: &Request| String::from_utf8_lossy(&request.body).contains("a test of");
+    let server = Server::start(move |request: &Request, out: Out| match is_test(request) {
+        true => reply(out, 400, "", "no tests here"),
+        false => hello(request, out),
+    });
+    let writ = Writ::start();
+    notify(&writ, &["webhook", &server.url]).ok();
+    notify(&writ, &["test"]).ok();
+    eventually("a warning", || is_failing(&writ));
+    let found = diagnosis(&writ);
+    assert!(found.starts_with("problem") && found.contains("400. no tests here"), "{found}");
+
+    ask(&writ, "?");
+    eventually("the later notification", || server.requests().iter().any(|request| !is_test(request)));
+}
+
+fn correcting_the_notifier_or_its_secret_retries_at_once() {
+    let answer = |request: &Request, out: Out| reply(out, request.path()[1..].parse().unwrap(), "", "");
+    for (status, by_secret) in [(400, false), (404, true), (503, false)] {
+        let (writ, server) = (Writ::start(), Server::start(answer));
+        let point_at = |status: u16| {
+            let url = format!("{}/{status}", server.url);
+            match by_secret {
+                true => set_secret(&writ, "hook", &url, &["--for", &server.url]).ok(),
+                false => notify(&writ, &["webhook", &url]).ok(),
+            }
+        };
+        point_at(status);
+        if by_secret {
+            notify(&writ, &["webhook", "--secret", "hook"]).ok();
+        }
+        ask(&writ, "?");
+        // After these, the next try is further off than the test waits.
+        let_tries_pass(&writ, &server, 9);
+        assert!(is_failing(&writ));
+
+        point_at(200);
+        eventually("the notification gets through", || !is_failing(&writ));
+        assert_eq!(server.requests().pop().unwrap().target, "/200");
+        assert!(diagnosis(&writ).starts_with("ok"));
+    }
+}
+
+fn the_doctor_still_names_a_notifier_whose_notifications_were_given_up() {
+    let (writ, server) = (Writ::start(), Server::start(|_: &Request, out: Out| reply(out, 410, "", "")));
+    notify(&writ, &["webhook", &server.url]).ok();
+    notify(&writ, &["test"]).ok();
+    let_tries_pass(&writ, &server, 35);
+    eventually("it is given up", || {
+        writ.events().iter().any(|event| event["kind"] == "notification_dropped")
+    });
+    assert!(diagnosis(&writ).contains("410"));
+    notify(&writ, &["off"]).ok();
+    assert!(!is_failing(&writ));
 }

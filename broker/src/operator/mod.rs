@@ -92,7 +92,7 @@ impl Desk {
 
             Request::RotateKey => data(self.rotate_key()),
             Request::Backup => data(self.back_up().await),
-            Request::TestNotification => data(broker.notify("test", "", "This is a test of the notifier.")),
+            Request::TestNotification => data(broker.test_notifier()),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::broker::Broker;
-use crate::notices::{Notice, expiry_warning};
+use crate::notices::expiry_warning;
 use crate::proof::Present;
 use crate::records::{Attempt, Commit, Execution, GrantRecord, JobRecord};
 use std::collections::BTreeSet;
@@ -28,14 +28,17 @@ impl Broker {
         expiring.retain(|grant| grant.expiry_warned);
         warnings.extend(expiring.iter().map(expiry_warning));
         warnings.extend(self.secret_warnings()?.into_iter().map(|(_, warning)| warning));
-        let undelivered = self.journal.oldest_open::<Notice>()?.and_then(|notice| notice.error);
-        warnings.extend(undelivered.map(|error| format!("Notifications are not getting through: {error}")));
+        let undelivered = self.delivery_error()?;
+        warnings.extend(
+            undelivered.iter().map(|error| format!("Notifications are not getting through: {error}")),
+        );
         Ok(Status {
             instance: instance.id.clone(),
             single_user: instance.is_single_user(),
             paused: self.is_paused()?,
             waiting: self.inbox()?.len() as u64,
             warnings,
+            undelivered,
             jobs: jobs.iter().map(|job| self.job_status(job)).collect::<Result<_>>()?,
         })
     }

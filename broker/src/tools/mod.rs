@@ -2,6 +2,7 @@
 
 mod describe;
 mod fit;
+mod outside;
 mod results;
 mod state;
 mod work;

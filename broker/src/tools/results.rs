@@ -1,5 +1,6 @@
 //! Executions and attempts, as an agent is told of them.
 
+use super::outside;
 use crate::output::excerpt;
 use crate::records::{Attempt, Execution, JobRecord};
 use serde_json::{Value, json};
@@ -28,6 +29,7 @@ pub fn explain(execution: &Execution) -> (String, String) {
         }
         (None, _) => (ended, "You may run it again.".to_owned()),
     };
+    let message = message + &outside::remarks(ran);
     match (execution.outcome(), execution.applied) {
         (Outcome::Unknown, _) if !execution.committing => (
             format!("{message} It may or may not have taken effect outside."),
@@ -41,10 +43,8 @@ pub fn explain(execution: &Execution) -> (String, String) {
             "It was interrupted, and is known not to have taken effect.".into(),
             "You may run it again.".into(),
         ),
-        _ if execution.went_outside() => (
-            message,
-            format!("{next} It reached outside, so the same call is replayed; a new `key` runs it again."),
-        ),
+        _ if ran.was_declined() => (message, outside::next_after_decline(ran)),
+        _ if execution.went_outside() => (message, outside::next_after_effect(ran, &next)),
         _ if ran.end.is_conclusive() || execution.committing => (message, next),
         _ => (format!("{message} No file was changed."), next),
     }
@@ -99,6 +99,7 @@ pub fn step(execution: &Execution, replayed: bool, budget: usize) -> Value {
             result["next"] = json!(text::clip(&next, 600));
         }
     }
+    outside::annotate(&mut result, execution);
     result
 }
 
@@ -118,6 +119,7 @@ pub fn checks(executions: &[(Execution, bool)], budget: usize) -> Value {
             "execution": receipt.execution, "cache_warm": ran.cache_warm, "inputs": ran.inputs.map(|it| it.1),
         });
         add_run(&mut entry, execution, room * weight(execution) / shares);
+        outside::annotate(&mut entry, execution);
         if !passed(execution) && !matches!(ran.end, End::Exited(_)) {
             entry["message"] = json!(text::clip(&explain(execution).0, 400));
         }

@@ -60,6 +60,7 @@ pub fn examine(context: &Context, prospect: Option<Person>) -> Vec<Finding> {
     };
     findings.extend(state::examine_files(layout, &instance));
     findings.extend(state::examine_services(layout));
+    findings.extend(state::examine_notifier(context));
     if instance.is_single_user() {
         let remedy = "For real work: sudo writ install --agent USER";
         findings.push(Finding::note("separation", SINGLE_USER_WARNING, remedy));

@@ -1,6 +1,7 @@
 //! The instance's own files and services.
 
 use super::finding::Finding;
+use crate::context::Context;
 use crate::deploy::system;
 use crate::operate::style::shell_word;
 use std::io;
@@ -9,6 +10,8 @@ use std::path::{Path, PathBuf};
 use writ_ipc::Layout;
 use writ_ipc::client::Door;
 use writ_protocol::instance::{Instance, Users};
+use writ_protocol::operator::Request;
+use writ_protocol::report::Status;
 
 #[derive(Clone, Debug)]
 struct Place {
@@ -101,6 +104,27 @@ pub fn examine_services(layout: &Layout) -> Vec<Finding> {
         findings.push(Finding::ok("services", "the issuer and the broker are listening"));
     }
     findings
+}
+
+/// Nothing is sent: the broker knows what became of the latest notifications.
+pub fn examine_notifier(context: &Context) -> Option<Finding> {
+    if !context.layout.notifier_file().exists() {
+        return None;
+    }
+    let finding = match context.broker::<Status>(&Request::Status { job: None }) {
+        Ok(Status { undelivered: None, .. }) => Finding::ok("notifier", "no notification is failing"),
+        Ok(Status { undelivered: Some(error), .. }) => Finding::problem(
+            "notifier",
+            format!("notifications are not getting through: {error}"),
+            "Check `writ notify show`. Correct the notifier, its secret or its receiver, then run `writ notify test`.",
+        ),
+        Err(refusal) => Finding::note(
+            "notifier",
+            format!("the notifier was not checked: {}", refusal.message),
+            "Run `writ doctor` as root while the broker is up.",
+        ),
+    };
+    Some(finding)
 }
 
 pub fn is_run_by_systemd(layout: &Layout) -> bool {

@@ -1,7 +1,7 @@
 //! An `http` action: one request, made by writ itself, and the verdict on its reply.
 
 use crate::stop::Stop;
-use crate::{Egress, Event, client, service};
+use crate::{Egress, Event, Judgement, client, service, status};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http_body_util::{BodyExt, Full};
 use hyper::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT};
@@ -17,16 +17,15 @@ const MAX_JSON: usize = 1 << 20;
 
 pub async fn run(egress: Arc<Egress>, http: Box<Http>, request: Request, idempotency_key: String) {
     let ended = call(&egress, &http, request, &idempotency_key).await;
-    let (end, broken) = ended.unwrap_or_else(|stop| (End::NoReply(stop.describe(&egress)), None));
-    let _ = egress.ledger.tell(&Event::Ended { end, broken });
+    let ended = ended.unwrap_or_else(|stop| without_reply(End::NoReply(stop.describe(&egress))));
+    let _ = egress.ledger.tell(&ended);
 }
 
-async fn call(
-    egress: &Egress,
-    http: &Http,
-    request: Request,
-    key: &str,
-) -> Result<(End, Option<String>), Stop> {
+fn without_reply(end: End) -> Event {
+    Event::Ended { end, broken: None, judgement: Judgement::default() }
+}
+
+async fn call(egress: &Egress, http: &Http, request: Request, key: &str) -> Result<Event, Stop> {
     let name = format!("{SERVICE_SLOT}{}", http.service);
     let malformed = || Stop::Failed(format!("the request to {name} is too long or malformed"));
     let index = egress.policy.services.iter().position(|it| it.name == name).ok_or_else(malformed)?;
@@ -34,6 +33,7 @@ async fn call(
     let head = head(&request, key).map_err(|_| malformed())?;
     let head = egress.policy.services[index].prepare(&path, head).map_err(Stop::Denied)?;
 
+    let method = head.method().clone();
     let body = Full::<hyper::body::Bytes>::from(request.body.unwrap_or_default());
     let (reply, mut body) = service::call(egress, index, head, body).await?.into_parts();
     let (mut total, mut kept) = (0, Vec::new());
@@ -44,7 +44,7 @@ async fn call(
         let told = egress.ledger.tell(&Event::Output(BASE64_STANDARD.encode(shown)));
         told.map_err(|error| Stop::no_reply(&name, &error))?;
         if bytes.len() > room {
-            return Ok((End::Limit("output".to_owned()), None));
+            return Ok(without_reply(End::Limit("output".to_owned())));
         }
         total += bytes.len() as u64;
         if kept.len() <= MAX_JSON {
@@ -53,7 +53,10 @@ async fn call(
         tokio::task::yield_now().await;
     }
     let status = reply.status.as_u16();
-    Ok((End::Replied(status), broken_rule(http, status, &kept)))
+    let broken = broken_rule(http, status, &kept);
+    let effect = if broken.is_some() { status::effect(&method, status) } else { None };
+    let judgement = Judgement { effect, retry_after: status::retry_after(&reply.headers) };
+    Ok(Event::Ended { end: End::Replied(status), broken, judgement })
 }
 
 fn head(request: &Request, key: &str) -> hyper::http::Result<hyper::Request<()>> {

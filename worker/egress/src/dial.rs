@@ -205,9 +205,9 @@ where
     B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
 {
     let mut builder = hyper::client::conn::http1::Builder::new();
-    builder.max_buf_size(MAX_BUFFER).title_case_headers(true);
+    builder.max_buf_size(MAX_BUFFER).title_case_headers(true).preserve_header_case(true);
     let (mut sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
+    tokio::spawn(connection.with_upgrades());
     sender.send_request(head.map(|()| body)).await
 }
 

@@ -15,7 +15,6 @@ use std::os::unix::net::UnixStream;
 use tokio::io::Interest;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{mpsc, oneshot};
-use writ_protocol::net::Endpoint;
 
 /// How the supervisor gives an egress process a socket.
 pub fn pass(to: &UnixStream, socket: Option<OwnedFd>) -> io::Result<()> {
@@ -58,16 +57,15 @@ impl Sockets {
         })
     }
 
-    /// `None` when nothing in the sandbox listens there.
-    pub async fn connect(&self, ledger: &Ledger, to: &Endpoint) -> Option<TcpStream> {
-        for ip in to.host.literal() {
+    /// `None` when nothing in the sandbox listens at any of these addresses.
+    pub async fn connect(&self, ledger: &Ledger, addresses: &[SocketAddr]) -> Option<TcpStream> {
+        for &address in addresses {
             let (asker, answer) = oneshot::channel();
             self.0.send(asker).ok()?;
-            ledger.tell(&Event::NeedSocket { v6: ip.is_ipv6() }).ok()?;
+            ledger.tell(&Event::NeedSocket { v6: address.is_ipv6() }).ok()?;
             let Ok(socket) = answer.await.map(std::net::TcpStream::from) else { continue };
             socket.set_nonblocking(true).ok()?;
-            if let Ok(stream) = TcpSocket::from_std_stream(socket).connect(SocketAddr::new(ip, to.port)).await
-            {
+            if let Ok(stream) = TcpSocket::from_std_stream(socket).connect(address).await {
                 let _ = stream.set_nodelay(true);
                 return Some(stream);
             }

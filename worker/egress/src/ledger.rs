@@ -1,6 +1,7 @@
 //! What was reached and what was denied, and whether anything left at all.
 
 use crate::Event;
+use crate::tally::Tally;
 use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,6 +17,7 @@ const MAX_WARNINGS: usize = 10;
 const OTHERS: &str = "others";
 
 pub struct Ledger {
+    pub tally: Tally,
     book: Mutex<Book>,
     /// The most bytes that the step may receive.
     limit: u64,
@@ -31,10 +33,10 @@ struct Book {
 }
 
 impl Ledger {
-    pub fn new(supervisor: Link, limit: u64) -> Self {
+    pub fn new(supervisor: Link, limit: u64, tally: Tally) -> Self {
         let (reached, denied, warnings) = Default::default();
         let book = Book { supervisor, left: false, received: 0, reached, denied, warnings };
-        Self { book: book.into(), limit }
+        Self { tally, book: book.into(), limit }
     }
 
     fn book(&self) -> MutexGuard<'_, Book> {
@@ -100,7 +102,8 @@ impl Ledger {
     pub fn report(&self) -> io::Result<()> {
         let book = &mut *self.book();
         let network = [book.reached.as_slice(), &book.denied].concat();
-        book.supervisor.send(0, &Event::Report { network, warnings: book.warnings.clone() })
+        let (warnings, judgement) = (book.warnings.clone(), self.tally.judgement());
+        book.supervisor.send(0, &Event::Report { network, warnings, judgement })
     }
 }
 
@@ -111,6 +114,10 @@ pub struct Meter {
 }
 
 impl Meter {
+    pub fn tally(&self) -> &Tally {
+        &self.ledger.tally
+    }
+
     pub fn sent(&self, bytes: usize) {
         self.ledger.book().reached[self.index].sent += bytes as u64;
     }

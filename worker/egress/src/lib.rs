@@ -7,13 +7,17 @@ pub mod client;
 mod dial;
 mod inside;
 mod ledger;
+mod links;
+mod local;
 pub mod policy;
 mod proxy;
 mod reply;
 pub mod scrub;
 mod service;
 mod splice;
+mod status;
 mod stop;
+mod tally;
 
 pub use hyper::http;
 pub use inside::pass;
@@ -28,11 +32,12 @@ use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
+use tally::Tally;
 use tokio::sync::Semaphore;
 use writ_ipc::link::Link;
 use writ_protocol::job::{Http, Limits};
 use writ_protocol::net::{Address, Request};
-use writ_protocol::receipt::{Destination, End};
+use writ_protocol::receipt::{Destination, Effect, End};
 use writ_protocol::secret::SecretValue;
 
 /// Connections that a step may have open at once. Further ones wait.
@@ -48,6 +53,7 @@ pub struct Plan {
     pub limits: Limits,
     pub upstream: Option<String>,
     pub duty: Duty,
+    pub is_readback: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,9 +76,17 @@ pub enum Event {
     /// Part of an `http` action's reply, scrubbed, in base64.
     Output(String),
     /// The end of an `http` action, and which of its rules the reply broke.
-    Ended { end: End, broken: Option<String> },
+    Ended { end: End, broken: Option<String>, judgement: Judgement },
     /// The last word.
-    Report { network: Vec<Destination>, warnings: Vec<String> },
+    Report { network: Vec<Destination>, warnings: Vec<String>, judgement: Judgement },
+}
+
+/// What the replies to a step's requests say of its effect.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Judgement {
+    pub effect: Option<Effect>,
+    pub retry_after: Option<String>,
 }
 
 struct Egress {
@@ -93,7 +107,7 @@ pub fn serve(control: UnixStream) -> io::Result<()> {
     let next_socket = || inside::receive(&control)?.1.ok_or_else(|| io::Error::other("no socket was passed"));
     let mut supervisor = Link::new(next_socket()?.into());
     let Some(frame) = supervisor.receive()? else { return Ok(()) };
-    let Plan { scope, limits, upstream, duty } = frame.body;
+    let Plan { scope, limits, upstream, duty, is_readback } = frame.body;
     let listeners = match &duty {
         Duty::Listen(doors) => doors.iter().map(|_| next_socket()).collect::<Result<_, _>>()?,
         Duty::Call { .. } => Vec::new(),
@@ -102,10 +116,10 @@ pub fn serve(control: UnixStream) -> io::Result<()> {
         upstream.map(|url| Address::parse(&url).ok_or_else(|| io::Error::other("the proxy is no URL")));
     let (inside, answers) = inside::Sockets::new(control);
     let egress = Arc::new(Egress {
-        policy: Policy::new(&scope).map_err(io::Error::other)?,
+        policy: Policy::new(&scope).map_err(io::Error::other)?.with_hosts_file(local::read_hosts_file()),
         scrubber: Scrubber::new(scope.secrets.values().map(SecretValue::expose)),
         dialer: Dialer { upstream: upstream.transpose()? },
-        ledger: Arc::new(Ledger::new(supervisor, limits.disk)),
+        ledger: Arc::new(Ledger::new(supervisor, limits.disk, Tally::new(is_readback))),
         inside,
         connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
         limits,

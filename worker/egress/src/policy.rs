@@ -1,10 +1,14 @@
 //! What becomes of each request from a step. No I/O.
 
-use hyper::header::{ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, HOST, HeaderName, HeaderValue};
+use crate::local;
+use hyper::header::{
+    ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, HOST, HeaderName, HeaderValue, TE, TRAILER, UPGRADE,
+};
 use hyper::{HeaderMap, Method, Request, Uri};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Mutex, PoisonError};
 use writ_protocol::job::Service;
 use writ_protocol::net::{
     self, Address, Allow, Endpoint, Host, Hosts, Origin, Path, SECRET_SLOT, SERVICE_SLOT,
@@ -39,8 +43,8 @@ pub enum Door {
 pub enum Place {
     /// Granted by name and port. Its addresses are still to be judged.
     Outside(Endpoint),
-    /// The sandbox's own loopback.
-    Inside(Endpoint),
+    /// The sandbox's own loopback, and the addresses there that the name stands for.
+    Inside(Endpoint, Vec<SocketAddr>),
 }
 
 /// Each request in a verdict is ready to send.
@@ -57,6 +61,8 @@ pub struct Policy {
     pub(crate) hosts: Hosts,
     pub(crate) services: Vec<Gateway>,
     ports: Vec<u16>,
+    /// The text of `/etc/hosts`, which may give the loopback more names.
+    hosts_file: String,
 }
 
 /// A service, with its secret in place.
@@ -68,6 +74,8 @@ pub(crate) struct Gateway {
     pub ca: Option<String>,
     allow: Allow,
     credentials: HeaderMap,
+    /// The path that `/` stands for, once the server has redirected it to add or remove a last slash.
+    moved_root: Mutex<Option<String>>,
 }
 
 impl Policy {
@@ -80,7 +88,17 @@ impl Policy {
             hosts: Hosts::parse(&scope.net).ok_or("`net` has a wrong entry.")?,
             services: scope.services.iter().map(gateway).collect::<Result<_, _>>()?,
             ports: scope.ports.clone(),
+            hosts_file: String::new(),
         })
+    }
+
+    pub(crate) fn with_hosts_file(self, hosts_file: String) -> Self {
+        Self { hosts_file, ..self }
+    }
+
+    /// `None` for an `http` action, which has no doors.
+    pub(crate) fn door_port(&self, service: usize) -> Option<u16> {
+        self.ports.get(service).copied()
     }
 
     /// Judges the head of a request that came to the proxy, or to the door of `service`.
@@ -101,23 +119,28 @@ impl Policy {
         if let Some(index) = self.ports.iter().position(|&port| to.host == local && to.port == port) {
             return Ok(if tunnel { Verdict::Enter(index) } else { self.judge(Some(index), head) });
         }
-        let place = self.place(to.clone())?;
+        let place = self.place(to)?;
         if tunnel {
             return Ok(Verdict::Tunnel(place));
         }
-        let target = origin_form(head.uri());
-        readdress(&mut head, &Origin { tls: false, endpoint: to }, &target).ok_or_else(unclear)?;
+        pass_on(&mut head, &place).ok_or_else(unclear)?;
         Ok(Verdict::Forward(place, head))
     }
 
     pub(crate) fn place(&self, to: Endpoint) -> Result<Place, Destination> {
-        match self.hosts.allows(&to) {
-            true => Ok(Place::Outside(to)),
-            false if to.host.is_loopback() && self.hosts.loopback().all(|mirror| mirror.port != to.port) => {
-                Ok(Place::Inside(to))
-            }
-            false => Err(not_granted(&to)),
+        if self.hosts.allows(&to) {
+            return Ok(Place::Outside(to));
         }
+        let addresses = local::addresses(&to.host, &self.hosts_file);
+        // What listens at a mirror leads to the machine, and only under the name that was granted.
+        let is_mirrored = self.hosts.loopback().any(|mirror| {
+            mirror.port == to.port && mirror.host.literal().iter().any(|ip| addresses.contains(ip))
+        });
+        if addresses.is_empty() || is_mirrored {
+            return Err(not_granted(&to));
+        }
+        let addresses = addresses.into_iter().map(|ip| SocketAddr::new(ip, to.port)).collect();
+        Ok(Place::Inside(to, addresses))
     }
 
     fn call(&self, index: usize, head: Request<()>) -> Result<Request<()>, Destination> {
@@ -142,7 +165,11 @@ impl Policy {
 impl Gateway {
     /// Addresses a request that is allowed to the service, and adds the credential.
     pub fn prepare(&self, path: &Path, mut head: Request<()>) -> Result<Request<()>, Destination> {
-        let target = self.address.target(path, head.uri().query());
+        let mut address = self.address.clone();
+        if let Some(root) = &*self.moved_root.lock().unwrap_or_else(PoisonError::into_inner) {
+            address.path.clone_from(root);
+        }
+        let target = address.target(path, head.uri().query());
         readdress(&mut head, &self.address.origin, &target)
             .ok_or_else(|| denial(&self.name, "its URL is too long or malformed", None))?;
         let headers = head.headers_mut();
@@ -150,6 +177,14 @@ impl Gateway {
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         headers.extend(self.credentials.clone());
         Ok(head)
+    }
+
+    /// The server has redirected `target`, which is its own URL, to the other spelling of that.
+    pub fn move_root(&self, target: &str) {
+        let had_slash = target.split('?').next().is_some_and(|path| path.ends_with('/'));
+        let bare = self.address.path.trim_end_matches('/');
+        let root = if had_slash && !bare.is_empty() { bare.to_owned() } else { format!("{bare}/") };
+        *self.moved_root.lock().unwrap_or_else(PoisonError::into_inner) = Some(root);
     }
 
     fn new(name: &str, service: &Service, scope: &Scope) -> Result<Self, &'static str> {
@@ -173,6 +208,7 @@ impl Gateway {
             ca: service.ca.clone(),
             allow: Allow::parse(&service.allow).map_err(|_| "its `allow` has a wrong line")?,
             credentials,
+            moved_root: Mutex::default(),
         })
     }
 }
@@ -189,7 +225,7 @@ fn destination(uri: &Uri, tunnel: bool) -> Option<Endpoint> {
     let authority = uri.authority()?.as_str();
     match uri.scheme_str() {
         None if tunnel => Endpoint::parse(authority),
-        Some("http") if !tunnel => {
+        Some("http" | "ws") if !tunnel => {
             Endpoint::parse(authority).or_else(|| Endpoint::parse(&format!("{authority}:80")))
         }
         _ => None,
@@ -210,9 +246,43 @@ fn readdress(head: &mut Request<()>, origin: &Origin, target: &str) -> Option<()
     Some(())
 }
 
+/// Readdresses a request that is passed on as it is. An upgrade goes through: the place could be tunnelled to.
+fn pass_on(head: &mut Request<()>, place: &Place) -> Option<()> {
+    let (Place::Outside(to) | Place::Inside(to, _)) = place;
+    let (original, spellings) = (head.headers().clone(), head.extensions().clone());
+    let target = origin_form(head.uri());
+    readdress(head, &Origin { tls: false, endpoint: to.clone() }, &target)?;
+
+    let mut kept = Vec::new();
+    if original.contains_key(UPGRADE) {
+        kept.extend([CONNECTION, UPGRADE]);
+        // The options that `Connection` lists belong to the upgrade, as `HTTP2-Settings` does.
+        let options =
+            connection_options(&original).into_iter().filter(|name| !net::belongs_to_connection(name));
+        kept.extend(options.filter(|name| name != "content-length").flat_map(HeaderName::try_from));
+    }
+    if let Place::Inside(..) = place {
+        // The step's own server gets what its client wrote, down to the case of each name.
+        kept.extend([HOST, TE, TRAILER]);
+        *head.extensions_mut() = spellings;
+    }
+    for name in kept.iter().filter(|name| original.contains_key(*name)) {
+        head.headers_mut().remove(name);
+        for value in original.get_all(name) {
+            head.headers_mut().append(name, value.clone());
+        }
+    }
+    Some(())
+}
+
+/// The names that `Connection` lists, in lower case.
+fn connection_options(headers: &HeaderMap) -> Vec<String> {
+    let lists = headers.get_all(CONNECTION).iter().flat_map(HeaderValue::to_str);
+    lists.flat_map(|list| list.split(',')).map(|name| name.trim().to_ascii_lowercase()).collect()
+}
+
 pub(crate) fn remove_connection_headers(headers: &mut HeaderMap) {
-    let listed = headers.get_all(CONNECTION).iter().flat_map(|it| it.to_str()).flat_map(|it| it.split(','));
-    let mut listed: Vec<_> = listed.map(|name| name.trim().to_ascii_lowercase()).collect();
+    let mut listed = connection_options(headers);
     // With both, the length is wrong, and passing it on would frame the body in two ways.
     listed.extend(headers.contains_key("transfer-encoding").then(|| "content-length".to_owned()));
     remove(headers, |name| net::belongs_to_connection(name) || listed.iter().any(|it| it == name));
@@ -262,7 +332,7 @@ mod tests {
         let policy = Policy::new(&scope).unwrap();
         match policy.judge(service, head.body(()).unwrap()) {
             Verdict::Tunnel(Place::Outside(to)) => format!("tunnel {to}"),
-            Verdict::Tunnel(Place::Inside(to)) => format!("inside {to}"),
+            Verdict::Tunnel(Place::Inside(to, _)) => format!("inside {to}"),
             Verdict::Enter(index) => format!("enter {index}"),
             Verdict::Deny(denial) => format!("denied {}", denial.allow_with.unwrap_or_default()),
             Verdict::Forward(_, head) | Verdict::Call(_, head) => {
@@ -285,6 +355,9 @@ mod tests {
             ("a.example", "denied "),
             ("127.0.0.1:81", "tunnel 127.0.0.1:81"),
             ("127.0.0.1:82", "inside 127.0.0.1:82"),
+            ("127.0.0.2:81", "inside 127.0.0.2:81"),
+            ("a.localhost:81", "denied net = [\"a.localhost:81\"]"),
+            ("0.0.0.0:82", "inside 0.0.0.0:82"),
             ("127.0.0.1:7000", "enter 0"),
         ] {
             assert_eq!(judge(None, &format!("CONNECT {target}")), verdict);

@@ -4,10 +4,12 @@ use crate::dial::{self, MAX_BUFFER, Stream};
 use crate::ledger::{Meter, Metered};
 use crate::policy::{self, Door, Place, Verdict};
 use crate::stop::Stop;
+use crate::tally::Route;
 use crate::{Egress, service, splice};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
-use hyper::body::{Bytes, Incoming};
-use hyper::{Request, Response, StatusCode};
+use hyper::body::{Body, Bytes, Incoming};
+use hyper::upgrade::OnUpgrade;
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use std::io;
 use std::pin::Pin;
@@ -62,7 +64,8 @@ fn serve(
         hyper::service::service_fn(move |request| answer(egress.clone(), service, request, seat.clone()));
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_BUFFER);
-    let connection = builder.title_case_headers(true).serve_connection(TokioIo::new(client), answer);
+    builder.title_case_headers(true).preserve_header_case(true);
+    let connection = builder.serve_connection(TokioIo::new(client), answer);
     Box::pin(async move { drop(connection.with_upgrades().await) })
 }
 
@@ -72,7 +75,7 @@ async fn answer(
     request: Request<Incoming>,
     seat: Seat,
 ) -> io::Result<Answer> {
-    let tunnel = request.method() == hyper::Method::CONNECT;
+    let tunnel = request.method() == Method::CONNECT;
     let stop = match carry_out(&egress, service, request, seat).await {
         Ok(answer) => return Ok(answer),
         Err(stop) => stop,
@@ -98,9 +101,24 @@ async fn carry_out(
     let (head, body) = request.into_parts();
     match egress.policy.judge(service, Request::from_parts(head, ())) {
         Verdict::Deny(denial) => return Err(Stop::Denied(denial)),
-        Verdict::Forward(place, head) => return forward(egress, place, head, body).await,
+        Verdict::Forward(place, head) => {
+            let method = head.method().clone();
+            let mut reply = forward(egress, &place, head, body).await?;
+            if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
+                tokio::spawn(relay_upgraded(upgrade, hyper::upgrade::on(&mut reply), seat));
+            } else {
+                policy::remove_connection_headers(reply.headers_mut());
+            }
+            *reply.version_mut() = hyper::Version::HTTP_11;
+            let reply = reply.map(|body| body.map_err(io::Error::other));
+            return Ok(match place {
+                Place::Inside(..) => reply.map(BodyExt::boxed_unsync),
+                Place::Outside(_) => watch_for_cut(egress, method, reply),
+            });
+        }
         Verdict::Call(index, head) => {
-            return Ok(service::call(egress, index, head, body).await?.map(BodyExt::boxed_unsync));
+            let method = head.method().clone();
+            return Ok(watch_for_cut(egress, method, service::call(egress, index, head, body).await?));
         }
         Verdict::Enter(index) => {
             let egress = egress.clone();
@@ -126,8 +144,8 @@ async fn carry_out(
 /// What stays inside the sandbox has no meter: it never left.
 async fn open(egress: &Egress, place: &Place) -> Result<(TcpStream, Option<Meter>), Stop> {
     match place {
-        Place::Inside(to) => {
-            let server = egress.inside.connect(&egress.ledger, to).await;
+        Place::Inside(to, addresses) => {
+            let server = egress.inside.connect(&egress.ledger, addresses).await;
             let server = server.ok_or_else(|| Stop::Vacant(policy::not_granted(to)))?;
             egress.ledger.pardon(&to.to_string());
             Ok((server, None))
@@ -144,27 +162,50 @@ async fn open(egress: &Egress, place: &Place) -> Result<(TcpStream, Option<Meter
 
 async fn forward(
     egress: &Egress,
-    place: Place,
+    place: &Place,
     mut head: Request<()>,
     body: Incoming,
-) -> Result<Answer, Stop> {
-    let (reply, to) = match &place {
-        Place::Inside(to) => (dial::send(open(egress, &place).await?.0, head, body).await, to),
-        Place::Outside(to) => {
-            let origin = Origin { tls: false, endpoint: to.clone() };
-            let dial = async {
-                let permitted = |it| egress.policy.hosts.allows_address(it);
-                let server = egress.dialer.open(&origin, None, &mut head, permitted).await?;
-                Ok(Metered(server, egress.ledger.open(&to.to_string())?))
-            };
-            let server = dial.await.map_err(|failure| Stop::unreached(to, &failure))?;
-            (dial::send(server, head, body).await, to)
+) -> Result<Response<Incoming>, Stop> {
+    let to = match place {
+        Place::Outside(to) => to,
+        Place::Inside(to, _) => {
+            let (server, _) = open(egress, place).await?;
+            return dial::send(server, head, body).await.map_err(|error| Stop::no_reply(to, &error));
         }
     };
-    let mut reply = reply.map_err(|error| Stop::no_reply(to, &error))?;
-    policy::remove_connection_headers(reply.headers_mut());
-    *reply.version_mut() = hyper::Version::HTTP_11;
-    Ok(reply.map(|body| body.map_err(io::Error::other).boxed_unsync()))
+    let origin = Origin { tls: false, endpoint: to.clone() };
+    let dial = async {
+        let permitted = |address| egress.policy.hosts.allows_address(address);
+        let server = egress.dialer.open(&origin, None, &mut head, permitted).await?;
+        Ok(Metered(server, egress.ledger.open(&to.to_string())?))
+    };
+    let server = dial.await.map_err(|failure| Stop::unreached(to, &failure))?;
+    let (method, tally) = (head.method().clone(), &egress.ledger.tally);
+    let reply = tally.follow(Route::Net, &method, dial::send(server, head, body)).await;
+    let reply = reply.map_err(|error| Stop::no_reply(to, &error))?;
+    tally.note_wait(&reply);
+    Ok(reply)
+}
+
+/// After a 101 both connections carry another protocol. The server's keeps its meter, if it has one.
+async fn relay_upgraded(client: OnUpgrade, server: OnUpgrade, seat: Seat) {
+    if let Ok((client, server)) = tokio::try_join!(client, server) {
+        let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await;
+    }
+    drop(seat);
+}
+
+/// Passes on a reply from outside, and tells the tally if its body breaks off.
+fn watch_for_cut<B>(egress: &Egress, method: Method, reply: Response<B>) -> Answer
+where
+    B: Body<Data = Bytes, Error = io::Error> + Send + 'static,
+{
+    let ledger = egress.ledger.clone();
+    let note_cut = move |error| {
+        ledger.tally.note_cut(&method);
+        error
+    };
+    reply.map(|body| body.map_err(note_cut).boxed_unsync())
 }
 
 fn plain(status: StatusCode, text: String) -> Answer {

@@ -32,13 +32,7 @@ pub fn scrub(
     policy::remove(&mut head.headers, |name| {
         dropped.contains(&name) || (name == "content-length" && !headless)
     });
-    let mut headers = HeaderMap::new();
-    for (name, value) in head.headers.iter().filter(|(name, _)| scrubber.text(name.as_str()) == name.as_str())
-    {
-        if let Ok(value) = HeaderValue::from_bytes(&scrubber.whole(value.as_bytes())) {
-            headers.append(name, value);
-        }
-    }
+    let headers = scrub_headers(&head.headers, &scrubber);
     if matches!(decoder, Decoder::Unknown) {
         ledger.warn(WITHHELD.to_owned());
     }
@@ -46,6 +40,19 @@ pub fn scrub(
         Response::new(Scrubbed { body, unread: Bytes::new(), decoder, scrubber, ledger, done: false });
     (*reply.status_mut(), *reply.headers_mut()) = (head.status, headers);
     reply
+}
+
+/// A header whose very name holds a secret is left out.
+pub fn scrub_headers(headers: &HeaderMap, scrubber: &Scrubber) -> HeaderMap {
+    let mut scrubbed = HeaderMap::new();
+    for (name, value) in headers {
+        if scrubber.text(name.as_str()) == name.as_str()
+            && let Ok(value) = HeaderValue::from_bytes(&scrubber.whole(value.as_bytes()))
+        {
+            scrubbed.append(name, value);
+        }
+    }
+    scrubbed
 }
 
 enum Decoder {

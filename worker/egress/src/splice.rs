@@ -20,10 +20,19 @@ pub async fn relay(
         meter.iter().for_each(|meter| meter.sent(bytes));
         Ok(())
     };
-    let received = |bytes| meter.iter().try_for_each(|meter| meter.received(bytes));
+    let tunnel = meter.as_ref().map(|meter| meter.tally().tunnel());
+    let received = |bytes| {
+        if let Some(tunnel) = &tunnel {
+            tunnel.note_answer();
+        }
+        meter.iter().try_for_each(|meter| meter.received(bytes))
+    };
     server.write_all(early).await.and_then(|()| sent(early.len()))?;
     // A server may answer and stop reading; its answer must still get through.
     let up = async {
+        if let Some(tunnel) = &tunnel {
+            tunnel.note_start(&first_bytes(&client, early).await);
+        }
         if pump(&client, &server, sent).await.is_err() {
             let _ = rustix::net::shutdown(&server, rustix::net::Shutdown::Write);
         }
@@ -35,6 +44,16 @@ pub async fn relay(
         rustix::net::sockopt::set_socket_linger(&client, Some(std::time::Duration::ZERO))?;
     }
     relayed.map(drop)
+}
+
+/// The start of what the client sends, which stays unread. Empty if it ends without sending anything.
+async fn first_bytes(client: &TcpStream, early: &[u8]) -> Vec<u8> {
+    if !early.is_empty() {
+        return early.to_vec();
+    }
+    let mut start = [0; 8];
+    let length = client.peek(&mut start).await.unwrap_or(0);
+    start[..length].to_vec()
 }
 
 async fn pump(from: &TcpStream, to: &TcpStream, count: impl Fn(usize) -> io::Result<()>) -> io::Result<()> {

@@ -42,6 +42,7 @@ impl Stop {
         let words = self.describe(egress);
         if let Self::Failed(_) = self {
             egress.ledger.warn(format!("{words}."));
+            egress.ledger.tally.note_unreached();
         }
         words
     }

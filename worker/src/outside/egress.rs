@@ -9,7 +9,7 @@ use std::net::{Shutdown, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
-use writ_egress::{Event, Plan, pass};
+use writ_egress::{Event, Judgement, Plan, pass};
 use writ_ipc::wire::{self, Lines};
 use writ_protocol::Refusal;
 use writ_protocol::receipt::{Destination, End};
@@ -20,9 +20,10 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Egress {
     pub left: bool,
-    /// The end of an `http` action, and the rule that its reply broke.
-    pub ended: Option<(End, Option<String>)>,
-    pub report: Option<(Vec<Destination>, Vec<String>)>,
+    /// The end of an `http` action, the rule that its reply broke, and what that reply says of its effect.
+    pub ended: Option<(End, Option<String>, Judgement)>,
+    /// The destinations, the warnings, and what became of a program's requests.
+    pub report: Option<(Vec<Destination>, Vec<String>, Judgement)>,
     process: Child,
     control: UnixStream,
     /// `None` once it has closed.
@@ -90,8 +91,10 @@ impl Egress {
                 Event::Output(encoded) => {
                     output.extend(BASE64_STANDARD.decode(encoded).map_err(io::Error::other)?)
                 }
-                Event::Ended { end, broken } => self.ended = Some((end, broken)),
-                Event::Report { network, warnings } => self.report = Some((network, warnings)),
+                Event::Ended { end, broken, judgement } => self.ended = Some((end, broken, judgement)),
+                Event::Report { network, warnings, judgement } => {
+                    self.report = Some((network, warnings, judgement))
+                }
             }
         }
         Ok(())

@@ -13,12 +13,12 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use writ_egress::policy::{Policy, Scope};
 use writ_egress::scrub::Scrubber;
-use writ_egress::{Duty, Plan};
-use writ_protocol::job::{Action, Command, Job, Work};
+use writ_egress::{Duty, Judgement, Plan};
+use writ_protocol::job::{Action, Command, Job, Target, Work};
 use writ_protocol::launch::Run;
 use writ_protocol::net::{self, SERVICE_SLOT};
 use writ_protocol::params::Values;
-use writ_protocol::receipt::{Destination, End, Ran};
+use writ_protocol::receipt::{Destination, Effect, End, Ran};
 use writ_protocol::secret::SecretValue;
 use writ_protocol::{Code, Refusal, text};
 
@@ -101,7 +101,8 @@ impl Outside {
                 "Ask the operator to check it with `writ secret list`.",
             )
         })?;
-        let plan = Plan { scope, limits: job.limits, upstream: errand.upstream.clone(), duty };
+        let is_readback = matches!(run.target, Target::Readback(_));
+        let plan = Plan { scope, limits: job.limits, upstream: errand.upstream.clone(), duty, is_readback };
         self.egress =
             Some(Egress::start(&plan, listeners, |control| helper::spawn(errand.identity, control))?);
         Ok(())
@@ -137,7 +138,7 @@ impl Outside {
         egress
             .ended
             .as_ref()
-            .map(|(end, _)| end.clone())
+            .map(|(end, ..)| end.clone())
             .or_else(|| egress.fd().is_none().then_some(End::Lost))
     }
 
@@ -157,17 +158,26 @@ impl Outside {
         let Some(mut egress) = self.egress.take() else { return output };
         output.extend(egress.stop());
         ran.left |= egress.left;
+        let (network, warnings, mut judgement) = egress.report.unwrap_or_else(|| {
+            let lost = "The egress process ended early, so the list of destinations is missing.";
+            // Any reply that was on its way was lost with the process.
+            let effect = egress.left.then_some(Effect::Open);
+            (Vec::new(), vec![lost.to_owned()], Judgement { effect, retry_after: None })
+        });
         // A reply that was whole by the time the action was stopped still settles it.
-        if let Some((end @ End::Replied(_), broken)) = egress.ended
+        if let Some((end @ End::Replied(_), broken, of_reply)) = egress.ended
             && !matches!(ran.end, End::Limit(_))
         {
-            (ran.end, ran.succeeded) = (end, broken.is_none());
+            (ran.end, ran.succeeded, judgement) = (end, broken.is_none(), of_reply);
             ran.warnings.extend(broken);
         }
-        let lost = "The egress process ended early, so the list of destinations is missing.";
-        let (network, warnings) = egress.report.unwrap_or_else(|| (Vec::new(), vec![lost.to_owned()]));
+        // A server's word that it did nothing covers neither the step's other ways out nor a run that was cut short.
+        if self.unwatched || !ran.end.is_conclusive() {
+            judgement.effect.take_if(|effect| *effect == Effect::Declined);
+        }
         // A program chooses the names and paths that it asks for, and it may hold a secret.
         let clean = |text: String| self.scrubber.text(&text);
+        (ran.effect, ran.retry_after) = (judgement.effect, judgement.retry_after.map(clean));
         ran.warnings.extend(warnings.into_iter().map(clean));
         ran.network.extend(network.into_iter().map(|it| match it.denied {
             None => it,
