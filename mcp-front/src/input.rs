@@ -3,11 +3,11 @@
 
 use crate::broker::MAX_ID;
 use rmcp::model::RequestId;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::io;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use writ_ipc::wire::MAX_FRAME;
-use writ_protocol::{bounded, text};
+use writ_protocol::{bounded, text, tools};
 
 /// The method of the request that stands in for a refused one, so that it is answered under its id.
 /// Its one parameter is `why`.
@@ -31,11 +31,15 @@ async fn copy(input: impl AsyncRead + Unpin, mut output: impl AsyncWrite + Unpin
         let goes_on = line.len() == MAX_FRAME && !line.ends_with(b"\n");
         let why = if goes_on {
             format!("a message may be at most {}", text::size(MAX_FRAME as u64))
-        } else if let Some(fault) = fault_in(json) {
-            fault
         } else {
-            output.write_all(&line).await?;
-            continue;
+            match parse(json) {
+                Ok(message) => {
+                    let tidied = tidied(message);
+                    output.write_all(tidied.as_ref().unwrap_or(&line)).await?;
+                    continue;
+                }
+                Err(fault) => fault,
+            }
         };
         let mut outline = Outline::default();
         outline.read(json);
@@ -53,12 +57,42 @@ async fn copy(input: impl AsyncRead + Unpin, mut output: impl AsyncWrite + Unpin
     }
 }
 
-fn fault_in(json: &[u8]) -> Option<String> {
-    match bounded::parse(json) {
-        Ok(message) if message["id"].as_str().is_none_or(|id| id.len() <= MAX_ID) => None,
-        Ok(_) => Some(format!("a request's id may be at most {MAX_ID} bytes")),
-        Err(error) => Some(error.to_string()),
+fn parse(json: &[u8]) -> Result<Value, String> {
+    let message = bounded::parse(json).map_err(|error| error.to_string())?;
+    if message["id"].as_str().is_some_and(|id| id.len() > MAX_ID) {
+        return Err(format!("a request's id may be at most {MAX_ID} bytes"));
     }
+    Ok(message)
+}
+
+/// The line to pass on instead, if rmcp would refuse a request whose meaning is plain: hosts write null for
+/// what they leave out, and some pass a model's arguments on as a string of JSON.
+fn tidied(mut message: Value) -> Option<Vec<u8>> {
+    let is_call = message.get("method")? == "tools/call";
+    let request = message.as_object_mut()?;
+    let params = request.get_mut("params")?;
+    if let Some(params) = params.as_object_mut() {
+        let mut is_changed = params.values().any(Value::is_null);
+        params.retain(|_, value| !value.is_null());
+        if is_call
+            && let Some(arguments) = params.get_mut("arguments")
+            && !arguments.is_object()
+        {
+            *arguments = tools::object(arguments).ok()?.into();
+            is_changed = true;
+        }
+        if !is_changed {
+            return None;
+        }
+    } else if params.is_null() || params.as_array().is_some_and(Vec::is_empty) {
+        request.shift_remove("params");
+    } else {
+        return None;
+    }
+    let mut line = serde_json::to_vec(&message).ok()?;
+    line.push(b'\n');
+    // Numbers can grow when they are written again, and rmcp drops a line that is too long.
+    (line.len() <= MAX_FRAME).then_some(line)
 }
 
 /// A message with every list and object in it emptied. Some hosts write the id after the parameters.

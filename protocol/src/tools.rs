@@ -266,11 +266,25 @@ pub fn has_too_many_values(json: &[u8]) -> bool {
     values > MAX_VALUES
 }
 
+/// Arguments that a host adds to every call for its own use, and then passes on.
+const ADDED_BY_HOSTS: [&str; 3] = [
+    "wait_for_previous", // Gemini CLI
+    "toolCallId",        // n8n
+    "task_progress",     // Cline
+];
+
+/// Removes the arguments that say nothing to a tool: each null, and those that a host added.
+pub fn drop_meaningless(arguments: &mut Map<String, Value>) {
+    arguments.retain(|name, value| !value.is_null() && !ADDED_BY_HOSTS.contains(&name.as_str()));
+}
+
 /// An object, also when it came as a JSON string or as nothing. The error says what it must be.
-fn object(value: &Value) -> Result<Map<String, Value>, String> {
+pub fn object(value: &Value) -> Result<Map<String, Value>, String> {
     match value {
         Value::Object(fields) => Ok(fields.clone()),
         Value::Null => Ok(Map::new()),
+        // The JSON libraries of Lua and PHP write an empty table as a list.
+        Value::Array(items) if items.is_empty() => Ok(Map::new()),
         Value::String(text) if text.trim().is_empty() => Ok(Map::new()),
         Value::String(text) => match bounded::parse(text.as_bytes()) {
             Ok(Value::Object(fields)) => Ok(fields),
@@ -304,7 +318,7 @@ impl Tool {
     /// Checks a call's arguments, and reports every fault at once. Null counts as absent.
     pub fn check(&self, arguments: &Value) -> Result<Arguments, Refusal> {
         let mut given = object(arguments).map_err(|what| self.wrong(&format!("they must be {what}")))?;
-        given.retain(|_, value| !value.is_null());
+        drop_meaningless(&mut given);
         let (mut checked, mut faults) = (Map::new(), Vec::new());
         for Arg(name, shape, required, _) in self.args {
             let Some(value) = given.remove(*name) else {

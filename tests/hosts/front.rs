@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         tools_are_listed_with_no_broker_and_calls_say_that_it_is_down,
         a_narrow_mode_lists_less_and_an_unknown_one_does_not_start,
         soft_errors_never_set_is_error,
+        nulls_and_a_hosts_own_argument_are_accepted_but_a_misspelt_one_is_not,
         one_front_end_outlives_a_broker_restart,
         a_call_lost_with_the_broker_is_not_said_to_have_failed,
         a_long_call_holds_up_neither_ping_nor_other_calls,
@@ -60,6 +61,37 @@ fn soft_errors_never_set_is_error() {
     let writ = Writ::start();
     assert!(writ.mcp().start(JOB).refused("unknown_job").is_error);
     assert!(!writ.mcp_as(writ.agent, &["--soft-errors"]).start(JOB).refused("unknown_job").is_error);
+}
+
+fn nulls_and_a_hosts_own_argument_are_accepted_but_a_misspelt_one_is_not() {
+    let writ = project::granted();
+    let mut agent = writ.mcp_as(writ.agent, &["--compat", "openfunction"]);
+    let added = json!({ "wait_for_previous": true, "toolCallId": "call_1", "task_progress": "- [ ] List" });
+    for nothing in [Value::Null, json!(""), json!("{}"), json!([]), added] {
+        agent.call("work_list", nothing).ok();
+    }
+    agent.call("work_start", Value::Null).refused("invalid_params").says("`job` is missing");
+    agent.call("work_start", json!(named().to_string())).ok();
+    agent.call("of_work_status", Value::Null).ok();
+    agent.call("of_work_status", json!({ "workItemId": null, "wait_for_previous": false })).ok();
+    let mut list = project::step("file.list", json!({ "glob": null }));
+    (list["key"], list["wait_for_previous"]) = (Value::Null, json!(true));
+    agent.call("work_step", list).ok();
+    writ.run_as(writ.agent, &["call", "work_list", r#"{"wait_for_previous": true}"#]).ok();
+
+    for (method, params) in [
+        ("tools/call", json!({ "name": "work_list", "_meta": null })),
+        ("tools/list", json!({ "cursor": null })),
+        ("tools/list", Value::Null),
+        ("ping", Value::Null),
+        ("ping", json!([])),
+    ] {
+        let answer = agent.request(method, params);
+        assert!(answer["result"].is_object(), "{method}: {answer}");
+    }
+    for tool in ["work_list", "of_work_status"] {
+        agent.call(tool, json!({ "wait_for_previuos": true })).refused("invalid_params").says("previuos");
+    }
 }
 
 fn one_front_end_outlives_a_broker_restart() {

@@ -105,7 +105,7 @@ impl Alias {
     /// Checks names and types, and unwraps what a model sent as a string of JSON.
     fn check(&self, arguments: &Value) -> Reply {
         let mut given = arguments.as_object().cloned().unwrap_or_default();
-        given.retain(|_, value| !value.is_null());
+        writ_protocol::tools::drop_meaningless(&mut given);
         let (mut checked, mut faults) = (json!({}), Vec::new());
         for &Arg(name, kind, required, _) in self.args {
             let Some(value) = given.remove(name) else {
