@@ -8,6 +8,7 @@ mod operate;
 mod progress;
 mod roles;
 mod secrets;
+mod signals;
 
 use clap::{Parser, Subcommand};
 use context::Context;
@@ -49,15 +50,22 @@ fn main() -> ExitCode {
     if cli.json {
         progress::hide();
     }
-    let result = match cli.command {
-        Command::Jobs(command) => command.run(&context),
-        Command::Operate(command) => command.run(&context),
-        Command::Secrets(command) => command.run(&context),
-        Command::Agent(command) => command.run(&context),
-        Command::Deploy(command) => command.run(&context),
-        Command::Roles(command) => command.run(&context),
-    };
-    result.unwrap_or_else(|error| context.report(&error))
+    run(cli.command, &context).unwrap_or_else(|error| context.report(&error))
+}
+
+fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode> {
+    // The roles that `writ up` or a service manager starts set their signals up by themselves.
+    if matches!(command, Command::Roles(roles::Command::Up(_))) || !matches!(command, Command::Roles(_)) {
+        signals::restore()?;
+    }
+    match command {
+        Command::Jobs(command) => command.run(context),
+        Command::Operate(command) => command.run(context),
+        Command::Secrets(command) => command.run(context),
+        Command::Agent(command) => command.run(context),
+        Command::Deploy(command) => command.run(context),
+        Command::Roles(command) => command.run(context),
+    }
 }
 
 #[cfg(test)]

@@ -54,13 +54,18 @@ impl Terminal {
 
     /// Puts a question, and returns the line typed. End of input is an empty line.
     pub fn ask(&mut self, question: &str) -> Result<String> {
-        let mut page = Page::default();
-        page.say(Tone::Strong, question);
-        write!(self.screen, "\n{}> ", page.render(self.look))?;
-        self.screen.flush()?;
+        self.prompt(question)?;
         let mut line = Vec::new();
         io::stdin().lock().take(16 * 1024).read_until(b'\n', &mut line)?;
         Ok(String::from_utf8_lossy(&line).trim().to_owned())
+    }
+
+    fn prompt(&mut self, question: &str) -> Result<()> {
+        crate::signals::end_on_interrupt()?;
+        let mut page = Page::default();
+        page.say(Tone::Strong, question);
+        write!(self.screen, "\n{}> ", page.render(self.look))?;
+        Ok(self.screen.flush()?)
     }
 
     pub fn agrees(&mut self, question: &str) -> Result<bool> {

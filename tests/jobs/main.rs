@@ -4,6 +4,7 @@ mod authorize;
 mod files;
 mod grants;
 mod inbox;
+mod inherited;
 mod init;
 mod proposals;
 mod resolve;
@@ -18,6 +19,7 @@ fn main() -> ExitCode {
         files::tests(),
         grants::tests(),
         inbox::tests(),
+        inherited::tests(),
         init::tests(),
         proposals::tests(),
         resolve::tests(),

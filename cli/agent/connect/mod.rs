@@ -151,6 +151,7 @@ impl Connect {
         if self.yes {
             return Ok(());
         }
+        crate::signals::end_on_interrupt()?;
         write!(screen, "Make these changes? [y/N] ")?;
         screen.flush()?;
         let mut answer = String::new();

@@ -1,6 +1,7 @@
 //! Runs tests, and says by name which could not run here.
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use nix::sys::signal::{SigSet, Signal};
 use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
@@ -68,7 +69,25 @@ fn judge(body: impl FnOnce()) -> Result<Completion, Failed> {
 /// Tests the executable `exe`, or the one that `WRIT_EXE` names. Takes the arguments of `cargo test`.
 pub fn run(exe: &str, modules: impl IntoIterator<Item = Vec<Test>>) -> ExitCode {
     let arguments = Arguments::from_args();
+    give_children_default_signals();
     let _scratch = crate::programs::Scratch::create(exe);
     panic::set_hook(Box::new(|panic| report(&panic.to_string())));
     libtest_mimic::run(&arguments, modules.into_iter().flatten().map(|test| test.0).collect()).exit_code()
+}
+
+/// A child inherits the signals that are ignored or blocked, as under `nohup` or a script's `&`, and the
+/// tests that send signals would then wait in vain. A signal that has a handler is reset in a child, so
+/// this process goes on ignoring each through a handler that does nothing.
+fn give_children_default_signals() {
+    let ignored = crate::process::Process::find(std::process::id()).unwrap().status("SigIgn");
+    let ignored = u64::from_str_radix(&ignored, 16).unwrap();
+    for signal in Signal::iterator() {
+        let number = signal as i32;
+        // Rust ignores SIGPIPE itself, and resets it in each child.
+        let can_be_handled = signal != Signal::SIGPIPE && !signal_hook::consts::FORBIDDEN.contains(&number);
+        if can_be_handled && ignored & (1 << (number - 1)) != 0 {
+            signal_hook::flag::register(number, std::sync::Arc::default()).unwrap();
+        }
+    }
+    SigSet::empty().thread_set_mask().unwrap();
 }
