@@ -4,10 +4,11 @@ mod doctor;
 mod install;
 mod manual;
 mod package;
+mod readme;
 
 fn main() -> std::process::ExitCode {
     writ_testkit::run(
         env!("CARGO_BIN_EXE_writ"),
-        [doctor::tests(), install::tests(), manual::tests(), package::tests()],
+        [doctor::tests(), install::tests(), manual::tests(), package::tests(), readme::tests()],
     )
 }
