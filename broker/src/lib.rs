@@ -81,6 +81,7 @@ fn open(layout: Layout, control: UnixStream) -> io::Result<Broker> {
         slots: Default::default(),
     };
     broker.note_start().map_err(io::Error::other)?;
+    broker.recheck_schedules().map_err(io::Error::other)?;
     Ok(broker)
 }
 

@@ -4,14 +4,13 @@ use crate::Result;
 use crate::admission::{Cause, Order};
 use crate::broker::Broker;
 use crate::journal::Subject;
-use crate::records::{Attempt, Execution, JobRecord, push_recent};
+use crate::records::{Attempt, Execution, GrantRecord, JobRecord, push_recent};
 use crate::slot::Turn;
 use crate::transition::Trigger;
-use jiff::tz::TimeZone;
 use serde_json::json;
 use writ_ipc::clock;
 use writ_protocol::grant::Grant;
-use writ_protocol::job::{Job, Schedule, Target};
+use writ_protocol::job::{Job, Target};
 use writ_protocol::params::Values;
 use writ_protocol::receipt::Outcome;
 use writ_protocol::report::{AttemptState, Occurrence};
@@ -23,17 +22,6 @@ const LATE_START: u64 = 3600;
 const LISTED: usize = 40;
 /// After a long outage, missed occurrences past this many are reported together.
 const REPORTED_SINGLY: usize = 100;
-
-/// The first occurrence after `time`. A time that daylight saving repeats comes once, and one
-/// that it skips comes when the gap ends.
-fn after(schedule: &Schedule, time: Timestamp) -> Option<Timestamp> {
-    let cron = rules::cron(&schedule.cron).ok()?;
-    let from = jiff::ZonedDateTime::new(
-        Timestamp::from_second(time.as_second()).ok()?,
-        TimeZone::get(&schedule.timezone).ok()?,
-    );
-    cron.find_next_occurrence(&from, false).ok().map(|next| next.timestamp())
-}
 
 /// Uses up the occurrence that is due. `None` for a job with no schedule.
 pub fn take_occurrence(job: &mut JobRecord, granted: &Job, unattended: bool) -> Result<Option<Timestamp>> {
@@ -68,9 +56,35 @@ impl Broker {
         };
         let begin = |job: &mut JobRecord| {
             let from = job.occurrences.last().map_or(clock::now(), |last| last.due.max(clock::now()));
-            job.next_due = after(schedule, from).filter(|&next| next < grant.expires_at);
+            job.next_due = rules::next_occurrence(schedule, from).filter(|&next| next < grant.expires_at);
         };
         self.journal.update(key, begin).map(drop)
+    }
+
+    /// Holds the stored times against their schedules, once at each start. Another version of writ may
+    /// have stored a time that is no occurrence by this version's reading.
+    pub fn recheck_schedules(&self) -> Result<()> {
+        for grant in self.journal.open_ones::<GrantRecord>()? {
+            let job: JobRecord = self.journal.get(&grant.key)?;
+            if job.grant.as_ref() != Some(&grant.report.id) || (job.due.is_none() && job.next_due.is_none()) {
+                continue;
+            }
+            // A grant that cannot be read is ended by the first tick, and must not stop the start.
+            let Ok(Job { schedule: Some(schedule), .. }) = self.granted_job(&grant.report.id) else {
+                continue;
+            };
+            let at_or_after = |time: Timestamp| {
+                rules::next_occurrence(&schedule, Timestamp::from_second(time.as_second() - 1).ok()?)
+            };
+            let next_due = job.next_due.and_then(at_or_after).filter(|&next| next < grant.report.expires_at);
+            if next_due != job.next_due {
+                self.journal.update(&job.key, |job: &mut JobRecord| job.next_due = next_due)?;
+            }
+            if job.due.and_then(at_or_after) != job.due {
+                self.journal.write(|| self.miss_due(&job.key, "that time is not in its schedule"))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn end_schedule(&self, key: &str, why: &str) -> Result<()> {
@@ -87,7 +101,7 @@ impl Broker {
         if job.next_due.filter(has_come).is_none() && !job.due.is_some_and(is_gone) {
             return Ok(());
         }
-        let following = |time| after(schedule, time).filter(|&next| next < grant.expires_at);
+        let following = |time| rules::next_occurrence(schedule, time).filter(|&next| next < grant.expires_at);
         let key = job.key.clone();
         self.journal.write(|| {
             self.miss_due(&key, &self.why_unused(&job, grant))?;
@@ -211,28 +225,5 @@ impl Execution {
         }
         let message = format!("`{}` did not succeed. {}", self.name(), crate::tools::explain(self).0);
         Err(Refusal::new(Code::NotRunning, message, "See `writ log`."))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn occurrences(cron: &str, from: &str) -> Vec<String> {
-        let schedule = Schedule { cron: cron.into(), timezone: "Europe/Berlin".into(), steps: Vec::new() };
-        let times = std::iter::successors(from.parse().ok(), |&time| after(&schedule, time));
-        times.skip(1).take(3).map(|time| time.to_string()).collect()
-    }
-
-    #[test]
-    fn a_repeated_hour_runs_once_and_a_skipped_one_runs_late() {
-        assert_eq!(
-            occurrences("30 2,14 * * *", "2027-10-30T20:00:00.5Z"),
-            ["2027-10-31T00:30:00Z", "2027-10-31T13:30:00Z", "2027-11-01T01:30:00Z"]
-        );
-        assert_eq!(
-            occurrences("30 2 * * *", "2027-03-27T00:00:00Z"),
-            ["2027-03-27T01:30:00Z", "2027-03-28T01:00:00Z", "2027-03-29T00:30:00Z"]
-        );
     }
 }

@@ -11,7 +11,6 @@ use std::process::ExitCode;
 use writ_ipc::files;
 use writ_protocol::rules::{self, MAX_LIFETIME, is_name};
 use writ_protocol::{Digest, params, text};
-use writ_workspace::survey::literal;
 
 const FIXTURE_CHECK: &str = "fixture-check";
 /// Both steps take the fixture's path first. They use Node because the verifier needs it anyway.
@@ -255,7 +254,7 @@ fn job(
     let is_needed = |pattern: &&String| fixture.is_some_and(|fixture| fixture.reads(pattern));
     job.set("hide", json!(item.contract.exclude.iter().filter(|it| !is_needed(it)).collect::<Vec<_>>()));
     if let Some(fixture) = fixture {
-        job.set("pin", fixture.verifier.as_deref().map(|path| vec![literal(path)]));
+        job.set("pin", fixture.verifier.as_deref().map(|path| vec![rules::literal(path)]));
         job.set("tools", fixture.tools.clone());
     } else {
         job.comment(&format!(
@@ -301,7 +300,7 @@ fn fixture_steps(job: &mut Toml, fixture: &Fixture) {
     job.set("description", "Mark the fixture as corrected, unless it changed since it was inspected");
     job.set("run", json!(["node", "-e", format!("{READ_FIXTURE} {CORRECT}"), file, "{expectedDigest}"]));
     job.0 += "params.expectedDigest = { type = \"string\", pattern = \"(sha256:)?[0-9a-f]{64}\" }\n";
-    job.set("write", json!([literal(&fixture.file)]));
+    job.set("write", json!([rules::literal(&fixture.file)]));
 }
 
 /// Written line by line, because the `toml` crate writes no comments.

@@ -72,7 +72,10 @@ impl Preview {
         if preview.job.digest() != preview.digest {
             bail!("{} was altered: it no longer has its digest; {again}", path.display());
         }
-        let faults = rules::faults(&preview.job, &[nix::unistd::geteuid().as_raw()]);
+        let mut faults = rules::faults(&preview.job, &[nix::unistd::geteuid().as_raw()]);
+        if faults.is_empty() {
+            faults.extend(resolve::patterns::faults(&preview.job).iter().map(ToString::to_string));
+        }
         if !faults.is_empty() {
             let message = format!("{} cannot be granted:\n  {}", path.display(), faults.join("\n  "));
             bail!(Refusal::new(Code::InvalidJob, message, "Nothing was signed and nothing ran."));

@@ -11,6 +11,8 @@ pub fn tests() -> Vec<Test> {
         a_night_that_ends_unknown_is_reported_and_does_not_block_the_next,
         renewing_needs_a_new_signature_and_repeats_no_occurrence,
         a_held_night_runs_when_approved_and_fails_when_rejected,
+        a_day_field_that_starts_with_a_star_must_match_together_with_the_other,
+        a_stored_time_that_is_no_occurrence_is_put_right_at_the_start,
     ]
 }
 
@@ -186,4 +188,39 @@ fn a_held_night_runs_when_approved_and_fails_when_rejected() {
     crate::approve(&writ, writ.operator, &held_on("2027-01-03T01:30:00Z"), &[]).ok();
     wait_for(&writ, "2027-01-03T01:30:00Z", "completed");
     assert_eq!((effects.count("night"), events(&writ, "execution_held").len()), (1, 2));
+}
+
+/// Due on the Mondays with an odd date. In January 2027 those are the 11th and the 25th.
+fn odd_mondays(effects: &Effects) -> String {
+    nightly(effects, "on_schedule = ['post']").replace("30 2 * * *", "0 3 */2 * 1")
+}
+
+fn a_day_field_that_starts_with_a_star_must_match_together_with_the_other() {
+    let writ = Writ::start();
+    let effects = writ.effects();
+    let mut clock = Clock::at(&writ, "2027-01-01T12:00:00Z");
+    writ.grant(&odd_mondays(&effects));
+    assert_eq!(writ.json(&["status"])["jobs"][0]["next_occurrence"], "2027-01-11T02:00:00Z");
+    clock.set("2027-01-11T02:00:00Z");
+    wait_for(&writ, "2027-01-11T02:00:00Z", "completed");
+    assert_eq!(writ.json(&["status"])["jobs"][0]["next_occurrence"], "2027-01-25T02:00:00Z");
+    assert_eq!((occurrences(&writ).len(), effects.count("night")), (1, 1));
+}
+
+fn a_stored_time_that_is_no_occurrence_is_put_right_at_the_start() {
+    let writ = Writ::start();
+    let effects = writ.effects();
+    let mut clock = Clock::at(&writ, "2027-01-01T12:00:00Z");
+    writ.grant(&odd_mondays(&effects));
+    writ.stop();
+    // A writ that lets either day field match stores Sunday the 3rd.
+    let journal = rusqlite::Connection::open(writ.layout.journal()).unwrap();
+    let sunday = "UPDATE jobs SET doc = json_set(doc, '$.next_due', '2027-01-03T02:00:00Z')";
+    assert_eq!(journal.execute(sunday, []).unwrap(), 1);
+    drop(journal);
+
+    clock.set("2027-01-03T02:00:00Z");
+    writ.restart();
+    assert_eq!(writ.json(&["status"])["jobs"][0]["next_occurrence"], "2027-01-11T02:00:00Z");
+    assert_eq!((occurrences(&writ).len(), effects.count("night")), (0, 0));
 }

@@ -6,8 +6,10 @@ mod grants;
 mod inbox;
 mod inherited;
 mod init;
+mod patterns;
 mod proposals;
 mod resolve;
+mod terms;
 mod trial;
 
 use std::process::ExitCode;
@@ -21,8 +23,10 @@ fn main() -> ExitCode {
         inbox::tests(),
         inherited::tests(),
         init::tests(),
+        patterns::tests(),
         proposals::tests(),
         resolve::tests(),
+        terms::tests(),
         trial::tests(),
     ];
     writ_testkit::run(env!("CARGO_BIN_EXE_writ"), areas)

@@ -126,7 +126,13 @@ impl Narrowing {
         let mut lists: Vec<_> =
             job.steps.values_mut().map(|it| &mut it.write).chain([&mut workspace.write]).collect();
         for new in &wanted {
-            let is_proposed = lists.iter().flat_map(|it| it.iter()).any(|old| is_within(new, old));
+            // A name such as `[id]` is not inside its own escaped spelling, and the reason is worth giving.
+            let spelt = rules::escape(new, &['[', ']']);
+            let proposed = || lists.iter().flat_map(|list| list.iter());
+            if !proposed().any(|old| is_within(new, old)) && proposed().any(|old| is_within(&spelt, old)) {
+                bail!("--write {} reads its brackets as a wildcard; write {}", quote(new), quote(&spelt));
+            }
+            let is_proposed = proposed().any(|old| is_within(new, old));
             ensure!(
                 is_proposed,
                 "--write {} is not clearly inside a proposed pattern; name one of those, or a directory or file under one",
@@ -193,9 +199,11 @@ fn is_within(inner: &str, outer: &str, git_aliases: &[PathBuf]) -> bool {
     let is_new = |part: &&str| rules::parts(outer).all(|it| it != *part);
     let unlocks = rules::parts(inner).filter(is_new).any(|part| is_guarded(part, inner, git_aliases));
     let fixed = rules::fixed_start(inner);
+    let goes_deeper = rules::literal_path(inner).is_none();
+    let outer_directory = outer.strip_suffix("/**").and_then(rules::literal_path);
     let is_under = !fixed.is_empty()
         && (pins::matches(&[outer.to_owned()], &fixed)
-            || (fixed != inner && outer.strip_suffix("/**") == Some(&fixed)));
+            || (goes_deeper && outer_directory.as_ref() == Some(&fixed)));
     !unlocks && (inner == outer || outer == "**" || is_under)
 }
 
@@ -203,7 +211,7 @@ fn is_within(inner: &str, outer: &str, git_aliases: &[PathBuf]) -> bool {
 fn is_guarded(part: &str, pattern: &str, git_aliases: &[PathBuf]) -> bool {
     let fixed = rules::fixed_start(pattern);
     let is_alias = |place: &PathBuf| {
-        place.file_name().is_some_and(|name| survey::literal(&name.to_string_lossy()) == part)
+        place.file_name().is_some_and(|name| rules::literal(&name.to_string_lossy()) == part)
             && (place.starts_with(&fixed) || Path::new(&fixed).starts_with(place))
     };
     git_controls(pattern).chain([".git"]).any(|name| part.eq_ignore_ascii_case(name))
@@ -255,6 +263,7 @@ mod tests {
             ("src/hooks/**", "src/**"),
             (".git/HEAD", ".git/**"),
             ("tools/**", "**"),
+            ("app/[[]id[]]/api/**", "app/[[]id[]]/**"),
             ("tools/hooks/pre-push", "tools/hooks/**"),
         ];
         let outside = [
@@ -272,6 +281,8 @@ mod tests {
             (".git/rebase-merge/git-rebase-todo", ".git/**"),
             (".git/**", "{.GIT,*}"),
             ("src/HEAD", "src/**"),
+            ("app/[[]id[]]/**", "app/[id]/**"),
+            ("app/[id]/**", "app/[[]id[]]/**"),
             ("tools/hooks/**", "tools/**"),
             ("*/hooks/pre-push", "**"),
         ];

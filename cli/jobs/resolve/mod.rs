@@ -1,5 +1,6 @@
 //! From a job as it was written to the job that is signed: every path, program and user looked up.
 
+pub mod patterns;
 mod person;
 pub mod pins;
 pub mod programs;
@@ -47,6 +48,9 @@ pub fn file(context: &Context, path: &Path) -> Result<Job> {
 pub fn finish(context: &Context, mut job: Job, name: &str, lines: &Lines) -> Result<Job, Refusal> {
     let mut faults = rules::resolved(&job, &[nix::unistd::geteuid().as_raw()]);
     faults.extend(reaches_instance(context, &job));
+    if faults.is_empty() {
+        faults = crate::operate::style::while_waiting("Checking the patterns", || patterns::faults(&job));
+    }
     if faults.is_empty() {
         faults.extend(pins::bind(&mut job).err());
     }
@@ -157,7 +161,7 @@ fn outside_paths(job: &mut Job, person: &Person, faults: &mut Vec<Fault>) {
         match inside(&pattern).zip(job.workspace.as_mut()) {
             Some((relative, workspace)) => workspace.hide.push(relative),
             None => job.hide.push(match below(&pattern, &person.home).filter(|it| !it.is_empty()) {
-                Some(rest) => format!("{}/{rest}", survey::literal(&person.home)),
+                Some(rest) => format!("{}/{rest}", rules::literal(&person.home)),
                 None => pattern,
             }),
         }
@@ -246,7 +250,7 @@ fn reaches_instance(context: &Context, job: &Job) -> Vec<Fault> {
 pub fn notes(context: &Context, job: &Job) -> Result<Vec<String>> {
     let mut notes =
         crate::operate::style::while_waiting("Looking over the workspace", || survey::warnings(job));
-    notes.extend(job.workspace.iter().flat_map(workspace::doubtful_accents));
+    notes.extend(doubts(context, job)?);
     let grants: Vec<GrantReport> = context.broker(&operator::Request::Grants)?;
     if let Some(last) = grants.iter().find(|it| it.job == job.id && it.agent == job.agent.name) {
         let (id, state) = (&job.id, name_of(last.state));
@@ -267,6 +271,15 @@ pub fn notes(context: &Context, job: &Job) -> Result<Vec<String>> {
     notes.extend(missing.into_iter().map(unset));
     notes.extend(context.layout.instance()?.warning().map(str::to_owned));
     Ok(notes)
+}
+
+/// The notes on what will not work as the job is written, which its author can put right.
+pub fn doubts(context: &Context, job: &Job) -> Result<Vec<String>> {
+    let grants: Vec<GrantReport> = context.broker(&operator::Request::Grants)?;
+    let mut doubts =
+        super::review::obstacles(job, writ_ipc::clock::now(), &context.layout.instance()?, &grants);
+    doubts.extend(crate::operate::style::while_waiting("Checking the patterns", || patterns::notes(job)));
+    Ok(doubts)
 }
 
 /// An absolute path with no links in the part of it that exists.

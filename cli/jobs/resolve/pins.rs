@@ -12,10 +12,11 @@ use writ_workspace::survey;
 pub fn bind(job: &mut Job) -> Result<(), Fault> {
     let Some(workspace) = &job.workspace else { return Ok(()) };
     let mut patterns: Vec<_> = workspace.pin.iter().map(|it| it.pattern.clone()).collect();
-    let left_alone: Vec<_> = patterns.iter().chain(&workspace.hide).chain(&job.cache).cloned().collect();
+    let caches = job.cache.iter().map(|path| rules::literal(path));
+    let left_alone: Vec<_> = patterns.iter().chain(&workspace.hide).cloned().chain(caches).collect();
     let named = named_files(job, &workspace.root.path);
     let loose = named.iter().filter(|it| !is_writable(job, it) && !matches(&left_alone, it));
-    patterns.extend(loose.map(|it| survey::literal(it)));
+    patterns.extend(loose.map(|path| rules::literal(path)));
 
     let pin = |(at, pattern): (usize, &String)| {
         survey::pin(job, pattern)

@@ -60,23 +60,12 @@ pub fn spell_out(job: &mut Job) {
 }
 
 pub fn spelt_out(root: &Directory, pattern: &str) -> String {
-    let is_directory = || Path::new(&root.path).join(pattern).symlink_metadata().is_ok_and(|it| it.is_dir());
-    if rules::is_literal(pattern) && is_directory() { format!("{pattern}/**") } else { pattern.to_owned() }
-}
-
-/// An accent can be encoded in two ways that look alike, and a pattern in the wrong one matches nothing.
-pub fn doubtful_accents(workspace: &Workspace) -> Vec<String> {
-    let is_doubtful = |pattern: &&String| {
-        let fixed = rules::fixed_start(pattern);
-        !fixed.is_ascii() && Path::new(&workspace.root.path).join(fixed).symlink_metadata().is_err()
+    let is_directory = |path: String| {
+        Path::new(&root.path).join(path).symlink_metadata().is_ok_and(|status| status.is_dir())
     };
-    let patterns =
-        workspace.hide.iter().chain(&workspace.write).chain(workspace.pin.iter().map(|it| &it.pattern));
-    let note = |it: &String| {
-        format!(
-            "{} matches nothing now. If it should, its accents may be encoded differently: copy the name from `ls`.",
-            quote(it)
-        )
-    };
-    patterns.filter(is_doubtful).map(note).collect()
+    if rules::literal_path(pattern).is_some_and(is_directory) {
+        format!("{pattern}/**")
+    } else {
+        pattern.to_owned()
+    }
 }

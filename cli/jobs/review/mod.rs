@@ -1,15 +1,17 @@
 //! A job in words. It comes from the job that will be signed alone, and leaves out no power.
 
 mod actions;
+mod obstacles;
 mod risks;
 
 use super::page::{self, Page, Tone, word};
 use crate::operate::style::count;
 use writ_protocol::grant::GRACE;
-use writ_protocol::job::{Job, UNDO};
+use writ_protocol::job::{Job, Schedule, UNDO};
 use writ_protocol::{Digest, rules, text};
 
 pub use actions::{command_line, filled, request};
+pub use obstacles::obstacles;
 pub use risks::git_controls;
 
 pub fn page(job: &Job) -> Page {
@@ -110,6 +112,7 @@ fn terms(job: &Job, page: &mut Page) {
     if let Some(schedule) = &job.schedule {
         let meaning = rules::cron(&schedule.cron).map(|it| it.describe()).unwrap_or_default();
         page.row("schedule", format!("{meaning} ({}, {})", word(&schedule.cron), schedule.timezone));
+        page.row("next times", next_times(schedule));
         let each = match schedule.steps.as_slice() {
             [] => "the agent may run the job once, with fresh limits".to_owned(),
             steps => format!("writ runs {} and the checks, with no agent", page::list(steps)),
@@ -142,6 +145,13 @@ fn terms(job: &Job, page: &mut Page) {
         page.row("job file", word(source));
     }
     page.row("digest", job.digest().to_string());
+}
+
+fn next_times(schedule: &Schedule) -> String {
+    let following = |time: &_| rules::next_occurrence(schedule, *time);
+    let times = std::iter::successors(following(&writ_ipc::clock::now()), following);
+    let times: Vec<_> = times.take(3).map(|time| obstacles::local_time(schedule, time)).collect();
+    if times.is_empty() { "never".to_owned() } else { times.join(", ") }
 }
 
 /// Each part of the proof, as a clause.

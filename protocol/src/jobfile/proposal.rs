@@ -48,17 +48,18 @@ fn research(proposal: &Proposal, job: &Job) -> Vec<Fault> {
     let lists: Vec<_> = std::iter::once(("write".to_owned(), &workspace.write)).chain(steps).collect();
     let deliverable = match location {
         Some(location) => params::inside(location, workspace.root.path.trim_end_matches('/')),
-        None => lists.iter().flat_map(|(_, list)| *list).find(|it| rules::is_literal(it)).cloned(),
+        None => lists.iter().flat_map(|(_, list)| *list).find_map(|pattern| rules::literal_path(pattern)),
     };
     let mut seen = BTreeSet::new();
     for (key, list) in lists {
-        let is_deliverable = |it: &String| Some(it) == deliverable.as_ref() && rules::is_literal(it);
+        let is_deliverable =
+            |pattern: &String| deliverable.is_some() && rules::literal_path(pattern) == deliverable;
         for pattern in list.iter().filter(|it| !is_deliverable(it) && seen.insert(*it)) {
             let cause =
                 format!("Research may change no file but its deliverable, and {} is more.", quote(pattern));
             let fix = deliverable.as_ref().map_or_else(
                 || "Name one file inside the workspace, as in write = [\"report.md\"].".to_owned(),
-                |it| format!("Name only {}.", quote(it)),
+                |path| format!("Name only {}.", quote(&rules::literal(path))),
             );
             faults.push(Fault::new(&key, cause, fix));
         }

@@ -4,14 +4,18 @@
 
 mod params;
 mod paths;
+mod schedule;
+mod spelling;
 mod steps;
 
-use crate::job::{Job, Limits, Schedule, Workspace};
+use crate::job::{Job, Limits, Workspace};
 use crate::text::{self, quote};
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub use paths::{GIT_CONTROLS, below, fixed_start, glob, is_literal, parts, spells_out};
+pub use paths::{GIT_CONTROLS, below, glob, is_literal, parts, spells_out};
+pub use schedule::{cron, next_occurrence};
+pub use spelling::{escape, fixed_start, literal, literal_path};
 
 /// The longest life of a grant, in seconds.
 pub const MAX_LIFETIME: u64 = 30 * 86_400;
@@ -94,7 +98,7 @@ pub fn written(job: &Job) -> Vec<Fault> {
     }
     limits(&job.limits, &mut found);
     if let Some(it) = &job.schedule {
-        schedule(it, &mut found);
+        schedule::check(it, &mut found);
     }
     paths::relative(job, &mut found);
     steps::check(job, &mut found);
@@ -115,18 +119,6 @@ pub(crate) fn is_variable(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// Reads a schedule: five fields, or a word such as `@daily`.
-pub fn cron(schedule: &str) -> Result<croner::Cron, String> {
-    use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
-    if schedule.len() > 200 || !schedule.is_ascii() {
-        return Err("it must be at most 200 ASCII characters".to_owned());
-    }
-    let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed);
-    // No time of day runs twice when daylight saving repeats an hour.
-    let parser = parser.fixed_time_rule(FixedTimeRule::All).build();
-    parser.parse(schedule).map_err(|error| text::visible(error.to_string().trim_end_matches('.')))
-}
-
 fn limits(limits: &Limits, found: &mut Faults) {
     found.range("limits.attempts", limits.attempts, 1, 1_000_000, plain);
     found.range("limits.actions", limits.actions, 1, 100_000_000, plain);
@@ -136,21 +128,6 @@ fn limits(limits: &Limits, found: &mut Faults) {
     found.range("limits.memory", limits.memory, 1 << 20, 1 << 44, text::size);
     found.range("limits.processes", limits.processes, 1, 1 << 22, plain);
     found.range("limits.disk", limits.disk, 1 << 10, 1 << 44, text::size);
-}
-
-fn schedule(schedule: &Schedule, found: &mut Faults) {
-    if let Err(why) = cron(&schedule.cron) {
-        let fix = "Give minute, hour, day, month and weekday: \"0 3 * * *\" is every day at 03:00.";
-        found.add("schedule", format!("{} is not a schedule: {why}.", quote(&schedule.cron)), fix);
-    }
-    let part = |part: &str| {
-        part.starts_with(|c: char| c.is_ascii_alphabetic())
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "_+-".contains(c))
-    };
-    if schedule.timezone.len() > MAX_NAME || !schedule.timezone.split('/').all(part) {
-        let cause = format!("{} is not the name of a time zone.", quote(&schedule.timezone));
-        found.add("timezone", cause, "Use a name such as \"Europe/Paris\" or \"UTC\".");
-    }
 }
 
 /// A grant never exceeds an approver who is not root.

@@ -1,6 +1,6 @@
 //! Rules for paths and patterns.
 
-use super::{Faults, steps};
+use super::{Faults, spelling, steps};
 use crate::job::{Job, Workspace};
 use crate::text::{self, quote};
 use globset::{Glob, GlobBuilder};
@@ -23,11 +23,6 @@ pub fn glob(pattern: &str) -> Result<Glob, String> {
 /// Whether a pattern names just one path.
 pub fn is_literal(pattern: &str) -> bool {
     !pattern.contains(['*', '?', '[', '{'])
-}
-
-/// The path with which a pattern starts, up to its first wildcard.
-pub fn fixed_start(pattern: &str) -> String {
-    pattern.split('/').take_while(|part| is_literal(part)).collect::<Vec<_>>().join("/")
 }
 
 /// The whole parts of a pattern, also among alternatives. To have a guarded name among them unlocks it.
@@ -54,8 +49,12 @@ pub(super) fn relative(job: &Job, found: &mut Faults) {
         patterns.extend(found.each("hide", &workspace.hide));
         patterns.extend(found.each("pin", &workspace.pin).into_iter().map(|(key, it)| (key, &it.pattern)));
     }
-    patterns
-        .extend(found.each("cache", &job.cache).into_iter().filter(|(_, it)| !it.starts_with(['/', '~'])));
+    for (key, cache) in found.each("cache", &job.cache) {
+        // A cache is a path, so brackets and braces in it are part of a name.
+        if !cache.starts_with(['/', '~']) && stays_inside(job, &key, cache, found) {
+            pattern(&key, &spelling::escape(cache, &['[', ']', '{', '}']), found);
+        }
+    }
     for (name, step) in &job.steps {
         patterns.extend(found.each(&format!("steps.{name}.write"), &step.write));
     }
@@ -110,14 +109,22 @@ fn pattern(key: &str, pattern: &str, found: &mut Faults) {
     if pattern.len() > MAX_PATTERN || pattern.matches(['*', '{']).count() > 32 {
         let fix = format!("Use at most {MAX_PATTERN} bytes, and 32 of `*` and `{{`.");
         found.add(key, "The pattern is too long.", fix);
-    } else if pattern.contains('\\') {
-        found.add(key, format!("{shown} has a backslash."), "Separate with `/`; `[*]` is a literal star.");
+    } else if pattern.replace("[\\]", "").contains('\\') {
+        let (meant, name) = (spelling::without_backslashes(pattern), spelling::escape(pattern, &['\\']));
+        let fix = format!("Write {}, or {} if it is part of a name.", quote(&meant), quote(&name));
+        found.add(key, format!("{shown} has a backslash, which neither escapes nor separates."), fix);
     } else if pattern.starts_with('!') {
-        found.add(key, "A pattern cannot be negated.", "Carve paths out of `write` with `pin` or `hide`.");
+        let fix = "Carve paths out of `write` with `pin` or `hide`. `{!}` is a `!` that starts a name.";
+        found.add(key, "A pattern cannot be negated.", fix);
     } else if pattern.trim() != pattern {
         found.add(key, format!("{shown} starts or ends with a space."), "Remove it, or write it as `[ ]`.");
     } else if let Err(why) = glob(pattern) {
-        found.add(key, format!("{shown} is not a valid pattern: {why}."), "`[[]` is a literal bracket.");
+        let mut meant = spelling::escape(pattern, &['[', ']']);
+        if glob(&meant).is_err() {
+            meant = spelling::escape(pattern, &['[', ']', '{', '}']);
+        }
+        let fix = format!("If its brackets are part of a name, write {}.", quote(&meant));
+        found.add(key, format!("{shown} is not a valid pattern: {why}."), fix);
     }
 }
 

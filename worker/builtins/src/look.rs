@@ -146,7 +146,11 @@ pub fn list(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
         let glob =
             if glob.contains('/') { glob.trim_start_matches("./").to_owned() } else { format!("**/{glob}") };
         let wrong = |why| invalid(format!("The glob is not valid: {why}."), "For example: `src/**/*.rs`.");
-        let set = globset::GlobSet::builder().add(rules::glob(&glob).map_err(wrong)?).build();
+        // Brackets can be a wildcard or part of a name, as in `app/[id]`, and a listing shows both.
+        let set = match (rules::glob(&glob), rules::glob(&rules::escape(&glob, &['[', ']']))) {
+            (Err(why), Err(_)) => return Err(wrong(why)),
+            (wildcard, name) => globset::GlobSet::new(wildcard.into_iter().chain(name)),
+        };
         set.map_err(|error| wrong(error.kind().to_string()))
     });
     let glob = glob.transpose()?;

@@ -64,11 +64,6 @@ pub fn git_aliases(workspace: &Workspace) -> Result<Vec<PathBuf>, Refusal> {
     Ok(walk.flatten().filter_map(places).flat_map(|it| it.guarded).collect())
 }
 
-/// The pattern that matches this path and no other.
-pub fn literal(path: &str) -> String {
-    globset::escape(path).replace('\\', "[\\]")
-}
-
 /// What will not be as the operator may expect.
 pub fn warnings(job: &Job) -> Vec<String> {
     let Some(workspace) = &job.workspace else { return Vec::new() };
