@@ -325,6 +325,9 @@ impl Broker {
             (Status::Approved, None) => {
                 "This approval is advisory: writ runs and enforces nothing for it.".to_owned()
             }
+            (Status::Rejected, _) => {
+                "Do not act on it. `note` says why: you can correct it, or propose something else.".to_owned()
+            }
             _ => "Do not act on it. You can propose something else.".to_owned(),
         };
         let mut result = contract.summary();

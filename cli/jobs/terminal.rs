@@ -3,6 +3,7 @@
 use super::page::{Look, Page, Tone};
 use crate::operate::style;
 use anyhow::Result;
+use crossterm::event::{self, Event, KeyCode};
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 
@@ -58,6 +59,24 @@ impl Terminal {
         let mut line = Vec::new();
         io::stdin().lock().take(16 * 1024).read_until(b'\n', &mut line)?;
         Ok(String::from_utf8_lossy(&line).trim().to_owned())
+    }
+
+    /// Puts a question, and answers whether the next key is `wanted`. It needs no Enter.
+    pub fn presses(&mut self, wanted: char, question: &str) -> Result<bool> {
+        self.prompt(question)?;
+        crossterm::terminal::enable_raw_mode()?;
+        let pressed = loop {
+            match event::read() {
+                Ok(Event::Key(key)) => {
+                    break Ok(key.code == KeyCode::Char(wanted) && key.modifiers.is_empty());
+                }
+                Ok(_) => {}
+                Err(error) => break Err(error),
+            }
+        };
+        crossterm::terminal::disable_raw_mode()?;
+        writeln!(self.screen)?;
+        Ok(pressed?)
     }
 
     fn prompt(&mut self, question: &str) -> Result<()> {

@@ -13,6 +13,9 @@ pub fn tests() -> Vec<Test> {
         an_advisory_proposal_is_labelled_and_grants_nothing,
         a_proposal_is_held_to_its_type_and_told_every_fault,
         what_resolving_finds_never_reaches_the_agent,
+        one_key_sends_a_proposals_faults_back,
+        the_reviews_doubts_can_be_sent_back_too,
+        only_the_proposals_own_faults_are_sent_back,
         a_policy_of_two_operators_holds_for_proposals,
     ]
 }
@@ -262,6 +265,69 @@ fn what_resolving_finds_never_reaches_the_agent() {
 
     let id = propose(&mut agent, "id = 'home'\ntools = ['~/private']");
     writ.run(&["inbox", &id]).fails("`~/private` cannot be used");
+}
+
+fn one_key_sends_a_proposals_faults_back() {
+    let writ = Writ::start();
+    let mut agent = writ.mcp();
+    let from_approve = |id: &str| {
+        let mut terminal = writ.terminal(&["approve", id]);
+        terminal.expect("no-such-program").expect("Press s").press("s").expect("Rejected");
+        assert_eq!(terminal.wait(), Some(1));
+    };
+    let from_the_item = |_: &str| {
+        let mut terminal = writ.terminal(&["inbox"]);
+        terminal.expect("q quit").press("\r").expect("no-such-program").expect("s send this back");
+        terminal.press("s").expect("Rejected");
+    };
+    let from_the_list = |_: &str| {
+        let mut terminal = writ.terminal(&["inbox"]);
+        terminal.expect("q quit").press("a").expect("no-such-program").expect("Press s");
+        terminal.press("s").expect("Rejected").expect("Press Enter").enter("").expect("Nothing waits");
+    };
+    let from_a_script = |id: &str| {
+        writ.run(&["approve", id]).fails(&format!("`writ reject {id} --faults`"));
+        writ.run(&["reject", id, "--faults"]).ok();
+    };
+    let ways: [&dyn Fn(&str); 4] = [&from_approve, &from_the_item, &from_the_list, &from_a_script];
+    for send_back in ways {
+        let id = propose(&mut agent, "id = 'j'\ntools = ['/no/such']\nchecks.c.run = ['no-such-program']");
+        send_back(&id);
+        let rejected = contract(&mut agent, &id).has("status", "rejected");
+        rejected.says("line 2: `tools[0]`").says("line 3: `checks.c.run").says("no-such-program");
+    }
+    let id = propose(&mut agent, "id = 'j'\nchecks.c.run = ['true']");
+    writ.run(&["inbox", &id]).ok().says("Changed since its last proposal");
+}
+
+fn the_reviews_doubts_can_be_sent_back_too() {
+    let writ = Writ::start();
+    let mut agent = writ.mcp();
+    let never = "id = 'j'\nschedule = '0 3 30 2 *'\nchecks.c.run = ['true']";
+    let id = propose(&mut agent, never);
+    let mut terminal = writ.terminal(&["inbox"]);
+    terminal.expect("q quit").press("\r").expect("s send its notes back").press("s");
+    terminal.expect("NEVER RUN").expect("Press s").press("s").expect("Rejected");
+    contract(&mut agent, &id).has("status", "rejected").says("no date fits");
+
+    let id = propose(&mut agent, &job(&writ.workspace));
+    writ.run(&["reject", &id, "--faults"]).ok();
+    contract(&mut agent, &id).says("`docs/**` in `write` matches nothing now");
+}
+
+fn only_the_proposals_own_faults_are_sent_back() {
+    let writ = Writ::start();
+    writ.workspace.mkdir("src").mkdir("docs");
+    let mut agent = writ.mcp();
+    let id = propose(&mut agent, "id = 'j'\nchecks.c.run = ['no-such-program']");
+    assert_eq!(writ.terminal(&["approve", &id]).expect("Press s").press("n").wait(), Some(1));
+    contract(&mut agent, &id).has("status", "proposed").has("note", Value::Null);
+
+    let id = propose(&mut agent, &job(&writ.workspace));
+    let mut narrowed = writ.terminal(&["approve", &id, "--hide", "../up"]);
+    assert_eq!(narrowed.expect("outside the workspace").wait(), Some(1));
+    writ.run(&["reject", &id, "--faults"]).fails("not a proposal whose job has faults");
+    contract(&mut agent, &id).has("status", "proposed");
 }
 
 fn a_policy_of_two_operators_holds_for_proposals() {

@@ -125,7 +125,14 @@ pub fn open(context: &Context, item: InboxItem, narrowing: &Narrowing, in_full: 
     Ok(Opened { item, page, job: None })
 }
 
-/// Faults found here are shown to the operator only: they tell of files that the agent may not see.
+/// The job of a proposal that has one, with no narrowing.
+pub fn resolve_as_proposed(context: &Context, item: &InboxItem) -> Result<Option<Job>> {
+    let Waiting::Proposal { proposal, .. } = &item.waiting else { return Ok(None) };
+    let Some(file) = &proposal.job else { return Ok(None) };
+    proposed_job(context, item, proposal, file, &Narrowing::default()).map(Some)
+}
+
+/// Faults found here are shown to the operator first: they tell of files that the agent may not see.
 fn proposed_job(
     context: &Context,
     item: &InboxItem,

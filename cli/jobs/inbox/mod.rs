@@ -1,5 +1,6 @@
 //! `inbox`, `approve` and `reject`: all that waits for a person.
 
+mod faults;
 mod item;
 mod narrow;
 mod screen;
@@ -59,6 +60,9 @@ pub struct Reject {
     /// What the agent is told
     #[arg(long, visible_alias = "note")]
     reason: Option<String>,
+    /// Tell the agent what is wrong with its job, as `writ inbox ID` shows it
+    #[arg(long, conflicts_with_all = ["from", "reason"])]
+    faults: bool,
 }
 
 /// Work that is stuck comes first, so that no flood of requests can bury it.
@@ -109,7 +113,11 @@ fn table<'a>(items: impl Iterator<Item = &'a InboxItem>) -> Vec<String> {
 impl Inbox {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         if let Some(id) = &self.id {
-            let opened = item::open(context, find(context, id)?, &self.narrowing, self.all)?;
+            let item = find(context, id)?;
+            let opened = match item::open(context, item.clone(), &self.narrowing, self.all) {
+                Ok(opened) => opened,
+                Err(error) => return faults::report(context, &item, error, None),
+            };
             let data = json!({ "id": opened.item.id, "digest": opened.digest(), "item": opened.item, "job": opened.job });
             return context.show(&data, || terminal::render(&opened.page));
         }
@@ -144,8 +152,14 @@ impl Inbox {
 
 impl Approve {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
-        let opened = item::open(context, find(context, &self.id)?, &self.narrowing, false)?;
-        approve(context, opened, &self.consent, self.note)
+        let item = find(context, &self.id)?;
+        match item::open(context, item.clone(), &self.narrowing, false) {
+            Ok(opened) => approve(context, opened, &self.consent, self.note),
+            Err(error) => {
+                let is_script = self.consent.digest.is_some() || context.json;
+                faults::report(context, &item, error, if is_script { None } else { Terminal::open() })
+            }
+        }
     }
 }
 
@@ -196,6 +210,14 @@ impl Reject {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let reason = self.reason.unwrap_or_default();
         match self.id {
+            Some(id) if self.faults => {
+                let item = find(context, &id)?;
+                let Some(found) = faults::of(context, &item).or_else(|| faults::doubts(context, &item))
+                else {
+                    bail!("{} is not a proposal whose job has faults; give a --reason instead", item.id);
+                };
+                report(context, &faults::send_back(context, &item, &found)?)
+            }
             Some(id) => report(context, &reject(context, &find(context, &id)?, &reason)?),
             None => reject_all(context, &self.from.unwrap_or_default(), &reason),
         }

@@ -1,6 +1,7 @@
 //! The inbox on a terminal: a list, and one item at a time. A key only starts a decision, which is
 //! then made on the ordinary screen, exactly as `writ approve` and `writ reject` make it.
 
+use super::faults;
 use super::item::{self, Opened};
 use super::narrow::Narrowing;
 use crate::context::Context;
@@ -16,12 +17,16 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use writ_protocol::report::InboxItem;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 enum Choice {
     Approve,
     Narrow,
     Reject,
     RejectAll,
+    /// Rejects a proposal with the faults that are on the screen.
+    SendBack(String),
+    /// Offers to reject a proposal with what its review doubts.
+    OfferDoubts(String),
     Refresh,
     Quit,
 }
@@ -70,6 +75,11 @@ fn decide(context: &Context, item: &InboxItem, choice: Choice, terminal: &mut Te
                 reason => super::reject_all(context, &item.agent, &reason),
             };
         }
+        Choice::SendBack(found) => return super::report(context, &faults::send_back(context, item, &found)?),
+        Choice::OfferDoubts(doubts) => {
+            faults::offer_doubts(context, item, &doubts, terminal)?;
+            return Ok(ExitCode::SUCCESS);
+        }
         Choice::Narrow => {
             let line = terminal.ask("Narrow it, as in: --expires 1h --write src/api --without push --param post.room=ops --rate post=1/1h")?;
             let words = shlex::split(&line).context("a quote is not closed")?;
@@ -77,7 +87,10 @@ fn decide(context: &Context, item: &InboxItem, choice: Choice, terminal: &mut Te
         }
         _ => Narrowing::default(),
     };
-    super::approve(context, item::open(context, item.clone(), &narrowing, false)?, &Consent::default(), None)
+    match item::open(context, item.clone(), &narrowing, false) {
+        Ok(opened) => super::approve(context, opened, &Consent::default(), None),
+        Err(error) => faults::report(context, item, error, Terminal::open()),
+    }
 }
 
 fn browse(context: &Context, items: &[InboxItem], selected: &mut usize) -> Result<Choice> {
@@ -113,13 +126,20 @@ fn browse(context: &Context, items: &[InboxItem], selected: &mut usize) -> Resul
 /// Shows one item. `None` goes back to the list.
 fn read(context: &Context, screen: &Screen, item: &InboxItem) -> Result<Option<Choice>> {
     screen.draw(&format!("writ inbox: {}", item.id), &[], "Opening...")?;
-    let page = match item::open(context, item.clone(), &Narrowing::default(), false) {
-        Ok(Opened { page, .. }) => page,
+    let (page, send_back) = match item::open(context, item.clone(), &Narrowing::default(), false) {
+        Ok(Opened { page, .. }) => (page, faults::doubts(context, item).map(Choice::OfferDoubts)),
         Err(error) => {
-            let mut page = Page::default();
-            format!("{error:#}").lines().for_each(|line| page.say(Tone::Removed, line));
-            page
+            let (mut page, found) = (Page::default(), faults::of(context, item));
+            for line in found.clone().unwrap_or_else(|| format!("{error:#}")).lines() {
+                page.say(Tone::Removed, line);
+            }
+            (page, found.map(Choice::SendBack))
         }
+    };
+    let keys = match send_back {
+        Some(Choice::SendBack(_)) => "Space more  s send this back to the agent  r reject  q back",
+        Some(_) => "Space more  a approve  n narrow  s send its notes back  r reject  q back",
+        None => "Space more  a approve  n narrow  r reject  q back",
     };
     let (mut top, mut look) = (0, screen.look());
     let mut rows = page.rows(look);
@@ -134,9 +154,10 @@ fn read(context: &Context, screen: &Screen, item: &InboxItem) -> Result<Option<C
         let end = total.min(top + room);
         let more = if end < total { ", MORE BELOW" } else { "" };
         let title = format!("writ inbox: {}, lines {} to {end} of {total}{more}", item.id, top + 1);
-        screen.draw(&title, &rows[top..end], "Space more  a approve  n narrow  r reject  q back")?;
+        screen.draw(&title, &rows[top..end], keys)?;
         match key()? {
             KeyCode::Char('q') | KeyCode::Esc | KeyCode::Left => return Ok(None),
+            KeyCode::Char(faults::KEY) if send_back.is_some() => return Ok(send_back),
             key if decision(key).is_some() => return Ok(decision(key)),
             key => top = moved(top, key, room, last),
         }
