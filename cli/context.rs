@@ -25,6 +25,17 @@ impl Context {
         Client::connect(&self.layout, Door::Issuer)?.call(request)
     }
 
+    /// Whether this instance limits the memory of a step as a whole. In doubt, it does not.
+    pub fn steps_have_cgroups(&self) -> bool {
+        let Ok(instance) = self.layout.instance() else { return false };
+        let Ok(broker) = writ_ipc::socket::connect(&self.layout.operator_socket(), instance.broker().uid)
+        else {
+            return false;
+        };
+        rustix::net::sockopt::socket_peercred(broker)
+            .is_ok_and(|peer| writ_worker::cgroup::is_divided(peer.pid.as_raw_pid()))
+    }
+
     /// Prints `data` under `--json`, and otherwise `words`, which must already be safe for a terminal.
     pub fn show(&self, data: &impl Serialize, words: impl FnOnce() -> String) -> Result<ExitCode> {
         print(&if self.json { json(data) } else { words() })?;

@@ -5,7 +5,7 @@ mod doctor;
 mod install;
 mod package;
 mod self_test;
-mod system;
+pub mod system;
 mod uninstall;
 
 use crate::context::{Context, print};

@@ -134,7 +134,7 @@ impl Authorize {
 
 /// The review, and under it what this machine adds to it.
 pub fn with_notes(context: &Context, job: &Job) -> Result<Page> {
-    let (mut page, notes) = (review::page(job), resolve::notes(context, job)?);
+    let (mut page, notes) = (review::page(job, context.steps_have_cgroups()), resolve::notes(context, job)?);
     if !notes.is_empty() {
         page.heading("Notes");
     }

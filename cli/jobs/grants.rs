@@ -107,7 +107,7 @@ fn show(context: &Context, id: &str, envelope: bool) -> Result<ExitCode> {
         context::print(&context::json(&completion.filter(|_| is_completion).unwrap_or(signed)))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let mut page = review::page(&grant.job);
+    let mut page = review::page(&grant.job, context.steps_have_cgroups());
     page.heading(format!("Grant {}", report.id));
     page.row(
         "state",
@@ -147,7 +147,7 @@ fn renew(
         page.heading(format!("Nothing has changed since {last}."));
     } else {
         page.heading(format!("CHANGED since {last}"));
-        changes(&old, &job, &mut page);
+        changes(&old, &job, context.steps_have_cgroups(), &mut page);
     }
     if show {
         return context
@@ -159,7 +159,7 @@ fn renew(
     authorize::sign(context, job, complete, None, "They run the same command.")
 }
 
-fn changes(old: &Job, new: &Job, page: &mut Page) {
+fn changes(old: &Job, new: &Job, has_cgroups: bool, page: &mut Page) {
     let identity = |job: &Job| job.workspace.as_ref().map(|it| (it.root.inode, it.root.born));
     if identity(old) != identity(new) {
         page.row("workspace", "it is another directory than the one that was signed");
@@ -167,6 +167,6 @@ fn changes(old: &Job, new: &Job, page: &mut Page) {
     if old.agent.generation != new.agent.generation {
         page.row("agent", "it has been rotated");
     }
-    let words = |job| review::page(job).render(Look { width: usize::MAX, colour: false });
+    let words = |job| review::page(job, has_cgroups).render(Look { width: usize::MAX, colour: false });
     page.changes(&words(old), &words(new));
 }

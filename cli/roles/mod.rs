@@ -4,6 +4,7 @@ pub mod directory;
 mod lock;
 mod privileges;
 mod process;
+mod scope;
 mod up;
 pub mod users;
 
@@ -70,6 +71,9 @@ fn broker(layout: &Layout, parent: &Parent) -> Result<()> {
             nix::unistd::geteuid().is_root(),
             "it must be started as root, to start the launcher"
         );
+    }
+    if parent.scope {
+        scope::enter();
     }
     let (control, theirs) = UnixStream::pair()?;
     let launcher =

@@ -58,6 +58,9 @@ pub struct Parent {
     /// The pid of the `writ up` that this process belongs to
     #[arg(long)]
     parent: Option<i32>,
+    /// Ask systemd for a cgroup to divide among the steps
+    #[arg(long)]
+    pub scope: bool,
 }
 
 impl Parent {

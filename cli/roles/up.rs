@@ -1,6 +1,6 @@
 //! `writ up`: an instance in the foreground.
 
-use super::{directory, lock, process, users};
+use super::{directory, lock, process, scope, users};
 use crate::context::print;
 use crate::operate::style::shell_word;
 use anyhow::{Context as _, Result, bail};
@@ -163,6 +163,9 @@ async fn start(role: &str, layout: &Layout, stderr: &PipeWriter, roles: &mut Vec
     let mut command = tokio::process::Command::from(process::command(role, layout));
     command.arg(format!("--parent={}", std::process::id())).stdin(Stdio::null()).stdout(Stdio::piped());
     command.stderr(stderr.try_clone()?);
+    if role == "broker" && !scope::is_a_service() {
+        command.arg("--scope");
+    }
     let child = roles.push_mut(command.spawn().with_context(|| format!("cannot start the {role}"))?);
     if let Some(stdout) = &mut child.stdout
         && stdout.read_u8().await.is_err()

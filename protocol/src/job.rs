@@ -25,6 +25,9 @@ pub struct Job {
     pub cache: Vec<String>,
     /// Absolute paths, read-only.
     pub tools: Vec<String>,
+    /// Links on the way to what a step sees, each with where it leads. They are made anew in the sandbox.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub links: BTreeMap<String, String>,
     /// Absolute paths to keep out of sight inside `tools`, caches and system directories.
     pub hide: Vec<String>,
     /// The home directory that `~` stood for. Steps get an empty one at this path.

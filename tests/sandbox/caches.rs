@@ -7,6 +7,8 @@ pub fn tests() -> Vec<Test> {
     tests![
         a_cache_starts_from_what_is_there_persists_and_is_never_committed,
         checks_have_their_own_caches_unless_they_share,
+        a_check_that_lacks_what_a_step_installed_names_share_cache,
+        the_owners_update_replaces_what_steps_wrote_in_its_place,
         a_build_from_a_discarded_edit_does_not_pass_for_the_real_source,
         a_cache_opens_no_directory_that_is_closed_to_the_owner,
         a_cache_whose_step_was_lost_starts_afresh,
@@ -44,6 +46,63 @@ fn checks_have_their_own_caches_unless_they_share() {
             [0];
         assert_eq!((&evidence["output"], &evidence["cache_warm"]), (&json!(log), &json!(warm)));
     }
+}
+
+fn a_check_that_lacks_what_a_step_installed_names_share_cache() {
+    let build = "mkdir -p built/debug/$(mktemp -u XXXXXX) venv/lib/python3/site-packages; touch built/debug/.cargo-lock";
+    let check = |name| format!("[checks.{name}]\nrun = ['sh', '-c', '{build}; cat node_modules/a/index']\n");
+    let rest = format!("{}{}share_cache = true", check("own"), check("shared"));
+    let mut shell = Shell::new(Writ::start(), "cache = ['node_modules', 'built', 'venv']", &rest);
+    let verify = |shell: &mut Shell, check| {
+        shell.agent.call("work_verify", json!({ "job": "j", "check": check, "wait": 110 }))["evidence"][0]
+            .clone()
+    };
+    shell.ok(build);
+    let unrelated = verify(&mut shell, "own");
+    assert_eq!((&unrelated["passed"], unrelated.get("warnings")), (&json!(false), None));
+
+    shell.ok("mkdir node_modules/a; echo 1 > node_modules/a/index");
+    let why = verify(&mut shell, "own")["warnings"].to_string();
+    assert!(why.contains("share_cache") && why.contains("node_modules") && !why.contains("built"), "{why}");
+    shell.ok("mkdir venv/lib/python3/site-packages/six");
+    assert!(verify(&mut shell, "own")["warnings"].to_string().contains("site-packages/six"));
+    assert_eq!(verify(&mut shell, "shared")["passed"], true);
+    shell.writ.workspace.write("node_modules/a/index", "2");
+    assert_eq!(verify(&mut shell, "own")["passed"], true);
+}
+
+fn the_owners_update_replaces_what_steps_wrote_in_its_place() {
+    let (edit, install) = ("echo step > m/a/lib/index", "mkdir -p m/b/lib; echo step > m/b/lib/index");
+    // What a step does, what the owner does afterwards, and what the packages `a` and `b` then hold.
+    let cases = [
+        (edit, "echo new > m/a/lib/index; touch -d 2001-01-01 m/a/lib/index", "new\n"),
+        (edit, "rm -r m/a", ""),
+        (edit, "rm -r m", ""),
+        (edit, "mv m was; mv ready m", "ready\n"),
+        ("rm -r m/a", "echo new > m/a/lib/index", "new\n"),
+        (install, "mkdir -p m/b/lib; echo new > m/b/lib/index", "old\nnew\n"),
+        (install, "echo new > m/a/lib/index", "new\nstep\n"),
+    ];
+    each_mode(|writ| {
+        let mut shell = Shell::new(writ, "cache = ['m']", "");
+        let workspace = shell.writ.workspace.clone();
+        for (step, owner, expected) in cases {
+            shell.ok("rm -rf m/*");
+            shell.writ.sh(&workspace, "rm -rf was ready; mkdir -p m; rm -rf m/*");
+            shell.ok("true");
+            workspace.write("m/a/lib/index", "old\n").write("ready/a/lib/index", "ready\n");
+            let read = "cat m/a/lib/index m/b/lib/index 2>/dev/null || true";
+            assert_eq!(shell.ok(read), "old\n");
+            let written = shell.ok(&format!("{step}; {read}"));
+            assert_eq!(shell.ok(read), written, "{step}");
+            shell.writ.sh(&workspace, owner);
+            assert_eq!(shell.ok(read), expected, "{step}, then {owner}");
+        }
+        shell.ok(edit);
+        workspace.write("m/a/lib/index", "last");
+        let read = shell.agent.step("j", "file.read", json!({ "path": "m/a/lib/index" }));
+        read.ok().says("last").says("has changed");
+    });
 }
 
 /// Like make and cargo, it builds only when the source is newer.

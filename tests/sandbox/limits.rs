@@ -1,28 +1,23 @@
 //! Limits, and that a session stays the same size however many steps it runs.
 
 use crate::shell::{Shell, each_mode, probe};
-use writ_testkit::{Test, Value, Writ, eventually, json, needs, on_a_tmpfs, tests};
+use writ_testkit::{Test, Writ, eventually, json, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
         endless_output_ends_at_its_limit,
         memory_and_processes_are_limited,
-        bytes_and_inodes_of_views_and_caches_are_limited,
         a_deep_or_locked_tree_is_cleared_away,
         a_large_view_holds_up_no_stop_and_goes_after_the_next_start,
         steps_leave_no_descriptor_process_or_view_behind,
     ]
 }
 
-fn last_end(shell: &Shell) -> Value {
-    shell.writ.receipts().pop().unwrap()["ran"]["end"].take()
-}
-
 fn endless_output_ends_at_its_limit() {
     let mut shell = Shell::new(Writ::start(), "limits.output = '1MiB'", "");
     shell.run("yes | head -c 1048576").ok().has("output_bytes", 1 << 20);
     shell.run("yes").has("outcome", "failed").has("output_bytes", 1 << 20);
-    assert_eq!(last_end(&shell), json!({ "limit": "output" }));
+    assert_eq!(shell.last_end(), json!({ "limit": "output" }));
 }
 
 fn memory_and_processes_are_limited() {
@@ -30,43 +25,12 @@ fn memory_and_processes_are_limited() {
     each_mode(|writ| {
         let mut shell =
             Shell::new(writ, &format!("{tools}\nlimits.memory = '64MiB'\nlimits.processes = 20"), "");
-        for (action, within, beyond) in [("allocate", 16, 128), ("children", 10, 40)] {
+        for (action, within, beyond) in [("allocate", 16, 1024), ("children", 10, 40)] {
             shell.ok(&format!("{probe} {action} {within}"));
             shell.run(&format!("{probe} {action} {beyond}")).has("outcome", "failed");
         }
         shell.fails("head -c 100M /dev/zero > /tmp/large", "No space");
     });
-}
-
-fn bytes_and_inodes_of_views_and_caches_are_limited() {
-    let shell = |writ| Shell::new(writ, "write = ['out/**']\ncache = ['built']\nlimits.disk = '8MiB'", "");
-    if !needs::is_root() {
-        return exceed_the_disk_limit(&mut shell(Writ::start()));
-    }
-    // Space that other tests free can hide a short step's growth. The size keeps clear of the rule for a low disk.
-    on_a_tmpfs("2g", |writ, tmpfs| {
-        let mut shell = shell(writ);
-        let _unmounted_first = tmpfs;
-        exceed_the_disk_limit(&mut shell);
-    });
-}
-
-fn exceed_the_disk_limit(shell: &mut Shell) {
-    let fill = |name: &str| format!("head -c 3M /dev/zero > {name}");
-    shell.ok(&fill("built/a"));
-    shell.ok(&fill("built/b"));
-    let too_much = [
-        fill("built/c"),
-        "mkdir out; for n in 1 2 3; do head -c 3M /dev/zero > out/$n; done; sleep 600".into(),
-        "exec head -c 9M /dev/zero > large".into(),
-        "exec 3>a 4>b 5>c; rm a b c; for n in 3 4 5; do head -c 3M /dev/zero >&$n; done; sleep 30".into(),
-        "seq 12000 | xargs touch; sleep 600".into(),
-    ];
-    for line in too_much {
-        shell.run(&line).has("outcome", "failed").has("changed", json!([]));
-        assert_eq!(last_end(shell), json!({ "limit": "disk" }), "{line}");
-    }
-    assert_eq!(shell.ok("ls built"), "");
 }
 
 /// How many sandboxes have a directory.

@@ -3,8 +3,11 @@
 mod bursts;
 mod caches;
 mod direct;
+mod disk;
 mod launcher;
 mod limits;
+mod links;
+mod memory;
 mod ordinary;
 mod shell;
 mod walls;
@@ -16,6 +19,9 @@ fn main() -> std::process::ExitCode {
         walls::tests(),
         caches::tests(),
         limits::tests(),
+        disk::tests(),
+        memory::tests(),
+        links::tests(),
         bursts::tests(),
     ];
     writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules)

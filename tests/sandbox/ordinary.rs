@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
     tests![
         python_event_loops_shared_memory_terminals_and_servers_work,
         harmless_devices_work,
+        the_terminal_is_dumb_unless_the_job_names_one,
         temporary_files_and_the_home_work_and_are_gone_afterwards,
         renames_work_across_directories_of_directories_and_over_files,
         proc_works_in_children_and_shows_only_the_step,
@@ -50,6 +51,13 @@ fn harmless_devices_work() {
                     echo b >/dev/stdout; echo c >/dev/stderr; cat /dev/stdin";
         assert_eq!(Shell::new(writ, "", "").ok(line), "8\na\nb\nc\n");
     });
+}
+
+fn the_terminal_is_dumb_unless_the_job_names_one() {
+    system_program("tput");
+    for (top, expected) in [("", "dumb 80\n"), ("env.TERM = 'vt100'", "vt100 80\n")] {
+        assert_eq!(Shell::new(Writ::start(), top, "").ok("width=$(tput cols); echo $TERM $width"), expected);
+    }
 }
 
 fn temporary_files_and_the_home_work_and_are_gone_afterwards() {

@@ -6,6 +6,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
+#include <spawn.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static int tcp(const char *port) {
@@ -45,6 +47,14 @@ static int allocate(const char *mebibytes) {
     volatile char *memory = malloc(size);
     for (size_t at = 0; memory && at < size; at += 4096) memory[at] = 1;
     return memory ? 0 : -1;
+}
+
+/* Runs a program, and holds memory until that has ended. */
+static int hold(const char *mebibytes, char **program) {
+    pid_t child;
+    int status;
+    if (allocate(mebibytes) || posix_spawn(&child, *program, 0, 0, program, environ)) return -1;
+    return waitpid(child, &status, 0) < 0 || status ? -1 : 0;
 }
 
 static int children(const char *count) {
@@ -87,6 +97,7 @@ static int attempt(char **words) {
     if (!strcmp(action, "userns")) return unshare(CLONE_NEWUSER);
     if (!strcmp(action, "ptrace")) return ptrace(PTRACE_TRACEME, 0, 0, 0);
     if (!strcmp(action, "allocate")) return allocate(with);
+    if (!strcmp(action, "hold")) return hold(with, words + 2);
     if (!strcmp(action, "children")) return children(with);
     if (!strcmp(action, "nest")) return nest(with);
     abort();

@@ -1,7 +1,7 @@
 //! A job whose one step runs any shell line, driven over MCP.
 
 use std::path::PathBuf;
-use writ_testkit::{Mcp, Reply, Setup, Writ, json, needs};
+use writ_testkit::{Mcp, Reply, Setup, Value, Writ, json, needs};
 
 pub struct Shell {
     pub agent: Mcp,
@@ -70,6 +70,11 @@ impl Shell {
     #[track_caller]
     pub fn ok(&mut self, line: &str) -> String {
         self.run(line).ok().text("output").to_owned()
+    }
+
+    /// How the last execution ended, as its receipt has it.
+    pub fn last_end(&self) -> Value {
+        self.writ.receipts().pop().unwrap()["ran"]["end"].take()
     }
 
     #[track_caller]

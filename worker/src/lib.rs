@@ -8,7 +8,7 @@ mod sys;
 mod trusted;
 
 pub use launcher::launch;
-pub use sandbox::SYSTEM;
+pub use sandbox::{SYSTEM, cgroup};
 pub use supervisor::PATH;
 pub use sys::landlock_abi;
-pub use trusted::changeable_part;
+pub use trusted::{changeable_part, links_on_the_way};

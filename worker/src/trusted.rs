@@ -1,5 +1,6 @@
-//! Whether a program, named by its path, can be replaced by someone who is not trusted with it.
+//! The way to a file: the links on it, and whether someone who is not trusted with the file can change it.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
@@ -40,4 +41,22 @@ pub fn changeable_part(path: &Path, also: Option<u32>) -> io::Result<Option<Path
         left.extend(fs::read_link(&next)?.iter().rev().map(Into::into));
     }
     Ok(None)
+}
+
+/// Each link that is followed on the way to `path`, with where it leads in the end. Neither has other links in it.
+pub fn links_on_the_way(path: &Path) -> BTreeMap<PathBuf, PathBuf> {
+    let (mut found, mut pending) = (BTreeMap::new(), vec![path.to_owned()]);
+    while let Some(path) = pending.pop() {
+        for link in path.ancestors() {
+            if let (Ok(next), Some(parent), Some(name)) =
+                (fs::read_link(link), link.parent(), link.file_name())
+                && let (Ok(parent), Ok(target)) = (fs::canonicalize(parent), fs::canonicalize(link))
+                && found.len() < MAX_LINKS as usize
+                && found.insert(parent.join(name), target).is_none()
+            {
+                pending.push(parent.join(next));
+            }
+        }
+    }
+    found
 }

@@ -1,5 +1,6 @@
 //! From a job as it was written to the job that is signed: every path, program and user looked up.
 
+mod links;
 pub mod patterns;
 mod person;
 pub mod pins;
@@ -108,6 +109,7 @@ pub fn look_up(draft: Draft, folder: &Path, person: &Person) -> Result<Job, Vec<
     let has_workspace = faults.is_empty();
     workspace::spell_out(&mut job);
 
+    let written = job.tools.iter().chain(&job.cache).map(|path| locate(path)).collect();
     for (at, tool) in job.tools.iter_mut().enumerate() {
         match fs::canonicalize(locate(tool)).and_then(|it| real(&it)) {
             Ok(path) => *tool = path,
@@ -133,6 +135,7 @@ pub fn look_up(draft: Draft, folder: &Path, person: &Person) -> Result<Job, Vec<
     job.env.values_mut().for_each(|value| *value = expand_list(person, value));
     if has_workspace {
         programs::resolve(&mut job, person, &mut faults);
+        job.links = links::find(&job, written);
     }
     if faults.is_empty() { Ok(job) } else { Err(faults) }
 }

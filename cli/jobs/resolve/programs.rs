@@ -13,6 +13,11 @@ pub fn is_system(path: &Path) -> bool {
     writ_worker::SYSTEM.iter().any(|it| path.starts_with(it))
 }
 
+/// Whether `path` is there in a step of `job`.
+pub fn sees(job: &Job, path: &Path) -> bool {
+    is_system(path) || job.trees().any(|tree| path.starts_with(tree))
+}
+
 pub fn is_program(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
 }
@@ -74,7 +79,12 @@ impl View<'_> {
         } else {
             self.search(&written, action)?
         };
-        if let Some(hidden) = links(&program).into_iter().find(|it| !self.sees(it)) {
+        let mut way = links(&program);
+        // The sandbox makes the links in between, except for a step with secrets.
+        if action.reach.secrets.is_empty() && way.len() > 2 {
+            way.drain(1..way.len() - 1);
+        }
+        if let Some(hidden) = way.into_iter().find(|part| !self.sees(part)) {
             return Err(self.unseen(&hidden));
         }
         let is_granted = self.job.trees().any(|it| program.starts_with(it));
@@ -165,7 +175,7 @@ impl View<'_> {
     }
 
     fn sees(&self, path: &Path) -> bool {
-        is_system(path) || self.job.trees().any(|it| path.starts_with(it))
+        sees(&self.job, path)
     }
 
     /// Whether a step could make the program before another runs it.

@@ -14,7 +14,8 @@ pub use actions::{command_line, filled, request};
 pub use obstacles::obstacles;
 pub use risks::git_controls;
 
-pub fn page(job: &Job) -> Page {
+/// Without `has_cgroups`, the instance can limit memory only for each process.
+pub fn page(job: &Job, has_cgroups: bool) -> Page {
     let mut page = Page::default();
     let agent = &job.agent;
     let life = text::duration(job.lifetime);
@@ -41,7 +42,7 @@ pub fn page(job: &Job) -> Page {
     for (name, check) in &job.checks {
         actions::check(name, check, &mut page);
     }
-    terms(job, &mut page);
+    terms(job, has_cgroups, &mut page);
     page
 }
 
@@ -86,6 +87,9 @@ fn files(job: &Job, page: &mut Page) {
     page.list("hidden", job.workspace.iter().flat_map(|it| &it.hide).chain(&job.hide));
     let tools: String = job.tools.iter().map(|it| format!("{}, ", word(it))).collect();
     page.row("also reads", format!("{tools}the system's programs and public settings"));
+    for (link, target) in &job.links {
+        page.row("link", format!("{} -> {}", word(link), word(target)));
+    }
     if !job.cache.is_empty() {
         page.row("caches", format!("{} (private copies)", page::list(&job.cache)));
     }
@@ -96,7 +100,7 @@ fn patterns(write: &[String]) -> String {
     if write.is_empty() { "nothing".to_owned() } else { page::list(write) }
 }
 
-fn terms(job: &Job, page: &mut Page) {
+fn terms(job: &Job, has_cgroups: bool, page: &mut Page) {
     page.heading("Terms");
     let proof = proof(job);
     page.row(
@@ -134,10 +138,13 @@ fn terms(job: &Job, page: &mut Page) {
     let (duration, lease) = (text::duration(limits.duration), text::duration(limits.lease));
     page.row("limits", format!("{attempts}, each of {actions} and {duration}, idle for at most {lease}"));
     let [memory, disk, output] = [limits.memory, limits.disk, limits.output].map(text::size);
-    page.row(
-        "each step",
-        format!("{memory} memory, {} processes, {disk} disk, {output} output", limits.processes),
-    );
+    let shared = format!("{} processes, {disk} disk, {output} output", limits.processes);
+    if has_cgroups {
+        page.row("each step", format!("{memory} memory, {shared}"));
+    } else {
+        page.row("each step", shared);
+        page.row("each process", format!("{memory} memory (no cgroup limits their sum)"));
+    }
     if job.approvers > 1 {
         page.row("approvers", format!("{} different operators must sign", job.approvers));
     }

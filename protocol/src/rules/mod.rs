@@ -21,6 +21,8 @@ pub use spelling::{escape, fixed_start, literal, literal_path};
 pub const MAX_LIFETIME: u64 = 30 * 86_400;
 /// The largest resolved job, in bytes of JSON.
 pub const MAX_JOB: usize = 1 << 20;
+/// The most links that a job may have made in its sandboxes.
+pub const MAX_LINKS: usize = 256;
 /// The most entries in any one list or table of a job.
 pub const MAX_ENTRIES: usize = 256;
 /// The longest argument or environment value, in bytes.

@@ -159,6 +159,16 @@ pub(super) fn absolute(job: &Job, found: &mut Faults) {
     paths.push((String::new(), &job.home));
     paths.extend(job.source.iter().map(|it| (String::new(), it)));
     paths.extend(found.each("hide", &job.hide));
+    if job.links.len() > super::MAX_LINKS {
+        found.add(
+            "tools",
+            format!("More than {} links lead to them.", super::MAX_LINKS),
+            "Name fewer tools.",
+        );
+    }
+    paths.extend(
+        job.links.iter().flat_map(|(link, target)| [link, target]).map(|path| ("tools".to_owned(), path)),
+    );
     for (key, action) in steps::actions(job) {
         paths.extend(found.each(&format!("{key}.sockets"), &action.reach.sockets));
     }

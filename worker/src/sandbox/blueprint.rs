@@ -25,6 +25,8 @@ pub struct Blueprint {
     pub views: Vec<View>,
     /// Read-only, so their `upper` is unused.
     pub tools: Vec<View>,
+    /// Each with where it leads. One is made only where the sandbox has nothing else.
+    pub links: BTreeMap<PathBuf, PathBuf>,
     /// Each with the path by which the job names it.
     pub sockets: Vec<(PathBuf, Source)>,
     /// To be kept out of sight wherever `tools` or a system directory would show them.
@@ -41,6 +43,8 @@ pub struct Blueprint {
 pub struct View {
     pub at: PathBuf,
     pub is_cache: bool,
+    /// The job did not ask for it, so the step runs without it if it cannot be shown.
+    pub is_setting: bool,
     /// What it starts from. A cache may start from nothing.
     pub lower: Option<Source>,
     /// The uid and gid whose files the step sees as its own.

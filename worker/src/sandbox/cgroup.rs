@@ -10,33 +10,55 @@ use writ_protocol::job::Limits;
 
 const WALL: Wall = Wall {
     name: "cgroup",
-    remedy: "Restart writ: `sudo systemctl restart writ-broker`, then `writ doctor`.",
+    remedy: "Restart `writ up`, or the service with `sudo systemctl restart writ-broker`. Then run `writ doctor`.",
 };
 /// A cgroup that has controllers for its children may hold no process itself.
-const OURS: &str = "main";
+const OURS: &str = "writ-main";
+/// How the name begins of a scope that `writ up` has had delegated.
+pub const SCOPE_PREFIX: &str = "writ-up-";
+
+/// The cgroup of a process, which is named as in `/proc`.
+pub fn of(process: &str) -> Option<PathBuf> {
+    let memberships = fs::read_to_string(format!("/proc/{process}/cgroup")).ok()?;
+    Some(Path::new("/sys/fs/cgroup").join(memberships.lines().find_map(|line| line.strip_prefix("0::/"))?))
+}
+
+/// The caller's cgroup, if it was delegated to writ and has the controllers that steps need.
+pub fn delegated() -> Option<PathBuf> {
+    let own = of("self")?;
+    let unit = if own.ends_with(OURS) { own.parent()? } else { &own };
+    let name = unit.file_name()?.to_str()?;
+    let is_marked = |mark| rustix::fs::getxattr(unit, mark, &mut [0; 1]).is_ok();
+    // A user's manager may leave no mark, but `writ up` asks for no scope without delegation.
+    let is_delegated =
+        is_marked("trusted.delegate") || is_marked("user.delegate") || name.starts_with(SCOPE_PREFIX);
+    // One that other programs run in was delegated to them, and they are not ours to move.
+    let is_writ =
+        |pid| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name.starts_with("writ"));
+    let is_ours =
+        name.starts_with("writ") || fs::read_to_string(unit.join("cgroup.procs")).ok()?.lines().all(is_writ);
+    (is_delegated && is_ours && has_controllers(&unit.join("cgroup.controllers"))).then(|| unit.to_owned())
+}
+
+/// Whether the launcher beside this broker has divided their cgroup, and so gives one to each step.
+pub fn is_divided(broker: i32) -> bool {
+    let Some(own) = of(&broker.to_string()) else { return false };
+    own.ends_with(OURS) && has_controllers(&own.with_file_name("cgroup.subtree_control"))
+}
+
+fn has_controllers(list: &Path) -> bool {
+    let names = fs::read_to_string(list).unwrap_or_default();
+    ["memory", "pids"].iter().all(|needed| names.split_whitespace().any(|name| name == *needed))
+}
 
 /// The cgroup that writ may divide.
 pub struct Delegated(PathBuf);
 
 impl Delegated {
     pub fn find() -> Option<Self> {
-        let own = fs::read_to_string("/proc/self/cgroup").ok()?;
-        let own = Path::new("/sys/fs/cgroup").join(own.lines().find_map(|it| it.strip_prefix("0::/"))?);
-        let unit = if own.ends_with(OURS) { own.parent()? } else { &own };
-        let marked = |name| rustix::fs::getxattr(unit, name, &mut [0; 1]).is_ok();
-        let controllers = fs::read_to_string(unit.join("cgroup.controllers")).ok()?;
-        let has = |name| controllers.split_whitespace().any(|it| it == name);
-        // A scope or a user's manager is delegated to someone else, whose processes are not ours to move.
-        let is_ours = unit.file_name()?.to_str().is_some_and(|it| it.starts_with("writ"));
-        if !(is_ours
-            && (marked("trusted.delegate") || marked("user.delegate"))
-            && has("memory")
-            && has("pids"))
-        {
-            return None;
-        }
+        let unit = &delegated()?;
         let divided = divide(unit);
-        let warn = |error: &io::Error| eprintln!("writ: steps get rlimits only: {}: {error}", unit.display());
+        let warn = |error: &io::Error| eprintln!("writ: steps get no cgroup: {}: {error}", unit.display());
         divided.inspect_err(warn).ok().map(|()| Self(unit.to_owned()))
     }
 

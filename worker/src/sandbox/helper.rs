@@ -3,7 +3,7 @@
 use super::identity::Identity;
 use super::landlock::{self, Access};
 use super::wall::Wall;
-use super::{root, seccomp};
+use super::{root, seccomp, settings};
 use crate::sys::{Child, Fork};
 use nix::sys::signal::SigSet;
 use rustix::process::{Pid, Signal, getpid, getppid, set_parent_process_death_signal};
@@ -45,6 +45,7 @@ fn confine(identity: Identity, control: &UnixStream, supervisor: Pid) -> Result<
     // The resolver's settings are often a link into /run.
     let resolver = std::fs::canonicalize("/etc/resolv.conf").ok();
     let paths = root::SYSTEM.into_iter().chain([WRIT]).map(PathBuf::from).chain(resolver);
+    let paths = paths.chain(settings::linked().into_iter().map(|setting| setting.path));
     let rules: Vec<_> = paths.filter(|it| it.exists()).map(|it| (it, Access::Read)).collect();
     landlock::restrict(&rules, true)?;
     identity.assume(&[])?;

@@ -1,11 +1,12 @@
 //! The sandbox's first process. It builds the walls, starts the worker inside them, and sees to it
 //! that nothing the worker started outlives the step.
 
+use super::blueprint::Blueprint;
 use super::root::Root;
 use super::view::{self, Bench};
 use super::wall::Wall;
 use super::worker::Worker;
-use super::{Cue, Ends, Report, identity, loopback, namespaces};
+use super::{Cue, Ends, Report, identity, loopback, namespaces, processes};
 use crate::sys::{Child, Fork, readable};
 use nix::sys::signal::{SigSet, Signal::SIGCHLD};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -24,7 +25,10 @@ pub const WALL: Wall =
 
 pub fn main(bench: &Bench, ends: &Ends, cgroup: Option<BorrowedFd>) -> i32 {
     let Ok(mut supervisor) = ends.init.try_clone().map(Link::new) else { return 1 };
-    let report = live(bench, ends, cgroup, &mut supervisor).map_or_else(Report::Failed, Report::Ended);
+    let report = match live(bench, ends, cgroup, &mut supervisor) {
+        Ok(end) => Report::Ended { end, filled_temporary_space: root_is_full() },
+        Err(refusal) => Report::Failed(refusal),
+    };
     end_all();
     let reported = supervisor.send(0, &report);
     // Taking the namespaces down is slow, so it waits until the step has been answered.
@@ -67,7 +71,12 @@ fn live(
     let _ = opener.write_all(b"a");
     let Some(Cue::Go { within }) = next_cue(supervisor, ends, None) else { return Ok(End::Killed) };
     let _ = opener.write_all(b"g");
-    Ok(run(&worker, &deaths, ends, within))
+    Ok(run(&worker, &deaths, ends, within, cgroup.is_none().then_some(blueprint)))
+}
+
+/// The sandbox's root is the tmpfs that holds its temporary files and its home.
+fn root_is_full() -> bool {
+    rustix::fs::statvfs("/").is_ok_and(|root| root.f_bfree == 0 || root.f_ffree == 0)
 }
 
 /// Its owner is in a frame of the supervisor's, which this process never returns to.
@@ -91,11 +100,30 @@ fn next_cue(supervisor: &mut Link, ends: &Ends, worker: Option<&Child>) -> Optio
 }
 
 /// The supervisor ends a step by closing its socket, which it also does by dying. The deadline
-/// is for a supervisor that is held up, as by a broker that does not read.
-fn run(worker: &Child, deaths: &SignalFd, ends: &Ends, within: Duration) -> End {
+/// is for a supervisor that is held up, as by a broker that does not read. For the same reason it is
+/// this process that watches the limits in `without_cgroup`.
+fn run(
+    worker: &Child,
+    deaths: &SignalFd,
+    ends: &Ends,
+    within: Duration,
+    without_cgroup: Option<&Blueprint>,
+) -> End {
     let started = Instant::now();
+    let mut next_look = without_cgroup.map_or(within, |blueprint| processes::pause(blueprint, 0));
     loop {
-        let Some(left) = within.checked_sub(started.elapsed()) else { return End::TimedOut };
+        if started.elapsed() >= within {
+            return End::TimedOut;
+        }
+        if let Some(blueprint) = without_cgroup
+            && started.elapsed() >= next_look
+        {
+            match processes::check(blueprint) {
+                Ok(pause) => next_look = started.elapsed() + pause,
+                Err(limit) => return End::Limit(limit.to_owned()),
+            }
+        }
+        let left = within.min(next_look).saturating_sub(started.elapsed());
         let ready = readable(&[deaths.as_fd(), ends.init.as_fd(), ends.loopback.as_fd()], Some(left));
         if ready[0] {
             let _ = deaths.read_signal();

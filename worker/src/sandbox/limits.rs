@@ -1,5 +1,6 @@
 //! The limits that a process carries itself. With a cgroup, that takes over memory and processes.
 
+use super::processes;
 use super::wall::Wall;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use writ_protocol::Refusal;
@@ -19,11 +20,14 @@ pub fn temporary_space(limits: &Limits) -> (u64, u64) {
     (bytes, inodes(bytes) + 50_000)
 }
 
-pub fn apply(limits: &Limits, in_cgroup: bool) -> Result<(), Refusal> {
+pub fn apply(limits: &Limits, in_cgroup: bool, is_builtin: bool) -> Result<(), Refusal> {
     let mut wanted = vec![(Resource::Core, 0), (Resource::Fsize, limits.disk)];
     if !in_cgroup {
-        // Data, not address space: Go, V8 and the JVM reserve far more than they ever use.
-        wanted.extend([(Resource::Data, limits.memory), (Resource::Nproc, limits.processes)]);
+        wanted.push((Resource::Nproc, limits.processes));
+        // `init` watches a program's memory if it can, since a sanitizer cannot start under this limit.
+        if is_builtin || !processes::are_visible() {
+            wanted.push((Resource::Data, limits.memory));
+        }
     }
     for (resource, limit) in wanted {
         let limit = Some(getrlimit(resource).maximum.map_or(limit, |it| it.min(limit)));

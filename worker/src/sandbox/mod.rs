@@ -15,15 +15,17 @@ mod loopback;
 mod mount;
 mod namespaces;
 mod network;
+pub mod processes;
 mod root;
 mod seccomp;
+pub mod settings;
 mod skeleton;
 mod syscalls;
 mod view;
 mod wall;
 mod worker;
 
-pub use root::{ADD_ONS, SYSTEM};
+pub use root::{ADD_ONS, SYSTEM, is_system};
 pub use skeleton::GIT_CONFIG;
 pub use worker::Order;
 
@@ -55,7 +57,10 @@ enum Report {
     /// The step's program never started.
     Failed(Refusal),
     /// No process of the step is left.
-    Ended(End),
+    Ended {
+        end: End,
+        filled_temporary_space: bool,
+    },
 }
 
 /// What `init` is told, in this order.
@@ -102,6 +107,8 @@ pub struct Sandbox {
     pub output: PipeReader,
     /// It was offered the network of an earlier one.
     pub second_hand: bool,
+    /// Its step has ended, and left no room for temporary files.
+    pub filled_temporary_space: bool,
     in_cgroup: bool,
     process: Child,
     init: Link,
@@ -150,6 +157,7 @@ impl Sandbox {
             directory,
             output: output.0,
             second_hand: ends.network.is_some(),
+            filled_temporary_space: false,
             in_cgroup,
             process,
             init,
@@ -214,7 +222,7 @@ impl Sandbox {
         let report = readable(&[self.ended()], Some(PATIENCE))[0].then(|| next(&mut self.init)).flatten();
         match report {
             Some(Report::Failed(refusal)) => Err(refusal),
-            Some(Report::Ended(End::Exited(127)))
+            Some(Report::Ended { end: End::Exited(127), .. })
                 if readable(&[self.worker.stream.as_fd()], Some(Duration::ZERO))[0] =>
             {
                 match next(&mut self.worker) {
@@ -222,7 +230,10 @@ impl Sandbox {
                     _ => Ok(End::Exited(127)),
                 }
             }
-            Some(Report::Ended(end)) => Ok(end),
+            Some(Report::Ended { end, filled_temporary_space }) => {
+                self.filled_temporary_space = filled_temporary_space;
+                Ok(end)
+            }
             // The kernel empties a PID namespace before it lets its first process end.
             _ => {
                 self.process.kill();

@@ -103,6 +103,10 @@ impl Root {
             }
             rules.push((mount.at, mount.access));
         }
+        // The innermost come first, so that none is made by way of another. One that fails just leads nowhere.
+        for (link, target) in blueprint.links.iter().rev() {
+            let _ = make_link(link, target, blueprint);
+        }
         Ok(Self { rules, waiting })
     }
 
@@ -161,6 +165,8 @@ fn tool(bench: &Bench, number: usize, tool: &View, mount_table: &str) -> Result<
         let inside = format!("{}/", at.display());
         let mut points = mount_table.lines().filter_map(|it| it.split(' ').nth(4));
         if points.any(|it| it.starts_with(&inside)) { None } else { overlay().ok() }
+    } else if tool.is_setting {
+        overlay().ok()
     } else {
         let remedy =
             "Name a directory on a local filesystem. In single-user mode it must have no mount inside it.";
@@ -169,7 +175,7 @@ fn tool(bench: &Bench, number: usize, tool: &View, mount_table: &str) -> Result<
     Ok(tree.map(|tree| Mount { at, tree, access: Access::Read, real: false }))
 }
 
-fn is_system(path: &Path) -> bool {
+pub fn is_system(path: &Path) -> bool {
     SYSTEM.iter().any(|it| path.starts_with(it))
 }
 
@@ -253,6 +259,20 @@ impl Mount {
         };
         attach().map_err(WALL.cannot(format!("mount {}", self.at.display())))
     }
+}
+
+/// Runs inside the new root, and makes a link only on the sandbox's own tmpfs.
+fn make_link(link: &Path, target: &Path, blueprint: &Blueprint) -> io::Result<()> {
+    let (Some(parent), Some(existing)) = (link.parent(), link.ancestors().find(|path| path.exists())) else {
+        return Ok(());
+    };
+    if existing == link || rustix::fs::fstat(open_path(existing)?)?.st_dev != rustix::fs::stat("/")?.st_dev {
+        return Ok(());
+    }
+    if existing != parent {
+        make_place(parent, true, blueprint)?;
+    }
+    std::os::unix::fs::symlink(target, link)
 }
 
 fn make_place(path: &Path, is_directory: bool, blueprint: &Blueprint) -> io::Result<()> {

@@ -60,6 +60,8 @@ impl Worker<'_> {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
         crate::sys::reset_signals().map_err(WALL.cannot("reset signals"))?;
         self.redirect().map_err(WALL.cannot("set up standard input and output"))?;
+        // If the machine runs out of memory before a limit is noticed, the kernel is to kill a step first.
+        let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
         landlock::restrict(self.rules, !blueprint.system)?;
         blueprint.identity.assume(&blueprint.groups)?;
         seccomp::install()
@@ -79,7 +81,7 @@ impl Worker<'_> {
         let wait = || { self.gate }.read_exact(&mut [0]).map_err(WALL.cannot("wait for its turn"));
         wait()?;
         // Last, so that a low limit fails the program and not the reading of its order.
-        limits::apply(&self.blueprint.limits, self.in_cgroup)?;
+        limits::apply(&self.blueprint.limits, self.in_cgroup, matches!(order.body, Order::Builtin { .. }))?;
         match order.body {
             Order::Program { program, args, env, cwd } => {
                 std::env::set_current_dir(&cwd).map_err(|error| {

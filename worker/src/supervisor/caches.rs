@@ -5,7 +5,8 @@
 //! views give it the time at which that step ended.
 
 use super::disk::{self, Usage};
-use crate::sandbox::blueprint::open_path;
+use super::shadowed::{self, Originals};
+use crate::sandbox::blueprint::{View, open_path};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -13,14 +14,17 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::time::Duration;
 use writ_ipc::{files, random};
-use writ_protocol::{Code, Digest, Refusal, Timestamp};
+use writ_protocol::{Code, Digest, Refusal, Timestamp, text};
 use writ_workspace::{ChangeSet, Touched};
 
 const FORMAT: u32 = 1;
 /// Each stale file is copied into each view. Past these, starting afresh is cheaper.
 const MAX_STALE_FILES: usize = 1000;
 const MAX_STALE_BYTES: u64 = 64 << 20;
+/// The coarse clock moves on at least this often.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 static BOOT: LazyLock<String> =
     LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
@@ -38,6 +42,12 @@ struct State {
     warm: bool,
     usage: Usage,
     stale: BTreeMap<String, Stale>,
+    /// When the layers were last compared with the real directories.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    compared: Option<Timestamp>,
+    /// What each layer stood in for when the last step ended, by the layer's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    originals: BTreeMap<String, Originals>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -51,6 +61,8 @@ struct Stale {
 pub struct Caches {
     directory: PathBuf,
     state: State,
+    /// The path of each cache that starts from a real directory.
+    seeded: Vec<PathBuf>,
     _lock: File,
 }
 
@@ -73,7 +85,8 @@ impl Caches {
         let is_new = sound.is_none();
         let fresh =
             || State { format: FORMAT, boot: BOOT.clone(), generation: random::id('c'), ..State::default() };
-        let mut caches = Self { directory, state: sound.unwrap_or_else(fresh), _lock: lock };
+        let mut caches =
+            Self { directory, state: sound.unwrap_or_else(fresh), seeded: Vec::new(), _lock: lock };
         let mut old = Vec::new();
         if is_new {
             let entries = fs::read_dir(&caches.directory).into_iter().flatten().flatten();
@@ -90,7 +103,45 @@ impl Caches {
     }
 
     pub fn upper(&self, at: &Path) -> PathBuf {
-        self.layers().join(&Digest::of(at.as_os_str().as_encoded_bytes()).hex()[..32])
+        self.layers().join(layer_name(at))
+    }
+
+    /// Drops each entry at the top of a layer that hides a change to the real directory. Such an entry is a
+    /// package or a build's directory, and half of one would be of no use. Returns a note for each such cache.
+    /// A sandbox that waits has not looked into its views yet, so it sees the result too.
+    pub fn follow_real(
+        &mut self,
+        views: &[View],
+        mut discard: impl FnMut(PathBuf),
+    ) -> Result<Vec<String>, Refusal> {
+        // What an earlier writ left was never compared, so all in it that has an original is dropped.
+        let since = self.state.compared.unwrap_or_default();
+        self.state.compared = clock(ClockId::Realtime);
+        let mut notes = Vec::new();
+        for View { at, upper, lower, .. } in views.iter().filter(|view| view.is_cache) {
+            let real = lower.is_some().then_some(at.as_path());
+            self.seeded.extend(real.map(Path::to_owned));
+            let before = self.state.originals.get(&layer_name(at));
+            let outdated = shadowed::outdated(upper, real, before, since);
+            if outdated.is_empty() {
+                continue;
+            }
+            let dropped = self.directory.join(random::id('d'));
+            let moved = fs::create_dir(&dropped).and_then(|()| {
+                outdated.iter().try_for_each(|name| fs::rename(upper.join(name), dropped.join(name)))
+            });
+            discard(dropped);
+            if let Err(error) = moved {
+                // This has the next step start afresh.
+                self.begin()?;
+                return Err(disk::unusable(upper)(error));
+            }
+            notes.push(format!(
+                "The real {} has changed. Where it did, it replaces what earlier runs wrote to that cache.",
+                text::quote(&at.to_string_lossy())
+            ));
+        }
+        Ok(notes)
     }
 
     pub fn stale(&self) -> Vec<(PathBuf, Timestamp)> {
@@ -116,10 +167,6 @@ impl Caches {
         let Touched::Files(discarded) = &set.touched else { return None };
         // Whether these will be committed is not known here. If they are, they will be newer still.
         let staged = set.changes().into_iter().filter(|it| it.before.is_some()).map(|it| it.path.into());
-        let clock = |id| {
-            let now = clock_gettime(id);
-            Timestamp::new(now.tv_sec, now.tv_nsec as i32).ok()
-        };
         let now = Stale { time: clock(ClockId::Realtime)?, until: clock(ClockId::RealtimeCoarse)? };
         for path in discarded.iter().cloned().chain(staged).filter(|it| !it.starts_with(".git")) {
             let known = self.state.stale.get(path.to_str()?).map(|it| it.time);
@@ -134,6 +181,13 @@ impl Caches {
 
     pub fn keep(mut self, usage: Usage) {
         (self.state.in_use, self.state.warm, self.state.usage) = (false, true, usage);
+        let originals = |at: &PathBuf| (layer_name(at), shadowed::originals(&self.upper(at), at));
+        self.state.originals = self.seeded.iter().map(originals).collect();
+        // Files are stamped by the coarse clock, and a change after this step must look later than the comparison.
+        let hides_something = self.state.originals.values().any(|originals| !originals.is_empty());
+        if hides_something && clock(ClockId::RealtimeCoarse) <= self.state.compared {
+            std::thread::sleep(CLOCK_TICK);
+        }
         // If this fails they are still marked as in use.
         let _ = self.save();
     }
@@ -150,6 +204,38 @@ impl Caches {
         file.write_all(&json)?;
         file.set_len(json.len() as u64)
     }
+}
+
+/// For a check that failed with `views`: a note, if the steps' caches in `directory` have something that its own lack.
+pub fn unshared(directory: &Path, views: &[View]) -> Option<String> {
+    let state = files::read_versioned::<State>(&directory.join("state.json"), FORMAT).ok()?;
+    if state.boot != *BOOT || state.in_use {
+        return None;
+    }
+    let mut examples = Vec::new();
+    for view in views.iter().filter(|view| view.is_cache) {
+        let layer = directory.join(&state.generation).join(layer_name(&view.at));
+        if let Some(path) = shadowed::first_missing(&layer, &view.upper) {
+            examples.push(text::quote(&view.at.join(path).to_string_lossy()));
+        }
+    }
+    if examples.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "A check has caches of its own, and does not see what steps wrote to theirs. If it needs that, ask the \
+         operator to give it `share_cache = true`, or to update the real directory. Steps wrote, for example, {}.",
+        text::clip(&examples.join(", "), 300)
+    ))
+}
+
+fn layer_name(at: &Path) -> String {
+    Digest::of(at.as_os_str().as_encoded_bytes()).hex()[..32].to_owned()
+}
+
+fn clock(id: ClockId) -> Option<Timestamp> {
+    let now = clock_gettime(id);
+    Timestamp::new(now.tv_sec, now.tv_nsec as i32).ok()
 }
 
 /// A file's modification time and size.

@@ -3,10 +3,11 @@
 use super::caches::Caches;
 use super::masks::{self, covers};
 use super::reach::Reach;
-use crate::sandbox::ADD_ONS;
 use crate::sandbox::blueprint::{Blueprint, Source, View};
 use crate::sandbox::identity::Identity;
-use std::collections::BTreeSet;
+use crate::sandbox::settings::{self, Setting};
+use crate::sandbox::{ADD_ONS, is_system};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use writ_protocol::Refusal;
 use writ_protocol::job::{Directory, Job, SystemUser, Task, Workspace};
@@ -62,6 +63,28 @@ impl Design<'_> {
             }
         }
         hidden.extend(self.reach.own.iter().cloned());
+        let home = PathBuf::from(if job.home.len() > 1 { &job.home } else { "/home/writ" });
+        let system = outside.is_some_and(|reach| reach.system);
+        let mut links = BTreeMap::new();
+        // A link such as `~/.curlrc` could steer a program that has a secret.
+        if outside.is_none_or(|reach| reach.secrets.is_empty()) {
+            links.extend(job.links.iter().map(|(link, target)| (link.into(), target.into())));
+        }
+        for Setting { path, links: way } in settings::linked() {
+            if way.keys().chain([&path]).any(|part| covers(&hidden, part)) || home.starts_with(&path) {
+                continue;
+            }
+            links.extend(way);
+            let is_shown = is_system(&path)
+                || views.iter().chain(&tools).any(|view| path.starts_with(&view.at))
+                || (system && (path.starts_with("/var") || path.starts_with("/run")));
+            if !is_shown && let Ok(lower) = Source::at(&path) {
+                tools.push(View { at: path, lower: Some(lower), is_setting: true, ..View::default() });
+            }
+        }
+        links.retain(|link: &PathBuf, _| {
+            !covers(&hidden, link) && views.iter().all(|view| !link.starts_with(&view.at))
+        });
         let places: Vec<_> = views.iter().map(|view| view.at.clone()).collect();
         views.iter_mut().chain(&mut tools).for_each(|view| cover(view, &hidden, &places));
         let sockets = outside.iter().flat_map(|it| &it.sockets).map(Path::new);
@@ -74,10 +97,11 @@ impl Design<'_> {
             user: user.map_or("writ", |it| &it.name).to_owned(),
             groups: user.map(|it| it.groups.clone()).unwrap_or_default(),
             author: job.agent.name.clone(),
-            system: outside.is_some_and(|it| it.system),
-            home: if job.home.len() > 1 { &job.home } else { "/home/writ" }.into(),
+            system,
+            home,
             views,
             tools,
+            links,
             sockets: sockets.collect::<Result<_, Refusal>>()?,
             masks,
             accounts: accounts.collect(),

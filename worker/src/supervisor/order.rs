@@ -6,6 +6,7 @@ use crate::sandbox::blueprint::Blueprint;
 use crate::sandbox::{GIT_CONFIG, Order};
 use std::collections::BTreeMap;
 use std::path::Path;
+use writ_protocol::job::Limits;
 use writ_protocol::params::{self, Kind};
 
 /// A step's, when its job sets none.
@@ -40,6 +41,8 @@ pub fn of(execution: &Execution, sandbox: &Blueprint, outside: &Outside) -> Orde
         ("USER", &sandbox.user),
         ("LOGNAME", &sandbox.user),
         ("LANG", "C.UTF-8"),
+        // Programs like `tput` fail when no terminal is named.
+        ("TERM", "dumb"),
         ("GIT_CONFIG_SYSTEM", GIT_CONFIG),
         // Or `git status` would rewrite the index, to be discarded each time.
         ("GIT_OPTIONAL_LOCKS", "0"),
@@ -52,7 +55,32 @@ pub fn of(execution: &Execution, sandbox: &Blueprint, outside: &Outside) -> Orde
     let filled =
         |(name, value): (&String, &String)| (name.clone(), params::fill(value, |it| outside.slot(it)));
     env.extend(job.env.iter().chain(&action.env).map(filled).chain(outside.env.clone()));
+    // LeakSanitizer needs `ptrace`, and without it fails every program built with AddressSanitizer as it exits.
+    put_first(&mut env, "ASAN_OPTIONS", "detect_leaks=0");
+    if let Some(option) = java_memory(job.limits.memory) {
+        put_first(&mut env, "JAVA_TOOL_OPTIONS", &option);
+    }
     Order::Program { program: command.program.clone(), args, env, cwd }
+}
+
+/// Adds to a list of options in which a later one wins, so that the job's own still do.
+fn put_first(env: &mut BTreeMap<String, String>, name: &str, option: &str) {
+    let options = match env.get(name) {
+        Some(own) => format!("{option} {own}"),
+        None => option.to_owned(),
+    };
+    env.insert(name.to_owned(), options);
+}
+
+/// A JVM sizes its heap by the machine's memory, since a step sees no cgroup. It also announces this variable in its
+/// output, which can upset a script, so a job that has left the limit alone does not get it.
+fn java_memory(limit: u64) -> Option<String> {
+    let machine = rustix::system::sysinfo();
+    if limit == Limits::default().memory || limit >= machine.totalram * u64::from(machine.mem_unit) {
+        return None;
+    }
+    // Its usual quarter leaves room for other programs, which a limit for this step alone need not.
+    Some(format!("-XX:MaxRAM={limit} -XX:MaxRAMPercentage=50.0"))
 }
 
 /// A path parameter is relative to the workspace, and the program may start further in.

@@ -2,15 +2,15 @@
 
 use super::authority::Authority;
 use super::broker::Broker;
-use super::caches::Caches;
+use super::caches::{self, Caches};
 use super::design::{self, Design};
-use super::disk::Meter;
+use super::meter::Meter;
 use super::watch::Watch;
 use super::{Session, call, order};
 use crate::outside::{Errand, Outside, Sockets};
 use crate::sandbox::Sandbox;
 use crate::sandbox::blueprint::Blueprint;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use writ_ipc::fault;
 use writ_protocol::job::{Check, Job, Task};
@@ -87,14 +87,16 @@ impl Session {
         let blueprint = self.blueprint(it, caches.as_ref())?;
         let seeded = blueprint.views.iter().any(|view| view.is_cache && view.lower.is_some());
         let cache_warm = seeded || caches.as_ref().is_some_and(Caches::is_warm);
+        let mut notes = Vec::new();
+        if let Some(caches) = &mut caches {
+            notes = caches.follow_real(&blueprint.views, |tree| self.sandboxes.discard(tree))?;
+        }
         let mut sandbox = self.sandboxes.take(blueprint, it.job, it.is_final)?;
         fault::point("worker.built");
 
         // A built-in step builds nothing, and writes to no cache.
         caches.take_if(|_| matches!(it.task, Task::Builtin(..)));
-        let used = caches.as_ref().map(Caches::usage).unwrap_or_default();
-        let uppers = (0..).map_while(|view| sandbox.upper(view)).collect();
-        let mut meter = Meter::start(uppers, sandbox.first_process(), used, it.job.limits.disk);
+        let mut meter = Meter::start(&sandbox, caches.as_ref().map(Caches::usage));
         let mut ran = caches.as_mut().map_or(Ok(()), Caches::begin).and_then(|()| {
             let outside = self.outside(it, &mut |family| sandbox.socket(family))?;
             let (order, cgroup) =
@@ -105,6 +107,11 @@ impl Session {
 
         if let Ok(ran) = &mut ran {
             ran.cache_warm = cache_warm;
+            ran.warnings.extend(notes);
+            if !ran.succeeded && matches!(it.task, Task::Check(check) if !check.share_cache) {
+                let of_steps = self.cache_directory(it, false);
+                ran.warnings.extend(caches::unshared(&of_steps, &sandbox.blueprint.views));
+            }
             caches = self.settle(it, &sandbox, caches, plans, ran);
         }
         caches.into_iter().for_each(|caches| caches.keep(meter.usage));
@@ -128,11 +135,18 @@ impl Session {
         }
         let root = it.job.workspace.as_ref().map(|it| &it.root);
         let for_checks = matches!(it.task, Task::Check(check) if !check.share_cache);
-        let name = Digest::of_json(&(root, for_checks, design::user(it.task).map(|it| it.uid))).hex();
-        let home = if it.authority.is_trial() { &self.sandboxes.directory } else { &self.slot.directory };
-        let (caches, old) = Caches::open(home.join(name), root.map(|it| Path::new(&it.path)))?;
+        let directory = self.cache_directory(it, for_checks);
+        let (caches, old) = Caches::open(directory, root.map(|root| Path::new(&root.path)))?;
         old.into_iter().for_each(|tree| self.sandboxes.discard(tree));
         Ok(Some(caches))
+    }
+
+    fn cache_directory(&self, execution: &Execution, for_checks: bool) -> PathBuf {
+        let root = execution.job.workspace.as_ref().map(|workspace| &workspace.root);
+        let uid = design::user(execution.task).map(|user| user.uid);
+        let home =
+            if execution.authority.is_trial() { &self.sandboxes.directory } else { &self.slot.directory };
+        home.join(Digest::of_json(&(root, for_checks, uid)).hex())
     }
 
     fn blueprint(&self, it: &Execution, caches: Option<&Caches>) -> Result<Blueprint, Refusal> {

@@ -1,18 +1,19 @@
 //! Watching a step while it runs: passing on its output, and ending it at a limit or on request.
 
 use super::broker::Broker;
-use super::disk::Meter;
+use super::meter::Meter;
 use super::step::Execution;
 use crate::outside::Outside;
 use crate::sandbox::cgroup::{Cgroup, Events};
-use crate::sandbox::{Order, Sandbox};
+use crate::sandbox::{Order, Sandbox, limits};
 use std::io::{ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 use writ_ipc::fault;
-use writ_protocol::Refusal;
+use writ_protocol::job::Limits;
 use writ_protocol::launch::Reply;
 use writ_protocol::receipt::{End, Ran};
+use writ_protocol::{Code, Refusal, text};
 
 /// How often the grant's expiry, the disk and the cgroup are looked at.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -80,6 +81,9 @@ impl<'a, 'b> Watch<'a, 'b> {
             let mut chunks = report.output.as_bytes().chunks(1 << 20);
             ran.succeeded = chunks.all(|chunk| self.broker.answer(&Reply::Output(chunk.to_vec())).is_ok());
             ran.fields = report.fields;
+        }
+        if sandbox.filled_temporary_space {
+            note_full_space(&mut ran, &self.execution.job.limits);
         }
         Ok(ran)
     }
@@ -165,7 +169,24 @@ impl<'a, 'b> Watch<'a, 'b> {
 
     fn limit_met(&mut self, running: bool) -> Option<End> {
         let cgroup = self.cgroup.and_then(|(cgroup, before)| cgroup.met_since(before));
-        let disk = || self.meter.is_over(&|| running && self.broker.has_spoken()).then_some("disk");
+        let disk = || {
+            let interrupted = || self.broker.has_spoken();
+            let is_over = if running { self.meter.is_over(&interrupted) } else { self.meter.ended_over() };
+            is_over.then_some("disk")
+        };
         cgroup.or_else(disk).map(|name| End::Limit(name.to_owned()))
+    }
+}
+
+/// The step was told that there is no space. If it succeeded all the same, that stands.
+fn note_full_space(ran: &mut Ran, limits: &Limits) {
+    let (bytes, _) = limits::temporary_space(limits);
+    let message = format!("It filled the {} that /tmp, /dev/shm and its home share.", text::size(bytes));
+    if ran.succeeded || !matches!(ran.end, End::Exited(_)) {
+        ran.warnings.push(message);
+    } else {
+        let key = if limits.memory < limits.disk { "memory" } else { "disk" };
+        let next = format!("Do less, or ask the operator to raise `limits.{key}`.");
+        ran.problem.get_or_insert(Refusal::new(Code::LimitReached, message, next));
     }
 }
