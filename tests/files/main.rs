@@ -1,6 +1,7 @@
 //! What reaches the workspace, and what never does: through real steps of a real instance.
 
 mod builtins;
+mod coarse;
 mod commit;
 mod evidence;
 mod job;
@@ -14,6 +15,7 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     let modules = [
         builtins::tests,
+        coarse::tests,
         commit::tests,
         evidence::tests,
         ordinary::tests,

@@ -32,7 +32,7 @@ pub use effects::Effects;
 pub use faults::Point;
 pub use instance::{Setup, Writ};
 pub use mcp::{Mcp, Reply};
-pub use mounts::{Tmpfs, in_own_mounts, on_a_tmpfs};
+pub use mounts::{Tmpfs, in_own_mounts, on_a_tmpfs, with_whole_second_times};
 pub use programs::{Scratch, compile, exe, tools};
 pub use runner::{Test, run};
 pub use serde_json::{Value, json};

@@ -66,7 +66,7 @@ pub struct Source {
     pub owner: (u32, u32),
     inode: (u64, u64),
     /// Zero for a directory. A file that is replaced twice may well get its old inode number back.
-    changed: (i64, i64),
+    changed: i64,
 }
 
 impl Source {
@@ -78,7 +78,11 @@ impl Source {
             mode: stat.st_mode,
             owner: (stat.st_uid, stat.st_gid),
             inode: (stat.st_dev, stat.st_ino),
-            changed: if is_directory { (0, 0) } else { (stat.st_ctime, stat.st_ctime_nsec as i64) },
+            changed: if is_directory {
+                0
+            } else {
+                writ_workspace::moment::version(stat.st_ctime, stat.st_ctime_nsec as i64)
+            },
         })
     }
 

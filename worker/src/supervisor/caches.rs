@@ -17,7 +17,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use writ_ipc::{files, random};
 use writ_protocol::{Code, Digest, Refusal, Timestamp, text};
-use writ_workspace::{ChangeSet, Touched};
+use writ_workspace::{ChangeSet, Touched, moment};
 
 const FORMAT: u32 = 1;
 /// Each stale file is copied into each view. Past these, starting afresh is cheaper.
@@ -167,7 +167,14 @@ impl Caches {
         let Touched::Files(discarded) = &set.touched else { return None };
         // Whether these will be committed is not known here. If they are, they will be newer still.
         let staged = set.changes().into_iter().filter(|it| it.before.is_some()).map(|it| it.path.into());
-        let now = Stale { time: clock(ClockId::Realtime)?, until: clock(ClockId::RealtimeCoarse)? };
+        // With coarse times, a source that is edited just after the step would look no newer than its build.
+        let now = match moment::outlast_writes(&[workspace, &self.directory]).ok()? {
+            Some(time) => {
+                let time = Timestamp::from_nanosecond(time.into()).ok()?;
+                Stale { time, until: time }
+            }
+            None => Stale { time: clock(ClockId::Realtime)?, until: clock(ClockId::RealtimeCoarse)? },
+        };
         for path in discarded.iter().cloned().chain(staged).filter(|it| !it.starts_with(".git")) {
             let known = self.state.stale.get(path.to_str()?).map(|it| it.time);
             if known.is_none() || known != status(&upper.join(&path)).map(|it| it.0) {

@@ -58,7 +58,9 @@ impl Session {
         let is_final = check.is_some() || is_outside;
         // For what is final, no watch is trusted.
         self.tree.as_mut().filter(|_| is_final).map_or(Ok(()), Tree::check_pins)?;
-        let began = self.tree.as_mut().map(Tree::begin).transpose()?;
+        let only_reads = matches!(task, Task::Builtin(builtin, _) if !builtin.changes_files());
+        let begin = if only_reads { Tree::begin_reading } else { Tree::begin };
+        let began = self.tree.as_mut().map(begin).transpose()?;
         let before = check.map(|it| inputs(&mut self.tree, it)).transpose()?;
         let execution = Execution { run, job, task, values, is_final, authority, began };
         fault::point("worker.allowed");

@@ -7,7 +7,7 @@ mod changes;
 mod folder;
 pub mod hooks;
 pub mod links;
-mod moment;
+pub mod moment;
 pub mod name;
 pub mod node;
 mod owner;

@@ -4,7 +4,8 @@
 //! only if the file had no dirty page when it was read, and only where pages are ever cleaned.
 
 use crate::folder::{Folder, Status, is_mount};
-use crate::{moment, node};
+use crate::moment::{self, SECOND};
+use crate::node;
 use rustix::fs::{fstatfs, syncfs};
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -12,7 +13,6 @@ use std::fs::File;
 use std::io::{self, Read};
 use writ_protocol::Digest;
 
-const SECOND: i64 = 1_000_000_000;
 /// Twenty times the kernel's default for how long a page may stay dirty.
 const WRITTEN_BACK: i64 = 600 * SECOND;
 /// Up to this many small, lately changed files cost less to read again than to flush.
@@ -145,5 +145,5 @@ impl Contents {
 
 /// Until then, a change might get the same ctime again.
 fn tick_end(status: &Status) -> i64 {
-    status.changed.saturating_add(if status.changed % SECOND == 0 { 2 * SECOND } else { SECOND / 50 })
+    moment::ambiguous_until(status.changed).unwrap_or(status.changed.saturating_add(SECOND / 50))
 }

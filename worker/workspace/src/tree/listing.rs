@@ -212,6 +212,8 @@ impl Walk<'_> {
     }
 }
 
+/// A ctime can stand for the content only once every later edit is sure to move it.
 fn stand_in(status: &Status) -> Digest {
+    moment::outlast(status.changed);
     Digest::of_json(&(status.inode, status.changed))
 }

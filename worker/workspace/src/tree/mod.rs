@@ -4,14 +4,15 @@ mod contents;
 mod index;
 pub(super) mod listing;
 
-pub(super) use contents::Contents;
+pub(super) use contents::{Contents, is_on_disk};
 pub(super) use index::Index;
 
 use super::changes::{ChangeSet, Rules};
+use super::moment::Resolution;
 use super::pattern::Patterns;
 use super::roots::{Roots, open_directory};
-use super::scope::Scope;
-use super::{failed, moment, name, survey};
+use super::scope::{GIT, Scope};
+use super::{failed, name, survey};
 use listing::{Listed, Summary, Unreadable};
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -25,6 +26,8 @@ pub struct Tree {
     job: String,
     warnings: Vec<String>,
     roots: Roots,
+    /// The coarser of the workspace's and its git directory's.
+    resolution: Resolution,
     scope: Scope,
     index: Index,
     /// What was read as root, and as the owner. Neither may stand in for a reading by the other.
@@ -49,8 +52,14 @@ impl Tree {
     /// `None` for a job without a workspace.
     pub fn open(job: &Job) -> Result<Option<Self>, Refusal> {
         let Some(workspace) = job.workspace.clone() else { return Ok(None) };
+        let roots = Roots::open(&workspace.root, workspace.git.as_ref())?;
+        let mut resolution = Resolution::of(&roots.root).map_err(failed(".".as_ref()))?;
+        if let Some(git) = &roots.git {
+            resolution = resolution.max(Resolution::of(git).map_err(failed(GIT.as_ref()))?);
+        }
         Ok(Some(Self {
-            roots: Roots::open(&workspace.root, workspace.git.as_ref())?,
+            roots,
+            resolution,
             scope: Scope::new(job, &workspace)?,
             warnings: survey::mount_warning(workspace.root.path.as_ref()).into_iter().collect(),
             workspace,
@@ -72,8 +81,18 @@ impl Tree {
 
     /// Checks the workspace's identity and its pins, and notes the time for finding conflicts.
     pub fn begin(&mut self) -> Result<Began, Refusal> {
+        self.begin_at(self.resolution)
+    }
+
+    /// The same for a step that commits nothing and gives no evidence, and so need not wait out coarse times.
+    pub fn begin_reading(&mut self) -> Result<Began, Refusal> {
+        self.begin_at(Resolution::FINEST)
+    }
+
+    fn begin_at(&mut self, resolution: Resolution) -> Result<Began, Refusal> {
         self.check_identity()?;
-        let at = moment::mark().map_err(failed(".".as_ref()))?;
+        let roots: Vec<_> = std::iter::once(&self.roots.root).chain(&self.roots.git).collect();
+        let at = resolution.mark(&roots, &|path| self.scope.is_cache(path)).map_err(failed(".".as_ref()))?;
         let hidden = self.hidden()?;
         if !self.index.pins_hold {
             self.check_pins()?;

@@ -7,10 +7,10 @@ mod make;
 
 use super::store::Plan;
 use crate::folder::{Folder, Status};
-use crate::name;
 use crate::node::Node;
 use crate::pattern::parents;
 use crate::roots::Roots;
+use crate::{moment, name};
 use rustix::fs::{self, AtFlags, Mode, RenameFlags};
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +18,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 use writ_ipc::fault;
+use writ_protocol::Digest;
 
 /// Files synced together, so that they share the filesystem's journal commits.
 const BATCH: usize = 64;
@@ -41,6 +42,8 @@ struct Move<'a> {
     to: Option<&'a Node>,
     /// What was there when it was looked at.
     found: Option<Status>,
+    /// Its content then, if its times were too coarse and too recent to show a further edit.
+    content: Option<Digest>,
     arrived: bool,
 }
 
@@ -81,7 +84,7 @@ impl<'a> Pass<'a> {
     ) -> Self {
         let mut pass =
             Self { plan, roots, execution, moves: Vec::new(), strangers: BTreeSet::new(), unreadable: None };
-        let mut directories = BTreeSet::new();
+        let (mut directories, looked_at) = (BTreeSet::new(), moment::now());
         for (number, entry) in plan.body.entries.iter().enumerate() {
             let (path, sides) = (entry.path.as_path(), (entry.before.as_ref(), entry.after.as_ref()));
             let (from, to) = if direction == Direction::Forward { sides } else { (sides.1, sides.0) };
@@ -111,7 +114,10 @@ impl<'a> Pass<'a> {
                 continue;
             }
             directories.extend(to.is_some_and(Node::is_dir).then_some(path));
-            pass.moves.push(Move { number, path, to, found, arrived: begun && is(to) });
+            let is_ambiguous =
+                found.is_some_and(|found| moment::ambiguous_until(found.changed) > Some(looked_at));
+            let content = if is_ambiguous { now.as_ref().map(|node| node.digest) } else { None };
+            pass.moves.push(Move { number, path, to, found, content, arrived: begun && is(to) });
         }
         pass.find_crowded();
         pass
@@ -201,6 +207,13 @@ impl<'a> Pass<'a> {
         let key =
             |it: Status| (it.inode, it.mode, it.size, it.modified, (it.links == 1).then_some(it.changed));
         let Some(found) = it.found.filter(|it| !it.is_dir()) else { return Ok(()) };
+        if let Some(content) = it.content {
+            let opened = self.roots.open_at(it.path).map_err(io_at(it.path))?;
+            let node = opened.map(|opened| opened.node()).transpose().map_err(io_at(it.path))?;
+            if node.is_none_or(|node| node.digest != content) {
+                return Err(Failure::Changed(it.path.to_owned()));
+            }
+        }
         match self.roots.status(it.path).map_err(io_at(it.path))? {
             Some(now) if key(Status { links: found.links, ..now }) == key(found) => Ok(()),
             _ => Err(Failure::Changed(it.path.to_owned())),
