@@ -40,7 +40,7 @@ impl Broker {
             let mut execution = self.admit(turn, order, &digests, session)?;
             if execution.receipt.outcome == Outcome::Running {
                 fault::point("broker.admitted");
-                self.run(turn, &grant, &mut execution, session).await;
+                self.run(turn, &grant, task, &mut execution, session).await;
                 fault::point("broker.ran");
             }
             Ok(execution)
@@ -76,7 +76,14 @@ impl Broker {
         self.with_session(turn, Some(&grant.id), async |session| session.digests(names.to_vec()).await).await
     }
 
-    async fn run(&self, turn: &Turn, grant: &Grant, execution: &mut Execution, session: &mut Session) {
+    async fn run(
+        &self,
+        turn: &Turn,
+        grant: &Grant,
+        task: Task<'_>,
+        execution: &mut Execution,
+        session: &mut Session,
+    ) {
         let receipt = &mut execution.receipt;
         // Artifacts count against the attempt's disk. Past that, output keeps only its head and tail.
         let room = self
@@ -84,7 +91,7 @@ impl Broker {
             .get::<Attempt>(&receipt.attempt)
             .is_ok_and(|it| it.output_bytes < grant.job.limits.disk);
         let mut capture =
-            Capture::new(room.then(|| self.output_dir(&receipt.attempt).join(&receipt.execution)));
+            Capture::of(task, room.then(|| self.output_dir(&receipt.attempt).join(&receipt.execution)));
         let ran = session.run(&mut capture, turn.stopped()).await;
         receipt.ran =
             ran.unwrap_or_else(|why| Ran { end: End::Refused, problem: Some(why), ..Ran::default() });
@@ -93,7 +100,7 @@ impl Broker {
             let _ = self.catch_up(&turn.key);
             receipt.ran.problem = turn.go_on().err();
         }
-        let output = capture.finish();
+        let output = capture.finish_run(&mut receipt.ran);
         (receipt.output_bytes, receipt.output_digest) = (output.bytes, Some(output.digest));
         (execution.output, execution.cut) = (output.text, output.cut);
         execution.judge();

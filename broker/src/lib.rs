@@ -29,6 +29,7 @@ mod server;
 mod session;
 mod slot;
 mod stops;
+mod terminal;
 mod tools;
 mod transition;
 mod trust;

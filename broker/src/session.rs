@@ -8,11 +8,13 @@ use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
+use writ_egress::scrub::Scrubber;
 use writ_ipc::link::AsyncLink;
 use writ_ipc::{session, wire};
 use writ_protocol::launch::{Reply, Request, Run, Settled};
 use writ_protocol::receipt::Ran;
 use writ_protocol::report::FileVersions;
+use writ_protocol::secret::SecretValue;
 use writ_protocol::{Code, Refusal};
 
 /// How long a supervisor has to report after a kill. Then the session is closed on it.
@@ -29,12 +31,21 @@ pub struct Session {
     in_step: bool,
     /// What the socket had no room for when a run was prepared.
     unsent: Vec<u8>,
+    /// For the secrets of the run that was prepared, if it has any.
+    scrubber: Option<Scrubber>,
 }
 
 impl Session {
     pub fn new(control: &Rc<UnixStream>) -> Result<Self> {
         let link = session::open(control).and_then(AsyncLink::new).map_err(lost)?;
-        Ok(Self { control: control.clone(), link, requests: 0, in_step: true, unsent: Vec::new() })
+        Ok(Self {
+            control: control.clone(),
+            link,
+            requests: 0,
+            in_step: true,
+            unsent: Vec::new(),
+            scrubber: None,
+        })
     }
 
     pub fn is_usable(&self) -> bool {
@@ -70,6 +81,8 @@ impl Session {
 
     /// Has the supervisor get ready. Unless [`Self::run`] follows, nothing runs and the session is spent.
     pub fn prepare(&mut self, run: Run) -> Result<()> {
+        let secrets = run.secrets.values().map(SecretValue::expose);
+        self.scrubber = (!run.secrets.is_empty()).then(|| Scrubber::new(secrets));
         self.unsent = wire::encode(self.requests + 1, &Request::Run(run)).map_err(lost)?;
         (self.requests, self.in_step) = (self.requests + 1, false);
         self.unsent.drain(..self.link.send_some(&self.unsent));
@@ -78,6 +91,9 @@ impl Session {
 
     /// Runs what was prepared to its end, or until `stop` is ready. A supervisor that dies leaves it [`unreported`].
     pub async fn run(&mut self, output: &mut Capture, stop: impl Future<Output = ()>) -> Result<Ran> {
+        if let Some(scrubber) = self.scrubber.take() {
+            output.keep_out(scrubber);
+        }
         let mut lines = std::mem::take(&mut self.unsent);
         lines.extend(wire::encode(self.requests, &Request::Go).map_err(lost)?);
         // A supervisor acts only on a whole line, so after a failed send nothing has run.

@@ -4,6 +4,7 @@ mod calls;
 mod endings;
 mod held;
 mod limits;
+mod output;
 mod proof;
 mod repeats;
 
@@ -11,8 +12,15 @@ use std::process::ExitCode;
 use writ_testkit::{Mcp, Reply, Writ, json};
 
 fn main() -> ExitCode {
-    let modules =
-        [calls::tests(), endings::tests(), held::tests(), limits::tests(), proof::tests(), repeats::tests()];
+    let modules = [
+        calls::tests(),
+        endings::tests(),
+        held::tests(),
+        limits::tests(),
+        output::tests(),
+        proof::tests(),
+        repeats::tests(),
+    ];
     writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules)
 }
 

@@ -67,12 +67,13 @@ impl Desk {
 
         let run =
             Run { execution: execution.clone(), target, params, secrets, idempotency_key: execution.clone() };
-        let mut output = Capture::new(None);
+        let mut output = Capture::of(task, None);
         let session = &mut trial.insert(open).session;
         session.prepare(run)?;
-        let ran = session.run(&mut output, std::future::pending()).await?;
+        let mut ran = session.run(&mut output, std::future::pending()).await?;
         let data = json!({ "execution": execution, "end": ran.end, "succeeded": ran.succeeded, "network": ran.network });
         broker.journal.event("trial_ended", subject, data)?;
-        Ok(Tried { ran, output: output.finish().text })
+        let output = output.finish_run(&mut ran).text;
+        Ok(Tried { ran, output })
     }
 }
