@@ -59,6 +59,7 @@ impl Broker {
             done: BTreeMap::new(),
             outside: Vec::new(),
             outside_total: 0,
+            discards: Default::default(),
             last: Vec::new(),
         };
         record.attempts += 1;
@@ -124,6 +125,7 @@ impl Broker {
                 self.journal.delete::<Retained>(id)?;
                 self.journal.put(&Retained { attempt: id.to_owned(), ended_at: Some(now), plans })?;
             }
+            self.announce_discards(&attempt, operator)?;
             self.announce_state(&attempt, operator)
         })?;
         Ok(attempt)

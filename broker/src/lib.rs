@@ -8,6 +8,7 @@ mod broker;
 mod chores;
 mod contracts;
 mod descriptors;
+mod discards;
 mod execution;
 mod finish;
 mod grants;

@@ -40,6 +40,11 @@ impl Broker {
             }
             self.keep_lease(&mut attempt);
             note_last(&mut attempt, &execution);
+            attempt.discards.note(&execution);
+            if execution.corrected_output().is_some() {
+                // A built-in step's `digest` would be that of content which may never have been written.
+                execution.receipt.ran.fields.clear();
+            }
             let unknown = execution.receipt.outcome == Outcome::Unknown;
             job.unknown.extend(unknown.then(|| id.clone()));
             self.take_effect(&mut job, &mut attempt, &mut execution)?;

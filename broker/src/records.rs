@@ -2,6 +2,7 @@
 //!
 //! These are stored formats. A new field needs a default; anything else needs a migration.
 
+use crate::discards::Discards;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use writ_protocol::envelope::Envelope;
@@ -125,6 +126,8 @@ pub struct Attempt {
     pub done: BTreeMap<String, Done>,
     pub outside: Vec<ExecutionSummary>,
     pub outside_total: u64,
+    #[serde(default, skip_serializing_if = "Discards::is_empty")]
+    pub discards: Discards,
     /// The executions of the latest call.
     pub last: Vec<String>,
 }

@@ -13,7 +13,7 @@ use writ_ipc::client::{Client, Door};
 use writ_protocol::envelope::Envelope;
 use writ_protocol::job::{Job, Target, Task};
 use writ_protocol::params::{self, Values};
-use writ_protocol::receipt::{End, Outcome, Ran};
+use writ_protocol::receipt::{Discarded, End, Outcome, Ran};
 use writ_protocol::report::Tried;
 use writ_protocol::{Digest, issuing, operator, text};
 
@@ -174,7 +174,14 @@ fn explanation(job: &Job, name: &str, ran: &Ran, outcome: Outcome, output: &str)
         page.row("discarded", format!("{}: {}", page::word(&discarded.path), discarded.reason));
     }
     more(ran.discarded_total, 10, &mut page);
-    if ran.discarded_total > 0 && job.steps.contains_key(name) {
+    if let Some(status) = ran.discarding_exit() {
+        page.row(
+            "",
+            format!("To keep its changes after exit status {status}, add {status} to the step's `ok_exit`."),
+        );
+    }
+    let is_unwritable = |discarded: &Discarded| discarded.reason != Discarded::STEP_FAILED;
+    if ran.discarded.iter().any(is_unwritable) && job.steps.contains_key(name) {
         page.row("", "To keep a path, add it to `write`; to keep it only between steps, to `cache`.");
     }
     for destination in &ran.network {

@@ -13,7 +13,7 @@ use writ_protocol::grant::Grant;
 use writ_protocol::job::Target;
 use writ_protocol::jobfile;
 use writ_protocol::operator::Request;
-use writ_protocol::receipt::{End, Event, Head, Receipt};
+use writ_protocol::receipt::{Discarded, End, Event, Head, Receipt};
 use writ_protocol::report::{Events, name_of};
 use writ_protocol::{Timestamp, text};
 
@@ -112,6 +112,13 @@ fn receipt(receipt: &Receipt) -> String {
         (receipt.committed && changed > 0).then(|| format!("{} changed", style::count(changed, "file"))),
     );
     parts.extend(receipt.outside.then(|| "reached outside".to_owned()));
+    if receipt.ran.discarded_total > 0 {
+        let count = style::count(receipt.ran.discarded_total, "file");
+        parts.push(format!("{count} discarded [{}]", Discarded::in_words(&receipt.ran.discarded, 3)));
+    }
+    if let Some(status) = receipt.ran.discarding_exit() {
+        parts.push(format!("{status} is not in `ok_exit`"));
+    }
     format!("{}: {} ({})", format!("{what} {params}").trim_end(), parts.join(", "), receipt.execution)
 }
 

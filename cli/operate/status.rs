@@ -91,7 +91,7 @@ fn headline(job: &JobStatus, view: &View) -> String {
     details.iter().fold(paint.on(&state, view.colour), |line, detail| format!("{line}, {detail}"))
 }
 
-fn rows(job: &JobStatus, view: &View) -> [(&'static str, Vec<String>); 12] {
+fn rows(job: &JobStatus, view: &View) -> [(&'static str, Vec<String>); 13] {
     let execution = |it: &ExecutionSummary| {
         format!("{} {}, {} ({})", it.step, name_of(it.outcome), relative(it.at, view.now), it.execution)
     };
@@ -103,6 +103,7 @@ fn rows(job: &JobStatus, view: &View) -> [(&'static str, Vec<String>); 12] {
     });
     let refusals =
         job.refusals.iter().rev().map(|it| format!("{} {}: {}", it.tool, name_of(it.code), it.message));
+    let discarded = job.discarded.iter().map(|discard| format!("{}: {}", discard.path, discard.reason));
     let past = job.occurrences.iter().rev().map(|it| format!("{} {}", style::time(it.due), it.outcome));
     let coming = job.next_occurrence.map(|due| format!("{} is next", style::time(due)));
     let mut schedule: Vec<String> = coming.into_iter().collect();
@@ -115,6 +116,7 @@ fn rows(job: &JobStatus, view: &View) -> [(&'static str, Vec<String>); 12] {
         ("note", job.note.iter().cloned().collect()),
         ("running", job.running.iter().map(execution).collect()),
         ("changed", some(job.changed.iter().cloned(), job.changed_total, view)),
+        ("discarded", some(discarded, job.discarded_total, view)),
         ("outside", some(job.outside.iter().map(execution), job.outside_total, view)),
         ("unknown", job.unknown.iter().map(execution).collect()),
         ("refused", some(refusals, job.refusals_total, view)),

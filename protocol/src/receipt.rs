@@ -3,7 +3,7 @@
 use crate::envelope::Payload;
 use crate::job::Target;
 use crate::params::Values;
-use crate::{Digest, Refusal, Timestamp};
+use crate::{Digest, Refusal, Timestamp, text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -86,6 +86,15 @@ impl Ran {
             Outcome::Failed
         }
     }
+
+    /// The exit status, if it alone kept changes from being committed. `ok_exit` could have let them through.
+    pub fn discarding_exit(&self) -> Option<i32> {
+        let lost_changes = self.discarded.iter().any(|discarded| discarded.reason == Discarded::STEP_FAILED);
+        match self.end {
+            End::Exited(status) if lost_changes && self.problem.is_none() => Some(status),
+            _ => None,
+        }
+    }
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -151,6 +160,28 @@ pub struct Change {
 pub struct Discarded {
     pub path: String,
     pub reason: String,
+}
+
+impl Discarded {
+    /// The reason for a change that would have been committed if its step had succeeded.
+    pub const STEP_FAILED: &str = "the step failed";
+
+    /// Each reason once, after at most `most` of the paths that it is the reason for.
+    pub fn in_words(discarded: &[Self], most: usize) -> String {
+        let mut by_reason: Vec<(&str, Vec<&str>)> = Vec::new();
+        for Self { path, reason } in discarded {
+            match by_reason.iter_mut().find(|(known, _)| known == reason) {
+                Some((_, paths)) => paths.push(path),
+                None => by_reason.push((reason, vec![path])),
+            }
+        }
+        let clause = |(reason, paths): &(&str, Vec<&str>)| {
+            let named: Vec<String> = paths.iter().take(most).map(|path| text::quote(path)).collect();
+            let more = if paths.len() > most { " and more" } else { "" };
+            format!("{}{more}: {reason}", named.join(", "))
+        };
+        by_reason.iter().map(clause).collect::<Vec<_>>().join("; ")
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

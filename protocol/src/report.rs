@@ -2,7 +2,7 @@
 
 use crate::envelope::Envelope;
 use crate::params::Values;
-use crate::receipt::{Outcome, Ran};
+use crate::receipt::{Discarded, Outcome, Ran};
 use crate::{Code, Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -124,6 +124,11 @@ pub struct JobStatus {
     pub running: Option<ExecutionSummary>,
     pub changed: Vec<String>,
     pub changed_total: u64,
+    /// What its steps wrote and was not kept. A path that is not listed counts each time it was discarded.
+    #[serde(default)]
+    pub discarded: Vec<Discarded>,
+    #[serde(default)]
+    pub discarded_total: u64,
     pub outside: Vec<ExecutionSummary>,
     pub outside_total: u64,
     pub unknown: Vec<ExecutionSummary>,

@@ -8,7 +8,11 @@ use std::sync::{Arc, Mutex};
 use writ_testkit::*;
 
 pub fn tests() -> Vec<Test> {
-    tests![the_owner_is_told_of_all_that_needs_them, a_notification_survives_a_failed_delivery_and_a_crash]
+    tests![
+        a_scheduled_run_that_keeps_nothing_of_what_it_wrote_says_so,
+        the_owner_is_told_of_all_that_needs_them,
+        a_notification_survives_a_failed_delivery_and_a_crash
+    ]
 }
 
 #[derive(Default)]
@@ -87,4 +91,36 @@ fn a_notification_survives_a_failed_delivery_and_a_crash() {
     hook.wait_for("waiting");
     eventually("no warning", || !writ.json(&["status"])["warnings"].to_string().contains("503"));
     assert_eq!(hook.received.lock().unwrap().len(), 1);
+}
+
+fn a_scheduled_run_that_keeps_nothing_of_what_it_wrote_says_so() {
+    let writ = Writ::start();
+    let hook = Webhook::set_up(&writ);
+    let mut clock = Clock::at(&writ, "2027-01-01T12:00:00Z");
+    for (id, write) in [("kept", "write = ['db.sql']"), ("lost", "")] {
+        let job = format!(
+            "id = '{id}'\ntitle = 'Dump'\nworkspace = '.'\n{write}\nexpires = '30d'\nschedule = '30 2 * * *'\n\
+             timezone = 'UTC'\non_schedule = ['dump']\n\
+             [steps.dump]\nrun = ['sh', '-c', 'echo rows | tee db.sql dump.log']\nrequired = true"
+        );
+        writ.grant_in(&writ.new_workspace(id), &job);
+    }
+    clock.set("2027-01-02T02:30:00Z");
+    let status = |id: &str| writ.json(&["status", id])["jobs"][0].take();
+    eventually("both have run", || ["kept", "lost"].iter().all(|id| status(id)["state"] == "completed"));
+
+    assert_eq!(
+        status("lost")["discarded"][0],
+        json!({ "path": "db.sql", "reason": "it is outside `write`" })
+    );
+    assert_eq!(["kept", "lost"].map(|id| status(id)["discarded_total"].take()), [1, 2]);
+    writ.run(&["status"]).ok().says("discarded db.sql: it is outside `write`");
+    writ.run(&["log", "--job", "lost"]).ok().says("2 files discarded [`db.sql`, `dump.log`: it is outside");
+
+    // Notifications go in order, so none about the two runs can follow this one.
+    writ.mcp().call("ask_owner", json!({ "question": "?", "wait": 0 })).ok();
+    hook.wait_for("waiting");
+    let received = hook.received.lock().unwrap();
+    let told: Vec<_> = received.iter().filter(|notice| notice["event"] == "discarded").collect();
+    assert!(told.len() == 1 && told[0]["job"] == "lost", "{received:?}");
 }

@@ -3,6 +3,7 @@
 mod builtins;
 mod coarse;
 mod commit;
+mod discards;
 mod evidence;
 mod job;
 mod ordinary;
@@ -17,6 +18,7 @@ fn main() -> ExitCode {
         builtins::tests,
         coarse::tests,
         commit::tests,
+        discards::tests,
         evidence::tests,
         ordinary::tests,
         property::tests,

@@ -66,6 +66,8 @@ impl Broker {
             running: running.as_ref().map(Execution::summary),
             changed_total: changed.len() as u64,
             changed: changed.into_iter().take(LISTED_CHANGES).collect(),
+            discarded: attempt.map(|attempt| attempt.discards.listed.clone()).unwrap_or_default(),
+            discarded_total: attempt.map_or(0, |attempt| attempt.discards.total()),
             outside: attempt.map(|it| it.outside.clone()).unwrap_or_default(),
             outside_total: attempt.map_or(0, |it| it.outside_total),
             unknown: unknown.iter().map(Execution::summary).collect(),

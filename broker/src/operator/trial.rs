@@ -8,7 +8,7 @@ use crate::session::Session;
 use serde_json::json;
 use writ_ipc::{clock, random};
 use writ_protocol::envelope::Envelope;
-use writ_protocol::job::Target;
+use writ_protocol::job::{Target, Task};
 use writ_protocol::launch::{Request, Run};
 use writ_protocol::params::{self, Values};
 use writ_protocol::report::Tried;
@@ -73,7 +73,15 @@ impl Desk {
         let mut ran = session.run(&mut output, std::future::pending()).await?;
         let data = json!({ "execution": execution, "end": ran.end, "succeeded": ran.succeeded, "network": ran.network });
         broker.journal.event("trial_ended", subject, data)?;
-        let output = output.finish_run(&mut ran).text;
+        let mut output = output.finish_run(&mut ran).text;
+        if let Task::Builtin(builtin, _) = task
+            && builtin.changes_files()
+            && !ran.succeeded
+            && !output.is_empty()
+        {
+            output = crate::discards::nothing_done(builtin);
+            ran.fields.clear();
+        }
         Ok(Tried { ran, output })
     }
 }

@@ -225,6 +225,7 @@ pub fn artifact(broker: &Broker, job: &JobRecord, arguments: &Arguments) -> Resu
         match broker.journal.find::<Execution>(name)?.filter(|execution| execution.key == job.key) {
             None if name == DESCRIPTION => slice(text::json(&describe(broker, job)?).as_bytes()),
             None => return Err(gone("is no artifact of this job")),
+            Some(execution) if let Some(output) = execution.corrected_output() => slice(output.as_bytes()),
             Some(it) if !it.cut && it.output.len() as u64 == it.receipt.output_bytes => {
                 slice(it.output.as_bytes())
             }

@@ -5,13 +5,15 @@ use crate::output::excerpt;
 use crate::records::{Attempt, Execution, JobRecord};
 use serde_json::{Value, json};
 use writ_protocol::job::Target;
-use writ_protocol::receipt::{End, Outcome};
+use writ_protocol::receipt::{Discarded, End, Outcome};
 use writ_protocol::report::AttemptState;
 use writ_protocol::tools::MAX_INLINE_OUTPUT;
 use writ_protocol::{Code, Refusal, text};
 
 /// Bytes of JSON for a list of paths.
 const LIST_BUDGET: usize = 1000;
+/// Bytes of JSON that a result has to spare for the reasons of discards.
+const REASONS_BUDGET: usize = 300;
 const POLL: &str = "Call work_status with `wait` until it has ended. Do not send it again.";
 
 /// What happened to an execution that did not succeed, and what to do.
@@ -24,9 +26,16 @@ pub fn explain(execution: &Execution) -> (String, String) {
             (ended, format!("Do less, or ask the operator to raise `limits.{name}`."))
         }
         (None, End::TimedOut) => (ended, "Do less, or ask the operator to raise its `timeout`.".to_owned()),
-        (None, End::Exited(_) | End::Replied(_)) => {
-            (ended, "Read the output, and put the cause right.".to_owned())
-        }
+        (None, End::Exited(_) | End::Replied(_)) => match ran.discarding_exit() {
+            Some(status) => (
+                format!("{ended} So its changes were discarded."),
+                format!(
+                    "Read the output, and put the cause right. If the program exits with {status} after work that \
+                     should be kept, ask the operator to add {status} to the step's `ok_exit`."
+                ),
+            ),
+            None => (ended, "Read the output, and put the cause right.".to_owned()),
+        },
         (None, _) => (ended, "You may run it again.".to_owned()),
     };
     let message = message + &outside::remarks(ran);
@@ -69,12 +78,12 @@ pub fn step(execution: &Execution, replayed: bool, budget: usize) -> Value {
         "discarded": paths(ran.discarded.iter().map(|it| &it.path), ran.discarded_total),
         "replayed": replayed,
     });
-    add_run(&mut result, execution, budget);
-    if !ran.discarded.is_empty() {
-        let mut reasons: Vec<_> = ran.discarded.iter().map(|it| it.reason.as_str()).collect();
-        reasons.sort_unstable();
-        reasons.dedup();
-        result["discarded_because"] = json!(text::clip(&reasons.join("; "), 300));
+    let because = discarded_because(&ran.discarded);
+    // The names in a long explanation take their room from the output.
+    let excess = text::json(&because).len().saturating_sub(REASONS_BUDGET);
+    add_run(&mut result, execution, budget.saturating_sub(excess));
+    if let Some(because) = because {
+        result["discarded_because"] = json!(because);
     }
     match outcome {
         Outcome::Succeeded if replayed => {
@@ -101,6 +110,22 @@ pub fn step(execution: &Execution, replayed: bool, budget: usize) -> Value {
     }
     outside::annotate(&mut result, execution);
     result
+}
+
+/// The one reason that all these paths share, or else each reason after its own paths.
+fn discarded_because(discarded: &[Discarded]) -> Option<String> {
+    let first = discarded.first()?;
+    if discarded.iter().all(|other| other.reason == first.reason) {
+        return Some(first.reason.clone());
+    }
+    let mut most = discarded.len();
+    loop {
+        let words = Discarded::in_words(discarded, most);
+        if most == 1 || text::json(&words).len() <= 2 * LIST_BUDGET {
+            return Some(text::clip(&words, 2 * LIST_BUDGET));
+        }
+        most /= 2;
+    }
 }
 
 /// The result of one or more checks. `passed` follows the required ones, where there are any.
@@ -140,12 +165,17 @@ fn add_run(result: &mut Value, execution: &Execution, budget: usize) {
         End::Replied(status) => result["status"] = json!(status),
         _ => {}
     }
-    let output = excerpt(&execution.output, receipt.output_bytes, budget.min(MAX_INLINE_OUTPUT));
-    if execution.cut || output != execution.output {
-        (result["artifact"], result["output_bytes"]) =
-            (json!(receipt.execution), json!(receipt.output_bytes));
+    let corrected = execution.corrected_output();
+    if let Some(output) = &corrected {
+        result["output"] = json!(output);
+    } else {
+        let output = excerpt(&execution.output, receipt.output_bytes, budget.min(MAX_INLINE_OUTPUT));
+        if execution.cut || output != execution.output {
+            (result["artifact"], result["output_bytes"]) =
+                (json!(receipt.execution), json!(receipt.output_bytes));
+        }
+        result["output"] = json!(output);
     }
-    result["output"] = json!(output);
     let denied = ran.network.iter().filter(|it| it.denied.is_some()).take(5);
     let denied: Vec<_> =
         denied.map(|it| json!({ "to": it.to, "why": it.denied, "allow_with": it.allow_with })).collect();
@@ -157,7 +187,7 @@ fn add_run(result: &mut Value, execution: &Execution, budget: usize) {
     }
     // These come from inside the sandbox, and never stand in for a field of the broker's.
     const RESERVED: [&str; 7] = ["code", "message", "next", "ran", "held", "artifact", "status"];
-    if matches!(receipt.target, Some(Target::Step(_))) {
+    if corrected.is_none() && matches!(receipt.target, Some(Target::Step(_))) {
         for (name, value) in ran.fields.iter().filter(|(name, _)| !RESERVED.contains(&name.as_str())) {
             result.as_object_mut().map(|fields| fields.entry(name).or_insert_with(|| value.clone()));
         }

@@ -17,7 +17,8 @@ use writ_protocol::job::{Check, Job, Task};
 use writ_protocol::launch::{Reply, Run};
 use writ_protocol::params::{self, Values};
 use writ_protocol::receipt::{Discarded, End, MAX_DISCARDED, Ran};
-use writ_protocol::{Digest, Refusal};
+use writ_protocol::{Code, Digest, Refusal, text};
+use writ_workspace::scope::Denial;
 use writ_workspace::{Began, ChangeSet, Plans, Tree};
 
 /// A request that the grant allows.
@@ -189,18 +190,33 @@ impl Session {
 
 /// Makes the changes of a step that succeeded durable as a plan. The workspace is not touched.
 fn stage(it: &Execution, set: ChangeSet, plans: &Plans, ran: &mut Ran) {
+    // A built-in step asks for one change, so a part of it is of no use: half a move would lose the file.
+    if ran.succeeded
+        && matches!(it.task, Task::Builtin(builtin, _) if builtin.changes_files())
+        && let Some(refusal) = partly_discarded(&set)
+    {
+        fail(ran, refusal);
+    }
     if ran.succeeded {
         match if it.authority.is_trial() { Ok(()) } else { it.stage(&set, plans) } {
             Ok(()) => ran.changes = set.changes(),
             Err(refusal) => fail(ran, refusal),
         }
     } else {
-        let failed = |path| Discarded { path, reason: "the step failed".to_owned() };
+        let failed = |path| Discarded { path, reason: Discarded::STEP_FAILED.to_owned() };
         ran.discarded.extend(set.changes().into_iter().map(|it| failed(it.path)));
     }
     ran.discarded_total = set.discarded_total + ran.discarded.len() as u64;
     ran.discarded.extend(set.discarded);
     ran.discarded.truncate(MAX_DISCARDED);
+}
+
+/// A file that only loses its set-id bits is still committed.
+fn partly_discarded(set: &ChangeSet) -> Option<Refusal> {
+    let lost = set.discarded.iter().find(|discarded| discarded.reason != Denial::SetId.reason())?;
+    let message =
+        format!("{} may not be changed: {}. Nothing was applied.", text::quote(&lost.path), lost.reason);
+    Some(Refusal::new(Code::PathDenied, message, "Leave that path out, or ask the operator."))
 }
 
 /// A job without a workspace has no inputs.
