@@ -69,7 +69,11 @@ impl std::fmt::Display for ReaderGone {
 /// Prints lines. Unlike `println!`, it does not panic when nobody is reading.
 pub fn print(lines: &str) -> Result<()> {
     let end = if lines.is_empty() || lines.ends_with('\n') { "" } else { "\n" };
-    match write!(io::stdout(), "{lines}{end}") {
+    print_bytes(format!("{lines}{end}").as_bytes())
+}
+
+pub fn print_bytes(bytes: &[u8]) -> Result<()> {
+    match io::stdout().write_all(bytes) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(anyhow::Error::msg(ReaderGone)),
         written => Ok(written?),
     }

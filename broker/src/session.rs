@@ -13,8 +13,8 @@ use writ_ipc::link::AsyncLink;
 use writ_ipc::{session, wire};
 use writ_protocol::launch::{Reply, Request, Run, Settled};
 use writ_protocol::receipt::Ran;
-use writ_protocol::report::FileVersions;
 use writ_protocol::secret::SecretValue;
+use writ_protocol::report::DiffPart;
 use writ_protocol::{Code, Refusal};
 
 /// How long a supervisor has to report after a kill. Then the session is closed on it.
@@ -67,9 +67,19 @@ impl Session {
         self.ask(&Request::Intact { execution: execution.to_owned() }, pick).await
     }
 
-    pub async fn versions(&mut self, plans: Vec<String>) -> Result<Vec<FileVersions>> {
-        let pick = |reply| if let Reply::Versions(versions) = reply { Some(versions) } else { None };
-        self.ask(&Request::Versions { plans }, pick).await
+    /// Asks for a diff. The supervisor sends its pages no faster than [`Self::diff_page`] takes them.
+    pub async fn begin_diff(&mut self, plans: Vec<String>, largest: u64) -> Result<()> {
+        self.send(&Request::Diff { plans, largest }).await
+    }
+
+    /// Empty at the end.
+    pub async fn diff_page(&mut self) -> Result<Vec<DiffPart>> {
+        match self.receive().await.map_err(lost)? {
+            Reply::Diff(page) => Ok(page),
+            Reply::Done => Ok(Vec::new()),
+            Reply::Refused(refusal) => Err(refusal),
+            _ => Err(lost(out_of_step())),
+        }
     }
 
     /// For commit, undo and recover. `None` when the supervisor died, so that the plan must be recovered.
@@ -127,9 +137,13 @@ impl Session {
         }
     }
 
-    async fn ask<T>(&mut self, request: &Request, pick: impl FnOnce(Reply) -> Option<T>) -> Result<T> {
+    async fn send(&mut self, request: &Request) -> Result<()> {
         (self.requests, self.in_step) = (self.requests + 1, false);
-        keep_running(&self.control, self.link.send(self.requests, request)).await.map_err(lost)?;
+        keep_running(&self.control, self.link.send(self.requests, request)).await.map_err(lost)
+    }
+
+    async fn ask<T>(&mut self, request: &Request, pick: impl FnOnce(Reply) -> Option<T>) -> Result<T> {
+        self.send(request).await?;
         let answer = match self.receive().await.map_err(lost)? {
             Reply::Refused(refusal) => Err(refusal),
             reply => Ok(pick(reply).ok_or_else(|| lost(out_of_step()))?),

@@ -5,7 +5,8 @@ use crate::context::Context;
 use anyhow::Result;
 use std::process::ExitCode;
 use writ_protocol::operator::Request;
-use writ_protocol::report::{AttemptState, ExecutionSummary, GrantState, JobStatus, Status, name_of};
+use writ_protocol::receipt::is_in_git;
+use writ_protocol::report::{AttemptState, EarlierAttempt, ExecutionSummary, GrantState, JobStatus, Status, name_of};
 use writ_protocol::{Timestamp, text};
 
 pub struct View {
@@ -91,7 +92,7 @@ fn headline(job: &JobStatus, view: &View) -> String {
     details.iter().fold(paint.on(&state, view.colour), |line, detail| format!("{line}, {detail}"))
 }
 
-fn rows(job: &JobStatus, view: &View) -> [(&'static str, Vec<String>); 13] {
+fn rows(job: &JobStatus, view: &View) -> Vec<(&'static str, Vec<String>)> {
     let execution = |it: &ExecutionSummary| {
         format!("{} {}, {} ({})", it.step, name_of(it.outcome), relative(it.at, view.now), it.execution)
     };
@@ -109,21 +110,40 @@ fn rows(job: &JobStatus, view: &View) -> [(&'static str, Vec<String>); 13] {
     let mut schedule: Vec<String> = coming.into_iter().collect();
     schedule.extend(some(past, job.occurrences.len() as u64, view));
     let proof: Vec<String> = job.proof.iter().map(|(part, state)| format!("{part} {state}")).collect();
-    [
+    vec![
         ("title", Vec::from_iter((!job.title.is_empty()).then(|| job.title.clone()))),
         ("agent", vec![format!("{}{place}", job.agent)]),
         ("grant", grant.collect()),
         ("note", job.note.iter().cloned().collect()),
         ("running", job.running.iter().map(execution).collect()),
-        ("changed", some(job.changed.iter().cloned(), job.changed_total, view)),
+        ("changed", changed(job, view)),
         ("discarded", some(discarded, job.discarded_total, view)),
         ("outside", some(job.outside.iter().map(execution), job.outside_total, view)),
         ("unknown", job.unknown.iter().map(execution).collect()),
         ("refused", some(refusals, job.refusals_total, view)),
         ("proof", Vec::from_iter((!proof.is_empty()).then(|| proof.join(", ")))),
+        ("earlier", earlier(job, view)),
         ("schedule", schedule),
         ("next", job.next.iter().cloned().collect()),
     ]
+}
+
+fn changed(job: &JobStatus, view: &View) -> Vec<String> {
+    let sources = job.changed.iter().filter(|path| !is_in_git(path)).cloned();
+    let mut lines = some(sources, job.changed_total.saturating_sub(job.changed_in_git), view);
+    if job.changed_in_git > 0 {
+        lines.push(format!("{} of git's own files", job.changed_in_git));
+    }
+    lines
+}
+
+/// The overview of all jobs has room for the latest one only.
+fn earlier(job: &JobStatus, view: &View) -> Vec<String> {
+    let line = |EarlierAttempt { attempt, state, since }: &EarlierAttempt| {
+        format!("{} {}, with changes: writ diff {attempt}", name_of(state), relative(*since, view.now))
+    };
+    let shown = if view.items == usize::MAX { job.earlier.len() } else { 1 };
+    job.earlier.iter().take(shown).map(line).collect()
 }
 
 /// As many as the view shows, and a line for the rest.

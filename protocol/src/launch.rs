@@ -9,7 +9,7 @@ use crate::envelope::Envelope;
 use crate::job::Target;
 use crate::params::Values;
 use crate::receipt::{Change, Ran};
-use crate::report::FileVersions;
+use crate::report::DiffPart;
 use crate::secret::SecretValue;
 use crate::{Digest, Refusal};
 use serde::{Deserialize, Serialize};
@@ -44,8 +44,9 @@ pub enum Request {
     Recover { execution: String, when_stuck: WhenStuck },
     /// Whether every file of an applied plan is still as the plan left it. Answers `Intact`.
     Intact { execution: String },
-    /// Each file before the first of these plans and after the last. Answers `Versions`.
-    Versions { plans: Vec<String> },
+    /// Each file before the first of these plans and after the last, with each content of up to `largest`
+    /// bytes. Answers any number of `Diff`, then `Done`.
+    Diff { plans: Vec<String>, largest: u64 },
     /// Deletes plans and their undo data, unless they are half applied. Answers `Done`.
     Forget { plans: Vec<String> },
 }
@@ -84,7 +85,7 @@ pub enum Reply {
     Digests(BTreeMap<String, Digest>),
     Settled(Settled),
     Intact(bool),
-    Versions(Vec<FileVersions>),
+    Diff(Vec<DiffPart>),
     /// Nothing ran and nothing changed.
     Refused(Refusal),
 }
@@ -100,7 +101,7 @@ pub enum Settled {
     Stuck(String),
 }
 
-mod base64_bytes {
+pub(crate) mod base64_bytes {
     use base64::{Engine, prelude::BASE64_STANDARD};
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 

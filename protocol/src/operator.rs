@@ -30,8 +30,11 @@ pub enum Request {
     Status { job: Option<String> },
     /// Answers `Events`. With `wait`, waits a while for one to arrive.
     Log { after: u64, job: Option<String>, since: Option<Timestamp>, wait: bool },
-    /// `id` names an execution, an attempt, or a job for its latest attempt. Answers `Vec<FileVersions>`.
-    Diff { id: String },
+    /// `id` names an execution, an attempt, or a job for its latest attempt. Contents of over `largest` bytes are
+    /// left out. Answers `DiffOf`.
+    Diff { id: String, largest: u64 },
+    /// More of the diff that this connection last asked for. Answers `Vec<DiffPart>`, empty at the end.
+    DiffPage,
     /// `id` as for `Diff`. Answers `Receipt`.
     Undo { id: String },
     /// Settles an unknown outcome. Answers `JobStatus`.

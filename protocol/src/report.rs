@@ -122,13 +122,16 @@ pub struct JobStatus {
     pub note: Option<String>,
     pub actions: u64,
     pub running: Option<ExecutionSummary>,
+    /// Git's own files come last.
     pub changed: Vec<String>,
     pub changed_total: u64,
+    /// How many of them are git's own.
+    pub changed_in_git: u64,
     /// What its steps wrote and was not kept. A path that is not listed counts each time it was discarded.
-    #[serde(default)]
     pub discarded: Vec<Discarded>,
-    #[serde(default)]
     pub discarded_total: u64,
+    /// The latest attempts before this one whose changes can still be shown and undone, newest first.
+    pub earlier: Vec<EarlierAttempt>,
     pub outside: Vec<ExecutionSummary>,
     pub outside_total: u64,
     pub unknown: Vec<ExecutionSummary>,
@@ -142,6 +145,14 @@ pub struct JobStatus {
     pub occurrences: Vec<Occurrence>,
     /// The command that moves the job on, if it needs a person.
     pub next: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EarlierAttempt {
+    pub attempt: String,
+    pub state: AttemptState,
+    pub since: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -179,6 +190,28 @@ pub struct Events {
     pub cursor: u64,
     /// The signed head of the whole journal at this moment.
     pub head: Envelope,
+}
+
+/// Whose changes a diff shows, when it was asked for by a job whose latest attempt has none.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum DiffOf {
+    /// Just what was named.
+    Named,
+    /// This earlier attempt, since the latest has yet to change anything.
+    Earlier(String),
+    /// Nothing, though this earlier attempt has changes.
+    NothingSince(String),
+}
+
+/// A diff travels in pages of these, so that it can be of any size.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum DiffPart {
+    /// The next file, with no `text`. Its contents follow in pieces.
+    File(FileVersions),
+    Before(#[serde(with = "crate::launch::base64_bytes")] Vec<u8>),
+    After(#[serde(with = "crate::launch::base64_bytes")] Vec<u8>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ mod builtins;
 mod coarse;
 mod commit;
 mod discards;
+mod diff;
 mod evidence;
 mod job;
 mod ordinary;
@@ -18,6 +19,7 @@ fn main() -> ExitCode {
         builtins::tests,
         coarse::tests,
         commit::tests,
+        diff::tests,
         discards::tests,
         evidence::tests,
         ordinary::tests,

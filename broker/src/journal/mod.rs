@@ -7,6 +7,7 @@ mod schema;
 pub use events::Subject;
 
 use crate::Result;
+use crate::records::Attempt;
 use recent::Recent;
 use rusqlite::{Connection, OptionalExtension, Params};
 use rustix::fs::StatVfs;
@@ -156,6 +157,13 @@ impl Journal {
 
     pub fn newest<R: Record>(&self, parent: &str, count: u32) -> Result<Vec<R>> {
         self.select("WHERE parent = ?1 ORDER BY n DESC LIMIT ?2", (parent, count))
+    }
+
+    /// A job's attempts, but for one, that have commits whose undo data is still kept. Newest first.
+    pub fn attempts_with_commits(&self, job: &str, except: &str, count: u32) -> Result<Vec<Attempt>> {
+        let clause = "WHERE id IN (SELECT id FROM retained) AND parent = ?1 AND id != ?2 \
+            AND EXISTS (SELECT 1 FROM commits WHERE commits.parent = attempts.id) ORDER BY n DESC LIMIT ?3";
+        self.select(clause, (job, except, count))
     }
 
     pub fn count<R: Record>(&self, parent: &str) -> Result<u32> {

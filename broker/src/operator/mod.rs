@@ -9,6 +9,7 @@ use crate::Result;
 use crate::broker::Broker;
 use crate::journal::Subject;
 use crate::records::{Envelopes, Execution, GrantRecord, JobRecord};
+use crate::session::Session;
 use crate::slot::{Precedence, Turn};
 use crate::stops::Stop;
 use serde::Serialize;
@@ -28,11 +29,13 @@ pub struct Desk {
     broker: &'static Broker,
     uid: u32,
     trial: Option<trial::Trial>,
+    /// The session that has the rest of a diff to send.
+    diff: Option<Session>,
 }
 
 impl Desk {
     pub fn new(broker: &'static Broker, uid: u32) -> Self {
-        Self { broker, uid, trial: None }
+        Self { broker, uid, trial: None, diff: None }
     }
 
     pub fn check(broker: &Broker, uid: u32) -> Result<()> {
@@ -60,7 +63,8 @@ impl Desk {
 
             Request::Status { job } => data(broker.status(job.as_deref())),
             Request::Log { after, job, since, wait } => data(self.log(after, job, since, wait).await),
-            Request::Diff { id } => data(self.diff(&id).await),
+            Request::Diff { id, largest } => data(self.begin_diff(&id, largest).await),
+            Request::DiffPage => data(self.diff_page().await),
             Request::Undo { id } => data(self.undo(&id).await),
             Request::Resolve { execution, applied } => data(self.resolve(execution, applied).await),
             Request::GiveUp { execution } => data(self.give_up(execution).await),

@@ -7,11 +7,13 @@ use crate::proof::Present;
 use crate::records::{Attempt, Commit, Execution, GrantRecord, JobRecord};
 use std::collections::BTreeSet;
 use writ_ipc::clock;
-use writ_protocol::receipt::Outcome;
-use writ_protocol::report::{AgentReport, AttemptState, GrantState, JobStatus, Status};
+use writ_protocol::receipt::{Outcome, is_in_git};
+use writ_protocol::report::{AgentReport, AttemptState, EarlierAttempt, GrantState, JobStatus, Status};
 
 /// Changed files that a job's report lists.
 const LISTED_CHANGES: usize = 50;
+/// Earlier attempts that it lists.
+const LISTED_ATTEMPTS: u32 = 5;
 
 impl Broker {
     pub fn status(&self, only: Option<&str>) -> Result<Status> {
@@ -48,6 +50,9 @@ impl Broker {
         let attempt = attempt.as_ref();
         let commits = attempt.map(|it| self.journal.under::<Commit>(&it.id)).transpose()?.unwrap_or_default();
         let changed: BTreeSet<String> = commits.into_iter().flat_map(|commit| commit.paths).collect();
+        let (in_git, sources): (Vec<_>, Vec<_>) = changed.into_iter().partition(|path| is_in_git(path));
+        let latest = job.attempt.as_deref().unwrap_or_default();
+        let earlier = self.journal.attempts_with_commits(&job.key, latest, LISTED_ATTEMPTS)?;
         let mut unknown = self.journal.open_ones::<Execution>()?;
         unknown.retain(|execution| execution.key == job.key && execution.outcome() == Outcome::Unknown);
         let running = job.running.as_ref().map(|id| self.journal.get::<Execution>(id)).transpose()?;
@@ -64,10 +69,15 @@ impl Broker {
             note: attempt.and_then(|it| it.note.clone()),
             actions: attempt.map_or(0, |it| it.actions),
             running: running.as_ref().map(Execution::summary),
-            changed_total: changed.len() as u64,
-            changed: changed.into_iter().take(LISTED_CHANGES).collect(),
             discarded: attempt.map(|attempt| attempt.discards.listed.clone()).unwrap_or_default(),
             discarded_total: attempt.map_or(0, |attempt| attempt.discards.total()),
+            changed_total: (sources.len() + in_git.len()) as u64,
+            changed_in_git: in_git.len() as u64,
+            changed: sources.into_iter().chain(in_git).take(LISTED_CHANGES).collect(),
+            earlier: earlier
+                .into_iter()
+                .map(|Attempt { id, state, since, .. }| EarlierAttempt { attempt: id, state, since })
+                .collect(),
             outside: attempt.map(|it| it.outside.clone()).unwrap_or_default(),
             outside_total: attempt.map_or(0, |it| it.outside_total),
             unknown: unknown.iter().map(Execution::summary).collect(),

@@ -26,7 +26,7 @@ impl Desk {
         target: Target,
         params: Values,
     ) -> Result<Tried> {
-        let Self { broker, uid, trial } = self;
+        let Self { broker, uid, trial, .. } = self;
         let grant = broker.verify(&envelope)?;
         grant.check_time(clock::now(), false)?;
         if grant.trial.is_none() || !grant.approvers.contains(uid) {

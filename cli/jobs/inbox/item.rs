@@ -11,7 +11,7 @@ use std::path::Path;
 use writ_protocol::job::{Job, Target};
 use writ_protocol::operator::Request;
 use writ_protocol::params::{self, Values};
-use writ_protocol::report::{FileVersions, InboxItem, Proposal, Waiting, name_of};
+use writ_protocol::report::{InboxItem, Proposal, Waiting, name_of};
 use writ_protocol::rules::Fault;
 use writ_protocol::{Digest, jobfile};
 
@@ -215,9 +215,9 @@ fn unknown(item: &InboxItem, step: &str, values: &Values, cause: &str, page: &mu
 }
 
 fn changes(context: &Context, id: &str, heading: &str, page: &mut Page) -> Result<()> {
-    let files: Vec<FileVersions> = context.broker(&Request::Diff { id: id.to_owned() })?;
-    page.heading(format!("{heading}: {}", style::count(files.len() as u64, "file")));
-    for line in diff::render(&files, false).lines() {
+    let (diff, files) = diff::for_an_item(context, id)?;
+    page.heading(format!("{heading}: {}", style::count(files, "file")));
+    for line in diff.lines() {
         let tone = match line.as_bytes().first() {
             Some(b'+') => Tone::Added,
             Some(b'-') => Tone::Removed,

@@ -122,7 +122,9 @@ fn converse(layout: &Layout, place: &Place, mut broker: Broker) -> io::Result<()
                 plans.recover(&execution, when_stuck).map(Reply::Settled)
             }
             Request::Intact { execution } => plans.intact(&execution).map(Reply::Intact),
-            Request::Versions { plans: applied } => plans.versions(&applied).map(Reply::Versions),
+            Request::Diff { plans: applied, largest } => plans
+                .diff(&applied, largest, &mut |page| broker.answer(&Reply::Diff(page)))
+                .map(|()| Reply::Done),
             Request::Forget { plans: old } => plans.forget(&old).map(|()| Reply::Done),
         };
         broker.answer(&reply.unwrap_or_else(Reply::Refused))?;

@@ -1,20 +1,21 @@
 //! What a run of plans amounts to, for showing it and for taking it back.
 
+use super::pages::Pages;
 use super::store::{Body, Draft, Origin, Plan, State};
 use super::{Plans, storage};
 use crate::changes::{Entry, notable};
 use crate::node::Node;
 use crate::pattern::parents;
 use crate::roots::Roots;
+use crate::scope::is_git;
 use crate::{failed, name};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use writ_ipc::wire::{self, MAX_FRAME};
-use writ_protocol::report::{FileVersions, Version};
-use writ_protocol::{Code, Digest, Refusal, text};
+use writ_protocol::report::DiffPart;
+use writ_protocol::{Code, Digest, Refusal};
 
-/// The largest file whose text is sent for a diff.
-const MAX_TEXT: u64 = 1 << 20;
+/// A larger file of git's own is a pack or an index, which no diff shows.
+const LARGEST_IN_GIT: u64 = 1 << 20;
 const MAX_OPEN: usize = 128;
 
 /// Plans, oldest first, folded into one. There may be too many to hold open at once.
@@ -76,38 +77,26 @@ impl<'a> History<'a> {
             .map(|it| Self { body: Body { entries: entries.into_values().collect(), ..it.body }, ..it }))
     }
 
-    pub fn versions(&self) -> Result<Vec<FileVersions>, Refusal> {
-        let file = |node: &Option<Node>| node.clone().filter(|it| !it.is_dir());
-        let files = notable(&self.body.entries).map(|it| (&it.path, file(&it.before), file(&it.after)));
-        let files: Vec<_> = files.filter(|(_, before, after)| !alike(before, after)).collect();
-        let bare =
-            |node: &Node| Version { mode: node.mode, size: node.size, digest: node.digest, text: None };
-        let bare = |(path, before, after): &(&PathBuf, Option<Node>, Option<Node>)| FileVersions {
-            path: name::show(path),
-            before: before.as_ref().map(bare),
-            after: after.as_ref().map(bare),
-        };
-        let mut versions: Vec<_> = files.iter().map(bare).collect();
-        let json = text::json(&versions);
-        let room = (MAX_FRAME - 4096).checked_sub(json.len());
-        let Some(mut room) = room.filter(|_| !wire::has_too_many_values(json.as_bytes())) else {
-            let message = format!("{} files changed, which is too many to show at once.", versions.len());
-            return Err(Refusal::new(Code::LimitReached, message, "Ask for one execution at a time."));
-        };
+    /// Sends each file that differs, git's own last, with each content of up to `largest` bytes.
+    pub fn diff(&self, largest: u64, pages: &mut Pages) -> Result<(), Refusal> {
+        let mut entries: Vec<_> = notable(&self.body.entries).collect();
+        entries.sort_by_key(|entry| entry.path.iter().any(is_git));
         let mut open = BTreeMap::new();
-        for (sent, (path, before, after)) in versions.iter_mut().zip(&files) {
-            for (version, node) in [(&mut sent.before, before), (&mut sent.after, after)] {
-                let Some((version, node)) = version.as_mut().zip(node.as_ref()) else { continue };
-                let mut bytes = Vec::new();
-                if node.size <= MAX_TEXT.min(room as u64) {
-                    self.copy(&mut open, path, node, &mut bytes)?;
-                    let content = String::from_utf8(bytes).ok().filter(|it| !it.contains('\0'));
-                    let left = content.as_ref().and_then(|it| room.checked_sub(text::json(it).len()));
-                    (version.text, room) = left.map_or((None, room), |left| (content, left));
-                }
+        for Entry { path, before, after } in entries {
+            let [before, after] = [before, after].map(|node| node.clone().filter(|node| !node.is_dir()));
+            if alike(&before, &after) {
+                continue;
+            }
+            pages.file(path, before.as_ref(), after.as_ref()).map_err(failed(path))?;
+            let largest = if path.iter().any(is_git) { largest.min(LARGEST_IN_GIT) } else { largest };
+            if let Some(node) = before.filter(|node| node.size <= largest) {
+                self.copy(&mut open, path, &node, pages.content(DiffPart::Before))?;
+            }
+            if let Some(node) = after.filter(|node| node.size <= largest) {
+                self.copy(&mut open, path, &node, pages.content(DiffPart::After))?;
             }
         }
-        Ok(versions)
+        pages.flush().map_err(failed(".".as_ref()))
     }
 
     /// Stages the plan that leads from the files as they are back to how they were.

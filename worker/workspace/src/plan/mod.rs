@@ -5,6 +5,7 @@
 
 mod apply;
 mod history;
+mod pages;
 mod store;
 
 use super::changes::{self, ChangeSet};
@@ -13,6 +14,7 @@ use super::roots::Roots;
 use super::{conflict, failed, name};
 use apply::{Direction, Failure, Pass};
 use history::History;
+use pages::Pages;
 use std::collections::BTreeSet;
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
@@ -24,7 +26,7 @@ use writ_ipc::{Layout, clock, fault, files};
 use writ_protocol::grant::VerifiedGrant;
 use writ_protocol::launch::{Settled, WhenStuck};
 use writ_protocol::receipt::{Change, MAX_CHANGES, MAX_NAME_BYTES};
-use writ_protocol::report::FileVersions;
+use writ_protocol::report::DiffPart;
 use writ_protocol::{Code, Refusal, text};
 
 /// Smaller plans are not counted against a job's undo data: its `actions` limit bounds them.
@@ -151,9 +153,17 @@ impl Plans {
         Ok(Pass::look(&plan, &roots, execution, Direction::Forward, true).has_arrived())
     }
 
-    /// Each file before the first of these plans and after the last.
-    pub fn versions(&self, plans: &[String]) -> Result<Vec<FileVersions>, Refusal> {
-        History::read(self, plans)?.map_or(Ok(Vec::new()), |history| history.versions())
+    /// Sends each file before the first of these plans and after the last, a page at a time.
+    pub fn diff(
+        &self,
+        plans: &[String],
+        largest: u64,
+        send: &mut dyn FnMut(Vec<DiffPart>) -> io::Result<()>,
+    ) -> Result<(), Refusal> {
+        match History::read(self, plans)? {
+            Some(history) => history.diff(largest, &mut Pages::new(send)),
+            None => Ok(()),
+        }
     }
 
     /// Deletes plans, unless they are half applied.

@@ -1,0 +1,130 @@
+//! `writ diff`: what a job changed, for a person, for `git apply` or as JSON.
+
+mod files;
+mod unified;
+
+use super::style;
+use crate::context::{self, Context};
+use anyhow::{Result, bail};
+use files::Files;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use unified::Unified;
+use writ_protocol::receipt::is_in_git;
+use writ_protocol::report::DiffOf;
+use writ_protocol::text;
+
+/// The largest file whose lines a person is shown, or `--json` gives.
+const LARGEST_SHOWN: u64 = 16 << 20;
+/// The largest file in a patch. Comparing takes several times its size in memory.
+const LARGEST_IN_A_PATCH: u64 = 256 << 20;
+/// An inbox item is held in memory whole. Files past this much text are only named in it.
+const TEXT_IN_AN_ITEM: usize = 32 << 20;
+
+#[derive(clap::Args)]
+pub struct Diff {
+    /// A job for its latest attempt, or the id of an attempt or an execution
+    #[arg(value_name = "JOB")]
+    id: String,
+    /// Write a patch for `git apply`: every byte as it is, and none of git's own files
+    #[arg(long)]
+    raw: bool,
+}
+
+impl Diff {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        let as_patch = self.raw && !context.json;
+        let largest = if as_patch { LARGEST_IN_A_PATCH } else { LARGEST_SHOWN };
+        let (of, mut files) = Files::of(context, &self.id, largest)?;
+        if let DiffOf::Earlier(attempt) = &of {
+            note(&format!("The latest attempt has changed nothing yet. This is the work of {attempt}."));
+        }
+        if context.json {
+            let mut versions = Vec::new();
+            while let Some(file) = files.next()? {
+                versions.push(file.into_versions());
+            }
+            return context.show(&versions, String::new);
+        }
+        let count = if as_patch { print_patch(&mut files)? } else { print_for_a_person(&mut files)? };
+        match of {
+            DiffOf::NothingSince(attempt) => {
+                note(&format!("No changes. `writ diff {attempt}` shows those of an earlier attempt."));
+            }
+            _ if count == 0 => note("No changes."),
+            _ => {}
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn note(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Returns how many files changed.
+fn print_patch(files: &mut Files) -> Result<u64> {
+    let (unified, mut count, mut in_git) = (Unified::new(), 0, 0);
+    while let Some(file) = files.next()? {
+        count += 1;
+        if is_in_git(&file.versions.path) {
+            in_git += 1;
+            continue;
+        }
+        let Some(patch) = unified.patch(&file) else {
+            bail!(
+                "the patch is not whole: {} is over {}, the most that a patch holds of one file",
+                text::quote(&file.versions.path),
+                text::size(LARGEST_IN_A_PATCH)
+            );
+        };
+        context::print_bytes(&patch)?;
+    }
+    if in_git > 0 {
+        note(&format!("{in_git} of git's own files changed too. Git applies no patch to those."));
+    }
+    Ok(count)
+}
+
+fn print_for_a_person(files: &mut Files) -> Result<u64> {
+    describe(files, style::colour(io::stdout()), usize::MAX, context::print)
+}
+
+/// The diff of an inbox item, with no colour, and how many files changed.
+pub fn for_an_item(context: &Context, id: &str) -> Result<(String, u64)> {
+    let (_, mut files) = Files::of(context, id, LARGEST_SHOWN)?;
+    let mut diff = String::new();
+    let count = describe(&mut files, false, TEXT_IN_AN_ITEM, |lines| {
+        diff += lines;
+        Ok(())
+    })?;
+    Ok((diff, count))
+}
+
+/// Gives `show` each file's lines, until they have taken `room` bytes, and only its headers after that.
+/// Returns how many files changed.
+fn describe(
+    files: &mut Files,
+    colour: bool,
+    mut room: usize,
+    mut show: impl FnMut(&str) -> Result<()>,
+) -> Result<u64> {
+    let (unified, mut count, mut bookkeeping) = (Unified::new(), 0, 0);
+    while let Some(mut file) = files.next()? {
+        count += 1;
+        if file.is_git_bookkeeping() {
+            bookkeeping += 1;
+            continue;
+        }
+        if room == 0 {
+            (file.before, file.after) = (Vec::new(), Vec::new());
+        }
+        let lines = unified.view(&file, colour);
+        room = room.saturating_sub(lines.len());
+        show(&lines)?;
+    }
+    if bookkeeping > 0 {
+        show(&format!("{bookkeeping} of git's own files changed. `git log` and `git status` show how.\n"))?;
+    }
+    Ok(count)
+}
