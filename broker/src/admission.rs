@@ -29,6 +29,8 @@ const SPARE_CHECKS: u64 = 1000;
 pub enum Cause {
     /// The agent, or the schedule in its place.
     Call,
+    /// The agent, with a step that only reads. An unknown effect outside does not stand in its way.
+    Read,
     /// The operator approved this held execution.
     Approval(String),
     /// To settle this unknown execution.
@@ -78,9 +80,23 @@ impl Broker {
                 self.check_workspace_free(&job)?;
                 attempt
             }
+            (Cause::Read, Some(attempt)) if self.waits_only_on_effects(&job, &attempt)? => attempt,
             _ => self.running_attempt(&job)?,
         };
         Ok((job, grant, attempt))
+    }
+
+    /// Whether the attempt is stopped by unknown effects outside, and the workspace is whole.
+    pub fn waits_only_on_effects(&self, job: &JobRecord, attempt: &Attempt) -> Result<bool> {
+        if attempt.state != AttemptState::ReconciliationRequired || job.unknown.is_empty() {
+            return Ok(false);
+        }
+        for id in &job.unknown {
+            if self.journal.get::<Execution>(id)?.committing {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Checks everything at one moment and records the start. `digests` are of what it `requires`, and of itself.
@@ -135,10 +151,10 @@ impl Broker {
                 execution.idempotency_key = self.journal.get::<Execution>(id)?.idempotency_key;
                 execution.receipt.about = vec![id.clone()];
             }
-            Cause::Call | Cause::OnFailure => {}
+            Cause::Call | Cause::Read | Cause::OnFailure => {}
         }
         self.journal.write(|| {
-            if matches!(order.cause, Cause::Call) {
+            if matches!(order.cause, Cause::Call | Cause::Read) && attempt.state == AttemptState::Running {
                 attempt.lease = Some(later(now, grant.job.limits.lease));
             }
             self.journal.put(&attempt)?;

@@ -13,6 +13,10 @@ use writ_protocol::grant::Grant;
 use writ_protocol::report::{AttemptState, name_of};
 use writ_protocol::{Code, Refusal, later, seconds_between};
 
+/// For the agent, whenever an unknown effect outside stops it.
+pub const WHILE_UNKNOWN: &str = "Steps that only read still run. If this step only looks outside, as a test \
+    does, the operator can give it `read_only = true`, and it is then never unknown.";
+
 impl Broker {
     /// The job's open attempt, or a new one.
     pub fn start(&self, key: &str, unattended: bool) -> Result<Attempt> {
@@ -173,8 +177,13 @@ impl Broker {
         match (attempt.state, &attempt.cause) {
             (AttemptState::Running, _) => check_settled(job).map(|()| attempt),
             (AttemptState::ReconciliationRequired, _) => {
-                let message = format!("The attempt was interrupted: {}.", attempt.note.unwrap_or_default());
-                Err(Refusal::new(Code::ReconciliationRequired, message, "Call work_reconcile, then go on."))
+                let message =
+                    format!("The attempt was interrupted: {}.", attempt.note.as_deref().unwrap_or_default());
+                let mut next = "Call work_reconcile, then go on.".to_owned();
+                if self.waits_only_on_effects(job, &attempt)? {
+                    next = format!("{next} {WHILE_UNKNOWN}");
+                }
+                Err(Refusal::new(Code::ReconciliationRequired, message, next))
             }
             (_, Some(cause)) if job.grant.as_ref() == Some(&attempt.grant) => Err(cause.clone()),
             (state, _) if state.is_final() => refusal(

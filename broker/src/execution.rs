@@ -1,11 +1,12 @@
 //! The life of a step, top to bottom: recognise a repeat, admit, run, commit, record.
 
 use crate::Result;
-use crate::admission::Order;
+use crate::admission::{Cause, Order};
+use crate::attempts::check_settled;
 use crate::broker::Broker;
 use crate::output::Capture;
 use crate::proof::Digests;
-use crate::records::{Attempt, Execution};
+use crate::records::{Attempt, Execution, JobRecord};
 use crate::session::Session;
 use crate::slot::Turn;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use writ_ipc::fault;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::{Job, Task};
 use writ_protocol::launch::Request;
-use writ_protocol::receipt::{End, Outcome, Ran};
+use writ_protocol::receipt::{End, Outcome, Ran, Receipt};
 use writ_protocol::{Code, Refusal, text};
 
 /// The most JSON that a receipt's list of changes may take, so that every event fits in a message.
@@ -52,7 +53,7 @@ impl Broker {
 
         let Ran { succeeded, changes, .. } = &execution.receipt.ran;
         if *succeeded && !changes.is_empty() {
-            match self.may_commit(turn, &execution) {
+            match self.may_commit(turn, &order.cause, &execution) {
                 Ok(()) if order.is_held(task) => {
                     let execution = self.persist(turn, || self.hold(execution.clone())).await;
                     return Ok(Executed { execution, replayed: false });
@@ -64,6 +65,7 @@ impl Broker {
 
         let execution = self.persist(turn, || self.conclude(execution.clone())).await;
         fault::point("broker.recorded");
+        self.follow_pins(turn, &grant, &execution).await;
         Ok(Executed { execution, replayed: false })
     }
 
@@ -72,8 +74,10 @@ impl Broker {
         if grant.job.workspace.is_none() {
             return Ok(Digests::new());
         }
-
-        self.with_session(turn, Some(&grant.id), async |session| session.digests(names.to_vec()).await).await
+        let ask = async |session: &mut Session| session.digests(names.to_vec()).await;
+        let digests = self.with_session(turn, Some(&grant.id), ask).await;
+        self.note_pins(&grant.id, digests.as_ref().err())?;
+        digests
     }
 
     async fn run(
@@ -104,11 +108,22 @@ impl Broker {
         (receipt.output_bytes, receipt.output_digest) = (output.bytes, Some(output.digest));
         (execution.output, execution.cut) = (output.text, output.cut);
         execution.judge();
+        // What a step made from files that changed under it is made from no tree that a later step can have.
+        if let Some((before, after)) = execution.receipt.ran.inputs {
+            execution.files.take_if(|files| *files != before || before != after);
+        }
     }
 
-    fn may_commit(&self, turn: &Turn, execution: &Execution) -> Result<()> {
+    fn may_commit(&self, turn: &Turn, cause: &Cause, execution: &Execution) -> Result<()> {
         self.catch_up(&turn.key)?;
         turn.go_on()?;
+        // A `read_only` step may run while an outcome is unknown, but nothing may change the files then.
+        if matches!(cause, Cause::Read) {
+            let job: JobRecord = self.journal.get(&turn.key)?;
+            if !job.unknown.is_empty() {
+                check_settled(&job)?;
+            }
+        }
         if text::json(&execution.receipt.ran.changes).len() > MAX_CHANGES_BYTES {
             let message = "The step changed too many files, with names too long, for one receipt.";
             return Err(Refusal::new(Code::LimitReached, message, "Make the change in smaller steps."));
@@ -126,11 +141,14 @@ impl Broker {
         fault::point("broker.committing");
         self.apply_plan(turn, execution, Request::Commit { execution: durable.receipt.execution }).await;
         fault::point("broker.committed");
-        if execution.files.is_some() {
-            let (grant, name) = (&execution.receipt.grant, vec![execution.name().to_owned()]);
-            let digests =
-                self.with_session(turn, Some(grant), async |session| session.digests(name).await).await;
-            execution.files = digests.ok().and_then(|digests| digests.into_values().next());
+        // The step stands for the files as they are now only if nobody else has changed one since it ran.
+        let Receipt { execution: id, grant, ran, committed, .. } = &execution.receipt;
+        if execution.files.take().is_some()
+            && *committed
+            && let Some(untouched) = ran.untouched
+        {
+            let digest = async |session: &mut Session| session.digest_result(id, untouched).await;
+            execution.files = self.with_session(turn, Some(grant), digest).await.ok().flatten();
         }
     }
 
@@ -170,7 +188,7 @@ impl Broker {
 fn bound_to_files(job: &Job, order: &Order, task: Task<'_>) -> Vec<String> {
     let Task::Step(step) = task else { return Vec::new() };
     let name = order.target.name().to_owned();
-    let is_required = job.steps.values().any(|other| other.requires.contains(&name));
+    let is_required = job.is_required_step(&order.target);
     let is_held = step.hold && step.action.reach.is_outside() && task.command().is_some();
     step.requires.iter().cloned().chain((is_required || is_held).then_some(name)).collect()
 }

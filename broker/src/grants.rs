@@ -85,8 +85,13 @@ impl Broker {
             let data = json!({ "id": grant.id, "grant": envelope, "completion": completion });
             self.journal.event("grant_registered", Subject::job(&key).by(operator), data)?;
             self.journal.put(&Envelopes { id: grant.id.clone(), grant: envelope, completion })?;
-            let record =
-                GrantRecord { key: key.clone(), report: report.clone(), attempts: 0, expiry_warned: false };
+            let record = GrantRecord {
+                key: key.clone(),
+                report: report.clone(),
+                attempts: 0,
+                expiry_warned: false,
+                pin_change: None,
+            };
             self.journal.put(&record)?;
             self.journal.delete::<Prepared>(&key)?;
             if let Some(old) = &before.grant {

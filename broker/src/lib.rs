@@ -17,6 +17,7 @@ mod journal;
 mod notices;
 mod operator;
 mod output;
+mod pins;
 mod proof;
 mod questions;
 mod receipts;

@@ -87,6 +87,17 @@ pub struct GrantRecord {
     /// Attempts started under it.
     pub attempts: u64,
     pub expiry_warned: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pin_change: Option<PinChange>,
+}
+
+/// What a grant pins was last found not to be as it was reviewed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PinChange {
+    pub since: Timestamp,
+    pub message: String,
+    /// The operator has taken it off the inbox.
+    pub dismissed: bool,
 }
 
 /// Apart from [`GrantRecord`] because it is large and never changes.
@@ -162,7 +173,7 @@ pub struct Execution {
     pub values: Values,
     pub idempotency_key: String,
     /// The workspace as it found it, or as its commit left it. Kept only for a step that another
-    /// `requires`, and for a request that is held.
+    /// `requires`, and for a request that is held. `None` too if someone else changed a file meanwhile.
     pub files: Option<Digest>,
     pub reaches_outside: bool,
     /// It only looks outside, where things change, so the same call is never replayed.

@@ -69,7 +69,9 @@ pub fn key_reused(key: &str) -> Refusal {
 impl Broker {
     /// The earlier execution that answers this order, if it is not to run again.
     pub async fn replay(&self, turn: &Turn, order: &Order) -> Result<Option<Execution>> {
-        let (Target::Step(step), Cause::Call) = (&order.target, &order.cause) else { return Ok(None) };
+        let (Target::Step(step), Cause::Call | Cause::Read) = (&order.target, &order.cause) else {
+            return Ok(None);
+        };
         let job: JobRecord = self.journal.get(&turn.key)?;
         let id =
             order.key.as_ref().map_or_else(|| by_call(&job.key, order.call()), |key| by_key(&job.key, key));

@@ -13,9 +13,9 @@ use writ_ipc::link::AsyncLink;
 use writ_ipc::{session, wire};
 use writ_protocol::launch::{Reply, Request, Run, Settled};
 use writ_protocol::receipt::Ran;
-use writ_protocol::secret::SecretValue;
 use writ_protocol::report::DiffPart;
-use writ_protocol::{Code, Refusal};
+use writ_protocol::secret::SecretValue;
+use writ_protocol::{Code, Digest, Refusal};
 
 /// How long a supervisor has to report after a kill. Then the session is closed on it.
 const KILL_PATIENCE: Duration = Duration::from_secs(5);
@@ -60,6 +60,11 @@ impl Session {
     pub async fn digests(&mut self, checks: Vec<String>) -> Result<Digests> {
         let pick = |reply| if let Reply::Digests(digests) = reply { Some(digests) } else { None };
         self.ask(&Request::Digest { checks }, pick).await
+    }
+
+    pub async fn digest_result(&mut self, execution: &str, untouched: Digest) -> Result<Option<Digest>> {
+        let pick = |reply| if let Reply::Digest(digest) = reply { Some(digest) } else { None };
+        self.ask(&Request::DigestResult { execution: execution.to_owned(), untouched }, pick).await
     }
 
     pub async fn is_intact(&mut self, execution: &str) -> Result<bool> {

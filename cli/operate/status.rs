@@ -6,7 +6,9 @@ use anyhow::Result;
 use std::process::ExitCode;
 use writ_protocol::operator::Request;
 use writ_protocol::receipt::is_in_git;
-use writ_protocol::report::{AttemptState, EarlierAttempt, ExecutionSummary, GrantState, JobStatus, Status, name_of};
+use writ_protocol::report::{
+    AttemptState, EarlierAttempt, ExecutionSummary, GrantState, JobStatus, Status, name_of,
+};
 use writ_protocol::{Timestamp, text};
 
 pub struct View {

@@ -355,6 +355,11 @@ impl Job {
         self.workspace.iter().map(|it| &it.root.path).chain(&self.tools).chain(&self.cache)
     }
 
+    /// Whether this is a step that another one `requires`.
+    pub fn is_required_step(&self, target: &Target) -> bool {
+        matches!(target, Target::Step(name) if self.steps.values().any(|step| step.requires.contains(name)))
+    }
+
     /// Whether `on_failure` runs this: one of its steps, or a check that one of them requires.
     pub fn is_cleanup(&self, target: &Target) -> bool {
         let mut steps = self.on_failure.iter().filter_map(|name| self.steps.get_key_value(name));
@@ -436,6 +441,20 @@ impl<'a> Task<'a> {
             Self::Builtin(builtin, workspace) if builtin.changes_files() => &workspace.write,
             Self::Step(step) => &step.write,
             _ => &[],
+        }
+    }
+
+    pub fn is_builtin_read(self) -> bool {
+        matches!(self, Self::Builtin(builtin, _) if !builtin.changes_files())
+    }
+
+    /// Whether it is a step that may write nothing, or is `read_only`, and waits for no approval.
+    pub fn only_reads(self) -> bool {
+        match self {
+            Self::Builtin(..) => self.is_builtin_read(),
+            Self::Step(step) if step.hold => false,
+            Self::Step(step) => step.read_only || (step.write.is_empty() && !self.reaches_outside()),
+            Self::Check(_) | Self::Readback(..) => false,
         }
     }
 

@@ -32,6 +32,9 @@ pub enum Request {
     /// Checks the pins, then digests the inputs of each of these checks. A step's inputs are a check's
     /// default ones. Answers `Digests`.
     Digest { checks: Vec<String> },
+    /// Digests the workspace after an execution's commit, provided that it is what the step made of it: the
+    /// plan is intact, and all other files still have the digest `untouched`. Answers `Digest`.
+    DigestResult { execution: String, untouched: Digest },
     /// Applies a plan that was staged under the session's grant, unless that has expired.
     /// Answers `Settled`, or refuses with nothing applied.
     Commit { execution: String },
@@ -83,6 +86,7 @@ pub enum Reply {
     Output(#[serde(with = "base64_bytes")] Vec<u8>),
     Ran(Box<Ran>),
     Digests(BTreeMap<String, Digest>),
+    Digest(Option<Digest>),
     Settled(Settled),
     Intact(bool),
     Diff(Vec<DiffPart>),

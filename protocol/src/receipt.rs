@@ -42,8 +42,14 @@ pub struct Ran {
     pub walls: Vec<String>,
     pub network: Vec<Destination>,
     pub cache_warm: bool,
-    /// For a check: the digest of its inputs before and after it ran.
+    /// For a check, and for a step that another `requires`: the digest of its inputs before and after it ran.
     pub inputs: Option<(Digest, Digest)>,
+    /// For such a step: the digest of those of its inputs that are not among its `changes`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub untouched: Option<Digest>,
+    /// For a built-in step that only reads: the pins did not hold, which stops any other step.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pins_changed: bool,
     /// Fields that a built-in step adds to its result, such as a file's `digest`.
     pub fields: Map<String, Value>,
     /// What the person or the agent should know, such as a mount that the view cannot show.

@@ -236,7 +236,7 @@ pub struct Version {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct InboxItem {
-    /// A contract, attempt, execution or question.
+    /// A contract, attempt, execution, question or grant.
     pub id: String,
     /// Changes when anything that the operator would decide on changes.
     pub digest: Digest,
@@ -277,6 +277,10 @@ pub enum Waiting {
     },
     Question {
         question: String,
+    },
+    /// What the job's grant pins is not as it was reviewed, so only reading goes on.
+    PinChanged {
+        cause: String,
     },
 }
 

@@ -3,8 +3,8 @@
 mod builtins;
 mod coarse;
 mod commit;
-mod discards;
 mod diff;
+mod discards;
 mod evidence;
 mod job;
 mod ordinary;

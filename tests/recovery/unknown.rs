@@ -11,6 +11,8 @@ pub fn tests() -> Vec<Test> {
         without_a_readback_an_unknown_blocks_until_the_operator_resolves_it,
         an_effect_resolved_as_not_applied_may_run_again,
         only_a_step_that_reaches_outside_ends_unknown,
+        steps_that_only_read_go_on_while_an_effect_is_unknown,
+        nothing_reads_a_half_applied_commit,
         recovery_stops_and_asks_at_a_file_that_matches_neither_side,
     ]
 }
@@ -94,6 +96,43 @@ fn an_effect_resolved_as_not_applied_may_run_again() {
     scene.reconcile().has("state", "running");
     scene.step("blind", "x").ok().has("replayed", false);
     assert_eq!(scene.effects.count("x"), 1);
+}
+
+fn steps_that_only_read_go_on_while_an_effect_is_unknown() {
+    let mut scene = Scene::new();
+    let (look, socket) = (scene.effects.step("look"), scene.effects.socket.clone());
+    scene.grant(&format!(
+        "[steps.show]\nrun = ['cat', 'data/a']\nwrite = []\n\
+         [steps.save]\nrun = ['touch', 'data/saved']\nsockets = [{socket:?}]\nread_only = true\nwrite = ['data/**']\n\
+         {look}read_only = true\n"
+    ));
+    let call = scene.stall("blind", "x");
+    scene.agent.call("work_cancel", json!({ "job": JOB })).ok();
+    scene.agent.read(call).has("outcome", "unknown").says("`read_only = true`");
+    scene.effects.answer();
+
+    scene.agent.step(JOB, "file.read", json!({ "path": "data/a" })).ok().says("old");
+    scene.agent.step(JOB, "show", json!({})).ok().says("old");
+    scene.step("look", "y").ok();
+    scene.agent.step(JOB, "save", json!({})).has("outcome", "failed").has("code", "reconciliation_required");
+    scene.step("set", "new").refused("reconciliation_required").says("`read_only = true`");
+    scene.step("send", "z").refused("reconciliation_required");
+    scene.assert_version("old");
+
+    scene.reconcile().has("state", "reconciliation_required").says("`read_only = true`");
+    scene.writ.run(&["resolve", &scene.unknown(), "--applied"]).ok();
+    scene.reconcile().has("state", "running");
+    scene.complete();
+    scene.assert_accounted_for();
+}
+
+fn nothing_reads_a_half_applied_commit() {
+    let mut scene = Scene::new();
+    scene.tear_a_commit();
+    scene.writ.workspace.write("data/c", "by the owner\n");
+    scene.writ.restart();
+    scene.unknown();
+    scene.agent.step(JOB, "file.read", json!({ "path": "data/a" })).refused("reconciliation_required");
 }
 
 fn only_a_step_that_reaches_outside_ends_unknown() {

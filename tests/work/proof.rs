@@ -1,6 +1,6 @@
 //! Done means proven, on the files as they are now.
 
-use crate::{begin, job, prove, write};
+use crate::{approve, begin, job, prove, waiting, write};
 use writ_testkit::*;
 
 pub fn tests() -> Vec<Test> {
@@ -9,10 +9,14 @@ pub fn tests() -> Vec<Test> {
         a_job_with_nothing_required_cannot_be_proven,
         any_later_edit_by_anyone_makes_proof_stale,
         completion_is_refused_after_a_pinned_file_changed,
+        reads_go_on_after_a_pinned_file_changed_and_the_inbox_says_why,
         evidence_follows_only_its_inputs_and_its_age,
         a_commit_inside_git_leaves_evidence_fresh,
         a_required_step_is_part_of_the_proof_until_it_is_undone,
         a_step_runs_only_after_fresh_passes_of_what_it_requires,
+        a_build_is_stale_if_its_sources_changed_while_it_ran,
+        a_build_is_stale_if_its_sources_changed_before_its_commit_was_recorded,
+        a_held_build_is_stale_if_its_sources_changed_before_the_approval,
         evidence_about_the_outside_goes_stale_with_each_effect,
         a_new_grant_keeps_the_attempt_and_not_its_evidence,
     ]
@@ -76,6 +80,45 @@ fn completion_is_refused_after_a_pinned_file_changed() {
     agent.finish("j").has("state", "completed");
 }
 
+fn reads_go_on_after_a_pinned_file_changed_and_the_inbox_says_why() {
+    let writ = Writ::start();
+    writ.workspace.write("tests/t", "strict");
+    let mut agent = begin(&writ, "pin = ['tests/**']");
+    let read = |agent: &mut Mcp| agent.step("j", "file.read", json!({ "path": "src/a" })).ok();
+    let assert_inbox_is_empty = || assert_eq!(writ.json(&["inbox"]), json!([]));
+    read(&mut agent);
+    assert_inbox_is_empty();
+
+    writ.workspace.write("tests/new", "by the owner");
+    read(&mut agent).says("bad").says("`tests/new`");
+    agent.step("j", "file.list", json!({})).ok();
+    agent.step("j", "file.search", json!({ "pattern": "owner" })).ok().says("tests/new");
+    writ.run(&["inbox", waiting(&writ)["id"].as_str().unwrap()])
+        .says("`tests/new`")
+        .says("writ grants renew j");
+    writ.run(&["status"]).says("writ grants renew j");
+    approve(&writ).fails("`tests/new`");
+    writ.sh(&writ.workspace, "rm tests/new");
+    approve(&writ).ok();
+    assert_inbox_is_empty();
+
+    // A refused step tells the inbox too, and one that runs again clears it.
+    writ.workspace.write("tests/t", "lax");
+    write(&mut agent, "src/b", "x").refused("pin_changed");
+    waiting(&writ);
+    writ.workspace.write("tests/t", "strict");
+    write(&mut agent, "src/b", "x").ok();
+    assert_inbox_is_empty();
+
+    writ.workspace.write("tests/new", "by the owner");
+    agent.verify("j").refused("pin_changed");
+    waiting(&writ);
+    let digest = writ.json(&["grants", "renew", "j", "--show"])["digest"].take();
+    writ.run(&["grants", "renew", "j", "--digest", digest.as_str().unwrap()]).ok();
+    assert_inbox_is_empty();
+    prove(&mut agent);
+}
+
 fn evidence_follows_only_its_inputs_and_its_age() {
     let writ = Writ::start();
     writ.grant(&(job("") + "inputs = ['src/**']\nmax_age = '10m'"));
@@ -130,6 +173,64 @@ fn a_step_runs_only_after_fresh_passes_of_what_it_requires() {
     agent.step("j", "ship", json!({})).refused("proof_stale").says("build");
     agent.call("work_step", json!({ "job": "j", "step": "build", "key": "again" })).ok();
     agent.verify("j").has("passed", true);
+    agent.step("j", "ship", json!({})).ok();
+}
+
+/// `ship` requires `build`, which copies `src/a` to `dist/a` and then runs its parameter.
+fn begin_with_a_build(writ: &Writ, more: &str) -> Mcp {
+    let steps = "[steps.ship]\nrun = ['true']\nrequires = ['build']\n\
+        [steps.build]\nrun = ['sh', '-c', 'mkdir -p dist; cp src/a dist/a; $1 || true', 'sh', '{then}']\n\
+        params.then = { type = 'string' }\nwrite = ['dist/**']\n";
+    begin(writ, &format!("{steps}{more}"))
+}
+
+fn a_build_is_stale_if_its_sources_changed_while_it_ran() {
+    let writ = Writ::start();
+    let mut agent = begin_with_a_build(&writ, "");
+    let edits = ["echo 1 > src/a", "cp src/a b; echo 2 > src/a; cat b > src/a; rm b", ": > src/new", "true"];
+    for (number, edit) in edits.into_iter().enumerate() {
+        let seconds = format!("424{number}");
+        let call = agent.send_step("j", "build", json!({ "then": format!("sleep {seconds}") }));
+        let sleeper = writ.worker(&seconds);
+        writ.sh(&writ.workspace, edit);
+        sleeper.kill();
+        agent.read(call).has("outcome", "succeeded");
+        let shipped = agent.step("j", "ship", json!({}));
+        if edit == "true" {
+            shipped.ok()
+        } else {
+            shipped.refused("proof_stale").says("build")
+        };
+    }
+}
+
+fn a_build_is_stale_if_its_sources_changed_before_its_commit_was_recorded() {
+    for (point, path) in
+        [("broker.ran", "src/a"), ("broker.committed", "src/a"), ("broker.committed", "dist/a")]
+    {
+        let writ = Writ::start();
+        let mut agent = begin_with_a_build(&writ, "");
+        let paused = writ.pause_at(point);
+        let call = agent.send_step("j", "build", json!({ "then": "true" }));
+        paused.wait();
+        writ.workspace.write(path, "by the owner");
+        drop(paused);
+        agent.read(call).has("outcome", "succeeded");
+        agent.step("j", "ship", json!({})).refused("proof_stale");
+    }
+}
+
+fn a_held_build_is_stale_if_its_sources_changed_before_the_approval() {
+    let writ = Writ::start();
+    let mut agent = begin_with_a_build(&writ, "hold = true");
+    agent.step("j", "build", json!({ "then": "true" })).has("held", true);
+    writ.workspace.write("src/a", "by the owner");
+    approve(&writ).ok();
+    assert_eq!(writ.workspace.read("dist/a"), "bad\n");
+    agent.step("j", "ship", json!({})).refused("proof_stale");
+
+    agent.step("j", "build", json!({ "then": "true again" })).has("held", true);
+    approve(&writ).ok();
     agent.step("j", "ship", json!({})).ok();
 }
 

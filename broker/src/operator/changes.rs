@@ -70,7 +70,9 @@ impl Desk {
             let message = format!("{} has no changes in the workspace to take back.", text::quote(name));
             let next = match self.earlier_work(name, &attempt)? {
                 Some(earlier) => format!("An earlier attempt has: `writ undo {earlier}` takes those back."),
-                None => "`writ log` shows the ids of earlier attempts, which `writ undo` takes too.".to_owned(),
+                None => {
+                    "`writ log` shows the ids of earlier attempts, which `writ undo` takes too.".to_owned()
+                }
             };
             return Err(Refusal::new(Code::NotFound, message, next));
         };

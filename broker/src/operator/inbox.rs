@@ -5,7 +5,7 @@ use crate::Result;
 use crate::broker::Broker;
 use crate::contracts::{Contract, Status};
 use crate::questions::Question;
-use crate::records::{Attempt, Execution, JobRecord};
+use crate::records::{Attempt, Execution, GrantRecord, JobRecord, PinChange};
 use writ_protocol::envelope::Envelope;
 use writ_protocol::operator::Seen;
 use writ_protocol::receipt::Outcome;
@@ -34,6 +34,18 @@ impl Broker {
         }
         for execution in self.journal.open_ones::<Execution>()? {
             items.extend(self.execution_item(execution)?);
+        }
+        for GrantRecord { report, pin_change, .. } in self.journal.open_ones()? {
+            if let Some(PinChange { since, message, dismissed: false }) = pin_change {
+                items.push(InboxItem {
+                    digest: Digest::of_json(&(&report.id, since)),
+                    id: report.id,
+                    agent: report.agent,
+                    job: Some(report.job),
+                    since,
+                    waiting: Waiting::PinChanged { cause: message },
+                });
+            }
         }
         for Question { id, agent, job, text, asked_at, .. } in self.journal.open_ones()? {
             let digest = Digest::of_json(&(&id, &text));
@@ -169,6 +181,10 @@ impl Desk {
                 ("answered".into(), "The agent gets your answer when it next asks.".into())
             }
             Waiting::Unknown { .. } => self.settle(&id, true).await?,
+            Waiting::PinChanged { .. } => {
+                self.in_turn(&key, async move |turn| broker.recheck_pins(turn).await).await?;
+                ("restored".into(), "The pins hold again, and the agent can go on.".into())
+            }
         };
         Ok(Decided { id: item.id, state, message })
     }
@@ -184,6 +200,10 @@ impl Desk {
             Waiting::Held { .. } => broker.reject_held(id, &reason, self.uid).map(|()| rejected)?,
             Waiting::Question { .. } => broker.answer(id, &reason, true, self.uid).map(|()| rejected)?,
             Waiting::Unknown { .. } => self.settle(id, false).await?,
+            Waiting::PinChanged { .. } => {
+                broker.dismiss_pin_change(id)?;
+                ("dismissed".into(), "Taken off the inbox. The job still only reads.".into())
+            }
         };
         Ok(Decided { id: id.to_owned(), state, message })
     }

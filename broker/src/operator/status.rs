@@ -89,7 +89,10 @@ impl Broker {
             next: None,
         };
         let is_shared = self.job_named(&job.id).is_err();
-        status.next = next_command(&status, job, if is_shared { &job.key } else { &job.id });
+        let pins_changed = self
+            .grant_of(job)?
+            .is_some_and(|grant| grant.report.state == GrantState::Live && grant.pin_change.is_some());
+        status.next = next_command(&status, job, pins_changed, if is_shared { &job.key } else { &job.id });
         Ok(status)
     }
 
@@ -122,12 +125,13 @@ impl Broker {
     }
 }
 
-fn next_command(status: &JobStatus, job: &JobRecord, name: &str) -> Option<String> {
+fn next_command(status: &JobStatus, job: &JobRecord, pins_changed: bool, name: &str) -> Option<String> {
     let attempt = status.attempt.as_deref().unwrap_or_default();
     let expired = status.grant.as_ref().is_some_and(|grant| grant.state == GrantState::Expired);
     let has_changes = status.changed_total > 0;
     Some(match (status.unknown.first(), job.held.first(), status.state) {
         (Some(unknown), ..) => format!("writ resolve {} --applied  # or --not-applied", unknown.execution),
+        _ if pins_changed => format!("writ grants renew {name}  # a pinned file has changed"),
         (_, Some(held), _) => format!("writ approve {held}"),
         (.., Some(AttemptState::NeedsReview)) => format!("writ approve {attempt}"),
         (.., Some(AttemptState::Blocked)) => "writ inbox".to_owned(),

@@ -1,6 +1,7 @@
 //! Executions and attempts, as an agent is told of them.
 
 use super::outside;
+use crate::attempts::WHILE_UNKNOWN;
 use crate::output::excerpt;
 use crate::records::{Attempt, Execution, JobRecord};
 use serde_json::{Value, json};
@@ -42,7 +43,7 @@ pub fn explain(execution: &Execution) -> (String, String) {
     match (execution.outcome(), execution.applied) {
         (Outcome::Unknown, _) if !execution.committing => (
             format!("{message} It may or may not have taken effect outside."),
-            "Do not retry it. Call work_reconcile.".to_owned(),
+            format!("Do not retry it. Call work_reconcile. {WHILE_UNKNOWN}"),
         ),
         _ if execution.given_up => (
             "It was interrupted, and the operator gave it up with its changes half applied.".into(),

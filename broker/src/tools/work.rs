@@ -3,6 +3,7 @@
 use super::results;
 use crate::Result;
 use crate::admission::{Cause, Order};
+use crate::attempts::WHILE_UNKNOWN;
 use crate::broker::Broker;
 use crate::journal::Subject;
 use crate::records::{Attempt, JobRecord};
@@ -52,7 +53,8 @@ pub async fn step(
     }
     check_attended(broker, job)?;
     let key = arguments.text("key").filter(|key| !key.is_empty()).map(str::to_owned);
-    let order = Order { key, call_id, ..Order::new(target, values, Cause::Call) };
+    let cause = if task.only_reads() { Cause::Read } else { Cause::Call };
+    let order = Order { key, call_id, ..Order::new(target, values, cause) };
     let (call, wait) = ((order.call(), order.key.clone()), arguments.wait(DEFAULT_WAIT));
     drop(arguments);
     let answer = detached(broker, job, call, wait, withdrawn, async move |turn| {
@@ -154,10 +156,14 @@ pub async fn reconcile(broker: &'static Broker, job: &JobRecord, withdrawn: &Not
         let job: JobRecord = broker.journal.get(&turn.key)?;
         let mut result = results::attempt(&job, &attempt);
         if let Some(id) = job.unknown.first() {
-            result["next"] = json!(format!(
+            let mut next = format!(
                 "writ cannot tell whether {id} took effect. Do not retry it. Stop here: the operator settles it \
                  with `writ resolve {id} --applied` or `--not-applied`, and then work_reconcile will succeed."
-            ));
+            );
+            if broker.waits_only_on_effects(&job, &attempt)? {
+                next = format!("{next} {WHILE_UNKNOWN}");
+            }
+            result["next"] = json!(next);
         }
         Ok(result)
     });

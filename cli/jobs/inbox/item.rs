@@ -49,6 +49,7 @@ pub fn summary(item: &InboxItem) -> (&'static str, String) {
         Waiting::Held { step, .. } => ("held", format!("{job}: step {step}")),
         Waiting::Unknown { step, .. } => ("unknown", format!("{job}: step {step}")),
         Waiting::Question { question } => ("question", question.clone()),
+        Waiting::PinChanged { cause } => ("pin", format!("{job}: {cause}")),
     }
 }
 
@@ -62,6 +63,7 @@ pub fn question(item: &InboxItem) -> &'static str {
         Waiting::Held { staged: false, .. } => "Let exactly this run?",
         Waiting::Unknown { .. } => "Have you seen for yourself that it took effect?",
         Waiting::Question { .. } => "Answer it?",
+        Waiting::PinChanged { .. } => "Have you put the pinned files back as they were?",
     }
 }
 
@@ -119,6 +121,13 @@ pub fn open(context: &Context, item: InboxItem, narrowing: &Narrowing, in_full: 
             page.heading(format!("Question {id} from agent {agent}{about}"));
             page.quoted(question);
             page.heading("An answer is only words: it grants nothing.");
+        }
+        Waiting::PinChanged { cause } => {
+            page.heading(format!("Pin {id}: agent {agent} can only read in {job}"));
+            page.quoted(cause);
+            page.heading(format!(
+                "`writ grants renew {job}` accepts the files as they are. Or put them back, and approve this."
+            ));
         }
     }
     page.row("digest", item.digest.to_string());
@@ -212,6 +221,7 @@ fn unknown(item: &InboxItem, step: &str, values: &Values, cause: &str, page: &mu
     page.heading(
         "Look where it would have acted. Approve if it did; reject if it did not, and it may run again.",
     );
+    page.say(Tone::Plain, "A step that only looks outside is never unknown once it has `read_only = true`.");
 }
 
 fn changes(context: &Context, id: &str, heading: &str, page: &mut Page) -> Result<()> {

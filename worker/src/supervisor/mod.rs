@@ -33,7 +33,7 @@ use writ_ipc::Layout;
 use writ_protocol::instance::Instance;
 use writ_protocol::job::Check;
 use writ_protocol::launch::{Reply, Request};
-use writ_protocol::{Code, Refusal};
+use writ_protocol::{Code, Digest, Refusal};
 use writ_workspace::{Plans, Tree};
 
 /// No start or stop waits while more files than this are removed.
@@ -112,6 +112,9 @@ fn converse(layout: &Layout, place: &Place, mut broker: Broker) -> io::Result<()
             Request::OpenNotifier => Authority::notifier(layout).and_then(bind),
             Request::Run(run) => bound(&mut session).and_then(|it| it.run(&run, &plans, &mut broker)),
             Request::Digest { checks } => bound(&mut session).and_then(|it| it.digest(checks)),
+            Request::DigestResult { execution, untouched } => {
+                bound(&mut session).and_then(|session| session.digest_result(&execution, untouched, &plans))
+            }
             Request::Commit { execution } => bound(&mut session)
                 .and_then(|session| plans.commit(&execution, session.authority.grant()?))
                 .map(Reply::Settled),
@@ -161,5 +164,11 @@ impl Session {
             Ok((name, step::inputs(&mut self.tree, check)?))
         };
         checks.into_iter().map(digest).collect::<Result<_, _>>().map(Reply::Digests)
+    }
+
+    fn digest_result(&mut self, execution: &str, untouched: Digest, plans: &Plans) -> Result<Reply, Refusal> {
+        let tree = self.tree.as_mut().ok_or_else(|| misuse("has no workspace"))?;
+        let (all, others) = tree.digest_apart_from(&plans.changes(execution)?, None)?;
+        Ok(Reply::Digest((others == untouched && plans.intact(execution)?).then_some(all)))
     }
 }

@@ -59,10 +59,18 @@ impl Session {
         let is_final = check.is_some() || is_outside;
         // For what is final, no watch is trusted.
         self.tree.as_mut().filter(|_| is_final).map_or(Ok(()), Tree::check_pins)?;
-        let only_reads = matches!(task, Task::Builtin(builtin, _) if !builtin.changes_files());
-        let begin = if only_reads { Tree::begin_reading } else { Tree::begin };
+        let begin = if task.is_builtin_read() { Tree::begin_reading } else { Tree::begin };
         let began = self.tree.as_mut().map(begin).transpose()?;
-        let before = check.map(|it| inputs(&mut self.tree, it)).transpose()?;
+        // A built-in read runs none of the workspace's code, so it needs no pin to hold.
+        let changed_pin = match self.tree.as_mut().map(Tree::check_watched_pins) {
+            Some(Err(refusal)) if refusal.code == Code::PinChanged && task.is_builtin_read() => Some(refusal),
+            Some(Err(refusal)) => return Err(refusal),
+            _ => None,
+        };
+        let whole_workspace = Check::default();
+        let is_required = job.is_required_step(&run.target) && !authority.is_trial();
+        let bound_to = check.or(is_required.then_some(&whole_workspace));
+        let before = bound_to.map(|check| inputs(&mut self.tree, check)).transpose()?;
         let execution = Execution { run, job, task, values, is_final, authority, began };
         fault::point("worker.allowed");
 
@@ -73,16 +81,34 @@ impl Session {
             _ => self.in_sandbox(&execution, plans, broker)?,
         };
 
-        if let Some((check, before)) = check.zip(before) {
-            let tree = self.tree.as_mut().zip(execution.began.as_ref());
-            match tree.map_or(Ok(before), |(tree, began)| tree.digest_after(check, began)) {
-                Ok(after) => ran.inputs = Some((before, after)),
-                Err(refusal) => fail(&mut ran, refusal),
-            }
+        if let Some(before) = before
+            && let Err(refusal) = self.digest_again(&execution, before, &mut ran)
+        {
+            fail(&mut ran, refusal);
+        }
+        if let Some(refusal) = changed_pin {
+            ran.pins_changed = true;
+            ran.warnings
+                .push(format!("{} Until the operator has seen to that, you can only read.", refusal.message));
         }
         ran.warnings.extend(execution.began.into_iter().flat_map(|it| it.warnings));
         fault::point("worker.staged");
         Ok(Reply::Ran(Box::new(ran)))
+    }
+
+    /// Notes whether the inputs of a check, or of a step that another requires, stayed as they were `before`.
+    fn digest_again(&mut self, execution: &Execution, before: Digest, ran: &mut Ran) -> Result<(), Refusal> {
+        let after = match (&mut self.tree, &execution.began, execution.task) {
+            (Some(tree), Some(began), Task::Check(check)) => tree.digest_after(check, began)?,
+            (Some(tree), Some(began), _) => {
+                let (after, untouched) = tree.digest_apart_from(&ran.changes, Some(began))?;
+                ran.untouched = Some(untouched);
+                after
+            }
+            _ => before,
+        };
+        ran.inputs = Some((before, after));
+        Ok(())
     }
 
     fn in_sandbox(&mut self, it: &Execution, plans: &Plans, broker: &mut Broker) -> Result<Ran, Refusal> {
@@ -170,6 +196,9 @@ impl Session {
     ) -> Option<Caches> {
         if ran.end == End::Lost || ran.end == End::Limit("disk".into()) {
             return None;
+        }
+        if it.task.is_builtin_read() {
+            return caches;
         }
         let (Some(tree), Some(began), Some(workspace)) = (&mut self.tree, &it.began, &it.job.workspace)
         else {

@@ -153,6 +153,10 @@ impl Plans {
         Ok(Pass::look(&plan, &roots, execution, Direction::Forward, true).has_arrived())
     }
 
+    pub fn changes(&self, execution: &str) -> Result<Vec<Change>, Refusal> {
+        Ok(changes::changes(&self.get(execution)?.body.entries))
+    }
+
     /// Sends each file before the first of these plans and after the last, a page at a time.
     pub fn diff(
         &self,

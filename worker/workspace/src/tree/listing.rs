@@ -37,6 +37,12 @@ impl Listed<&Path> {
         self.kind == b'l'
     }
 
+    pub fn add_to(&self, hasher: &mut Sha256) {
+        hasher.update(self.path.as_os_str().as_bytes());
+        hasher.update([0, self.kind]);
+        hasher.update(self.digest.0);
+    }
+
     pub fn owned(self) -> Listed {
         Listed { path: self.path.to_owned(), changed: self.changed, kind: self.kind, digest: self.digest }
     }
@@ -54,6 +60,13 @@ pub struct Summary {
     pub digest: Digest,
     /// The latest ctime of a listed file, or of a directory in which one could have been swapped.
     pub changed: i64,
+}
+
+impl Summary {
+    /// A digest that no tree has, if anything was changed at or after `time`.
+    pub fn digest_since(&self, time: i64) -> Digest {
+        if self.changed < time { self.digest } else { Digest::of_json(&(self.digest, self.changed)) }
+    }
 }
 
 /// No patterns means everything. Hidden files and caches are left out, and so is `.git` unless named.
@@ -205,10 +218,9 @@ impl Walk<'_> {
     fn add(&mut self, path: &Path, kind: u8, digest: Digest, status: &Status) {
         self.note(status);
         self.listed += 1;
-        self.hasher.update(path.as_os_str().as_bytes());
-        self.hasher.update([0, kind]);
-        self.hasher.update(digest.0);
-        (self.each)(Listed { path, changed: status.changed, kind, digest });
+        let file = Listed { path, changed: status.changed, kind, digest };
+        file.add_to(&mut self.hasher);
+        (self.each)(file);
     }
 }
 

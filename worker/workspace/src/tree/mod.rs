@@ -14,9 +14,11 @@ use super::roots::{Roots, open_directory};
 use super::scope::{GIT, Scope};
 use super::{failed, name, survey};
 use listing::{Listed, Summary, Unreadable};
-use std::collections::{BTreeSet, HashMap};
+use sha2::{Digest as _, Sha256};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use writ_protocol::job::{Check, Job, Pin, Workspace};
+use writ_protocol::receipt::Change;
 use writ_protocol::{Code, Digest, Refusal, text};
 
 /// Lives as long as a job's session, and so can keep watches and caches.
@@ -79,7 +81,7 @@ impl Tree {
         Ok(self.index.hidden.iter().cloned().collect())
     }
 
-    /// Checks the workspace's identity and its pins, and notes the time for finding conflicts.
+    /// Checks the workspace's identity, and notes the time for finding conflicts.
     pub fn begin(&mut self) -> Result<Began, Refusal> {
         self.begin_at(self.resolution)
     }
@@ -94,10 +96,13 @@ impl Tree {
         let roots: Vec<_> = std::iter::once(&self.roots.root).chain(&self.roots.git).collect();
         let at = resolution.mark(&roots, &|path| self.scope.is_cache(path)).map_err(failed(".".as_ref()))?;
         let hidden = self.hidden()?;
-        if !self.index.pins_hold {
-            self.check_pins()?;
-        }
         Ok(Began { hidden, warnings: self.warnings.clone(), at })
+    }
+
+    /// Looks at the pinned files, unless the watches have seen no change since they last held.
+    pub fn check_watched_pins(&mut self) -> Result<(), Refusal> {
+        self.index.refresh(&self.roots.root, &self.scope)?;
+        if self.index.pins_hold { Ok(()) } else { self.check_pins() }
     }
 
     /// Looks at every pinned file, trusting no watch: none sees a write through a mapping.
@@ -136,13 +141,30 @@ impl Tree {
 
     /// The digest of a check's inputs: their names, contents and executable bits.
     pub fn digest(&mut self, check: &Check) -> Result<Digest, Refusal> {
-        Ok(self.inputs(check)?.digest)
+        Ok(self.inputs(check, &mut |_| {})?.digest)
     }
 
     /// The digest once a check has run. It differs if an input was changed meanwhile, even if put back.
     pub fn digest_after(&mut self, check: &Check, began: &Began) -> Result<Digest, Refusal> {
-        let Summary { digest, changed } = self.inputs(check)?;
-        Ok(if changed < began.at { digest } else { Digest::of_json(&(digest, changed)) })
+        Ok(self.inputs(check, &mut |_| {})?.digest_since(began.at))
+    }
+
+    /// The digest of a step's inputs, and of those that are not among `changes`, from one look at them.
+    /// With `began`, the first differs if an input was changed since, even if put back.
+    pub fn digest_apart_from(
+        &mut self,
+        changes: &[Change],
+        began: Option<&Began>,
+    ) -> Result<(Digest, Digest), Refusal> {
+        let changed: HashSet<PathBuf> = changes.iter().map(|change| name::parse(&change.path)).collect();
+        let mut others = Sha256::new();
+        let all = self.inputs(&Check::default(), &mut |file| {
+            if !changed.contains(file.path) {
+                file.add_to(&mut others);
+            }
+        })?;
+        let since = began.map_or(i64::MAX, |began| began.at);
+        Ok((all.digest_since(since), Digest(others.finalize().into())))
     }
 
     /// What a step changed in its view, sorted into what `write` allows and what is discarded.
@@ -167,12 +189,11 @@ impl Tree {
         self.workspace.directories().try_for_each(|directory| open_directory(directory).map(drop))
     }
 
-    fn inputs(&mut self, check: &Check) -> Result<Summary, Refusal> {
+    fn inputs(&mut self, check: &Check, each: &mut dyn FnMut(Listed<&Path>)) -> Result<Summary, Refusal> {
         self.check_identity()?;
         let (root, patterns) = (&self.roots.root, compile(&mut self.compiled, &check.inputs)?);
-        let list = |contents| {
-            listing::digest(root, &self.scope, patterns, Unreadable::UseStatus, contents, &mut |_| {})
-        };
+        let mut list =
+            |contents| listing::digest(root, &self.scope, patterns, Unreadable::UseStatus, contents, each);
         // A digest lets one test guesses at a file, so it covers only what the check itself can read.
         match check.action.reach.user {
             Some(_) => list(&mut self.contents),

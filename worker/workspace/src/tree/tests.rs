@@ -59,27 +59,27 @@ fn the_hidden_list_follows_every_change_with_watches_with_too_few_and_with_none(
 fn a_secret_and_a_pin_are_not_missed_when_events_are_lost() {
     let fixture = Fixture::new("mkdir d t; touch d/a t/a", &["**/.env"], &["t"]);
     let mut tree = fixture.tree();
-    tree.begin().unwrap();
+    tree.check_watched_pins().unwrap();
     let queue: usize =
         fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
     let names = ["d/a", "d/b"].map(|it| fixture.directory.path().join(it));
     (0..queue).for_each(|turn| fs::rename(&names[turn % 2], &names[1 - turn % 2]).unwrap());
     fixture.sh("touch d/.env; echo x >t/a");
     assert_eq!(tree.hidden().unwrap(), [Path::new("d/.env")]);
-    assert_eq!(tree.begin().unwrap_err().code, Code::PinChanged);
+    assert_eq!(tree.check_watched_pins().unwrap_err().code, Code::PinChanged);
 }
 
 #[test]
 fn a_pin_is_looked_at_again_only_after_an_event_that_concerns_it() {
     let fixture = Fixture::new("mkdir -p src t; touch t/conftest.py", &["**/.env"], &["**/conftest.py"]);
     let mut tree = fixture.tree();
-    tree.begin().unwrap();
+    tree.check_watched_pins().unwrap();
     fixture.sh("mkdir src/new; echo x >src/new/a; echo x >t/b; chmod 700 t");
     tree.hidden().unwrap();
     assert!(tree.index.pins_hold || !index::can_watch(&tree.roots.root));
     fixture.sh("touch src/new/conftest.py");
-    assert!(tree.begin().unwrap_err().message.contains("`src/new/conftest.py`"));
-    assert!(fixture.tree().begin().unwrap_err().message.contains("`src/new/conftest.py`"));
+    assert!(tree.check_watched_pins().unwrap_err().message.contains("`src/new/conftest.py`"));
+    assert!(fixture.tree().check_watched_pins().unwrap_err().message.contains("`src/new/conftest.py`"));
 }
 
 #[test]
