@@ -279,7 +279,9 @@ impl GrantRecord {
             GrantState::Revoked => (
                 Code::GrantRevoked,
                 format!("was revoked: {cause}"),
-                "Stop work on this job. Only the operator can grant it again.".to_owned(),
+                format!(
+                    "Stop work on this job. Only the operator can grant it again, with `writ grants renew {job}`."
+                ),
             ),
             GrantState::Superseded => (
                 Code::GrantRevoked,

@@ -6,7 +6,7 @@ use writ_testkit::*;
 
 pub const JOB: &str = "j";
 /// Edits three files, deletes one and makes one, so that a torn commit shows.
-const SET: &str = r#"for f in a b c; do echo "$1" > data/$f; done; rm data/only-*; : > "data/only-$1""#;
+pub const SET: &str = r#"for f in a b c; do echo "$1" > data/$f; done; rm data/only-*; : > "data/only-$1""#;
 
 /// A step that comes close to the limit on one commit's names, with 520 paths of 3,800 bytes.
 pub const BULK: &str = r#"[steps.bulk]
@@ -51,9 +51,14 @@ impl Scene {
         self.writ.workspace.write("data/only-old", "");
     }
 
+    /// Where the workspace is while it is moved away.
+    pub fn away(&self) -> Workspace {
+        Workspace { root: self.writ.scratch.join("away"), ..self.writ.workspace.clone() }
+    }
+
     /// Whatever was moved away earlier is deleted.
     pub fn move_workspace_away(&self) {
-        let away = self.writ.scratch.join("away");
+        let away = self.away().root;
         if away.exists() {
             std::fs::remove_dir_all(&away).unwrap();
         }
@@ -61,7 +66,7 @@ impl Scene {
     }
 
     pub fn move_workspace_back(&self) {
-        std::fs::rename(self.writ.scratch.join("away"), &self.writ.workspace.root).unwrap();
+        std::fs::rename(self.away().root, &self.writ.workspace.root).unwrap();
     }
 
     /// Commits files under `bulk` whose names take more than one message, in nine steps of [`BULK`].
@@ -163,20 +168,11 @@ impl Scene {
     }
 
     pub fn files(&self) -> BTreeMap<String, String> {
-        let entries = self.writ.workspace.snapshot().into_iter();
-        let named =
-            entries.map(|(path, (_, bytes))| (path.display().to_string(), String::from_utf8(bytes).unwrap()));
-        named.filter(|(path, _)| path != "data" && path != "j.toml").collect()
+        files_in(&self.writ.workspace)
     }
 
-    /// The version of the files, if they are wholly one and nothing else lies among them.
     pub fn version(&self) -> Option<String> {
-        let files = self.files();
-        let version = files.get("data/a")?.trim_end().to_owned();
-        let mut whole =
-            BTreeMap::from(["a", "b", "c"].map(|name| (format!("data/{name}"), format!("{version}\n"))));
-        whole.insert(format!("data/only-{version}"), String::new());
-        (files == whole).then_some(version)
+        version_in(&self.writ.workspace)
     }
 
     #[track_caller]
@@ -197,12 +193,32 @@ impl Scene {
     #[track_caller]
     pub fn assert_accounted_for(&self) {
         let events = self.writ.events();
-        let ids = |kind: &str| -> Vec<&Value> {
-            events.iter().filter(|it| it["kind"] == kind).map(|it| &it["data"]["execution"]).collect()
+        let ids = |kind: &str| {
+            let of_kind = events.iter().filter(|event| event["kind"] == kind);
+            let mut ids: Vec<_> = of_kind.map(|event| event["data"]["execution"].as_str()).collect();
+            ids.sort_unstable();
+            ids
         };
         assert_eq!(ids("execution_started"), ids("receipt"));
         self.writ.run(&["audit", "verify"]).ok();
     }
+}
+
+pub fn files_in(workspace: &Workspace) -> BTreeMap<String, String> {
+    let entries = workspace.snapshot().into_iter();
+    let named =
+        entries.map(|(path, (_, bytes))| (path.display().to_string(), String::from_utf8(bytes).unwrap()));
+    named.filter(|(path, _)| path != "data" && path != "j.toml").collect()
+}
+
+/// The version of the files, if they are wholly one and nothing else lies among them.
+pub fn version_in(workspace: &Workspace) -> Option<String> {
+    let files = files_in(workspace);
+    let version = files.get("data/a")?.trim_end().to_owned();
+    let mut whole =
+        BTreeMap::from(["a", "b", "c"].map(|name| (format!("data/{name}"), format!("{version}\n"))));
+    whole.insert(format!("data/only-{version}"), String::new());
+    (files == whole).then_some(version)
 }
 
 /// The supervisors and all below them.

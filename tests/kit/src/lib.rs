@@ -14,6 +14,7 @@
 //! ```
 
 mod commands;
+mod dice;
 mod effects;
 mod faults;
 mod instance;
@@ -28,6 +29,7 @@ mod wait;
 mod workspace;
 
 pub use commands::{Output, Run, as_user};
+pub use dice::Dice;
 pub use effects::Effects;
 pub use faults::Point;
 pub use instance::{Setup, Writ};

@@ -42,7 +42,7 @@ fn unusable(directory: &Directory, why: &str) -> Refusal {
     Refusal::new(
         Code::SandboxUnavailable,
         message,
-        "Ask the operator to put it back, or to authorize the job again.",
+        "Ask the operator to put it back, or to grant the job again with `writ authorize JOB.toml`.",
     )
 }
 
