@@ -228,9 +228,7 @@ pub fn sandboxes(writ: &Writ) -> Vec<Process> {
 
 /// Kills every process of the instance, so that none can finish what it was doing.
 pub fn cut_power(writ: &Writ) {
-    let processes = writ.processes();
-    processes.iter().for_each(|process| process.signal(rustix::process::Signal::STOP));
-    processes.into_iter().for_each(|process| writ.kill(process));
+    writ.kill_all();
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

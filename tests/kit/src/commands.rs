@@ -1,6 +1,6 @@
 //! Commands, as any of an instance's users.
 
-use crate::{Workspace, Writ, exe, needs};
+use crate::{Workspace, Writ, needs};
 use serde_json::Value;
 use std::ffi::OsStr;
 use std::io::Write;
@@ -114,7 +114,7 @@ impl Writ {
             needs::root();
             command.uid(uid).gid(uid);
         }
-        let bin = exe().parent().unwrap().display().to_string();
+        let bin = self.exe().parent().unwrap().display().to_string();
         command
             .current_dir(if self.workspace.root.is_dir() { &self.workspace.root } else { &self.scratch })
             .env_clear()
@@ -128,7 +128,7 @@ impl Writ {
     }
 
     pub fn writ_as(&self, uid: u32, args: &[&str]) -> Command {
-        let mut command = self.command_as(uid, exe());
+        let mut command = self.command_as(uid, self.exe());
         command.args(args);
         command
     }

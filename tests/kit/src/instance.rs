@@ -25,6 +25,8 @@ pub struct Setup {
     pub env: Vec<(OsString, OsString)>,
     /// The bytes of heap and stacks that each command, and each process below it, may have.
     pub memory: Option<u64>,
+    /// Runs in place of the executable under test, for as long as it is set.
+    pub exe: Option<PathBuf>,
 }
 
 impl Default for Setup {
@@ -36,6 +38,7 @@ impl Default for Setup {
             single_user: !needs::is_root(),
             env: Vec::new(),
             memory: None,
+            exe: None,
         }
     }
 }
@@ -138,6 +141,11 @@ impl Writ {
         if self.setup.single_user { self.operator } else { 0 }
     }
 
+    /// The executable of this instance and of its commands.
+    pub fn exe(&self) -> PathBuf {
+        self.setup.exe.clone().unwrap_or_else(programs::exe)
+    }
+
     /// The command that starts this instance.
     pub fn up_command(&self) -> Command {
         let mut up = self.writ_as(self.owner(), &["up", "--dir"]);
@@ -194,6 +202,17 @@ impl Writ {
     pub fn crash(&self) {
         self.kill(self.broker());
         eventually("`writ up` ends with its broker", || self.exit_status().is_some());
+    }
+
+    /// Kills every process of the instance, so that none can finish what it was doing.
+    pub fn kill_all(&self) {
+        let processes = self.processes();
+        for process in &processes {
+            process.signal(Signal::STOP);
+        }
+        for process in processes {
+            self.kill(process);
+        }
     }
 
     /// How `up` ended, if it has.

@@ -21,7 +21,7 @@ pub struct Terminal {
 impl Writ {
     /// Runs `writ` as the operator, on a terminal of 40 rows and 100 columns.
     pub fn terminal(&self, args: &[&str]) -> Terminal {
-        self.terminal_as(self.operator, crate::exe(), args)
+        self.terminal_as(self.operator, self.exe(), args)
     }
 
     pub fn terminal_as(&self, uid: u32, program: impl AsRef<OsStr>, args: &[&str]) -> Terminal {
