@@ -122,10 +122,8 @@ impl Present<'_> {
             });
             let tool = if self.job.checks.contains_key(*name) {
                 "work_verify"
-            } else if matches!(standing, Standing::Stale(_)) {
-                "work_step (and a new `key`, if that is replayed)"
             } else {
-                "work_step"
+                "work_step (and a new `key`, if that replays an earlier success)"
             };
             remedies.push(format!("`{name}` with {tool}"));
         }
