@@ -57,6 +57,7 @@ impl Try {
             context.issuer(&issuing::Request::SignTrial { job: Box::new(job.clone()), live: self.live })?;
         let mut broker = Client::connect(&context.layout, Door::Operator)?;
         let say = |page: &Page| if context.json { Ok(()) } else { context::print(&terminal::render(page)) };
+        let notes = Vec::from_iter(resolve::git::out_of_reach(&job));
         let (mut results, mut ok) = (Vec::new(), true);
         for (target, params) in plan {
             let (name, task) = (target.name().to_owned(), job.task(&target)?);
@@ -81,7 +82,12 @@ impl Try {
                 "outcome": outcome, "retry_after": ran.retry_after,
             }));
         }
-        context.show(&json!({ "ok": ok, "job": job.id, "results": results }), || {
+        let mut page = Page::default();
+        for note in &notes {
+            page.row("note", note);
+        }
+        say(&page)?;
+        context.show(&json!({ "ok": ok, "job": job.id, "results": results, "notes": notes }), || {
             "This was a trial: no file was changed.".to_owned()
         })?;
         Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -33,6 +33,8 @@ pub enum Command {
     Launcher,
     #[command(hide = true)]
     Egress,
+    #[command(hide = true)]
+    GitReader,
 }
 
 impl Command {
@@ -43,6 +45,7 @@ impl Command {
             Self::Broker(parent) => broker(&context.layout, &parent).context("broker"),
             Self::Launcher => launcher(&context.layout).context("launcher"),
             Self::Egress => egress().context("egress"),
+            Self::GitReader => git_reader().context("git reader"),
         }?;
         Ok(ExitCode::SUCCESS)
     }
@@ -100,6 +103,12 @@ fn egress() -> Result<()> {
     // Executing made this process dumpable again. No secret has come yet.
     nix::sys::prctl::set_dumpable(false)?;
     Ok(writ_egress::serve(control_socket().context("only a supervisor can start it")?)?)
+}
+
+fn git_reader() -> Result<()> {
+    let control = control_socket().context("only writ itself can start it")?;
+    writ_worker::confine_git_reader(&control)?;
+    Ok(writ_git::serve(&control)?)
 }
 
 /// The socket that a role's parent gave it as standard input.

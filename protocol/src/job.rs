@@ -60,6 +60,9 @@ pub struct Workspace {
     pub root: Directory,
     /// The main repository's git directory, when the workspace is a linked worktree.
     pub git: Option<Directory>,
+    /// The variables by which the owner's environment told git where its config is.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub git_env: BTreeMap<String, String>,
     /// What the built-in steps may change.
     pub write: Vec<String>,
     pub hide: Vec<String>,

@@ -1,17 +1,17 @@
 //! Granting less than was proposed. Each change is refused unless it is certain to allow no more.
 
-use crate::jobs::resolve::{pins, workspace};
+use crate::jobs::resolve::{git, pins, workspace};
 use crate::jobs::review::git_controls;
 use crate::jobs::trial::assignment;
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use writ_protocol::job::{Job, Rate, Step, Work};
 use writ_protocol::params::{self, Kind, Param};
 use writ_protocol::text::{self, quote};
 use writ_protocol::{jobfile, rules};
-use writ_workspace::survey;
+use writ_workspace::hooks::{Place, Role};
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Narrowing a proposal")]
@@ -105,6 +105,7 @@ impl Narrowing {
     }
 
     fn narrow_paths(&self, job: &mut Job) -> Result<()> {
+        let aliases = if self.write.is_empty() { Vec::new() } else { git::guarded(job)? };
         let Some(workspace) = &mut job.workspace else {
             ensure!(
                 self.write.is_empty() && self.hide.is_empty(),
@@ -121,7 +122,6 @@ impl Narrowing {
             .iter()
             .map(|it| workspace::spelt_out(&workspace.root, &jobfile::path_pattern(it)))
             .collect();
-        let aliases = survey::git_aliases(workspace)?;
         let is_within = |inner: &str, outer: &str| is_within(inner, outer, &aliases);
         let mut lists: Vec<_> =
             job.steps.values_mut().map(|it| &mut it.write).chain([&mut workspace.write]).collect();
@@ -195,7 +195,7 @@ fn is_slower(new: Rate, old: Rate) -> bool {
 }
 
 /// Whether `outer` is certain to allow all that `inner` does.
-fn is_within(inner: &str, outer: &str, git_aliases: &[PathBuf]) -> bool {
+fn is_within(inner: &str, outer: &str, git_aliases: &[Place]) -> bool {
     let is_new = |part: &&str| rules::parts(outer).all(|it| it != *part);
     let unlocks = rules::parts(inner).filter(is_new).any(|part| is_guarded(part, inner, git_aliases));
     let fixed = rules::fixed_start(inner);
@@ -208,11 +208,15 @@ fn is_within(inner: &str, outer: &str, git_aliases: &[PathBuf]) -> bool {
 }
 
 /// Whether `pattern`, by spelling out `part`, unlocks what a wildcard does not.
-fn is_guarded(part: &str, pattern: &str, git_aliases: &[PathBuf]) -> bool {
+fn is_guarded(part: &str, pattern: &str, git_aliases: &[Place]) -> bool {
     let fixed = rules::fixed_start(pattern);
-    let is_alias = |place: &PathBuf| {
-        place.file_name().is_some_and(|name| rules::literal(&name.to_string_lossy()) == part)
-            && (place.starts_with(&fixed) || Path::new(&fixed).starts_with(place))
+    let is_alias = |Place { path, role }: &Place| {
+        let is_named = path.file_name().is_some_and(|name| rules::literal(&name.to_string_lossy()) == part);
+        let is_match = match role {
+            Role::Matching { suffix, .. } => part.ends_with(suffix.rsplit('/').next().unwrap_or_default()),
+            _ => false,
+        };
+        (is_named || is_match) && (path.starts_with(&fixed) || Path::new(&fixed).starts_with(path))
     };
     git_controls(pattern).chain([".git"]).any(|name| part.eq_ignore_ascii_case(name))
         || (part == "HEAD" && !pattern.starts_with(".git/"))
@@ -286,7 +290,9 @@ mod tests {
             ("tools/hooks/**", "tools/**"),
             ("*/hooks/pre-push", "**"),
         ];
-        let is_within = |inner, outer| is_within(inner, outer, &["tools/hooks".into()]);
+        let is_within = |inner, outer| {
+            is_within(inner, outer, &[Place { path: "tools/hooks".into(), role: Role::Control }])
+        };
         assert!(inside.iter().all(|(inner, outer)| is_within(inner, outer)));
         for (inner, outer) in outside {
             assert!(!is_within(inner, outer), "{inner} in {outer}");

@@ -1,5 +1,6 @@
 //! From a job as it was written to the job that is signed: every path, program and user looked up.
 
+pub mod git;
 mod links;
 pub mod patterns;
 mod person;
@@ -105,6 +106,7 @@ pub fn look_up(draft: Draft, folder: &Path, person: &Person) -> Result<Job, Vec<
     let locate = |written: &str| folder.join(person.expand(written));
     if let Some(it) = &mut job.workspace {
         faults.extend(workspace::bind(it, &locate(&it.root.path)).err());
+        it.git_env = person.git_env.clone();
     }
     let has_workspace = faults.is_empty();
     workspace::spell_out(&mut job);
@@ -254,6 +256,7 @@ pub fn notes(context: &Context, job: &Job) -> Result<Vec<String>> {
     let mut notes =
         crate::operate::style::while_waiting("Looking over the workspace", || survey::warnings(job));
     notes.extend(doubts(context, job)?);
+    notes.extend(git::notes(job));
     let grants: Vec<GrantReport> = context.broker(&operator::Request::Grants)?;
     if let Some(last) = grants.iter().find(|it| it.job == job.id && it.agent == job.agent.name) {
         let (id, state) = (&job.id, name_of(last.state));

@@ -2,12 +2,16 @@
 
 use crate::roles::users::sudoer;
 use nix::unistd::{Uid, User, geteuid};
+use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
+use writ_workspace::git;
 
 pub struct Person {
     pub home: String,
     pub path: Vec<PathBuf>,
+    /// The variables that tell this person's git where its config is.
+    pub git_env: BTreeMap<String, String>,
 }
 
 impl Person {
@@ -23,7 +27,9 @@ impl Person {
         let path = env::split_paths(&env::var_os("PATH").unwrap_or_default())
             .filter(|it| it.is_absolute())
             .collect();
-        Self::new(home, path)
+        let git_env =
+            git::VARIABLES.into_iter().filter_map(|name| Some((name.to_owned(), env::var(name).ok()?)));
+        Self { git_env: git_env.filter(|(_, path)| path.starts_with('/')).collect(), ..Self::new(home, path) }
     }
 
     /// The author of a proposal. Nothing of the operator's enters, so each operator gets the same job.
@@ -34,7 +40,7 @@ impl Person {
     fn new(home: Option<PathBuf>, path: Vec<PathBuf>) -> Self {
         let home =
             home.filter(|it| it.is_absolute()).and_then(|it| super::real(&it).ok()).filter(|it| it != "/");
-        Self { home: home.unwrap_or_else(|| "/home/writ".to_owned()), path }
+        Self { home: home.unwrap_or_else(|| "/home/writ".to_owned()), path, git_env: BTreeMap::new() }
     }
 
     /// `text`, with the home directory for a leading `~`.

@@ -1,7 +1,7 @@
 //! Binding a job to its workspace, and to the repository of a linked worktree.
 
 use super::read_small;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use writ_protocol::job::{Directory, Job, Workspace};
 use writ_protocol::rules::{self, Fault};
 use writ_protocol::text::quote;
@@ -23,14 +23,10 @@ fn main_repository(root: &Path) -> Result<Option<Directory>, Fault> {
     if !file.symlink_metadata().is_ok_and(|it| it.is_file()) {
         return Ok(None);
     }
-    let follow = |file: &Path, prefix: &str| {
-        let text = read_small(file).ok()?;
-        file.parent()?.join(text.strip_prefix(prefix)?.trim_end_matches(['\n', '\r'])).canonicalize().ok()
-    };
     // A submodule or a stray file: git will not work in a step, and nothing more is granted.
-    let Some(own) = follow(&file, "gitdir: ") else { return Ok(None) };
-    let Some(common) = follow(&own.join("commondir"), "") else { return Ok(None) };
-    if follow(&own.join("gitdir"), "") != Some(file) || own.parent() != Some(&common.join("worktrees")) {
+    let Some(own) = pointer(&file, "gitdir: ") else { return Ok(None) };
+    let Some(common) = pointer(&own.join("commondir"), "") else { return Ok(None) };
+    if pointer(&own.join("gitdir"), "") != Some(file) || own.parent() != Some(&common.join("worktrees")) {
         let cause =
             format!("Its `.git` leads to {}, which does not lead back.", quote(&own.to_string_lossy()));
         return Err(Fault::new(
@@ -46,6 +42,12 @@ fn main_repository(root: &Path) -> Result<Option<Directory>, Fault> {
             "Check its permissions.",
         )
     })
+}
+
+/// Where a file of git's that holds one path, after `prefix`, leads.
+pub fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
+    let text = read_small(file).ok()?;
+    file.parent()?.join(text.strip_prefix(prefix)?.trim_end_matches(['\n', '\r'])).canonicalize().ok()
 }
 
 /// Spells a bare directory as all that is in it, so that `src` and `src/**` make the same grant.

@@ -112,7 +112,13 @@ fn workspace(table: &mut Table<'_>, hide: Vec<String>) -> Option<Workspace> {
         table.fault("workspace", "It is empty.", "Write \".\" for the folder that holds the job file.");
     }
     let pin = pin.into_iter().map(|pattern| Pin { pattern, files: 0, digest: Digest([0; 32]) }).collect();
-    Some(Workspace { root: Directory { path, ..Directory::default() }, git: None, write, hide, pin })
+    Some(Workspace {
+        root: Directory { path, ..Directory::default() },
+        write,
+        hide,
+        pin,
+        ..Workspace::default()
+    })
 }
 
 fn limits(field: &Field<'_>) -> Option<Limits> {

@@ -1,7 +1,6 @@
 //! The workspace as a built-in step sees it.
 
 use super::invalid;
-use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
@@ -9,10 +8,9 @@ use std::path::{Path, PathBuf};
 use writ_protocol::builtin::Builtin;
 use writ_protocol::job::{Job, Workspace};
 use writ_protocol::{Code, Refusal, params, text};
-use writ_workspace::hooks::{Files, Guard, MAX_HOOKS};
 use writ_workspace::node::kind_of;
 use writ_workspace::pattern::Patterns;
-use writ_workspace::scope::{Denial, GIT, Kind, Scope};
+use writ_workspace::scope::{Denial, Kind, Scope};
 use writ_workspace::{links, name};
 
 /// The largest file that is held in memory, to be edited or patched.
@@ -20,7 +18,6 @@ pub const MAX_FILE: u64 = 64 << 20;
 
 pub struct View<'a> {
     workspace: &'a Workspace,
-    hooks: Guard<'a>,
     /// Only for a step that changes files.
     rules: Option<(Scope, Patterns)>,
 }
@@ -31,7 +28,7 @@ impl<'a> View<'a> {
             .workspace
             .as_ref()
             .ok_or_else(|| invalid("The job has no workspace.", "Use its own steps."))?;
-        let mut view = Self { workspace, hooks: Guard::new(workspace), rules: None };
+        let mut view = Self { workspace, rules: None };
         if builtin.changes_files() {
             view.rules = Some((Scope::new(job, workspace)?, Patterns::new(&workspace.write)?));
         }
@@ -130,10 +127,10 @@ impl<'a> View<'a> {
 
     /// Refuses a change that would only be discarded.
     pub fn allow(&self, path: &Path, kind: Kind) -> Result<(), Refusal> {
-        let allowed = self.rules.as_ref().map_or(Err(Denial::OutsideWrite), |(scope, write)| {
-            scope.allows(write, path, kind)?;
-            self.hooks.allows(&ForGit(self.workspace), write, path, kind)
-        });
+        let allowed = self
+            .rules
+            .as_ref()
+            .map_or(Err(Denial::OutsideWrite), |(scope, write)| scope.allows(write, path, kind));
         allowed.map_err(|why| self.denied(path, why))
     }
 
@@ -184,38 +181,6 @@ impl<'a> View<'a> {
             None => "file.list shows what there is.".to_owned(),
         };
         Refusal::new(Code::NotFound, format!("There is no such file: {}.", name::quote(path)), next)
-    }
-}
-
-/// The view as the search for hooks reads it.
-struct ForGit<'a>(&'a Workspace);
-
-impl ForGit<'_> {
-    fn at(&self, path: &Path) -> PathBuf {
-        match (&self.0.git, path.strip_prefix(GIT)) {
-            (Some(git), Ok(inside)) if path != Path::new(GIT) => Path::new(&git.path).join(inside),
-            _ => Path::new(&self.0.root.path).join(path),
-        }
-    }
-}
-
-impl Files for ForGit<'_> {
-    fn exists(&self, path: &Path) -> bool {
-        self.at(path).symlink_metadata().is_ok()
-    }
-
-    fn link(&self, path: &Path) -> Option<PathBuf> {
-        self.at(path).read_link().ok()
-    }
-
-    fn text(&self, path: &Path) -> Option<String> {
-        let is_small = self.at(path).metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE);
-        is_small.then(|| fs::read_to_string(self.at(path)).ok())?
-    }
-
-    fn names(&self, path: &Path) -> Vec<OsString> {
-        let entries = self.at(path).read_dir().into_iter().flatten();
-        entries.take(MAX_HOOKS).flatten().map(|it| it.file_name()).collect()
     }
 }
 

@@ -7,8 +7,11 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::SystemTime;
 use writ_protocol::Timestamp;
 use writ_protocol::job::Limits;
+use writ_workspace::git::Files;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Blueprint {
@@ -18,6 +21,8 @@ pub struct Blueprint {
     pub groups: Vec<u32>,
     /// Who git says made a commit, unless the repository or the job says otherwise.
     pub author: String,
+    /// How the owner's git treats files, by the name of each file that says so.
+    pub git_settings: Rc<Files>,
     /// Shares the machine's processes, network and `/run`.
     pub system: bool,
     pub home: PathBuf,
@@ -55,6 +60,14 @@ pub struct View {
     pub hidden: Vec<PathBuf>,
     /// The directories on the way to hidden paths and to inner views, with the real ones where they exist.
     pub mirrored: BTreeMap<PathBuf, Option<Source>>,
+    /// Files that the step sees in place of the real ones, relative to `at`.
+    pub substitutes: BTreeMap<PathBuf, Substitute>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Substitute {
+    pub content: Rc<[u8]>,
+    pub modified: SystemTime,
 }
 
 /// A file or directory of the machine that the supervisor has checked.

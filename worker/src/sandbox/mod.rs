@@ -16,6 +16,7 @@ mod mount;
 mod namespaces;
 mod network;
 pub mod processes;
+pub mod reader;
 mod root;
 mod seccomp;
 pub mod settings;

@@ -6,6 +6,7 @@ use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
+use writ_workspace::git::{DEFAULTS, OWNERS, SETTINGS};
 
 pub const ROOT: &str = "root";
 pub const HOME: &str = "home";
@@ -50,10 +51,14 @@ pub fn make(
     directory(stage.join(EMPTY_DIRECTORY), 0o555)?;
     file(&stage.join(EMPTY_FILE), b"")?;
     file(&inside(GIT_CONFIG), git_config(&blueprint.author).as_bytes())?;
+    directory(inside(SETTINGS), 0o755)?;
+    for (name, content) in blueprint.git_settings.iter() {
+        file(&inside(SETTINGS).join(name), content)?;
+    }
 
     // A `system` step has the machine's /var, read-only.
     let temporary = TEMPORARY.into_iter().filter(|it| !(blueprint.system && it.starts_with("/var")));
-    let rest = [("/", Access::List), (GIT_CONFIG, Access::Read)];
+    let rest = [("/", Access::List), (GIT_CONFIG, Access::Read), (SETTINGS, Access::Read)];
     Ok(temporary
         .map(|it| (it, Access::All))
         .chain(rest)
@@ -84,7 +89,7 @@ fn git_config(author: &str) -> String {
          [safe]\ndirectory = *\n\
          [gc]\nauto = 0\n\
          [maintenance]\nauto = false\n\
-         [include]\npath = /etc/gitconfig\n"
+         [include]\npath = {SETTINGS}/{DEFAULTS}\npath = /etc/gitconfig\npath = {SETTINGS}/{OWNERS}\n"
     )
 }
 

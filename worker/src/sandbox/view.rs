@@ -7,8 +7,9 @@ use super::wall::Wall;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps};
 use rustix::mount::MountAttrFlags;
 use std::fs;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use writ_ipc::files::unless_absent;
 use writ_protocol::Refusal;
@@ -113,6 +114,13 @@ impl Bench<'_> {
                 Err(rustix::io::Errno::EXIST) => {}
                 made => made?,
             }
+        }
+        for (path, substitute) in &view.substitutes {
+            let mut file =
+                fs::File::options().write(true).create_new(true).mode(0o644).open(cover.join(path))?;
+            file.write_all(&substitute.content)?;
+            file.set_modified(substitute.modified)?;
+            std::os::unix::fs::fchown(&file, Some(step.uid), Some(step.gid))?;
         }
         open_path(&cover)
     }

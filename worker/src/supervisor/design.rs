@@ -97,6 +97,7 @@ impl Design<'_> {
             user: user.map_or("writ", |it| &it.name).to_owned(),
             groups: user.map(|it| it.groups.clone()).unwrap_or_default(),
             author: job.agent.name.clone(),
+            git_settings: Default::default(),
             system,
             home,
             views,

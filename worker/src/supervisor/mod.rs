@@ -6,6 +6,7 @@ mod caches;
 mod call;
 mod design;
 pub mod disk;
+mod git;
 mod masks;
 mod meter;
 mod order;
@@ -21,6 +22,7 @@ pub use order::PATH;
 use crate::sandbox::cgroup::{self, Delegated};
 use authority::Authority;
 use broker::Broker;
+use git::Git;
 use reach::Reach;
 use sandboxes::Sandboxes;
 use slot::Slot;
@@ -78,6 +80,7 @@ struct Session {
     authority: Rc<Authority>,
     reach: Reach,
     tree: Option<Tree>,
+    git: Option<Git>,
     sandboxes: Sandboxes,
     slot: Slot,
 }
@@ -93,7 +96,7 @@ pub fn serve(layout: &Layout, place: &Place, stream: &UnixStream, lifeline: Borr
 }
 
 fn converse(layout: &Layout, place: &Place, mut broker: Broker) -> io::Result<()> {
-    let plans = Plans::new(layout);
+    let plans = Plans::new(layout, git::same_entries);
     let mut session: Option<Session> = None;
     loop {
         if let Some(session) = &mut session {
@@ -153,7 +156,8 @@ impl Session {
         let slot = Slot::claim(layout, &instance, job)?;
         let (tree, sandboxes) = (Tree::open(job)?, Sandboxes::new(layout, place, &job.limits)?);
         let reach = Reach::new(&authority.limited_by(), layout.root());
-        Ok(Self { layout: layout.clone(), authority: authority.into(), reach, tree, sandboxes, slot })
+        let git = Git::open(job)?;
+        Ok(Self { layout: layout.clone(), authority: authority.into(), reach, tree, git, sandboxes, slot })
     }
 
     fn digest(&mut self, checks: Vec<String>) -> Result<Reply, Refusal> {

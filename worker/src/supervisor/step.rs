@@ -4,6 +4,7 @@ use super::authority::Authority;
 use super::broker::Broker;
 use super::caches::{self, Caches};
 use super::design::{self, Design};
+use super::git::Finished;
 use super::meter::Meter;
 use super::watch::Watch;
 use super::{Session, call, order};
@@ -113,7 +114,10 @@ impl Session {
 
     fn in_sandbox(&mut self, it: &Execution, plans: &Plans, broker: &mut Broker) -> Result<Ran, Refusal> {
         let mut caches = self.caches(it)?;
-        let blueprint = self.blueprint(it, caches.as_ref())?;
+        let mut blueprint = self.blueprint(it, caches.as_ref())?;
+        if let (Some(git), Some(tree), Some(began)) = (&mut self.git, &self.tree, &it.began) {
+            git.prepare(tree, it.task, &began.hidden, &mut blueprint)?;
+        }
         let seeded = blueprint.views.iter().any(|view| view.is_cache && view.lower.is_some());
         let cache_warm = seeded || caches.as_ref().is_some_and(Caches::is_warm);
         let mut notes = Vec::new();
@@ -205,7 +209,8 @@ impl Session {
             return caches;
         };
         let (upper, git) = (sandbox.upper(0)?, workspace.git.as_ref().and(sandbox.upper(1)));
-        let set = tree.changes(began, it.task.write(), &upper, git.as_deref());
+        let step = Finished { task: it.task, began, upper: &upper, git_upper: git.as_deref() };
+        let set = self.git.as_mut()?.changes(tree, &step, it.authority.is_trial(), ran);
         let set = set.map_err(|refusal| fail(ran, refusal)).ok()?;
         // A trial's view keeps its edits, so they never leave a cache stale.
         let caches = match it.authority.is_trial() {

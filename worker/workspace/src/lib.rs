@@ -5,6 +5,7 @@
 
 mod changes;
 mod folder;
+pub mod git;
 pub mod hooks;
 pub mod links;
 pub mod moment;
@@ -18,7 +19,8 @@ pub mod scope;
 pub mod survey;
 mod tree;
 
-pub use changes::{ChangeSet, Touched};
+pub use changes::{ChangeSet, GitFacts, Touched, Uppers};
+pub use owner::Owner;
 pub use plan::{Origin, Plans};
 pub use roots::open_directory;
 pub use tree::{Began, Tree};

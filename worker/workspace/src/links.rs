@@ -23,7 +23,8 @@ pub fn resolve(root: &Path, path: &Path, read: &impl Fn(&Path) -> Option<PathBuf
         match left.pop() {
             None => return Some(at),
             Some(name) if name == "." => {}
-            Some(name) if name == ".." => at.pop().then_some(())?,
+            // Above the machine's own root there is only that root again.
+            Some(name) if name == ".." => (at.pop() || root == Path::new("/")).then_some(())?,
             Some(name) => {
                 at.push(name);
                 next = read(&at);

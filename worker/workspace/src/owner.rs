@@ -10,8 +10,8 @@ use writ_protocol::job::Directory;
 #[derive(Clone, Debug)]
 pub struct Owner {
     pub uid: u32,
-    gid: u32,
-    groups: Vec<Gid>,
+    pub gid: u32,
+    pub groups: Vec<Gid>,
 }
 
 impl Owner {

@@ -1,13 +1,12 @@
 //! The real workspace, opened by identity.
 
 use super::folder::{Folder, Status, nanoseconds};
-use super::hooks::{Files, MAX_HOOKS};
 use super::node::Opened;
 use super::owner::Owner;
 use super::scope::GIT;
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
-use std::ffi::{OsStr, OsString};
-use std::io::{self, Read};
+use std::ffi::OsStr;
+use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use writ_protocol::job::Directory;
@@ -80,33 +79,14 @@ impl Roots {
         self.parent(path)?.map_or(Ok(None), |(folder, name)| folder.status(name))
     }
 
-    /// What is at `path`, opened as the owner.
-    pub fn open_at(&self, path: &Path) -> io::Result<Option<Opened>> {
-        self.parent(path)?.map_or(Ok(None), |(folder, name)| Opened::as_owner(&self.owner, &folder, name))
-    }
-}
-
-impl Files for Roots {
-    fn exists(&self, path: &Path) -> bool {
-        self.status(path).is_ok_and(|it| it.is_some())
-    }
-
-    fn link(&self, path: &Path) -> Option<PathBuf> {
+    /// `None` where there is no link that the owner can reach.
+    pub fn link(&self, path: &Path) -> Option<PathBuf> {
         let (folder, name) = self.parent(path).ok()??;
         folder.link(name).ok()?
     }
 
-    /// The start of it, if the owner can read it.
-    fn text(&self, path: &Path) -> Option<String> {
-        let (folder, name) = self.parent(path).ok()??;
-        let (file, _) = self.owner.act(|| folder.file(name)).ok()??;
-        let mut bytes = Vec::new();
-        file.take(1 << 20).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
-    }
-
-    fn names(&self, path: &Path) -> Vec<OsString> {
-        let Ok(Some(folder)) = self.folder(path) else { return Vec::new() };
-        folder.names().into_iter().flatten().take(MAX_HOOKS).flatten().map(|(name, _)| name).collect()
+    /// What is at `path`, opened as the owner.
+    pub fn open_at(&self, path: &Path) -> io::Result<Option<Opened>> {
+        self.parent(path)?.map_or(Ok(None), |(folder, name)| Opened::as_owner(&self.owner, &folder, name))
     }
 }

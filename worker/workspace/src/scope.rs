@@ -26,6 +26,8 @@ pub enum Denial {
     OutsideWrite,
     Git,
     GitControl,
+    GitProgram,
+    GitUnread,
     GitHead,
     JobFile,
     LinkLeaves,
@@ -45,6 +47,10 @@ impl Denial {
             Self::OutsideWrite => "it is outside `write`",
             Self::Git => "it is under .git, and no `write` pattern names .git",
             Self::GitControl => "git's hooks and config need a `write` pattern of their own",
+            Self::GitProgram => {
+                "git's config has git run it, so like hooks it needs a `write` pattern that names it"
+            }
+            Self::GitUnread => "it is in a repository whose config cannot be read, so git may run it",
             Self::GitHead => {
                 "a file named HEAD can make its directory a git repository, so `write` must name it"
             }

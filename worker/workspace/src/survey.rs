@@ -1,10 +1,9 @@
 //! What the operator's commands need to know of a workspace in order to prepare a job.
 
 use super::folder::Folder;
-use super::hooks::Places;
 use super::pattern::Patterns;
-use super::roots::{Roots, identify, open_directory};
-use super::scope::{Kind, Scope, is_git};
+use super::roots::{identify, open_directory};
+use super::scope::{Kind, Scope};
 use super::tree::listing::{self, Listed, Unreadable};
 use super::tree::{Contents, Index};
 use super::{links, name};
@@ -53,27 +52,25 @@ pub fn covers(job: &Job, write: &[String], path: &str) -> bool {
     rules.is_some_and(|(scope, write)| scope.allows(&write, Path::new(path), Kind::File).is_ok())
 }
 
-/// The places from which the repositories in a workspace now take hooks or config.
-pub fn git_aliases(workspace: &Workspace) -> Result<Vec<PathBuf>, Refusal> {
-    let (roots, base) = (Roots::open(&workspace.root, workspace.git.as_ref())?, &workspace.root.path);
-    let is_wanted =
-        |it: &ignore::DirEntry| it.file_type().is_some_and(|it| it.is_dir()) && !is_git(it.file_name());
-    let walk = ignore::WalkBuilder::new(base).standard_filters(false).filter_entry(is_wanted).build();
-    let places =
-        |it: ignore::DirEntry| Some(Places::of(workspace, it.path().strip_prefix(base).ok()?, &roots));
-    Ok(walk.flatten().filter_map(places).flat_map(|it| it.guarded).collect())
+/// The topmost paths that `hide` matches now. None if the workspace cannot be read.
+pub fn hidden(job: &Job) -> Vec<PathBuf> {
+    let Some(workspace) = &job.workspace else { return Vec::new() };
+    let (Ok(root), Ok(scope)) = (open_directory(&workspace.root), Scope::new(job, workspace)) else {
+        return Vec::new();
+    };
+    let mut index = Index::with_budget(0);
+    match index.refresh(&Folder(root), &scope) {
+        Ok(()) => index.hidden.into_iter().collect(),
+        Err(_) => Vec::new(),
+    }
 }
 
 /// What will not be as the operator may expect.
 pub fn warnings(job: &Job) -> Vec<String> {
     let Some(workspace) = &job.workspace else { return Vec::new() };
-    let (Ok(root), Ok(scope)) = (open_directory(&workspace.root).map(Folder), Scope::new(job, workspace))
-    else {
-        return Vec::new();
-    };
+    let Ok(scope) = Scope::new(job, workspace) else { return Vec::new() };
     let base = Path::new(&workspace.root.path);
-    let mut index = Index::with_budget(0);
-    let hidden = index.refresh(&root, &scope).map(|()| index.hidden).unwrap_or_default();
+    let hidden = hidden(job);
     let mut pinned_links = Vec::new();
     if !scope.pin.is_empty() {
         // A pin that cannot be read has its own refusal.

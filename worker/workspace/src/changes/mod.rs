@@ -1,22 +1,24 @@
 //! What a step changed, worked out from its view's upper layer once all its processes are dead.
 
 mod compare;
+mod git;
 mod layer;
 
-use super::folder::Folder;
-use super::hooks::Files;
+pub use git::{GitFacts, Uppers};
+
+use super::hooks::Guard;
 use super::node::{Node, Opened};
 use super::pattern::{Patterns, parents};
 use super::roots::Roots;
 use super::scope::{Denial, GIT, Scope};
 use super::tree::Began;
-use super::{conflict, failed, links, name};
+use super::{conflict, links, name};
 use serde::{Deserialize, Serialize};
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use writ_protocol::Refusal;
 use writ_protocol::job::{Directory, Workspace};
 use writ_protocol::receipt::{Change, Discarded, MAX_DISCARDED, is_in_git};
@@ -24,6 +26,8 @@ use writ_protocol::receipt::{Change, Discarded, MAX_DISCARDED, is_in_git};
 const MAX_TOUCHED: usize = 1000;
 /// Names looked up to judge one commit's links. A step can build chains that would take hours.
 const MAX_LOOKUPS: usize = 500_000;
+/// The most bytes of discarded names that are kept, to be looked up in git's index.
+const MAX_LOST_BYTES: usize = 32 << 20;
 
 /// One path before and after. Entries are kept sorted, so a directory comes just before its contents.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +52,10 @@ pub struct ChangeSet {
     pub discarded: Vec<Discarded>,
     pub discarded_total: u64,
     pub touched: Touched,
+    /// Every path with a discarded change that git could record. `None` if there are too many to hold.
+    pub lost: Option<Vec<PathBuf>>,
+    /// The first path that is discarded because git's config or links lead to it.
+    pub guarded: Option<(PathBuf, Denial)>,
     pub(super) entries: Vec<Entry>,
     pub(super) job: String,
     pub(super) disk: u64,
@@ -55,8 +63,7 @@ pub struct ChangeSet {
     pub(super) git: Option<Directory>,
     /// For a file that moved with its directory and so is not in the upper layer, where it was.
     moved: BTreeMap<PathBuf, PathBuf>,
-    upper: Folder,
-    git_upper: Option<Folder>,
+    uppers: Uppers,
 }
 
 #[derive(Clone, Copy)]
@@ -66,6 +73,7 @@ pub(super) struct Rules<'a> {
     pub disk: u64,
     pub write: &'a Patterns,
     pub began: &'a Began,
+    pub git: &'a GitFacts<'a>,
 }
 
 /// What a comparison has found so far.
@@ -81,6 +89,10 @@ struct Found {
     discarded: Vec<Discarded>,
     discarded_total: u64,
     touched: Vec<PathBuf>,
+    lost: Vec<PathBuf>,
+    lost_bytes: usize,
+    guard: OnceCell<Result<Rc<Guard>, Refusal>>,
+    guarded: Option<(PathBuf, Denial)>,
 }
 
 impl ChangeSet {
@@ -91,12 +103,15 @@ impl ChangeSet {
         upper: &Path,
         git_upper: Option<&Path>,
     ) -> Result<Self, Refusal> {
-        let open = |path: &Path| File::open(path).map(|it| Folder(it.into())).map_err(failed(path));
-        let (upper, git_upper) = (open(upper)?, git_upper.map(open).transpose()?);
+        let uppers = Uppers::open(upper, git_upper.filter(|_| roots.git.is_some()))?;
         let base = Path::new(&rules.workspace.root.path);
         let mut found = Found::default();
-        let layers = [(Some(&upper), ""), (git_upper.as_ref().filter(|_| roots.git.is_some()), GIT)];
+        let layers = [(Some(&uppers.workspace), ""), (uppers.git.as_ref(), GIT)];
         compare::layers(roots, scope, rules, &layers, &mut found)?;
+        // Without a guard every change was denied. That matters only if there was one.
+        if let (Some(Err(unread)), Some(_)) = (found.guard.take(), &found.guarded) {
+            return Err(unread);
+        }
         found.judge_links(base, roots, scope);
         if !found.conflicts.is_empty() {
             return Err(conflict(found.conflicts.iter().map(PathBuf::as_path)));
@@ -110,14 +125,15 @@ impl ChangeSet {
             } else {
                 Touched::Files(found.touched)
             },
+            lost: (found.lost_bytes <= MAX_LOST_BYTES).then_some(found.lost),
+            guarded: found.guarded,
             entries: found.entries.into_values().collect(),
             job: rules.job.to_owned(),
             disk: rules.disk,
             root: rules.workspace.root.clone(),
             git: rules.workspace.git.clone(),
             moved: found.moved,
-            upper,
-            git_upper,
+            uppers,
         })
     }
 
@@ -131,10 +147,7 @@ impl ChangeSet {
         if let Some(source) = self.moved.get(path) {
             return roots.open_at(source);
         }
-        let (layer, path) = match (&self.git_upper, path.strip_prefix(GIT)) {
-            (Some(git), Ok(inside)) => (git, inside),
-            _ => (&self.upper, path),
-        };
+        let (layer, path) = self.uppers.locate(path);
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
         layer.folder(parent)?.map_or(Ok(None), |folder| Opened::at(&folder, name))
     }
@@ -164,8 +177,22 @@ pub(super) fn notable(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
 
 impl Found {
     fn discard(&mut self, path: &Path, why: Denial) {
+        if why != Denial::Cache && self.lost_bytes <= MAX_LOST_BYTES {
+            self.lost_bytes += path.as_os_str().len() + size_of::<PathBuf>();
+            self.lost.push(path.to_owned());
+        }
+        self.discard_untracked(path, why);
+    }
+
+    /// For a change that git keeps no record of: to a directory itself, or to permissions other than `x`.
+    fn discard_untracked(&mut self, path: &Path, why: Denial) {
         if why == Denial::Cache {
             return;
+        }
+        if matches!(why, Denial::GitControl | Denial::GitProgram | Denial::GitUnread)
+            && self.guarded.is_none()
+        {
+            self.guarded = Some((path.to_owned(), why));
         }
         self.discarded_total += 1;
         if self.discarded.len() < MAX_DISCARDED {

@@ -1,5 +1,6 @@
 //! What a run of plans amounts to, for showing it and for taking it back.
 
+use super::git::{may_be_index, spare_objects};
 use super::pages::Pages;
 use super::store::{Body, Draft, Origin, Plan, State};
 use super::{Plans, storage};
@@ -25,8 +26,8 @@ pub struct History<'a> {
     body: Body,
     /// A plan that holds each content.
     holders: BTreeMap<Digest, &'a str>,
-    /// Paths that someone else changed between two of the plans.
-    interrupted: BTreeSet<PathBuf>,
+    /// What someone else changed between two of the plans.
+    interrupted: Vec<Entry>,
     unapplied: Option<&'a str>,
 }
 
@@ -46,7 +47,7 @@ impl<'a> History<'a> {
                     entries: Vec::new(),
                 },
                 holders: BTreeMap::new(),
-                interrupted: BTreeSet::new(),
+                interrupted: Vec::new(),
                 unapplied: None,
             });
             if !history.body.root.is_same(&body.root) {
@@ -64,10 +65,14 @@ impl<'a> History<'a> {
                     .extend(nodes.filter(|it| it.size > 0).map(|it| (it.digest, execution.as_str())));
                 match entries.get_mut(&entry.path) {
                     Some(earlier) => {
-                        history
-                            .interrupted
-                            .extend((!alike(&earlier.after, &entry.before)).then_some(entry.path));
-                        earlier.after = entry.after;
+                        let left = std::mem::replace(&mut earlier.after, entry.after);
+                        if !alike(&left, &entry.before) {
+                            history.interrupted.push(Entry {
+                                path: entry.path,
+                                before: left,
+                                after: entry.before,
+                            });
+                        }
                     }
                     None => drop(entries.insert(entry.path.clone(), entry)),
                 }
@@ -109,7 +114,14 @@ impl<'a> History<'a> {
         }
         let roots = Roots::open(&self.body.root, self.body.git.as_ref())?;
         let now = |path: &Path| roots.open_at(path).and_then(|it| it.map(|it| it.node()).transpose());
-        let (mut entries, mut strangers) = (BTreeMap::new(), self.interrupted.clone());
+        let (mut entries, mut strangers) = (BTreeMap::new(), BTreeSet::new());
+        for change in self.interrupted.iter().filter(|change| !self.only_refreshes(change)) {
+            strangers.insert(change.path.clone());
+        }
+        let is_refreshed = |path: &Path, version: &Option<Node>| {
+            let stored = version.as_ref().and_then(|node| Some((self.holder_of_index(path, node)?, node)));
+            stored.is_some_and(|(plan, node)| plan.is_refreshed(&roots, path, node))
+        };
         for Entry { path, before, after } in &self.body.entries {
             let both_directories =
                 |a: &Option<Node>| a.iter().chain(after).filter(|it| it.is_dir()).count() == 2;
@@ -122,6 +134,11 @@ impl<'a> History<'a> {
                         Entry { path: path.clone(), before: now, after: before.clone() },
                     );
                 }
+                Ok(_) if is_refreshed(path, before) => drop(strangers.remove(path)),
+                Ok(_) if is_refreshed(path, after) => {
+                    let entry = Entry { path: path.clone(), before: after.clone(), after: before.clone() };
+                    entries.insert(path.clone(), entry);
+                }
                 _ => drop(strangers.insert(path.clone())),
             }
         }
@@ -131,6 +148,7 @@ impl<'a> History<'a> {
             let next = "Put those files back as the job left them, or undo the other executions one by one.";
             return Err(Refusal::new(Code::Conflict, message, next));
         }
+        spare_objects(&roots, &mut entries);
         let above: BTreeSet<PathBuf> =
             entries.keys().flat_map(|it| parents(it)).map(Path::to_owned).collect();
         for path in above {
@@ -162,6 +180,20 @@ impl<'a> History<'a> {
             entries: entries.into_values().collect(),
         };
         draft.finish(&body).map(|()| true).map_err(storage(at))
+    }
+
+    /// Whether a change is one that `git status` makes to an index.
+    fn only_refreshes(&self, Entry { path, before, after }: &Entry) -> bool {
+        let Some((before, after)) = before.as_ref().zip(after.as_ref()) else { return false };
+        let content = self.holder_of_index(path, after).and_then(|plan| plan.content(after).ok());
+        let both = self.holder_of_index(path, before).zip(content);
+        both.is_some_and(|(plan, content)| plan.has_same_entries(path, before, content))
+    }
+
+    /// The plan that holds a version of git's index. `None` for any other file.
+    fn holder_of_index(&self, path: &Path, node: &Node) -> Option<Plan> {
+        let holder = self.holders.get(&node.digest).filter(|_| may_be_index(path, node))?;
+        self.plans.get(holder).ok()
     }
 
     /// `open` keeps the plans that were lately read from.

@@ -4,6 +4,7 @@
 //! Beginning a step's commit needs that step's grant. Recovery and undo need none.
 
 mod apply;
+mod git;
 mod history;
 mod pages;
 mod store;
@@ -13,6 +14,7 @@ use super::node::{self, Node, Opened};
 use super::roots::Roots;
 use super::{conflict, failed, name};
 use apply::{Direction, Failure, Pass};
+use git::SameEntries;
 use history::History;
 use pages::Pages;
 use std::collections::BTreeSet;
@@ -34,11 +36,12 @@ const LARGE: u64 = 1 << 20;
 
 pub struct Plans {
     directory: PathBuf,
+    same_entries: SameEntries,
 }
 
 impl Plans {
-    pub fn new(layout: &Layout) -> Self {
-        Self { directory: layout.launcher_private().join("plans") }
+    pub fn new(layout: &Layout, same_entries: SameEntries) -> Self {
+        Self { directory: layout.launcher_private().join("plans"), same_entries }
     }
 
     /// Makes a change set durable, with its old and new contents. The workspace is not touched.
@@ -214,7 +217,9 @@ impl Plans {
         let path = self.path(execution)?;
         match OpenOptions::new().read(true).write(true).open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            file => file.and_then(|file| lock(&file).and_then(|()| Plan::read(file))).map_err(storage(&path)),
+            file => file
+                .and_then(|file| lock(&file).and_then(|()| Plan::read(file, self.same_entries)))
+                .map_err(storage(&path)),
         }
     }
 

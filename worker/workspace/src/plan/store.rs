@@ -2,6 +2,7 @@
 //!
 //! Its state is one byte of the head line. Changing that is atomic and needs no free space.
 
+use super::git::SameEntries;
 use crate::changes::Entry;
 use crate::node::{self, Node};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -64,6 +65,7 @@ pub struct Plan {
     /// When it was read.
     pub state: State,
     pub body: Body,
+    pub same_entries: SameEntries,
     offsets: Offsets,
     file: File,
 }
@@ -74,7 +76,7 @@ fn head(state: State, body_at: u64) -> String {
 
 impl Plan {
     /// `None` for an empty file, which marks a name as dead.
-    pub fn read(file: File) -> io::Result<Option<Self>> {
+    pub fn read(file: File, same_entries: SameEntries) -> io::Result<Option<Self>> {
         let mut line = String::new();
         (&file).take(head(State::Staged, 0).len() as u64).read_to_string(&mut line)?;
         let damaged = || io::Error::other("the plan is damaged");
@@ -92,7 +94,7 @@ impl Plan {
         let state = states.into_iter().find(|&it| state.as_bytes() == [it as u8]).ok_or_else(damaged)?;
         (&file).seek(SeekFrom::Start(body_at))?;
         let (body, offsets) = serde_json::from_reader(BufReader::new(&file)).map_err(|_| damaged())?;
-        Ok(Some(Self { state, body, offsets, file }))
+        Ok(Some(Self { state, body, same_entries, offsets, file }))
     }
 
     pub fn set_state(&self, state: State) -> io::Result<()> {

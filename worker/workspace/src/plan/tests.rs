@@ -22,8 +22,15 @@ impl Fixture {
         let workspace = Workspace { root: survey::directory(&root).unwrap(), ..Workspace::default() };
         let mut tree = Tree::open(&Job { workspace: Some(workspace), ..Job::default() }).unwrap().unwrap();
         let began = tree.begin().unwrap();
-        let set = tree.changes(&began, &["**".into()], &upper, None).unwrap();
-        Self { plans: Plans { directory: directory.path().join("plans") }, directory, set }
+        let set = tree.changes(&began, &["**".into()], &upper, None, &crate::GitFacts::none()).unwrap();
+        Self {
+            plans: Plans {
+                directory: directory.path().join("plans"),
+                same_entries: |_, _, one, other| one == other,
+            },
+            directory,
+            set,
+        }
     }
 
     fn staged() -> Self {

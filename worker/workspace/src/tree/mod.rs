@@ -7,15 +7,16 @@ pub(super) mod listing;
 pub(super) use contents::{Contents, is_on_disk};
 pub(super) use index::Index;
 
-use super::changes::{ChangeSet, Rules};
+use super::changes::{ChangeSet, GitFacts, Rules};
 use super::moment::Resolution;
-use super::pattern::Patterns;
+use super::pattern::{Patterns, parents};
 use super::roots::{Roots, open_directory};
-use super::scope::{GIT, Scope};
+use super::scope::{GIT, Scope, is_git};
 use super::{failed, name, survey};
 use listing::{Listed, Summary, Unreadable};
 use sha2::{Digest as _, Sha256};
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use writ_protocol::job::{Check, Job, Pin, Workspace};
 use writ_protocol::receipt::Change;
@@ -174,6 +175,7 @@ impl Tree {
         write: &[String],
         upper: &Path,
         git_upper: Option<&Path>,
+        git: &GitFacts<'_>,
     ) -> Result<ChangeSet, Refusal> {
         self.index.refresh(&self.roots.root, &self.scope)?;
         if !self.index.pins_hold {
@@ -181,8 +183,21 @@ impl Tree {
         }
         let write = compile(&mut self.compiled, write)?;
         let (workspace, job, disk) = (&self.workspace, &self.job, self.disk);
-        let rules = Rules { workspace, job, disk, write, began };
+        let rules = Rules { workspace, job, disk, write, began, git };
         ChangeSet::read(&self.roots, &self.scope, rules, upper, git_upper)
+    }
+
+    /// The directories above a change that hold a `.git` or a `HEAD`, and so may be repositories.
+    pub fn repositories_above(&self, set: &ChangeSet) -> Vec<PathBuf> {
+        let above: BTreeSet<&Path> = set.entries.iter().flat_map(|entry| parents(&entry.path)).collect();
+        let has = |path: PathBuf| self.roots.status(&path).is_ok_and(|status| status.is_some());
+        let in_work_tree = above.into_iter().filter(|directory| !directory.iter().any(is_git));
+        in_work_tree.filter(|top| has(top.join(GIT)) || has(top.join("HEAD"))).map(Path::to_owned).collect()
+    }
+
+    /// A plain file of the workspace, opened as its owner. `None` where the owner finds none.
+    pub fn open_file(&self, path: &Path) -> Option<File> {
+        self.roots.open_at(path).ok()?.filter(|opened| !opened.status.is_dir())?.file
     }
 
     fn check_identity(&self) -> Result<(), Refusal> {

@@ -145,7 +145,8 @@ fn an_input_or_a_pinned_file_that_is_changed_and_put_back_during_a_step_is_notic
         let mut tree = fixture.tree();
         let (began, before) = (tree.begin().unwrap(), tree.digest(&check).unwrap());
         fixture.sh(change);
-        let refused = tree.changes(&began, &[], upper.path(), None).err().map(|it| it.code);
+        let refused =
+            tree.changes(&began, &[], upper.path(), None, &GitFacts::none()).err().map(|it| it.code);
         assert_eq!(refused, (!change.is_empty()).then_some(Code::PinChanged), "{change}");
         assert_eq!(tree.digest_after(&check, &began).unwrap() == before, change.is_empty(), "{change}");
     }

@@ -6,7 +6,6 @@ mod record;
 
 use super::{Found, Rules, layer};
 use crate::folder::{Folder, MAX_DEPTH, Status, is_mount};
-use crate::hooks::Guard;
 use crate::node::kind_of;
 use crate::roots::Roots;
 use crate::scope::{Denial, GIT, Kind, Scope};
@@ -31,7 +30,6 @@ pub(super) fn layers(
         hidden: &Hidden { scope, masked },
         roots,
         scope,
-        hooks: Guard::new(rules.workspace),
         rules,
         found,
         base: Path::new(""),
@@ -61,7 +59,6 @@ struct Walk<'a> {
     hidden: &'a Hidden<'a>,
     roots: &'a Roots,
     scope: &'a Scope,
-    hooks: Guard<'a>,
     rules: Rules<'a>,
     found: &'a mut Found,
     /// Where this layer's root is in the workspace.
@@ -197,7 +194,10 @@ impl Walk<'_> {
 
     fn allows(&self, path: &Path, kind: Kind) -> Result<(), Denial> {
         self.scope.allows(self.rules.write, path, kind)?;
-        self.hooks.allows(self.roots, self.rules.write, path, kind)
+        match self.found.guard.get_or_init(self.rules.git.find_guard) {
+            Ok(guard) => guard.allows(self.rules.write, path, kind),
+            Err(_) => Err(Denial::GitControl),
+        }
     }
 
     /// Whether the real thing may go and the new one come, as far as names and types can tell.

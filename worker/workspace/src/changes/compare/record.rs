@@ -37,7 +37,7 @@ impl Walk<'_> {
         let mount_point = old.is_none() && self.scope.leads_to_cache(path);
         let commit = if old.is_none() && needed { true } else { verdict.is_ok() && !same && !mount_point };
         if let (Err(why), false) = (verdict, same || quiet || mount_point || (needed && kept.is_none())) {
-            self.found.discard(path, why);
+            self.found.discard_untracked(path, why);
         }
         // The commit must know the mode of a read-only directory that it has to open up for a moment.
         let locked =
@@ -82,7 +82,9 @@ impl Walk<'_> {
         let parent = level.real.filter(|_| copied_up).map(Status::of).transpose().map_err(failed(path))?;
         let moved = new.filter(|it| !it.in_upper);
         let witnesses = before.iter().map(|it| it.1.status).chain(moved.map(|it| it.status)).chain(parent);
-        let disturbed = raced || witnesses.into_iter().any(|it| self.is_new(it.changed));
+        let is_refreshed =
+            before.as_ref().is_some_and(|(old, _)| self.rules.git.refreshed.get(path) == Some(&old.digest));
+        let disturbed = raced || (!is_refreshed && witnesses.into_iter().any(|it| self.is_new(it.changed)));
 
         let mut after = after.map(|it| it.0);
         if let Some(after) = &mut after {
@@ -92,7 +94,7 @@ impl Walk<'_> {
                 return Ok(false);
             }
             if kind == Kind::File && after.mode & SET_ID != 0 {
-                self.found.discard(path, Denial::SetId);
+                self.found.discard_untracked(path, Denial::SetId);
             }
             after.mode = after.mode & !SET_ID | layer::least_mode(kind);
             after.kept = match &before {
@@ -136,12 +138,15 @@ impl Walk<'_> {
         if old.is_some_and(|it| !it.status.is_dir()) {
             self.found.touch(path);
         }
-        let alike = old
-            .zip(new)
-            .is_some_and(|(a, b)| (a.status.mode, a.status.size) == (b.status.mode, b.status.size));
+        // Git records a file's type and whether its owner may run it.
+        let for_git = |item: Item<'_>| (item.status.file_type(), item.status.mode & 0o100, item.status.size);
         let digest = |item| self.node(path, item).ok().flatten().map(|it| it.0.digest);
-        if !(alike && digest(old).is_some_and(|old| digest(new) == Some(old))) {
+        let alike =
+            old.map(for_git) == new.map(for_git) && digest(old).is_some_and(|old| digest(new) == Some(old));
+        if !alike {
             self.found.discard(path, why);
+        } else if old.map(|item| item.status.mode) != new.map(|item| item.status.mode) {
+            self.found.discard_untracked(path, why);
         }
         Ok(old.is_none())
     }

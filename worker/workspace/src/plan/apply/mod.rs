@@ -101,6 +101,18 @@ impl<'a> Pass<'a> {
                     continue;
                 }
             };
+            // An index that `git status` has rewritten counts as the version whose entries it holds.
+            let now = match now {
+                Some(now) if !from.into_iter().chain(to).any(|side| now.same(side)) => {
+                    let side = to.filter(|to| begun && plan.is_refreshed(roots, path, to));
+                    Some(
+                        side.or(from.filter(|from| plan.is_refreshed(roots, path, from)))
+                            .cloned()
+                            .unwrap_or(now),
+                    )
+                }
+                now => now,
+            };
             let is = |side: Option<&Node>| match (&now, side) {
                 (Some(now), Some(side)) => now.same(side) || (begun && now.is_dir() && side.is_dir()),
                 (now, side) => now.is_none() && side.is_none(),
@@ -207,16 +219,24 @@ impl<'a> Pass<'a> {
         let key =
             |it: Status| (it.inode, it.mode, it.size, it.modified, (it.links == 1).then_some(it.changed));
         let Some(found) = it.found.filter(|it| !it.is_dir()) else { return Ok(()) };
+        let unless_refreshed = || {
+            let entry = &self.plan.body.entries[it.number];
+            let mut sides = entry.before.iter().chain(&entry.after);
+            match sides.any(|side| self.plan.is_refreshed(self.roots, it.path, side)) {
+                true => Ok(()),
+                false => Err(Failure::Changed(it.path.to_owned())),
+            }
+        };
         if let Some(content) = it.content {
             let opened = self.roots.open_at(it.path).map_err(io_at(it.path))?;
             let node = opened.map(|opened| opened.node()).transpose().map_err(io_at(it.path))?;
             if node.is_none_or(|node| node.digest != content) {
-                return Err(Failure::Changed(it.path.to_owned()));
+                return unless_refreshed();
             }
         }
         match self.roots.status(it.path).map_err(io_at(it.path))? {
             Some(now) if key(Status { links: found.links, ..now }) == key(found) => Ok(()),
-            _ => Err(Failure::Changed(it.path.to_owned())),
+            _ => unless_refreshed(),
         }
     }
 

@@ -1,0 +1,181 @@
+//! What a session does about git, before a step and after it. The git reader does all the parsing.
+
+mod guard;
+mod indexes;
+
+use crate::GitReader;
+use crate::sandbox::blueprint::Blueprint;
+use crate::sandbox::reader::WALL;
+use guard::GuardCache;
+use indexes::{AtStart, Marked};
+use std::cell::RefCell;
+use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
+use writ_protocol::job::{Job, Task, Workspace};
+use writ_protocol::receipt::{End, Ran};
+use writ_protocol::{Code, Refusal};
+use writ_workspace::git::{self, Files, Question, Stamp, Subject};
+use writ_workspace::scope::{GIT, is_git};
+use writ_workspace::{Began, ChangeSet, GitFacts, Owner, Tree, Uppers, name};
+
+/// The reader's answers are kept until a file that they were made from changes, so most steps start none.
+pub struct Git {
+    subject: Subject,
+    owner: Owner,
+    settings: Option<(Rc<Files>, Vec<Stamp>)>,
+    marked: Option<Marked>,
+    guard: RefCell<GuardCache>,
+    at_start: AtStart,
+}
+
+/// A step whose processes are all dead.
+pub struct Finished<'a> {
+    pub task: Task<'a>,
+    pub began: &'a Began,
+    pub upper: &'a Path,
+    pub git_upper: Option<&'a Path>,
+}
+
+impl Git {
+    /// `None` for a job without a workspace.
+    pub fn open(job: &Job) -> Result<Option<Self>, Refusal> {
+        let Some(workspace) = &job.workspace else { return Ok(None) };
+        Ok(Some(Self {
+            subject: Subject::of(job, workspace),
+            owner: Owner::of(&workspace.root).map_err(WALL.cannot("look up the workspace's owner"))?,
+            settings: None,
+            marked: None,
+            guard: RefCell::default(),
+            at_start: AtStart::default(),
+        }))
+    }
+
+    /// Adds the owner's settings to a sandbox, and indexes in which git skips the hidden files.
+    pub fn prepare(
+        &mut self,
+        tree: &Tree,
+        task: Task,
+        hidden: &[PathBuf],
+        blueprint: &mut Blueprint,
+    ) -> Result<(), Refusal> {
+        self.settings.take_if(|(_, sources)| !hold(&self.owner, sources));
+        self.marked.take_if(|marked| marked.hidden != hidden || !hold(&self.owner, &marked.sources));
+        self.at_start = AtStart::default();
+
+        // A built-in step runs no git. It gets what is at hand, so that a sandbox built ahead still fits.
+        if task.action().is_some() {
+            let reader = GitReader::new(&self.subject);
+            if self.settings.is_none() {
+                self.settings = Some(read_settings(&reader)?);
+            }
+            if self.marked.is_none() && !hidden.is_empty() {
+                self.marked = Some(Marked::read(&reader, tree, hidden)?);
+            }
+            if task.write().iter().any(|pattern| pattern.contains(GIT)) {
+                // Config that cannot be read refuses the step only if it changes something.
+                let indexes = self.guard.get_mut().get(&reader, &self.owner).map(|found| &found.indexes[..]);
+                self.at_start = AtStart::hold(tree, indexes.unwrap_or_default());
+            }
+        }
+        // The owner's config must not steer a program that has a secret, or that runs as another user.
+        let owner = &self.owner;
+        let is_privileged = task.action().is_some_and(|action| {
+            let is_other_user = action.reach.user.as_ref().is_some_and(|user| !owner.controls(user.uid));
+            is_other_user || !action.reach.secrets.is_empty()
+        });
+        if !is_privileged && let Some((settings, _)) = &self.settings {
+            blueprint.git_settings = settings.clone();
+        }
+        if let Some(marked) = &self.marked {
+            marked.substitute(&self.subject, blueprint);
+        }
+        Ok(())
+    }
+
+    /// What the step changed, less what git would run. The step fails if git would record what is discarded.
+    pub fn changes(
+        &mut self,
+        tree: &mut Tree,
+        step: &Finished,
+        is_trial: bool,
+        ran: &mut Ran,
+    ) -> Result<ChangeSet, Refusal> {
+        let reader = GitReader::new(&self.subject);
+        // A trial commits nothing, and its next step goes on with the same view.
+        if let Some(marked) = self.marked.as_ref().filter(|_| ran.succeeded && !is_trial) {
+            marked.unmark(&reader, &Uppers::open(step.upper, step.git_upper)?)?;
+        }
+        let find_guard = || Ok(self.guard.borrow_mut().get(&reader, &self.owner)?.guard.clone());
+        let refreshed = std::mem::take(&mut self.at_start).refreshed(&reader, tree);
+        let (facts, write) = (GitFacts { find_guard: &find_guard, refreshed }, step.task.write());
+        let mut set = tree.changes(step.began, write, step.upper, step.git_upper, &facts)?;
+        let has_news = self.guard.borrow_mut().learn(tree.repositories_above(&set));
+        if has_news {
+            set = tree.changes(step.began, write, step.upper, step.git_upper, &facts)?;
+        }
+        if !ran.succeeded {
+            return Ok(set);
+        }
+
+        // A built-in step is all or nothing, and cannot know from inside what git's config guards.
+        if let (Task::Builtin(..), Some((path, why))) = (step.task, &set.guarded) {
+            *ran = Ran { end: End::Refused, ..Ran::default() };
+            let message = format!("{} may not be changed: {}.", name::quote(path), why.reason());
+            let next = format!(
+                "The job may write: {}. For more, ask the operator, or use contract_propose.",
+                write.join(", ")
+            );
+            return Err(Refusal::new(Code::PathDenied, message, next));
+        }
+        if let Err(refusal) = self.check_history(&reader, &set, step.began) {
+            ran.succeeded = false;
+            ran.problem.get_or_insert(refusal);
+        }
+        Ok(set)
+    }
+
+    fn check_history(&self, reader: &GitReader, set: &ChangeSet, began: &Began) -> Result<(), Refusal> {
+        let changed = set.git_paths();
+        let keeps_all = set.discarded_total == 0 && began.hidden.is_empty() && self.subject.caches.is_empty();
+        if changed.is_empty() || keeps_all {
+            return Ok(());
+        }
+        let Some(lost) = &set.lost else {
+            let message = "The step changed git's state beside more discarded files than writ can look up \
+                           in git's index, so nothing was applied.";
+            let next = "Run git in a step of its own. Build output belongs in `cache`.";
+            return Err(Refusal::new(Code::LimitReached, message, next));
+        };
+        let in_work_tree: Vec<_> = lost.iter().filter(|path| !path.iter().any(is_git)).cloned().collect();
+        let question = Question::CheckHistory {
+            changed: git::names(&changed),
+            hidden: git::names(&began.hidden),
+            discarded: git::names(&in_work_tree),
+        };
+        reader.ask::<()>(&question, &set.written_indexes()?).map(drop)
+    }
+}
+
+/// For plans, which need no grant and so have no session's reader.
+pub fn same_entries(workspace: &Workspace, index: &Path, one: Vec<u8>, other: Vec<u8>) -> bool {
+    let subject = Subject { workspace: workspace.clone(), homes: Vec::new(), caches: Vec::new() };
+    GitReader::new(&subject).same_entries(index, one, other)
+}
+
+fn read_settings(reader: &GitReader) -> Result<(Rc<Files>, Vec<Stamp>), Refusal> {
+    let (answer, files) = reader.ask::<()>(&Question::Settings, &Files::new())?;
+    if !files.keys().all(|name| is_plain(name) && name.iter().count() == 1) {
+        return Err(WALL.cannot("use its answer")("it names a file outside the settings"));
+    }
+    Ok((files.into(), answer.sources))
+}
+
+/// Whether none of the files that an answer was made from has changed.
+fn hold(owner: &Owner, sources: &[Stamp]) -> bool {
+    owner.act(|| Ok(sources.iter().all(Stamp::holds))).unwrap_or(false)
+}
+
+/// Whether it stays beneath the directory that it is joined to.
+fn is_plain(path: &Path) -> bool {
+    path.components().all(|part| matches!(part, Component::Normal(_)))
+}
