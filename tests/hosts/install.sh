@@ -2,7 +2,7 @@
 # Installs the agent hosts that the tests in this folder run, at the versions that the docs name.
 # Needs root, python3-venv and micromamba. What is already there at its version is left alone.
 #
-# usage: tests/hosts/install.sh [hermes] [pi] [inspector] [linters] [openclaw]
+# usage: tests/hosts/install.sh [hermes] [pi] [codex] [inspector] [linters] [openclaw]
 # With no names it installs all but OpenClaw, which takes 650 MB.
 set -eu
 
@@ -43,11 +43,12 @@ from_npm() {
         npm install --prefix "$root/$folder" --no-audit --no-fund --loglevel=error --save-exact "$@"
 }
 
-[ $# -gt 0 ] || set -- hermes pi inspector linters
+[ $# -gt 0 ] || set -- hermes pi codex inspector linters
 for host in "$@"; do
     case $host in
     hermes) from_pip hermes 'hermes-agent[mcp]==0.19.0' ;;
     pi) from_npm pi @earendil-works/pi-coding-agent@1.10.0 ;;
+    codex) from_npm codex @openai/codex@0.177.3 ;;
     openclaw) from_npm openclaw openclaw@2026.9.6 ;;
     inspector) from_npm inspector @modelcontextprotocol/inspector@2.12.0 ;;
     linters)
