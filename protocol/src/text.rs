@@ -35,7 +35,8 @@ pub fn visible_json(json: &str) -> String {
     shown
 }
 
-fn deceives(c: char) -> bool {
+/// Whether a character could move the cursor, reorder text, or show as nothing or as a plain space.
+pub fn deceives(c: char) -> bool {
     c.is_control()
         || (c.is_whitespace() && c != ' ')
         || matches!(c,

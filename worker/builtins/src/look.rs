@@ -136,7 +136,7 @@ fn is_dir(entry: &DirEntry) -> bool {
 
 /// A name on one line.
 fn shown(path: &Path) -> String {
-    name::show(path).replace('\n', "\\n")
+    name::show_escaping(path, |c| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'))
 }
 
 pub fn list(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
