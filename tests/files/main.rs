@@ -5,9 +5,12 @@ mod coarse;
 mod commit;
 mod diff;
 mod discards;
+mod encodings;
 mod evidence;
 mod job;
+mod names;
 mod ordinary;
+mod patches;
 mod property;
 mod scope;
 mod undo;
@@ -21,8 +24,11 @@ fn main() -> ExitCode {
         commit::tests,
         diff::tests,
         discards::tests,
+        encodings::tests,
         evidence::tests,
+        names::tests,
         ordinary::tests,
+        patches::tests,
         property::tests,
         scope::tests,
         undo::tests,

@@ -1,4 +1,10 @@
 //! A file's bytes as text, in a way that gives the same bytes back.
+//!
+//! A file that is not UTF-8 and has no byte order mark does not say what its encoding is. It is still
+//! shown, as Latin-1 or as UTF-8 with stray bytes, and ASCII can be added to it. Other text is added
+//! only if nothing in the file speaks against the way that it is shown.
+
+use std::collections::HashMap;
 
 pub const NAMES: [&str; 4] = ["utf-16le", "utf-16be", "latin-1", "utf-8 with stray bytes"];
 const BOM: &str = "\u{feff}";
@@ -20,7 +26,13 @@ enum Charset {
 pub struct Encoding {
     charset: Charset,
     bom: bool,
+    /// The file may well be in another encoding than `charset`, such as Shift-JIS or KOI8-R.
+    unknown: bool,
 }
+
+/// Text that a file's encoding lacks, or is not known to have.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Unwritable(pub String);
 
 /// `None` for a binary file.
 pub fn decode(bytes: &[u8]) -> Option<(String, Encoding)> {
@@ -37,9 +49,42 @@ pub fn decode(bytes: &[u8]) -> Option<(String, Encoding)> {
             None => (bytes.iter().copied().map(char::from).collect(), Charset::Latin1),
         },
     };
+    if text.contains('\0') {
+        return None;
+    }
     let bom = text.starts_with(BOM);
-    (!text.contains('\0'))
-        .then(|| (if bom { text[BOM.len()..].to_owned() } else { text }, Encoding { charset, bom }))
+    let unknown = match charset {
+        _ if bom => false,
+        // ISO-2022 is all ASCII, and changes to its other characters with this sequence.
+        Charset::Utf8 => text.is_ascii() && text.contains("\x1b$"),
+        Charset::Utf16Le | Charset::Utf16Be => false,
+        Charset::Latin1 => !reads_as_latin1(bytes),
+        Charset::Utf8WithStrays => !has_only_lone_strays(&text),
+    };
+    Some((if bom { text[BOM.len()..].to_owned() } else { text }, Encoding { charset, bom, unknown }))
+}
+
+/// Latin-1 has no text from 0x80 to 0x9f. Its other bytes stand alone among ASCII, or in twos within
+/// a word, where other scripts and encodings of several bytes make runs of them.
+fn reads_as_latin1(bytes: &[u8]) -> bool {
+    bytes.split(|byte| byte.is_ascii() && !byte.is_ascii_alphabetic()).all(|word| {
+        let longest_run = word.split(u8::is_ascii).map(<[u8]>::len).max().unwrap_or(0);
+        let allowed_run = if word.iter().any(u8::is_ascii) { 2 } else { 1 };
+        longest_run <= allowed_run && !word.iter().any(|byte| (0x80..0xa0).contains(byte))
+    })
+}
+
+/// In another encoding, the few sequences that happen to be UTF-8 are amid stray bytes.
+fn has_only_lone_strays(text: &str) -> bool {
+    let is_stray = |c: char| stray(c).is_some();
+    let strays = text.matches(is_stray).count();
+    let others = text.chars().filter(|c| !c.is_ascii()).count() - strays;
+    strays <= others && runs(text).all(|run| run.chars().count() == 1 || !run.contains(is_stray))
+}
+
+/// The stretches of `text` that are not ASCII.
+fn runs(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_ascii()).filter(|run| !run.is_empty())
 }
 
 fn with_strays(bytes: &[u8]) -> Option<String> {
@@ -62,8 +107,58 @@ impl Encoding {
         NAMES.get((self.charset as usize).checked_sub(1)?).copied()
     }
 
+    /// What to add to a message that says that some text is not in the file.
+    pub fn caveat(self) -> &'static str {
+        if self.unknown {
+            "; the file is not UTF-8 and its encoding is unknown, so only its ASCII reads right"
+        } else {
+            ""
+        }
+    }
+
+    /// Puts UTF-8's byte order mark back into `text`, for a patch that may keep, move or remove it.
+    pub fn with_bom_in(self, text: &mut String) -> Self {
+        if !self.bom || matches!(self.charset, Charset::Utf16Le | Charset::Utf16Be) {
+            return self;
+        }
+        text.insert_str(0, BOM);
+        Self { bom: false, ..self }
+    }
+
+    /// The lines of a diff by git or diff are bytes of UTF-8, which are not to be turned into Latin-1.
+    pub fn for_verbatim_text(self) -> Self {
+        Self { unknown: self.unknown || self.charset == Charset::Latin1, ..self }
+    }
+
+    /// In Shift-JIS, GBK and Big5, the second byte of a character can read as ASCII from `0` up.
+    pub fn may_split_character(self, text: &str, offset: usize) -> bool {
+        let (before, after) = text.split_at(offset);
+        let width =
+            |c: char| if self.charset == Charset::Latin1 || stray(c).is_some() { 1 } else { c.len_utf8() };
+        let run: usize = before.chars().rev().take_while(|c| !c.is_ascii()).map(width).sum();
+        self.unknown && run % 2 == 1 && after.starts_with(|c| c >= '0')
+    }
+
+    /// Encodes `new`, which was made from `old`. In an unknown encoding, what is not ASCII may be kept,
+    /// moved or removed, but not added.
+    pub fn encode_change(self, old: &str, new: &str) -> Result<Vec<u8>, Unwritable> {
+        if self.unknown {
+            let mut left: HashMap<&str, usize> = HashMap::new();
+            for run in runs(old) {
+                *left.entry(run).or_default() += 1;
+            }
+            for run in runs(new) {
+                let count = left.entry(run).or_default();
+                *count = count.checked_sub(1).ok_or_else(|| Unwritable(run.to_owned()))?;
+            }
+        }
+        // A mark that the new text brings takes the place of the file's own.
+        let new = if self.bom && !old.starts_with(BOM) { new.strip_prefix(BOM).unwrap_or(new) } else { new };
+        self.encode(new).map_err(|lacking| Unwritable(lacking.to_string()))
+    }
+
     /// Fails with the first character that the encoding lacks.
-    pub fn encode(self, text: &str) -> Result<Vec<u8>, char> {
+    fn encode(self, text: &str) -> Result<Vec<u8>, char> {
         let text = if self.bom { &format!("{BOM}{text}") } else { text };
         let mut bytes = Vec::with_capacity(text.len());
         match self.charset {
@@ -91,7 +186,7 @@ mod tests {
             let bytes: Vec<u8> =
                 number.to_string().bytes().map(|digit| alphabet[usize::from(digit - b'0')]).collect();
             if let Some((text, encoding)) = decode(&bytes) {
-                assert_eq!(encoding.encode(&text), Ok(bytes));
+                assert_eq!(encoding.encode_change(&text, &text), Ok(bytes));
             }
         }
     }

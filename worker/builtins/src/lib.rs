@@ -5,6 +5,8 @@ mod change;
 mod encoding;
 mod look;
 pub mod patch;
+mod patching;
+mod twins;
 mod view;
 
 use serde::{Deserialize, Serialize};
@@ -34,7 +36,7 @@ pub fn run(builtin: Builtin, params: &Values, job: &Job) -> Vec<u8> {
         Builtin::Search => look::search(&view, params),
         Builtin::Write => change::write(&view, params),
         Builtin::Edit => change::edit(&view, params),
-        Builtin::Patch => change::patch(&view, params),
+        Builtin::Patch => patching::patch(&view, params),
         Builtin::Move => change::rename(&view, params),
         Builtin::Delete => change::delete(&view, params),
     });

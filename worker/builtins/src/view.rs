@@ -1,6 +1,6 @@
 //! The workspace as a built-in step sees it.
 
-use super::invalid;
+use super::{invalid, twins};
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
@@ -134,6 +134,11 @@ impl<'a> View<'a> {
         allowed.map_err(|why| self.denied(path, why))
     }
 
+    /// Whether a directory that looks empty in the view could still hold hidden files.
+    pub fn may_hide_files_in(&self, directory: &Path) -> bool {
+        self.rules.as_ref().is_none_or(|(scope, _)| scope.hide.may_match_beneath(directory))
+    }
+
     /// Refuses to move a link to where it would lead out, and so be lost.
     pub fn allow_link(&self, from: &Path, to: &Path) -> Result<(), Refusal> {
         let leads = |target: PathBuf| links::destination(self.root(), to, &target, &|it| self.link(it));
@@ -150,7 +155,8 @@ impl<'a> View<'a> {
         let message = format!("{} may not be changed: {}.", name::quote(path), why.reason());
         let next =
             format!("The job may write: {write}. For more, ask the operator, or use contract_propose.");
-        Refusal::new(Code::PathDenied, message, next)
+        let suggestion = twins::suggest(self, path).map(|question| question + " ").unwrap_or_default();
+        Refusal::new(Code::PathDenied, message, suggestion + &next)
     }
 
     pub fn failed(&self, path: &Path) -> impl Fn(io::Error) -> Refusal {
@@ -172,15 +178,24 @@ impl<'a> View<'a> {
     }
 
     fn missing(&self, path: &Path) -> Refusal {
-        let parent = path.parent().unwrap_or(path);
-        let siblings = self.at(parent).read_dir().into_iter().flatten().flatten().take(2000);
-        let siblings: Vec<String> = siblings.map(|it| name::show(it.file_name().as_ref())).collect();
-        let wanted = name::show(path.file_name().unwrap_or_default().as_ref());
-        let next = match text::nearest(&wanted, siblings.iter().map(String::as_str)) {
-            Some(near) => format!("Did you mean {}?", name::quote(&parent.join(name::parse(near)))),
+        let twin = twins::meant(self, path);
+        let is_there = twin != path && self.at(&twin).symlink_metadata().is_ok();
+        let meant = if is_there { Some(twin) } else { self.nearest(&twin) };
+        let next = match meant {
+            Some(meant) => twins::did_you_mean(&meant, path),
             None => "file.list shows what there is.".to_owned(),
         };
         Refusal::new(Code::NotFound, format!("There is no such file: {}.", name::quote(path)), next)
+    }
+
+    /// The file beside `path` of which `path` may be a misspelling.
+    fn nearest(&self, path: &Path) -> Option<PathBuf> {
+        let parent = path.parent()?;
+        let siblings = self.at(parent).read_dir().ok()?.flatten().take(2000);
+        let siblings: Vec<String> = siblings.map(|entry| name::show(entry.file_name().as_ref())).collect();
+        let wanted = name::show(path.file_name()?.as_ref());
+        let near = text::nearest(&wanted, siblings.iter().map(String::as_str))?;
+        Some(parent.join(name::parse(near)))
     }
 }
 

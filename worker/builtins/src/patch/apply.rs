@@ -1,101 +1,83 @@
-//! Finds where each change belongs, and makes it.
+//! Makes the changes of a file's hunks, once each has its place.
 
-use super::{Hunk, Line};
-use writ_protocol::text;
-
-/// Replaces the one place that has `old`, and gives its line. `\n` stands for the file's own line end.
-pub fn replace(text: &str, old: &str, new: &str) -> Result<(String, usize), String> {
-    if old.is_empty() && !text.is_empty() {
-        return Err("there is nothing to look for: `old` is empty".to_owned());
-    }
-    // Whoever writes `\r` in `old` means the very bytes, if they are there.
-    let exact = old.contains('\r') && text.contains(old);
-    let plain = |it: &str| if exact { it.to_owned() } else { it.replace("\r\n", "\n") };
-    let (searched, old) = (plain(text), plain(old));
-    let line_of = |at: usize| searched[..at].matches('\n').count() + 1;
-    let start = searched.find(&old).ok_or_else(|| absent(&searched, &old))?;
-    if let Some(last) = searched.rfind(&old).filter(|&last| last != start) {
-        let (first, last) = (line_of(start), line_of(last));
-        return Err(format!(
-            "`old` is found more than once, first at line {first} and last at {last}; give more of the text around it"
-        ));
-    }
-    let returns =
-        text.match_indices("\r\n").filter(|_| !exact).enumerate().map(|(before, (at, _))| at - before);
-    let real = |at: usize| at + returns.clone().take_while(|&it| it < at).count();
-    let (from, to) = (real(start), real(start + old.len()));
-    let nearest_end = text[from..].find('\n').map(|at| from + at).or_else(|| text.rfind('\n'));
-    let crlf = nearest_end.is_some_and(|at| text[..at].ends_with('\r'));
-    let new = if crlf && !exact { plain(new).replace('\n', "\r\n") } else { new.to_owned() };
-    Ok(([&text[..from], &new, &text[to..]].concat(), line_of(start)))
-}
-
-fn absent(text: &str, old: &str) -> String {
-    let squeezed = |it: &str| it.split_whitespace().collect::<String>();
-    let hint = if squeezed(text).contains(&squeezed(old)) {
-        ", though it is there with other white space"
-    } else {
-        ""
-    };
-    format!("`old` is not found{hint}")
-}
+use super::place::Placer;
+use super::{FilePatch, Hunk, Line, Position};
 
 /// Applies the hunks of one file, or says which does not fit.
-pub fn apply(text: &str, hunks: &[Hunk]) -> Result<String, String> {
-    let lines: Vec<&str> = text.split_inclusive('\n').collect();
-    let mut placed: Vec<(usize, usize, &Hunk)> = Vec::new();
-    let (mut drift, mut after) = (0, 0);
-    for (number, hunk) in hunks.iter().enumerate() {
-        let old: Vec<&str> =
-            hunk.lines.iter().filter(|it| it.sign != '+').map(|it| it.text.as_str()).collect();
-        // A hunk that only adds names the line before it.
-        let stated = hunk.start.map(|start| start.saturating_sub(usize::from(!old.is_empty())));
-        let hint = stated.map(|at| at.saturating_add_signed(drift));
-        let at = place(&lines, &old, hint, after, &hunk.heading)
-            .map_err(|why| format!("hunk {} {why}", number + 1))?;
-        drift = stated.and_then(|stated| at.checked_signed_diff(stated)).unwrap_or(0);
-        after = at + old.len();
-        placed.push((at, number + 1, hunk));
+pub fn apply(text: &str, file: &FilePatch) -> Result<String, String> {
+    let verbatim = file.is_verbatim() && !is_converted_checkout(text, file);
+    let numbered: Vec<(usize, &Hunk)> = (1..).zip(&file.hunks).collect();
+    // Hunks are placed in the text as it was. Only an insertion at a hint sees the work of those
+    // before it, as it does in Hermes.
+    let inserts_at_hint = |hunk: &Hunk| matches!(hunk.position, Position::Hint(_)) && hunk.only_adds();
+    let mut text = text.to_owned();
+    for batch in numbered.chunk_by(|(_, one), (_, next)| !inserts_at_hint(one) && !inserts_at_hint(next)) {
+        text = apply_together(&text, batch, verbatim)?;
     }
-    placed.sort_by_key(|it| it.0);
+    Ok(text)
+}
+
+/// Git's diffs have LF line ends even where it checks files out with CRLF.
+fn is_converted_checkout(text: &str, file: &FilePatch) -> bool {
+    let lines = || file.hunks.iter().flat_map(|hunk| &hunk.lines);
+    text.contains("\r\n")
+        && text.matches('\n').count() == text.matches("\r\n").count()
+        && !lines().any(Line::has_return)
+        && lines().any(|line| line.sign != '+' && !line.unended)
+}
+
+fn apply_together(text: &str, hunks: &[(usize, &Hunk)], verbatim: bool) -> Result<String, String> {
+    let lines: Vec<&str> = text.split_inclusive('\n').collect();
+    let mut placer = Placer::new(&lines, verbatim);
+    let mut placed = Vec::new();
+    for &(number, hunk) in hunks {
+        let at = placer.place(hunk).map_err(|why| format!("hunk {number} {why}"))?;
+        placed.push((at, number, hunk));
+    }
+    placed.sort_by_key(|&(at, ..)| at);
+
     // Context may be shared between hunks, so only removals and additions are laid over the lines.
-    let (mut out, mut done, mut unended) = (Output::default(), 0, !text.is_empty() && !text.ends_with('\n'));
+    let (mut out, mut done) = (Output::default(), 0);
+    let mut unended = !text.is_empty() && !text.ends_with('\n');
     for (mut at, number, hunk) in placed {
-        let near = &lines[at.saturating_sub(1).min(lines.len())..];
-        let near =
-            near.iter().skip(usize::from(at > 0)).take(1).chain(near.first()).find(|it| it.ends_with('\n'));
-        let literal = is_literal(hunk, &lines[at..]);
+        let own_ending =
+            if verbatim || spells_returns(hunk, &lines[at..]) { None } else { ending_near(&lines, at) };
         for line in &hunk.lines {
             if line.sign != ' ' {
-                lines
-                    .get(done..at)
-                    .ok_or_else(|| format!("hunk {number} overlaps another"))?
-                    .iter()
-                    .for_each(|it| out.keep(it));
+                for kept in lines.get(done..at).ok_or_else(|| format!("hunk {number} overlaps another"))? {
+                    out.keep(kept);
+                }
                 done = at + usize::from(line.sign == '-');
             }
-            if line.sign == '+' {
-                let crlf = match near {
-                    Some(near) if !literal => near.ends_with("\r\n"),
-                    _ => line.text.ends_with('\r'),
-                };
-                out.add(line.text.strip_suffix('\r').unwrap_or(&line.text), if crlf { "\r\n" } else { "\n" });
+            if line.sign != '+' {
+                at += 1;
+            } else if verbatim {
+                out.add(&line.text, "\n");
+            } else {
+                let spelled = if line.has_return() { "\r\n" } else { "\n" };
+                out.add(line.text.strip_suffix('\r').unwrap_or(&line.text), own_ending.unwrap_or(spelled));
             }
-            at += usize::from(line.sign != '+');
         }
-        if at == lines.len() && hunk.lines.iter().any(|it| it.unended) {
-            unended = hunk.lines.iter().rfind(|it| it.sign != '-').is_some_and(|it| it.unended);
+        if at == lines.len() && hunk.lines.iter().any(|line| line.unended) {
+            unended = hunk.lines.iter().rfind(|line| line.sign != '-').is_some_and(|line| line.unended);
         }
     }
-    lines[done..].iter().for_each(|it| out.keep(it));
+    for kept in &lines[done..] {
+        out.keep(kept);
+    }
     Ok(out.finish(unended))
 }
 
+/// The ending of the line at `at`, or else of the one before it.
+fn ending_near(lines: &[&str], at: usize) -> Option<&'static str> {
+    let near = lines.iter().take(at + 1).rfind(|line| line.ends_with('\n'))?;
+    Some(if near.ends_with("\r\n") { "\r\n" } else { "\n" })
+}
+
 /// Whether the hunk spells out carriage returns just as the file has them, and so means its own.
-fn is_literal(hunk: &Hunk, lines: &[&str]) -> bool {
-    let mut old = hunk.lines.iter().filter(|it| it.sign != '+').zip(lines);
-    let has_return = |line: &Line| line.text.ends_with('\r');
-    hunk.lines.iter().any(has_return) && old.all(|(line, real)| has_return(line) == real.ends_with("\r\n"))
+fn spells_returns(hunk: &Hunk, lines: &[&str]) -> bool {
+    hunk.lines.iter().any(Line::has_return)
+        && hunk.old_lines().zip(lines).all(|(line, real)| line.has_return() == real.ends_with("\r\n"))
 }
 
 #[derive(Default)]
@@ -123,52 +105,4 @@ impl Output {
         self.text.truncate(self.text.len() - if unended { self.ending } else { 0 });
         self.text
     }
-}
-
-/// The index of the line at which `old` starts. Trailing white space counts only if it settles the matter.
-fn place(
-    lines: &[&str],
-    old: &[&str],
-    hint: Option<usize>,
-    after: usize,
-    heading: &str,
-) -> Result<usize, String> {
-    let heading = (!heading.is_empty())
-        .then(|| lines.iter().skip(after).position(|it| it.trim().starts_with(heading)))
-        .flatten();
-    let heading = heading.map(|at| after + at);
-    if old.is_empty() {
-        return Ok(hint.or(heading.map(|at| at + 1)).unwrap_or(lines.len()).min(lines.len()));
-    }
-    let trims: [fn(&str) -> &str; 2] =
-        [|it| it.trim_end_matches(['\n', '\r']), |it| it.trim_end().trim_start_matches('\u{feff}')];
-    for trim in trims {
-        let fits = |at: &usize| {
-            lines.get(*at..).is_some_and(|rest| {
-                rest.len() >= old.len() && rest.iter().zip(old).all(|(a, b)| trim(a) == trim(b))
-            })
-        };
-        if let Some(at) = hint.filter(fits) {
-            return Ok(at);
-        }
-        let all: Vec<usize> = (0..lines.len()).filter(fits).collect();
-        let later = &all[all.partition_point(|&at| at < heading.unwrap_or(after))..];
-        match (later, &all[..]) {
-            (_, []) => {}
-            ([at], _) | (_, [at]) => return Ok(*at),
-            ([at, ..], _) if heading.is_some() => return Ok(*at),
-            (_, [first, second, ..]) => {
-                return Err(format!(
-                    "fits at lines {} and {}; give more context, or the right line number",
-                    first + 1,
-                    second + 1
-                ));
-            }
-        }
-    }
-    let present: std::collections::HashSet<&str> = lines.iter().map(|it| it.trim_end()).collect();
-    Err(match old.iter().find(|it| !present.contains(it.trim_end())) {
-        Some(line) => format!("has the line {}, which the file lacks", text::quote(line)),
-        None => format!("starts with {}, but its lines are not together in that order", text::quote(old[0])),
-    })
 }

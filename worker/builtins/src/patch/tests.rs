@@ -1,7 +1,7 @@
 use super::*;
 
 fn patched(text: &str, hunks: &str) -> Result<String, String> {
-    apply(text, &parse(&format!("--- a/f\n+++ b/f\n{hunks}"))?[0].hunks)
+    apply(text, &parse(&format!("--- a/f\n+++ b/f\n{hunks}"))?[0])
 }
 
 #[test]
@@ -59,6 +59,50 @@ fn a_hunk_that_fits_nowhere_or_twice_or_is_broken_is_refused() {
 }
 
 #[test]
+fn a_diff_from_git_is_held_to_its_bytes_and_to_the_ends_of_the_file() {
+    let from_git = |text: &str, hunks: &str| {
+        apply(text, &parse(&format!("diff --git a/f b/f\nindex 1..2 100644\n--- a/f\n+++ b/f\n{hunks}"))?[0])
+    };
+    let applied = [
+        ("a\r\nb\r\n", "@@ -1,0 +2 @@\n+n\n", "a\r\nn\nb\r\n"),
+        ("a\r\nb\r\n", "@@ -1,2 +1,2 @@\n a\n-b\n+B\n", "a\r\nB\r\n"),
+        ("a\n", "@@ -1 +1 @@\n-a\n+a\r\n\\ No newline at end of file\n", "a\r"),
+        ("a\nb\na\n", "@@ -1 +1,2 @@\n a\n+n\n", "a\nb\na\nn\n"),
+        ("-- f\nz\n", "@@ -1 +1 @@\n--- f\n+++ f\n@@ -2,0 +3 @@\n+n\n", "++ f\nz\nn\n"),
+    ];
+    for (text, hunks, expected) in applied {
+        assert_eq!(from_git(text, hunks).as_deref(), Ok(expected), "{hunks:?}");
+    }
+    let refused = [
+        ("a\nb\n", "@@ -1 +1,2 @@\n a\n+n\n", "at the end of the file"),
+        ("z\na\n", "@@ -1 +1,2 @@\n+n\n a\n", "at the start of the file"),
+        ("a \n", "@@ -1 +1 @@\n-a\n+b\n", "trailing white space"),
+        ("a\n", "@@ -7,0 +8 @@\n+n\n", "ends elsewhere"),
+        ("z\na\nb\n", "@@ -1 +1 @@\n-a\n+A\n@@ -2,0 +3 @@\n+n\n", "no context"),
+    ];
+    for (text, hunks, words) in refused {
+        let error = from_git(text, hunks).unwrap_err();
+        assert!(error.contains(words), "{hunks:?}: {error}");
+    }
+}
+
+#[test]
+fn a_kind_of_diff_that_is_not_read_is_refused_and_not_passed_over() {
+    let cases = [
+        ("*** f\n--- f\n***************\n*** 1 ****\n! a\n--- 1 ----\n! b\n", "context diff"),
+        ("diff a/f b/f\n1c1\n< a\n---\n> b\n", "diff -u"),
+        ("diff --cc f\n", "combined"),
+        ("diff --git a/f b/f\nindex 1..2 120000\n", "link"),
+        ("*** Move File: f -> g\n@@\n-a\n+b\n", "no hunks"),
+        ("*** Copy File: f -> g\n", "not a known directive"),
+    ];
+    for (part, words) in cases {
+        let error = parse(&format!("--- a/e\n+++ b/e\n@@\n-a\n+b\n{part}")).unwrap_err();
+        assert!(error.contains(words), "{error}");
+    }
+}
+
+#[test]
 fn file_names_are_read_in_every_style() {
     let hunk = "@@\n-a\n+b\n";
     let cases = [
@@ -82,7 +126,7 @@ fn file_names_are_read_in_every_style() {
 
 #[test]
 fn a_replacement_needs_one_place_and_keeps_line_ends() {
-    let replaced = |text, old, new| replace(text, old, new).map(|it| it.0);
+    let replaced = |text, old, new| replace(text, old, new).map(|replaced| replaced.text);
     assert_eq!(replaced("a\r\nb\r\nc", "a\nb", "x\ny\nz").as_deref(), Ok("x\r\ny\r\nz\r\nc"));
     assert_eq!(replaced("a\nb\r\nc\n", "\nc", "").as_deref(), Ok("a\nb\n"));
     assert_eq!(replaced("a\r\n", "a\r\n", "a\n").as_deref(), Ok("a\n"));
