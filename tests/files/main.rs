@@ -4,6 +4,7 @@ mod builtins;
 mod coarse;
 mod commit;
 mod diff;
+mod differential;
 mod discards;
 mod encodings;
 mod evidence;
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
         coarse::tests,
         commit::tests,
         diff::tests,
+        differential::tests,
         discards::tests,
         encodings::tests,
         evidence::tests,

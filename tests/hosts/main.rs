@@ -12,6 +12,7 @@ mod import;
 mod inspector;
 mod model;
 mod native;
+mod patches;
 mod plugins;
 mod project;
 
@@ -28,6 +29,7 @@ fn main() -> std::process::ExitCode {
             inspector::tests(),
             native::tests(),
             hermes::tests(),
+            patches::tests(),
         ],
     )
 }

@@ -5,6 +5,9 @@ use super::{FilePatch, Hunk, Line, Position};
 
 /// Applies the hunks of one file, or says which does not fit.
 pub fn apply(text: &str, file: &FilePatch) -> Result<String, String> {
+    if file.was_empty && file.is_verbatim() && !text.is_empty() {
+        return Err("it was made for an empty file, and this one is not empty".to_owned());
+    }
     let verbatim = file.is_verbatim() && !is_converted_checkout(text, file);
     let numbered: Vec<(usize, &Hunk)> = (1..).zip(&file.hunks).collect();
     // Hunks are placed in the text as it was. Only an insertion at a hint sees the work of those

@@ -29,6 +29,8 @@ pub struct FilePatch {
     pub copies: bool,
     /// Whether its header has git's `index` line or diff's time stamps.
     stamped: bool,
+    /// Whether git's `index` line says that the file was empty.
+    was_empty: bool,
     /// Which commit it belongs to, in a patch of several.
     pub commit: usize,
     pub executable: Option<bool>,

@@ -6,6 +6,8 @@ use std::mem;
 use writ_protocol::text;
 
 const NOT_A_FILE: &str = "is about a link or a submodule, which a patch cannot change";
+/// How the ids of git's empty file start, with SHA-1 and with SHA-256.
+const EMPTY_BLOBS: [&str; 2] = ["index e69de29", "index 473a0f4"];
 
 pub fn parse(patch: &str) -> Result<Vec<FilePatch>, String> {
     let lines: Vec<&str> = patch.strip_suffix('\n').unwrap_or(patch).split('\n').collect();
@@ -297,6 +299,7 @@ fn git_header(file: &mut FilePatch, line: &str) -> Result<(), &'static str> {
     {
         return Err(NOT_A_FILE);
     }
+    file.was_empty |= after(EMPTY_BLOBS).is_some();
     if line.starts_with("new file mode") {
         file.from = None;
     } else if line.starts_with("deleted file mode") {

@@ -84,6 +84,10 @@ fn a_diff_from_git_is_held_to_its_bytes_and_to_the_ends_of_the_file() {
         let error = from_git(text, hunks).unwrap_err();
         assert!(error.contains(words), "{hunks:?}: {error}");
     }
+    let fills =
+        parse("diff --git a/f b/f\nindex e69de29..2 100644\n--- a/f\n+++ b/f\n@@ -0,0 +1 @@\n+n\n").unwrap();
+    assert_eq!(apply("", &fills[0]).as_deref(), Ok("n\n"));
+    assert!(apply("a\n", &fills[0]).unwrap_err().contains("empty file"));
 }
 
 #[test]
