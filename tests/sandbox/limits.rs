@@ -29,7 +29,8 @@ fn memory_and_processes_are_limited() {
             shell.ok(&format!("{probe} {action} {within}"));
             shell.run(&format!("{probe} {action} {beyond}")).has("outcome", "failed");
         }
-        shell.fails("head -c 100M /dev/zero > /tmp/large", "No space");
+        // A cgroup counts temporary files as memory. Without one, their filesystem fills up.
+        shell.run("head -c 100M /dev/zero > /tmp/large").has("code", "limit_reached").says("limits.memory");
     });
 }
 

@@ -7,8 +7,9 @@ import subprocess
 from pathlib import Path
 
 PACKAGES = (
-    "systemd-sysv dbus dbus-user-session udev libpam-systemd linux-image-cloud-amd64 sudo man-db bash-completion "
-    "nginx-light curl openssl acl attr git gcc libc6-dev make nodejs python3 python3-pytest python3-venv"
+    "systemd-sysv dbus dbus-user-session udev libpam-systemd linux-image-cloud-amd64 sudo man-db "
+    "bash-completion nginx-light curl openssl acl attr git gcc libc6-dev make nodejs python3 python3-pytest "
+    "python3-venv"
 ).split()
 
 # All that is added to Debian: a name, and a service that takes commands from the second disk.

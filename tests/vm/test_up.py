@@ -27,7 +27,7 @@ for _ in range(16):
 
 
 def try_the_hog(vm, name, user, starter="setsid --fork"):
-    """Starts an instance, and returns the review's row on memory, the hog's result and the broker's cgroup."""
+    """Starts an instance, and returns the review's memory row, the hog's result and the broker's cgroup."""
     product.add_users(vm)
     top = f"/srv/{name}"
     vm.sh(f"install -d -o {user} {top}")
