@@ -8,7 +8,7 @@ use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::{GRACE, Grant, Trial};
 use writ_protocol::job::{Check, Target};
 use writ_protocol::keys::PrivateKey;
-use writ_protocol::launch::{Reply, Request, Run, Settled};
+use writ_protocol::launch::{Reply, Request, Run, Settled, WhenStuck};
 use writ_protocol::receipt::End;
 use writ_testkit::process::Process;
 use writ_testkit::{Setup, Test, eventually, json, needs, tests};
@@ -81,6 +81,7 @@ fn a_plan_is_committed_only_under_its_grant_and_before_that_expires() {
     without_grant.ask(&Request::Undo { execution: "undo".into(), plans: vec![execution] });
     without_grant
         .refuses(&Request::Undo { execution: "redo".into(), plans: vec!["undo".into()] }, Code::Conflict);
+    without_grant.ask(&Request::Recover { execution: "undo".into(), when_stuck: WhenStuck::RollBack });
     assert_eq!(workspace.read("out/a"), "old");
 }
 

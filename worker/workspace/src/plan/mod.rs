@@ -273,10 +273,11 @@ fn check_authority(execution: &str, plan: &Body, grant: &VerifiedGrant) -> Resul
 /// Brings a plan, in whatever state, to rest.
 fn settle(plan: &Plan, execution: &str, when_stuck: WhenStuck) -> Settled {
     let direction = match (plan.state, when_stuck) {
+        // Rolling back a finished undo would commit a step's changes again, with no grant.
+        (State::Applied, _) => return applied(changes::changes(&plan.body.entries)),
         (State::Dead, _) => return Settled::Untouched,
         (State::Staged, _) => return conclude(plan, State::Dead, &BTreeSet::new()),
         (_, WhenStuck::RollBack) | (State::RollingBack, WhenStuck::Ask) => Direction::Back,
-        (State::Applied, _) => return applied(changes::changes(&plan.body.entries)),
         (State::GivenUp, WhenStuck::Ask) | (_, WhenStuck::GiveUp) => {
             return match plan.set_state(State::GivenUp) {
                 Ok(()) => Settled::Stuck("The operator has given it up.".to_owned()),
