@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         no_credential_of_the_owners_reaches_a_step,
         git_fails_where_a_step_cannot_treat_files_as_the_owner_does,
         config_in_the_workspace_cannot_have_a_file_copied_in,
+        a_link_in_the_workspace_cannot_have_a_file_copied_in,
     ]
 }
 
@@ -92,5 +93,13 @@ fn config_in_the_workspace_cannot_have_a_file_copied_in() {
     writ.workspace.write("shared", "[core]\nautocrlf = input\nexcludesFile = ~/private\n");
     owner(&writ, "git config --global include.path $PWD/shared");
     let reply = Job::start(&writ, "").sh("cat /.gitconfig.d/*").ok().says("autocrlf");
+    assert!(!reply.text("output").contains("canary"));
+}
+
+fn a_link_in_the_workspace_cannot_have_a_file_copied_in() {
+    let writ = repository();
+    writ.home(writ.operator).write("private", "canary\n");
+    owner(&writ, "ln -s ~/private ignored; git config --global core.excludesFile $PWD/ignored");
+    let reply = Job::start(&writ, "").sh("git status; cat /.gitconfig.d/*").ok().says("excludesfile");
     assert!(!reply.text("output").contains("canary"));
 }

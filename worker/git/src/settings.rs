@@ -4,7 +4,7 @@
 //! becomes a file of its own under the same condition, which git in the step then judges for itself.
 
 use crate::config::{self, MAX_FILES, Setting};
-use crate::disk::{Disk, MAX_TEXT, unreadable};
+use crate::disk::{Disk, MAX_TEXT, Resolved, unreadable};
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -92,7 +92,8 @@ impl Writer<'_> {
         if depth > MAX_DEPTH || self.configs > MAX_FILES {
             return Err(unreadable(file)("there are too many includes on the way to it"));
         }
-        let from_workspace = from_workspace || self.disk.inside(&self.disk.resolve(file).real).is_some();
+        let Resolved { real, links, .. } = self.disk.resolve(file);
+        let from_workspace = from_workspace || links.iter().chain([&real]).any(|path| self.is_inside(path));
         let (beside, mut passed) = (file.parent().unwrap_or(file), Vec::new());
         for mut setting in config::read(self.disk, file)? {
             if setting.is_include() {
@@ -133,13 +134,18 @@ impl Writer<'_> {
 
     /// The path at which a step finds a list of attributes or of ignored files.
     fn list(&mut self, list: &Path) -> Result<Vec<u8>, Refusal> {
-        let real = self.disk.resolve(list).real;
-        // There it is in the step's view already, unless it is hidden.
-        if self.disk.inside(&real).is_some() {
+        let Resolved { real, links, .. } = self.disk.resolve(list);
+        // There it is in the step's view already, unless it is hidden. And a link there may lead to any file
+        // of the owner's, which the step gets only if it can see it anyway.
+        if self.is_inside(&real) || links.iter().any(|link| self.is_inside(link)) {
             return Ok(real.as_os_str().as_bytes().to_vec());
         }
         let content = self.disk.read(list, MAX_TEXT).map_err(unreadable(list))?;
         Ok(self.add_file(content.unwrap_or_default()))
+    }
+
+    fn is_inside(&self, path: &Path) -> bool {
+        self.disk.inside(path).is_some()
     }
 
     fn add_file(&mut self, content: Vec<u8>) -> Vec<u8> {
