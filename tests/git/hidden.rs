@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Test> {
         it_stays_tracked_in_a_linked_worktree_and_in_a_submodule,
         a_step_that_would_have_git_change_it_fails_whole,
         the_review_says_that_history_shows_it,
+        a_step_that_writes_too_many_indexes_is_refused,
     ];
     tests.extend(in_both_modes(module_path!(), "a_commit_keeps_a_tracked_hidden_file", commit_keeps_it));
     tests
@@ -113,4 +114,13 @@ fn the_review_says_that_history_shows_it() {
     let all_hidden = "hide = ['**/.env', '.git']";
     assert!(!review(&writ, &writ.workspace, all_hidden).contains("history"));
     Job::start(&writ, all_hidden).sh("git show HEAD:examples/.env").has("ok", false);
+}
+
+fn a_step_that_writes_too_many_indexes_is_refused() {
+    let writ = Writ::start();
+    with_hidden_file(&writ, "");
+    let mut job = Job::start(&writ, &hiding());
+    job.sh("touch .git/index; seq -f .git/sharedindex.%g 1000 | xargs touch")
+        .has("code", "limit_reached")
+        .has("changed", json!([]));
 }

@@ -12,7 +12,10 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use writ_protocol::{Digest, Refusal};
+use writ_protocol::{Code, Digest, Refusal};
+
+/// The most indexes, with their shared parts, that are read from one step's view.
+const MAX_WRITTEN: usize = 1000;
 
 /// What the git reader knows that a comparison needs.
 pub struct GitFacts<'a> {
@@ -71,6 +74,10 @@ impl Uppers {
     fn add(&self, path: &Path, files: &mut Files) -> Result<bool, Refusal> {
         let (layer, inside) = self.locate(path);
         let Some((file, status)) = layer.file(inside).map_err(failed(path))? else { return Ok(false) };
+        if files.len() >= MAX_WRITTEN {
+            let message = format!("The step wrote more than {MAX_WRITTEN} of git's indexes.");
+            return Err(Refusal::new(Code::LimitReached, message, "Change fewer repositories in one step."));
+        }
         let held: usize = files.values().map(Vec::len).sum();
         if status.size.saturating_add(held as u64) > MAX_INDEX {
             return Err(failed(path)(io::Error::from(io::ErrorKind::FileTooLarge)));
