@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         space_that_a_step_does_not_take_is_not_counted,
         a_disk_that_another_program_fills_is_not_blamed_on_the_step,
         files_hidden_in_a_socket_cannot_use_up_the_disk,
+        files_that_only_a_thread_holds_cannot_use_up_the_disk,
         full_temporary_space_is_named_as_a_limit,
     ]
 }
@@ -91,6 +92,24 @@ for _ in range(8):
         file.write(bytes(3 << 20))
         socket.send_fds(ends[0], [b'x'], [file.fileno()])
 time.sleep(600)";
+    assert_meets_the_limit(program);
+}
+
+fn files_that_only_a_thread_holds_cannot_use_up_the_disk() {
+    system_program("python3");
+    let program = "import ctypes, tempfile, threading, time
+def hold():
+    CLOSE_RANGE, UNSHARE = 436, 2
+    assert ctypes.CDLL(None).syscall(CLOSE_RANGE, 999, 999, UNSHARE) == 0
+    files = [tempfile.TemporaryFile(dir='.') for _ in range(8)]
+    for file in files:
+        file.write(bytes(3 << 20))
+    time.sleep(20)
+threading.Thread(target=hold).start()";
+    assert_meets_the_limit(program);
+}
+
+fn assert_meets_the_limit(program: &str) {
     on_a_tmpfs("128m", |writ, tmpfs| {
         writ.workspace.write("hide.py", program);
         let mut shell = Shell::new(writ, JOB, "");

@@ -32,6 +32,11 @@ impl Process {
         entries(&self.directory.join(name))
     }
 
+    /// The same for each of its threads, which may have descriptors of their own.
+    pub fn list_by_thread(&self, name: &str) -> impl Iterator<Item = PathBuf> {
+        self.threads.iter().flat_map(move |thread| entries(&thread.join(name)))
+    }
+
     fn children(&self) -> Vec<Self> {
         let mut children = Vec::new();
         for thread in &self.threads {

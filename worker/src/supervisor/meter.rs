@@ -60,11 +60,13 @@ impl Meter {
             return false;
         }
         let processes = processes::descendants(self.ancestor);
-        let is_over = self.count(deleted_but_open(&processes), false, interrupted);
+        let disk_runs_out = free < RESERVE && self.free_at_start.saturating_sub(free) > self.limit.bytes;
+        let is_over = self.count(deleted_but_open(&processes, disk_runs_out), false, interrupted);
         self.free_at_count = free;
         self.next_count = Instant::now() + (started.elapsed() * PAUSE_FACTOR).clamp(MIN_PAUSE, MAX_PAUSE);
-        let disk_runs_out = free < RESERVE && self.free_at_start.saturating_sub(free) > self.limit.bytes;
-        is_over || (disk_runs_out && processes.iter().any(may_hide_files))
+        // Only root sees mapped files, and into a directory whose mode forbids it.
+        let sees_all = || rustix::process::geteuid().is_root() && !processes.iter().any(may_hide_files);
+        is_over || (disk_runs_out && !sees_all())
     }
 
     /// For a step that has no process left. This always counts, and the count is exact.
@@ -140,10 +142,13 @@ impl Walk<'_> {
 }
 
 /// Files of views that have no name any more, and that `processes` keep open or mapped.
-fn deleted_but_open(processes: &[Process]) -> Usage {
+/// Threads nearly always share their descriptors, so it is slow to look `by_thread`, and seldom finds more.
+fn deleted_but_open(processes: &[Process], by_thread: bool) -> Usage {
     let mut files = BTreeMap::new();
-    for held in processes.iter().flat_map(|process| [process.list("fd"), process.list("map_files")].concat())
-    {
+    let shared =
+        processes.iter().flat_map(|process| [process.list("fd"), process.list("map_files")].concat());
+    let of_threads = processes.iter().filter(|_| by_thread).flat_map(|process| process.list_by_thread("fd"));
+    for held in shared.chain(of_threads) {
         if let Ok(status) = fs::stat(&held)
             && status.st_nlink == 0
             && fs::statfs(&held).is_ok_and(|filesystem| filesystem.f_type == libc::OVERLAYFS_SUPER_MAGIC)
@@ -160,9 +165,8 @@ fn may_hide_files(process: &Process) -> bool {
         let text = std::fs::read_to_string(description).unwrap_or_default();
         text.lines().any(|line| line.starts_with("scm_fds: ") && line != "scm_fds: 0")
     };
-    let descriptions = process.list("fdinfo");
-    (descriptions.is_empty() && process.memory() > 0)
-        || descriptions.iter().any(|path| holds_descriptors(path))
+    (process.list("fdinfo").is_empty() && process.memory() > 0)
+        || process.list_by_thread("fdinfo").any(|path| holds_descriptors(&path))
 }
 
 fn free_bytes(trees: &[PathBuf]) -> u64 {
