@@ -4,14 +4,14 @@
 //! `await`, so what a stretch of code without one has checked is still true when it writes.
 
 use crate::Result;
-use crate::descriptors;
+use crate::authority::secrets::Secrets;
+use crate::authority::stops::Stops;
+use crate::authority::trust::{Trust, TrustCache};
 use crate::journal::Journal;
-use crate::records::{AgentRecord, Attempt, Envelopes, JobRecord, job_key};
-use crate::secrets::Secrets;
-use crate::session::Session;
-use crate::slot::{IdleSession, Slot, Turn};
-use crate::stops::Stops;
-use crate::trust::{Trust, TrustCache};
+use crate::journal::records::{AgentRecord, Attempt, Envelopes, JobRecord, job_key};
+use crate::launcher::descriptors;
+use crate::launcher::session::Session;
+use crate::work::slot::{IdleSession, Slot, Turn};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::os::unix::net::UnixStream;

@@ -1,40 +1,15 @@
 //! Admission, attempts, evidence and the journal. The broker never reads a workspace.
 //!
-//! `execution` tells the life of a step. `tools` and `operator` each hold one socket's table.
+//! `work::execution` tells the life of a step. `sockets::agent` and `sockets::operator` each hold one socket's table.
 
-mod admission;
-mod attempts;
+mod authority;
 mod broker;
-mod chores;
-mod contracts;
-mod descriptors;
-mod discards;
-mod execution;
-mod finish;
-mod grants;
-mod held;
+mod inbox;
 mod journal;
+mod launcher;
 mod notices;
-mod operator;
-mod output;
-mod pins;
-mod proof;
-mod questions;
-mod receipts;
-mod records;
-mod recovery;
-mod repeats;
-mod retention;
-mod schedule;
-mod secrets;
-mod server;
-mod session;
-mod slot;
-mod stops;
-mod terminal;
-mod tools;
-mod transition;
-mod trust;
+mod sockets;
+mod work;
 
 use broker::Broker;
 use std::io::{self, Write};
@@ -54,7 +29,7 @@ const RECOVERY_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Serves until SIGTERM. `control` leads to the launcher, whose death is an error.
 pub fn serve(layout: Layout, control: UnixStream, ready: impl FnOnce()) -> io::Result<()> {
-    descriptors::raise_limit()?;
+    launcher::descriptors::raise_limit()?;
     let launcher = control.try_clone()?;
     // It lives as long as the process, and every task refers to it.
     let broker: &'static Broker = Box::leak(Box::new(open(layout, control)?));
@@ -76,11 +51,11 @@ fn open(layout: Layout, control: UnixStream) -> io::Result<Broker> {
     let instance = layout.instance().map_err(io::Error::other)?;
     let broker = Broker {
         journal: journal::Journal::open(&layout, &instance.id).map_err(io::Error::other)?,
-        secrets: secrets::Secrets::open(layout.broker_private().join("secrets"))?,
-        stops: stops::Stops::open(&layout.broker_private().join("stops.json"))?,
+        secrets: authority::secrets::Secrets::open(layout.broker_private().join("secrets"))?,
+        stops: authority::stops::Stops::open(&layout.broker_private().join("stops.json"))?,
         layout,
         control: control.into(),
-        trust: trust::TrustCache::default(),
+        trust: authority::trust::TrustCache::default(),
         slots: Default::default(),
     };
     broker.note_start().map_err(io::Error::other)?;
@@ -89,8 +64,9 @@ fn open(layout: Layout, control: UnixStream) -> io::Result<Broker> {
 }
 
 async fn run(broker: &'static Broker, ready: impl FnOnce()) -> io::Result<()> {
-    spawn_local(repeat(chores::TICK, async || broker.tick()));
-    let recovered = || Ok(broker.journal.open_ones::<records::JobRecord>()?.is_empty().then_some(()));
+    spawn_local(repeat(work::chores::TICK, async || broker.tick()));
+    let recovered =
+        || Ok(broker.journal.open_ones::<journal::records::JobRecord>()?.is_empty().then_some(()));
     broker.watch(Instant::now() + RECOVERY_PATIENCE, recovered).await.map_err(io::Error::other)?;
 
     let listen = |path: std::path::PathBuf| {
@@ -98,9 +74,9 @@ async fn run(broker: &'static Broker, ready: impl FnOnce()) -> io::Result<()> {
         listener.set_nonblocking(true)?;
         tokio::net::UnixListener::from_std(listener)
     };
-    spawn_local(server::serve_operators(broker, listen(broker.layout.operator_socket())?));
-    spawn_local(server::serve_agents(broker, listen(broker.layout.agent_socket())?));
-    spawn_local(repeat(chores::TICK, async || broker.send_notices().await));
+    spawn_local(sockets::serve_operators(broker, listen(broker.layout.operator_socket())?));
+    spawn_local(sockets::serve_agents(broker, listen(broker.layout.agent_socket())?));
+    spawn_local(repeat(work::chores::TICK, async || broker.send_notices().await));
     spawn_local(repeat(Duration::from_secs(1), async || {
         broker.expire_contracts()?;
         broker.warn_of_secrets()?;

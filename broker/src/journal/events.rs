@@ -2,7 +2,7 @@
 
 use super::Journal;
 use crate::Result;
-use crate::records::{job_key, split_job_key};
+use crate::journal::records::{job_key, split_job_key};
 use rusqlite::OptionalExtension;
 use serde_json::Value;
 use writ_ipc::clock;

@@ -2,12 +2,13 @@
 
 mod events;
 mod recent;
+pub mod records;
 mod schema;
 
 pub use events::Subject;
 
 use crate::Result;
-use crate::records::Attempt;
+use crate::journal::records::Attempt;
 use recent::Recent;
 use rusqlite::{Connection, OptionalExtension, Params};
 use rustix::fs::StatVfs;

@@ -1,0 +1,381 @@
+//! Contracts: what an agent proposes, and what the operator makes of it. Approval binds content, never a name.
+
+use crate::Result;
+use crate::broker::Broker;
+use crate::journal::Subject;
+use crate::journal::records::{GrantRecord, JobRecord, record};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::sync::Arc;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+use writ_ipc::{clock, fault, random};
+use writ_protocol::grant::Grant;
+use writ_protocol::job::{Rate, Step};
+use writ_protocol::operator::Approval;
+use writ_protocol::report::{GrantState, Proposal, name_of};
+use writ_protocol::tools::Arguments;
+use writ_protocol::{Code, Digest, Refusal, Timestamp, jobfile, later, rules, text};
+
+/// Proposals, and apart from them questions, that one agent may have waiting.
+const MAX_WAITING: usize = 20;
+/// And that it may make in an hour.
+pub const MAX_HOURLY: u32 = 60;
+/// Seconds that a proposal waits for a decision, and that an advisory approval lasts unless it says otherwise.
+const WEEK: u64 = 7 * 86_400;
+/// How far back an agent's contracts are listed and searched.
+const RECENT: u32 = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Proposed,
+    Approved,
+    Rejected,
+    Expired,
+    Archived,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Contract {
+    pub id: String,
+    pub agent: String,
+    pub proposal: Proposal,
+    /// The id in its job file.
+    pub job: Option<String>,
+    pub revises: Option<String>,
+    pub status: Status,
+    pub proposed_at: Timestamp,
+    pub decided_at: Option<Timestamp>,
+    /// When the waiting, or the approval, ends.
+    pub expires_at: Timestamp,
+    pub approvers: Vec<u32>,
+    pub note: Option<String>,
+    pub grant: Option<String>,
+}
+
+record!(
+    Contract,
+    "contracts",
+    |it| id = it.id,
+    parent = it.agent,
+    open = matches!(it.status, Status::Proposed | Status::Approved)
+);
+
+impl Contract {
+    pub fn digest(&self) -> Digest {
+        Digest::of_json(&(&self.id, &self.agent, &self.proposal))
+    }
+
+    fn payload(&self, pointer: &str) -> Option<&Value> {
+        self.proposal.payload.as_ref()?.pointer(pointer)
+    }
+
+    fn approvers_asked(&self) -> u64 {
+        self.payload("/approval/minimum_approvers").and_then(Value::as_u64).unwrap_or(1)
+    }
+
+    fn summary(&self) -> Value {
+        json!({
+            "ok": true, "contract": self.id, "type": self.proposal.kind, "title": self.proposal.title,
+            "status": self.status, "advisory": self.job.is_none(), "job": self.job, "proposed_at": self.proposed_at,
+        })
+    }
+}
+
+/// Refuses a flood. `made` holds the times of the agent's latest ones, newest first.
+pub fn check_flood(what: &str, waiting: usize, mut made: impl Iterator<Item = Timestamp>) -> Result<()> {
+    let message = if waiting >= MAX_WAITING {
+        format!("{MAX_WAITING} of your {what} wait for the operator already.")
+    } else if made.nth(MAX_HOURLY as usize - 1).is_some_and(|at| later(at, 3600) > clock::now()) {
+        format!("An agent may make {MAX_HOURLY} {what} in an hour.")
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(Code::LimitReached, message, "Wait for the operator, and do not send more."))
+}
+
+impl Broker {
+    /// `reader` is the agent's one place among the threads that parse job files, which can take a while.
+    pub async fn propose(&self, agent: &str, arguments: Arguments, reader: &Arc<Mutex<()>>) -> Result<Value> {
+        let proposal = proposal_in(arguments)?;
+        // Each proposal that has the place, or waits for it, holds a reference.
+        if Arc::strong_count(reader) > MAX_WAITING {
+            let message = format!("{MAX_WAITING} of your proposals wait to be read already.");
+            return Err(Refusal::new(Code::LimitReached, message, "Wait for their answers."));
+        }
+        let place = reader.clone().lock_owned().await;
+        let read = tokio::task::spawn_blocking(move || (read_proposal(proposal), place).0).await;
+        let unreadable =
+            |_| Refusal::new(Code::InvalidJob, "The proposal could not be read.", "Simplify it.");
+        let (proposal, job) = read.map_err(unreadable)??;
+        self.expire_contracts()?;
+        let mut open = self.journal.open_ones::<Contract>()?;
+        open.retain(|contract| contract.agent == agent);
+        if let Some(same) = open.iter().find(|contract| contract.proposal == proposal) {
+            return self.describe_contract(same);
+        }
+        let recent = self.journal.newest::<Contract>(agent, RECENT)?;
+        let revised =
+            recent.iter().find(|it| it.proposal.title == proposal.title || (job.is_some() && it.job == job));
+        let replaced = revised.filter(|contract| contract.status == Status::Proposed);
+        let waiting = open.iter().filter(|contract| contract.status == Status::Proposed).count();
+        check_flood(
+            "proposals",
+            waiting - usize::from(replaced.is_some()),
+            recent.iter().map(|it| it.proposed_at),
+        )?;
+        let contract = Contract {
+            id: random::id('p'),
+            agent: agent.to_owned(),
+            proposal,
+            job,
+            revises: revised.map(|contract| contract.id.clone()),
+            status: Status::Proposed,
+            proposed_at: clock::now(),
+            decided_at: None,
+            expires_at: later(clock::now(), WEEK),
+            approvers: Vec::new(),
+            note: None,
+            grant: None,
+        };
+        self.journal.write(|| {
+            if let Some(replaced) = replaced {
+                self.decide(
+                    replaced.clone(),
+                    Status::Archived,
+                    Some(format!("Revised by {}.", contract.id)),
+                    None,
+                )?;
+            }
+            self.record_contract(
+                &contract,
+                json!({ "proposal": contract.proposal, "revises": contract.revises }),
+                None,
+            )?;
+            self.notify("waiting", agent, "A proposal waits. See `writ inbox`.")
+        })?;
+        self.describe_contract(&contract)
+    }
+
+    pub async fn show_contract(&self, agent: &str, arguments: &Arguments) -> Result<Value> {
+        self.expire_contracts()?;
+        let contract = || self.contract_of(agent, arguments.required("contract"));
+        let decided = || Ok(Some(contract()?).filter(|contract| contract.status != Status::Proposed));
+        self.watch(Instant::now() + arguments.wait(0), decided).await?;
+        self.describe_contract(&contract()?)
+    }
+
+    pub fn list_contracts(&self, agent: &str) -> Result<Value> {
+        self.expire_contracts()?;
+        let mut contracts: Vec<_> =
+            self.journal.newest(agent, RECENT)?.iter().map(Contract::summary).collect();
+        contracts
+            .iter_mut()
+            .filter_map(Value::as_object_mut)
+            .for_each(|fields| drop(fields.shift_remove("ok")));
+        Ok(json!({ "ok": true, "contracts": contracts }))
+    }
+
+    pub fn archive(&self, agent: &str, id: &str) -> Result<Value> {
+        let contract = self.contract_of(agent, id)?;
+        if contract.status == Status::Archived {
+            return self.describe_contract(&contract);
+        }
+        let grant = contract.grant.as_ref().map(|id| self.journal.get::<GrantRecord>(id)).transpose()?;
+        self.journal.write(|| {
+            if let Some(grant) = grant.filter(|grant| grant.report.state == GrantState::Live) {
+                let job: JobRecord = self.journal.get(&grant.key)?;
+                if self.attempt_of(&job)?.is_some_and(|it| !it.state.is_final() || !it.cleanup.is_empty()) {
+                    let next = "End it with work_finish first, and wait for the operator if it needs review.";
+                    return Err(Refusal::new(Code::Busy, format!("`{}` has an open attempt.", job.id), next));
+                }
+                self.end_grant(&grant.report.id, GrantState::Revoked, "its contract was archived", None)?;
+            }
+            let note = contract.note.clone();
+            self.describe_contract(&self.decide(contract, Status::Archived, note, None)?)
+        })
+    }
+
+    /// Part of registering the grant that the operator signed for a proposal.
+    pub fn approve_proposal_with(&self, approval: Approval, grant: &Grant, operator: u32) -> Result<()> {
+        let seen = self.seen(&approval.item)?;
+        let contract = self.journal.find::<Contract>(&seen.id)?;
+        let fits = |it: &Contract| it.agent == grant.job.agent.name && it.job.as_ref() == Some(&grant.job.id);
+        let Some(mut contract) = contract.filter(fits) else {
+            let message = format!("The grant is for another agent or job than {} proposes.", seen.id);
+            return Err(Refusal::new(Code::GrantInvalid, message, "Reject the proposal."));
+        };
+        if (grant.approvers.len() as u64) < contract.approvers_asked() {
+            let message = format!("The proposal asks for {} approvers.", contract.approvers_asked());
+            return Err(Refusal::new(Code::GrantInvalid, message, "Have that many operators approve it."));
+        }
+        (contract.grant, contract.expires_at) = (Some(grant.id.clone()), grant.expires_at);
+        contract.approvers.clone_from(&grant.approvers);
+        self.decide(contract, Status::Approved, approval.note, Some(operator)).map(drop)
+    }
+
+    /// Counts one operator's approval of an advisory proposal.
+    pub fn approve_advisory(
+        &self,
+        mut contract: Contract,
+        note: Option<String>,
+        operator: u32,
+    ) -> Result<Contract> {
+        if contract.job.is_some() {
+            let message = "This proposal has a job, which only a signed grant approves.";
+            return Err(Refusal::new(
+                Code::GrantMissing,
+                message,
+                format!("Run `writ approve {}`.", contract.id),
+            ));
+        }
+        if !contract.approvers.contains(&operator) {
+            contract.approvers.push(operator);
+        }
+        if (contract.approvers.len() as u64)
+            < contract.approvers_asked().max(self.trust()?.instance.approvers.into())
+        {
+            return self.journal.write(|| {
+                self.journal.put(&contract)?;
+                let data = json!({ "contract": contract.id, "digest": contract.digest() });
+                self.journal.event(
+                    "contract_endorsed",
+                    Subject::agent(&contract.agent).by(operator),
+                    data,
+                )?;
+                Ok(contract)
+            });
+        }
+        let asked = contract.payload("/expiration").and_then(|time| time.as_str()?.parse().ok());
+        let now = clock::now();
+        contract.expires_at = later(now, rules::MAX_LIFETIME).min(asked.unwrap_or(later(now, WEEK)));
+        self.decide(contract, Status::Approved, note, Some(operator))
+    }
+
+    pub fn decide(
+        &self,
+        mut contract: Contract,
+        status: Status,
+        note: Option<String>,
+        operator: Option<u32>,
+    ) -> Result<Contract> {
+        if contract.status == Status::Proposed {
+            contract.decided_at = Some(clock::now());
+        }
+        (contract.status, contract.note) = (status, note);
+        let data = json!({ "note": contract.note, "grant": contract.grant, "approvers": contract.approvers });
+        self.record_contract(&contract, data, operator).map(|()| contract)
+    }
+
+    /// An approval ends with its grant, and a proposal that nobody decides on does not wait for ever.
+    pub fn expire_contracts(&self) -> Result<()> {
+        for contract in self.journal.open_ones::<Contract>()? {
+            let grant = contract.grant.as_ref().map(|id| self.journal.get::<GrantRecord>(id)).transpose()?;
+            let ended = grant.and_then(|grant| self.standing(grant).refusal()).map(|why| why.message);
+            if ended.is_some() || clock::now() >= contract.expires_at {
+                let note = ended.or(contract.note.clone());
+                self.decide(contract, Status::Expired, note, None)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn record_contract(&self, contract: &Contract, mut data: Value, operator: Option<u32>) -> Result<()> {
+        (data["contract"], data["digest"]) = (json!(contract.id), json!(contract.digest()));
+        data["advisory"] = json!(contract.job.is_none());
+        let subject = Subject::agent_or_its_job(&contract.agent, contract.job.as_deref()).by(operator);
+        self.journal.write(|| {
+            self.journal.put(contract)?;
+            self.journal.event(&format!("contract_{}", name_of(contract.status)), subject, data)
+        })
+    }
+
+    fn contract_of(&self, agent: &str, id: &str) -> Result<Contract> {
+        self.journal.find::<Contract>(id)?.filter(|contract| contract.agent == agent).ok_or_else(|| {
+            Refusal::new(
+                Code::NotFound,
+                format!("You have no contract {}.", text::quote(id)),
+                "See contract_list.",
+            )
+        })
+    }
+
+    fn describe_contract(&self, contract: &Contract) -> Result<Value> {
+        let constraints = match &contract.grant {
+            Some(grant) => {
+                let job = self.granted_job(grant)?;
+                let kinds = |step: &Step| -> Value {
+                    step.params.iter().map(|(name, param)| (name, param.kind.expected())).collect()
+                };
+                let steps = job.steps.iter().map(|(name, it)| {
+                    (name, json!({ "params": kinds(it), "rate": it.rate.map(Rate::words) }))
+                });
+                json!({ "write": job.workspace.as_ref().map(|it| &it.write), "steps": steps.collect::<Value>() })
+            }
+            None => json!(contract.payload("/constraints")),
+        };
+        let next = match (contract.status, &contract.job) {
+            (Status::Proposed, _) => {
+                "Do nothing yet. Call contract_get with `wait` until the operator has decided.".to_owned()
+            }
+            (Status::Approved, Some(job)) => {
+                format!("It may have been narrowed. Call work_prepare on `{job}`, then work_start.")
+            }
+            (Status::Approved, None) => {
+                "This approval is advisory: writ runs and enforces nothing for it.".to_owned()
+            }
+            (Status::Rejected, _) => {
+                "Do not act on it. `note` says why: you can correct it, or propose something else.".to_owned()
+            }
+            _ => "Do not act on it. You can propose something else.".to_owned(),
+        };
+        let mut result = contract.summary();
+        let more = json!({
+            "reason": contract.proposal.reason, "payload": contract.proposal.payload, "constraints": constraints,
+            "expiration": contract.expires_at, "note": contract.note, "decided_at": contract.decided_at,
+            "approvers": contract.approvers, "next": next,
+        });
+        more.as_object().into_iter().flatten().for_each(|(name, value)| result[name] = value.clone());
+        Ok(result)
+    }
+}
+
+fn wrong(code: Code, faults: String) -> Refusal {
+    Refusal::new(code, faults, "Put all of that right, and propose it again.")
+}
+
+/// Refuses a payload that is too large, so that none is held while its proposal waits.
+fn proposal_in(arguments: Arguments) -> Result<Proposal> {
+    let kind = serde_json::from_value(json!(arguments.required("type")));
+    let proposal = Proposal {
+        kind: kind.map_err(|error| wrong(Code::InvalidParams, error.to_string()))?,
+        title: arguments.required("title").trim().to_owned(),
+        reason: arguments.required("reason").to_owned(),
+        job: arguments.text("job").filter(|text| !text.trim().is_empty()).map(str::to_owned),
+        payload: arguments.object("payload").filter(|fields| !fields.is_empty()).map(|fields| json!(fields)),
+    };
+    proposal.payload.iter().try_for_each(crate::sockets::agent::check_data)?;
+    Ok(proposal)
+}
+
+/// The proposal and its job's id. The job file is only parsed: no path in it is looked at.
+fn read_proposal(proposal: Proposal) -> Result<(Proposal, Option<String>)> {
+    fault::point("broker.reading_proposal");
+    let checked = jobfile::check_proposal(&proposal);
+    let mut faults = checked.clone().err().unwrap_or_default();
+    faults.extend(proposal.title.is_empty().then(|| "`title` is empty".to_owned()));
+    faults.extend(
+        (proposal.job.is_none() && proposal.payload.is_none())
+            .then(|| "it needs a `job` or a `payload`".to_owned()),
+    );
+    match checked {
+        Ok(job) if faults.is_empty() => Ok((proposal, job)),
+        Ok(_) => {
+            Err(wrong(Code::InvalidParams, format!("The proposal is not valid: {}.", faults.join("; "))))
+        }
+        Err(_) => {
+            Err(wrong(Code::InvalidJob, format!("The proposal's job is not valid:\n{}", faults.join("\n"))))
+        }
+    }
+}

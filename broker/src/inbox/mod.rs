@@ -1,0 +1,4 @@
+//! What waits for a person.
+
+pub mod contracts;
+pub mod questions;

@@ -1,0 +1,135 @@
+//! Notifications: queued with the event that causes them, and sent at least once. They carry no authority,
+//! and none of an agent's own words.
+
+mod delivery;
+
+use crate::Result;
+use crate::broker::Broker;
+use crate::journal::Subject;
+use crate::journal::records::{Attempt, GrantRecord, record, split_job_key};
+use delivery::Failure;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use writ_ipc::{clock, random};
+use writ_protocol::grant::Grant;
+use writ_protocol::report::AttemptState;
+use writ_protocol::secret::EXPIRY_WARNING;
+use writ_protocol::{Digest, Timestamp, seconds_between, text};
+
+/// Past this many, the oldest is dropped.
+const MAX_QUEUED: u32 = 1000;
+/// After this many failures, about a day's worth, a notification is given up.
+const MAX_TRIES: u32 = 35;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Notice {
+    id: String,
+    event: String,
+    job: String,
+    text: String,
+    tries: u32,
+    tried_at: Option<Timestamp>,
+    /// Names the notifier's settings at the last try.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tried_with: Option<Digest>,
+    error: Option<String>,
+    /// The kind of `error`.
+    #[serde(default)]
+    failure: Failure,
+    /// The seconds that the receiver asked for at the last try.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    retry_after: Option<u64>,
+}
+
+record!(Notice, "notices", |it| id = it.id, open = it.tries < MAX_TRIES);
+
+impl Broker {
+    /// Queues a notification, if the operator has set a notifier. `about` is a job's key, or an agent.
+    pub fn notify(&self, event: &str, about: &str, text: &str) -> Result<()> {
+        if !self.layout.notifier_file().exists() {
+            return Ok(());
+        }
+        if self.journal.count::<Notice>("")? >= MAX_QUEUED {
+            self.journal
+                .oldest_open::<Notice>()?
+                .map_or(Ok(()), |oldest| self.journal.delete::<Notice>(&oldest.id))?;
+        }
+        let text = if about.is_empty() { format!("writ: {text}") } else { format!("writ: {about}: {text}") };
+        self.journal.put(&Notice {
+            id: random::id('n'),
+            event: event.to_owned(),
+            job: split_job_key(about).map(|(_, job)| job.to_owned()).unwrap_or_default(),
+            text: text::clip(&text::visible(&text), 1900),
+            tries: 0,
+            tried_at: None,
+            tried_with: None,
+            error: None,
+            failure: Failure::default(),
+            retry_after: None,
+        })
+    }
+
+    pub fn announce_state(&self, attempt: &Attempt, operator: Option<u32>) -> Result<()> {
+        let (event, text) = match attempt.state {
+            _ if operator.is_some() => return Ok(()),
+            AttemptState::NeedsReview => ("waiting", "Its work waits for review. See `writ inbox`."),
+            AttemptState::Blocked => ("waiting", "The agent is blocked. See `writ inbox`."),
+            AttemptState::Released => ("failed", "The agent gave it up. See `writ status`."),
+            AttemptState::Failed => ("failed", "It failed. See `writ status`."),
+            _ => return Ok(()),
+        };
+        self.notify(event, &attempt.key, text)
+    }
+
+    /// Warns once, in the last quarter of a grant's life and at most a week ahead, unless its work is over.
+    pub fn warn_of_expiry(&self, mut record: GrantRecord, grant: &Grant, now: Timestamp) -> Result<()> {
+        let lead = EXPIRY_WARNING.min(grant.job.lifetime / 4);
+        if record.expiry_warned || seconds_between(now, grant.expires_at) >= lead {
+            return Ok(());
+        }
+        let attempt = self.attempt_of(&self.journal.get(&record.key)?)?;
+        let done = attempt.is_some_and(|it| it.grant == grant.id && it.state == AttemptState::Completed);
+        if done && grant.job.schedule.is_none() {
+            return Ok(());
+        }
+        record.expiry_warned = true;
+        self.journal.write(|| {
+            self.journal.put(&record)?;
+            let data = json!({ "id": grant.id, "expires_at": grant.expires_at });
+            self.journal.event("grant_expiring", Subject::job(&record.key), data)?;
+            self.notify("expiring", &record.key, &expiry_warning(&record))
+        })
+    }
+
+    /// A line for each sign-in that is in its last week or has expired, with a name for that fact.
+    pub fn secret_warnings(&self) -> Result<Vec<(String, String)>> {
+        let now = clock::now();
+        let warning = |secret: writ_protocol::secret::SecretInfo| {
+            let at = secret.login.filter(|_| !secret.disabled)?.expires_at;
+            let (name, verb) = (secret.name, if at > now { "expires" } else { "expired" });
+            let text = format!(
+                "The secret `{name}` {verb} at {at:.0}. Sign in again with `writ secret login {name}`."
+            );
+            (seconds_between(now, at) < EXPIRY_WARNING).then(|| (format!("warned {name} {at}"), text))
+        };
+        Ok(self.secrets.list()?.into_iter().filter_map(warning).collect())
+    }
+
+    pub fn warn_of_secrets(&self) -> Result<()> {
+        for (fact, text) in self.secret_warnings()? {
+            if self.journal.meta(&fact)?.is_none() {
+                self.journal.write(|| {
+                    self.journal.set_meta(&fact, "")?;
+                    self.journal.event("secret_expiring", Subject::default(), json!({ "warning": text }))?;
+                    self.notify("expiring", "", &text)
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn expiry_warning(grant: &GrantRecord) -> String {
+    let (job, at) = (&grant.report.job, grant.report.expires_at);
+    format!("The grant for `{job}` expires at {at:.0}. Renew it with `writ grants renew {job}`.")
+}

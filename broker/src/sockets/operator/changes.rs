@@ -1,0 +1,100 @@
+//! Showing what a job changed, and taking it back.
+
+use super::Desk;
+use crate::Result;
+use crate::journal::records::{Attempt, Execution, Retained, split_job_key};
+use crate::launcher::session::Session;
+use writ_protocol::receipt::{Outcome, Receipt};
+use writ_protocol::report::{DiffOf, DiffPart};
+use writ_protocol::{Code, Refusal, text};
+
+impl Desk {
+    pub(super) async fn begin_diff(&mut self, name: &str, largest: u64) -> Result<DiffOf> {
+        self.diff = None;
+        let (of, plans) = self.plans_to_show(name)?;
+        if !plans.is_empty() {
+            let mut session = Session::new(&self.broker.control)?;
+            session.begin_diff(plans, largest).await?;
+            self.diff = Some(session);
+        }
+        Ok(of)
+    }
+
+    pub(super) async fn diff_page(&mut self) -> Result<Vec<DiffPart>> {
+        let Some(mut session) = self.diff.take() else { return Ok(Vec::new()) };
+        let page = session.diff_page().await?;
+        if !page.is_empty() {
+            self.diff = Some(session);
+        }
+        Ok(page)
+    }
+
+    fn plans_to_show(&self, name: &str) -> Result<(DiffOf, Vec<String>)> {
+        let (attempt, only) = self.changes_named(name)?;
+        let plans = match only {
+            Some(execution) if execution.receipt.ran.changes.is_empty() => Vec::new(),
+            Some(execution) => vec![execution.receipt.execution],
+            None => self.broker.commits_of(&attempt.id)?,
+        };
+        if !plans.is_empty() {
+            return Ok((DiffOf::Named, plans));
+        }
+        let Some(earlier) = self.earlier_work(name, &attempt)? else { return Ok((DiffOf::Named, plans)) };
+        // An attempt that ran to its end and changed nothing, or whose changes were undone, has that to show.
+        let retained = self.broker.journal.find::<Retained>(&attempt.id)?;
+        let had_changes = retained.is_some_and(|retained| !retained.plans.is_empty());
+        if had_changes || (attempt.state.is_final() && attempt.actions > 0) {
+            return Ok((DiffOf::NothingSince(earlier), plans));
+        }
+        let plans = self.broker.commits_of(&earlier)?;
+        Ok((DiffOf::Earlier(earlier), plans))
+    }
+
+    /// The last attempt with changes before `latest`, if `name` is its job's and not an id.
+    fn earlier_work(&self, name: &str, latest: &Attempt) -> Result<Option<String>> {
+        if name != latest.key && split_job_key(&latest.key).is_none_or(|(_, job)| job != name) {
+            return Ok(None);
+        }
+        let earlier = self.broker.journal.attempts_with_commits(&latest.key, &latest.id, 1)?;
+        Ok(earlier.into_iter().next().map(|attempt| attempt.id))
+    }
+
+    pub(super) async fn undo(&self, name: &str) -> Result<Receipt> {
+        let (broker, uid) = (self.broker, self.uid);
+        let (attempt, only) = self.changes_named(name)?;
+        let (id, only) = (attempt.id.clone(), only.map(|execution| execution.receipt.execution));
+        let undo = self
+            .in_turn(&attempt.key, async move |turn| broker.undo(turn, &id, only.as_deref(), Some(uid)).await)
+            .await?;
+        let Some(Execution { receipt, .. }) = undo else {
+            let message = format!("{} has no changes in the workspace to take back.", text::quote(name));
+            let next = match self.earlier_work(name, &attempt)? {
+                Some(earlier) => format!("An earlier attempt has: `writ undo {earlier}` takes those back."),
+                None => {
+                    "`writ log` shows the ids of earlier attempts, which `writ undo` takes too.".to_owned()
+                }
+            };
+            return Err(Refusal::new(Code::NotFound, message, next));
+        };
+        match receipt.ran.problem.clone() {
+            Some(why) if receipt.outcome != Outcome::Succeeded => Err(why),
+            _ => Ok(receipt),
+        }
+    }
+
+    /// The attempt that a name stands for, and the one execution of it if that is what was named.
+    fn changes_named(&self, name: &str) -> Result<(Attempt, Option<Execution>)> {
+        let journal = &self.broker.journal;
+        let only = journal.find::<Execution>(name)?;
+        let attempt = match journal.find(only.as_ref().map_or(name, |it| &it.receipt.attempt))? {
+            Some(attempt) => attempt,
+            None => self.broker.attempt_of(&self.broker.job_named(name)?)?.ok_or_else(|| {
+                let message =
+                    format!("{} has not been started, so it has changed nothing.", text::quote(name));
+                Refusal::new(Code::NotRunning, message, "See `writ status`.")
+            })?,
+        };
+        self.broker.check_kept(&attempt)?;
+        Ok((attempt, only))
+    }
+}

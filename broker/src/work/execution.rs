@@ -1,0 +1,211 @@
+//! The life of a step, top to bottom: recognise a repeat, admit, run, commit, record.
+
+use crate::Result;
+use crate::broker::Broker;
+use crate::journal::records::{Attempt, Execution, JobRecord};
+use crate::launcher::output::Capture;
+use crate::launcher::session::Session;
+use crate::work::admission::{Cause, Order};
+use crate::work::attempts::check_settled;
+use crate::work::proof::Digests;
+use crate::work::slot::Turn;
+use std::time::Duration;
+use writ_ipc::fault;
+use writ_protocol::grant::Grant;
+use writ_protocol::job::{Job, Task};
+use writ_protocol::launch::Request;
+use writ_protocol::receipt::{End, Outcome, Ran, Receipt};
+use writ_protocol::{Code, Refusal, text};
+
+/// The most JSON that a receipt's list of changes may take, so that every event fits in a message.
+const MAX_CHANGES_BYTES: usize = 6 << 20;
+
+pub struct Executed {
+    pub execution: Execution,
+    pub replayed: bool,
+}
+
+impl Broker {
+    /// Runs an order to its recorded end. A refusal means that nothing started.
+    pub async fn execute(&self, turn: &Turn, order: &Order) -> Result<Executed> {
+        if let Some(execution) = self.replay(turn, order).await? {
+            return Ok(Executed { execution, replayed: true });
+        }
+        let (_, grant, _) = self.footing(turn, &order.cause)?;
+        let task = grant.job.task(&order.target)?;
+        let bound = bound_to_files(&grant.job, order, task);
+        let digests =
+            if bound.is_empty() { Digests::new() } else { self.digests(turn, &grant, &bound).await? };
+        // Opened before admission, so that a launcher that cannot serve the grant costs no action.
+        let ran = self.with_session(turn, Some(&grant.id), async |session| {
+            let mut execution = self.admit(turn, order, &digests, session)?;
+            if execution.receipt.outcome == Outcome::Running {
+                fault::point("broker.admitted");
+                self.run(turn, &grant, task, &mut execution, session).await;
+                fault::point("broker.ran");
+            }
+            Ok(execution)
+        });
+        let mut execution = ran.await?;
+        if execution.receipt.outcome == Outcome::Held {
+            return Ok(Executed { execution, replayed: false });
+        }
+
+        let Ran { succeeded, changes, .. } = &execution.receipt.ran;
+        if *succeeded && !changes.is_empty() {
+            match self.may_commit(turn, &order.cause, &execution) {
+                Ok(()) if order.is_held(task) => {
+                    let execution = self.persist(turn, || self.hold(execution.clone())).await;
+                    return Ok(Executed { execution, replayed: false });
+                }
+                Ok(()) => self.commit(turn, &mut execution).await,
+                Err(why) => self.abandon(turn, &mut execution, why).await,
+            }
+        }
+
+        let execution = self.persist(turn, || self.conclude(execution.clone())).await;
+        fault::point("broker.recorded");
+        self.follow_pins(turn, &grant, &execution).await;
+        Ok(Executed { execution, replayed: false })
+    }
+
+    /// The digests of the inputs of these checks and steps. Refuses if a pin has changed.
+    pub async fn digests(&self, turn: &Turn, grant: &Grant, names: &[String]) -> Result<Digests> {
+        if grant.job.workspace.is_none() {
+            return Ok(Digests::new());
+        }
+        let ask = async |session: &mut Session| session.digests(names.to_vec()).await;
+        let digests = self.with_session(turn, Some(&grant.id), ask).await;
+        self.note_pins(&grant.id, digests.as_ref().err())?;
+        digests
+    }
+
+    async fn run(
+        &self,
+        turn: &Turn,
+        grant: &Grant,
+        task: Task<'_>,
+        execution: &mut Execution,
+        session: &mut Session,
+    ) {
+        let receipt = &mut execution.receipt;
+        // Artifacts count against the attempt's disk. Past that, output keeps only its head and tail.
+        let room = self
+            .journal
+            .get::<Attempt>(&receipt.attempt)
+            .is_ok_and(|it| it.output_bytes < grant.job.limits.disk);
+        let mut capture =
+            Capture::of(task, room.then(|| self.output_dir(&receipt.attempt).join(&receipt.execution)));
+        let ran = session.run(&mut capture, turn.stopped()).await;
+        receipt.ran =
+            ran.unwrap_or_else(|why| Ran { end: End::Refused, problem: Some(why), ..Ran::default() });
+        if matches!(receipt.ran.end, End::Killed | End::Lost) && receipt.ran.problem.is_none() {
+            // The supervisor ends a step at expiry by itself, perhaps before the broker has noticed.
+            let _ = self.catch_up(&turn.key);
+            receipt.ran.problem = turn.go_on().err();
+        }
+        let output = capture.finish_run(&mut receipt.ran);
+        (receipt.output_bytes, receipt.output_digest) = (output.bytes, Some(output.digest));
+        (execution.output, execution.cut) = (output.text, output.cut);
+        execution.judge();
+        // What a step made from files that changed under it is made from no tree that a later step can have.
+        if let Some((before, after)) = execution.receipt.ran.inputs {
+            execution.files.take_if(|files| *files != before || before != after);
+        }
+    }
+
+    fn may_commit(&self, turn: &Turn, cause: &Cause, execution: &Execution) -> Result<()> {
+        self.catch_up(&turn.key)?;
+        turn.go_on()?;
+        // A `read_only` step may run while an outcome is unknown, but nothing may change the files then.
+        if matches!(cause, Cause::Read) {
+            let job: JobRecord = self.journal.get(&turn.key)?;
+            if !job.unknown.is_empty() {
+                check_settled(&job)?;
+            }
+        }
+        if text::json(&execution.receipt.ran.changes).len() > MAX_CHANGES_BYTES {
+            let message = "The step changed too many files, with names too long, for one receipt.";
+            return Err(Refusal::new(Code::LimitReached, message, "Make the change in smaller steps."));
+        }
+        Ok(())
+    }
+
+    /// Applies the execution's staged plan. Its result is made durable first, for recovery to finish with.
+    pub async fn commit(&self, turn: &Turn, execution: &mut Execution) {
+        let mut durable = Execution { committing: true, files: None, ..execution.clone() };
+        durable.receipt.outcome = Outcome::Running;
+        if let Err(why) = self.journal.put(&durable) {
+            return self.abandon(turn, execution, why).await;
+        }
+        fault::point("broker.committing");
+        self.apply_plan(turn, execution, Request::Commit { execution: durable.receipt.execution }).await;
+        fault::point("broker.committed");
+        // The step stands for the files as they are now only if nobody else has changed one since it ran.
+        let Receipt { execution: id, grant, ran, committed, .. } = &execution.receipt;
+        if execution.files.take().is_some()
+            && *committed
+            && let Some(untouched) = ran.untouched
+        {
+            let digest = async |session: &mut Session| session.digest_result(id, untouched).await;
+            execution.files = self.with_session(turn, Some(grant), digest).await.ok().flatten();
+        }
+    }
+
+    /// Fails an execution whose plan will not be applied.
+    pub async fn abandon(&self, turn: &Turn, execution: &mut Execution, why: Refusal) {
+        execution.fail(why);
+        self.forget(turn, &execution.receipt.execution).await;
+    }
+
+    pub async fn forget(&self, turn: &Turn, plan: &str) {
+        let request = Request::Forget { plans: vec![plan.to_owned()] };
+        // A plan that stays behind costs space and nothing else.
+        let _ = self.with_session(turn, None, async |session| session.tell(&request).await).await;
+    }
+
+    /// Records something that has already happened, trying until the journal takes it.
+    pub async fn persist<T>(&self, turn: &Turn, record: impl Fn() -> Result<T>) -> T {
+        loop {
+            match self.journal.write(&record) {
+                Ok(recorded) => {
+                    turn.work.stalled.take();
+                    return recorded;
+                }
+                Err(why) => {
+                    turn.work.answer.send_replace(Some(crate::sockets::agent::unrecorded(&why)));
+                    turn.work.stalled.replace(Some(why));
+                    turn.slot.changed.notify_waiters();
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    }
+}
+
+/// The checks and steps whose inputs admission must know: what a step `requires`, and the step itself
+/// when another requires it, or when an approval will be for the files that its program would see.
+fn bound_to_files(job: &Job, order: &Order, task: Task<'_>) -> Vec<String> {
+    let Task::Step(step) = task else { return Vec::new() };
+    let name = order.target.name().to_owned();
+    let is_required = job.is_required_step(&order.target);
+    let is_held = step.hold && step.action.reach.is_outside() && task.command().is_some();
+    step.requires.iter().cloned().chain((is_required || is_held).then_some(name)).collect()
+}
+
+impl Execution {
+    /// Sets the outcome from how the run ended.
+    pub fn judge(&mut self) {
+        let ran = &self.receipt.ran;
+        self.receipt.outside = self.reaches_outside && ran.may_have_acted();
+        self.receipt.outcome = ran.outcome(self.reaches_outside);
+    }
+
+    /// No file was changed. What reached outside stays as it is recorded.
+    pub fn fail(&mut self, why: Refusal) {
+        self.committing = false;
+        self.receipt.outcome = Outcome::Failed;
+        self.receipt.ran.changes.clear();
+        self.receipt.ran.problem = Some(why);
+    }
+}

@@ -1,0 +1,65 @@
+//! Output and undo data are deleted some time after their attempt has ended. Receipts never are.
+
+use crate::Result;
+use crate::broker::Broker;
+use crate::journal::Subject;
+use crate::journal::records::{Attempt, Commit, Execution, Retained};
+use crate::launcher::session::Session;
+use serde_json::json;
+use writ_ipc::clock;
+use writ_protocol::launch::Request;
+use writ_protocol::{Code, Refusal, later};
+
+/// The ids of so many plans fit in a message.
+const FORGOTTEN_AT_ONCE: usize = 10_000;
+
+impl Broker {
+    /// Marks plans that are no longer commits, to be deleted with the rest of their attempt's data.
+    pub fn forget_later<'a>(&self, attempt: &str, plans: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let open = Retained { attempt: attempt.to_owned(), ended_at: None, plans: Vec::new() };
+        let mut retained = self.journal.find(attempt)?.unwrap_or(open);
+        retained.plans.extend(plans.into_iter().map(str::to_owned));
+        self.journal.put(&retained)
+    }
+
+    pub async fn prune(&self) -> Result<()> {
+        let retention = self.trust()?.instance.retention;
+        let is_old =
+            |retained: &Retained| retained.ended_at.is_some_and(|at| later(at, retention) <= clock::now());
+        if self.journal.oldest_open::<Retained>()?.is_none_or(|oldest| !is_old(&oldest)) {
+            return Ok(());
+        }
+        let unsettled = self.journal.open_ones::<Execution>()?;
+        for retained in self.journal.open_ones::<Retained>()?.into_iter().filter(is_old) {
+            let attempt: Attempt = self.journal.get(&retained.attempt)?;
+            let in_use =
+                !attempt.cleanup.is_empty() || unsettled.iter().any(|it| it.receipt.attempt == attempt.id);
+            if let Some(_turn) = self.slot(&attempt.key).try_turn(&attempt.key, None).filter(|_| !in_use) {
+                self.prune_attempt(&attempt, retained.plans).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn prune_attempt(&self, attempt: &Attempt, mut plans: Vec<String>) -> Result<()> {
+        plans.extend(self.journal.ids_under::<Commit>(&attempt.id)?);
+        for plans in plans.chunks(FORGOTTEN_AT_ONCE) {
+            Session::new(&self.control)?.tell(&Request::Forget { plans: plans.to_vec() }).await?;
+        }
+        let _ = std::fs::remove_dir_all(self.output_dir(&attempt.id));
+        self.journal.write(|| {
+            self.journal.drop_output(&attempt.id)?;
+            self.journal.delete::<Retained>(&attempt.id)?;
+            self.journal.event("attempt_pruned", Subject::job(&attempt.key), json!({ "attempt": attempt.id }))
+        })
+    }
+
+    /// Refuses once an attempt's output and undo data are gone.
+    pub fn check_kept(&self, attempt: &Attempt) -> Result<()> {
+        if !attempt.state.is_final() || self.journal.find::<Retained>(&attempt.id)?.is_some() {
+            return Ok(());
+        }
+        let message = format!("The changes of {} are past their retention, and no longer kept.", attempt.id);
+        Err(Refusal::new(Code::NotFound, message, "`writ log` still shows which files they were."))
+    }
+}
