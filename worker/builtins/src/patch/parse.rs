@@ -323,7 +323,9 @@ fn unsupported(line: &str, next: &str) -> Option<&'static str> {
         Some("is a binary patch, which is not supported")
     } else if ["diff --cc ", "diff --combined ", "@@@ -"].iter().any(|start| line.starts_with(start)) {
         Some("is a combined diff of a merge, which cannot be applied")
-    } else if line.starts_with("***************") && next.starts_with("*** ") {
+    } else if (line.starts_with("--- ") && next.starts_with("***************"))
+        || (line.starts_with("***************") && next.starts_with("*** "))
+    {
         Some("is a context diff, which is not supported; use `diff -u`")
     } else if is_command && next.starts_with(['<', '>']) {
         Some("is a diff without context, which is not supported; use `diff -u`")
