@@ -8,6 +8,7 @@ pub fn tests() -> Vec<Test> {
         completion_is_refused_without_proof,
         a_job_with_nothing_required_cannot_be_proven,
         any_later_edit_by_anyone_makes_proof_stale,
+        a_pass_on_files_that_changed_meanwhile_says_to_verify_again,
         completion_is_refused_after_a_pinned_file_changed,
         reads_go_on_after_a_pinned_file_changed_and_the_inbox_says_why,
         evidence_follows_only_its_inputs_and_its_age,
@@ -61,6 +62,18 @@ fn any_later_edit_by_anyone_makes_proof_stale() {
     }
     agent.verify("j").has("passed", true);
     agent.finish("j").has("state", "completed");
+}
+
+fn a_pass_on_files_that_changed_meanwhile_says_to_verify_again() {
+    let writ = Writ::start();
+    let mut agent = begin(&writ, "[checks.slow]\nrun = ['sh', '-c', 'sleep 4249 || true']");
+    for (edit, next) in [("echo 1 > src/a", "Verify again"), ("true", "Call work_finish")] {
+        let call = agent.send("work_verify", json!({ "job": "j", "check": "slow" }));
+        let sleeper = writ.worker("4249");
+        writ.sh(&writ.workspace, edit);
+        sleeper.kill();
+        agent.read(call).has("passed", true).says(next);
+    }
 }
 
 fn completion_is_refused_after_a_pinned_file_changed() {

@@ -86,7 +86,7 @@ fn check_repository(disk: &Disk, top: &Path, step: &Step, caches: &[PathBuf]) ->
         let what = format!("its change to {}, which git tracks, may not be kept", list(&discarded));
         return refuse(
             what,
-            "Leave those files as they are, or ask the operator for a `write` that covers them.",
+            "Leave those files as they are, or ask the operator to let the step change them.",
         );
     }
     // What a step writes in a cache is not compared, so the real files must be what git will record.

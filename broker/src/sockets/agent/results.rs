@@ -23,9 +23,10 @@ pub fn explain(execution: &Execution) -> (String, String) {
     let ended = format!("It ended with {}.", ran.end);
     let (message, next) = match (&ran.problem, &ran.end) {
         (Some(problem), _) => (problem.message.clone(), problem.next.clone()),
-        (None, End::Limit(name)) => {
-            (ended, format!("Do less, or ask the operator to raise `limits.{name}`."))
-        }
+        (None, End::Limit(name)) => (
+            format!("It reached its limit on {name}."),
+            format!("Do less, or ask the operator to raise `limits.{name}`."),
+        ),
         (None, End::TimedOut) => (ended, "Do less, or ask the operator to raise its `timeout`.".to_owned()),
         (None, End::Exited(_) | End::Replied(_)) => match ran.discarding_exit() {
             Some(status) => (
@@ -151,10 +152,16 @@ pub fn checks(executions: &[(Execution, bool)], budget: usize) -> Value {
         }
         entry
     });
-    let next = if all_passed {
-        "Call work_finish, or go on working."
-    } else {
+    let is_spoiled = |(execution, required): &(Execution, bool)| {
+        let inputs_changed = execution.receipt.ran.inputs.is_some_and(|(before, after)| before != after);
+        inputs_changed && (*required || !any_required)
+    };
+    let next = if !all_passed {
         "Put right what failed, and verify again."
+    } else if executions.iter().any(is_spoiled) {
+        "The files changed while a check ran, so its pass proves nothing. Verify again."
+    } else {
+        "Call work_finish, or go on working."
     };
     json!({ "ok": true, "passed": all_passed, "evidence": evidence.collect::<Vec<_>>(), "next": next })
 }

@@ -231,7 +231,7 @@ impl Tree {
                 Some(newest) if files.len() as u64 >= pin.files => {
                     format!("the last to change was {}", name::quote(&newest.path))
                 }
-                _ => format!("it matched {} files, and now matches {}", pin.files, files.len()),
+                _ => format!("the number of files fell from {} to {}", pin.files, files.len()),
             },
         };
         let message = format!("What {} pins is not as it was reviewed: {detail}.", text::quote(&pin.pattern));
