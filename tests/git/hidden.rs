@@ -9,6 +9,7 @@ pub fn tests() -> Vec<Test> {
         it_stays_tracked_in_every_kind_of_index,
         it_stays_tracked_in_a_linked_worktree_and_in_a_submodule,
         a_step_that_would_have_git_change_it_fails_whole,
+        a_hidden_directory_stays_tracked_however_it_is_named,
         the_review_says_that_history_shows_it,
         a_step_that_writes_too_many_indexes_is_refused,
     ];
@@ -102,6 +103,22 @@ fn a_step_that_would_have_git_change_it_fails_whole() {
     ] {
         job.sh(line).has("ok", false).says("`examples/.env`, which is hidden");
         assert_eq!(writ.workspace.snapshot(), before, "{line}");
+    }
+}
+
+fn a_hidden_directory_stays_tracked_however_it_is_named() {
+    let writ = Writ::start();
+    with_hidden_file(&writ, "");
+    let absolute = writ.workspace.path("examples").display().to_string();
+    for (number, pattern) in ["examples", "examples/**", "ex*/*", &absolute].iter().enumerate() {
+        let mut job = Job::start(&writ, &format!("{COMMITS}\nhide = ['{pattern}']"));
+        job.sh(&format!("test ! -e examples/app; echo {number} >src/a; git add -A; git commit -qm more"))
+            .ok();
+        assert_eq!(
+            owner(&writ, "git status --porcelain; git show --name-only --format="),
+            "src/a\n",
+            "{pattern}"
+        );
     }
 }
 

@@ -7,6 +7,7 @@ use writ_testkit::*;
 pub fn tests() -> Vec<Test> {
     tests![
         moving_head_while_a_tracked_change_is_discarded_fails_whole,
+        every_kind_of_discarded_change_holds_head_back,
         a_stash_is_neither_made_nor_dropped_without_its_files,
         git_may_work_beside_discards_that_it_does_not_track,
         a_tracked_file_in_a_cache_or_a_pin_holds_head_back_too,
@@ -54,6 +55,32 @@ fn moving_head_while_a_tracked_change_is_discarded_fails_whole() {
     assert_fails_whole(&writ, &mut job, "git switch more", "NEW");
     Job::start(&writ, COMMITS).sh("git switch -q other").ok();
     assert_eq!(owner(&writ, "git status --porcelain; cat README"), "other\n");
+}
+
+fn every_kind_of_discarded_change_holds_head_back() {
+    let writ = repository();
+    owner(&writ, "mkdir -p docs/deep; echo x >docs/deep/old; git add -A; git commit -qm docs");
+    let mut job = Job::start(&writ, NARROW);
+    for (number, (change, file)) in [
+        ("mkdir -p new/deep; echo x >new/deep/file", "new/deep/file"),
+        ("rm -r docs", "docs/deep/old"),
+        ("rm -r docs; echo x >docs", "docs"),
+        ("rm README; mkdir README; echo x >README/inside", "README"),
+        ("chmod +x README", "README"),
+        ("ln -sf src/a README", "README"),
+        ("ln -s /etc/passwd src/link", "src/link"),
+    ]
+    .iter()
+    .enumerate()
+    {
+        owner(
+            &writ,
+            &format!("git switch -qc b{number}; {change}; git add -A; git commit -qm x; git switch -q main"),
+        );
+        let before = writ.workspace.snapshot();
+        job.sh(&format!("git switch b{number}")).has("code", "path_denied").says(&format!("`{file}`"));
+        assert!(writ.workspace.snapshot() == before, "{change}");
+    }
 }
 
 fn a_stash_is_neither_made_nor_dropped_without_its_files() {

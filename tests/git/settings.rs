@@ -22,7 +22,9 @@ fn an_lfs_file_is_committed_as_a_pointer() {
         &writ,
         "git lfs install; git lfs track '*.bin'; echo large >old.bin; git add -A; git commit -qm lfs; touch -d tomorrow old.bin",
     );
-    Job::start(&writ, COMMITS).sh("echo new >new.bin; git add -A; git commit -qm more").ok();
+    // Debian's package sets the filter for the whole machine, which would stand in for the owner's.
+    let settings = format!("{COMMITS}\nhide = ['/etc/gitconfig']");
+    Job::start(&writ, &settings).sh("echo new >new.bin; git add -A; git commit -qm more").ok();
     assert_eq!(owner(&writ, "git show --name-only --format= HEAD; git status --porcelain"), "new.bin\n");
     assert_says(&owner(&writ, "git show HEAD:new.bin"), "oid sha256:");
     assert_eq!(

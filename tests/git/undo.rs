@@ -8,6 +8,7 @@ pub fn tests() -> Vec<Test> {
     tests![
         undo_works_after_git_status,
         undo_works_after_git_status_in_a_linked_worktree,
+        undo_works_after_git_status_with_lfs,
         undo_refuses_once_the_owner_has_staged_or_committed,
         undo_leaves_the_objects_that_a_new_ref_needs,
         git_status_during_a_step_is_no_conflict_but_staging_is,
@@ -56,6 +57,17 @@ fn undo_works_after_git_status_in_a_linked_worktree() {
         writ.sh(&linked, "git fsck --no-dangling; git status --porcelain; git rev-list --count HEAD").stdout,
         "1\n"
     );
+}
+
+fn undo_works_after_git_status_with_lfs() {
+    needs::program("git-lfs");
+    let writ = repository();
+    owner(&writ, "git lfs install; git lfs track '*.bin'; git add -A; git commit -qm lfs");
+    Job::start(&writ, COMMITS).sh("echo large >new.bin; git add -A; git commit -qm more").ok();
+    status(&writ, &writ.workspace);
+    writ.run(&["undo", ID]).ok();
+    assert_eq!(commits(&writ), "2\n");
+    assert!(!writ.workspace.exists("new.bin"));
 }
 
 fn undo_refuses_once_the_owner_has_staged_or_committed() {
