@@ -173,6 +173,10 @@ impl<'a> Placer<'a> {
             if (leading > 0 && trailing == 0) || hunk.lines.iter().any(|line| line.unended) {
                 let is_whole = stated == 0 && leading < trailing;
                 let fits_at_end = fits.has(last) && (last == 0 || !is_whole);
+                // With no context, patch goes by the line number, though the new lines end the file.
+                if fits_at_end && leading == 0 && last != stated && fits.places[0] != last {
+                    return Err(Miss::Ambiguous(fits.places[0], last));
+                }
                 return fits_at_end
                     .then_some(last)
                     .ok_or(Miss::NotThere("at the end of the file".to_owned()));

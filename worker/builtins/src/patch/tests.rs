@@ -76,6 +76,7 @@ fn a_diff_from_git_is_held_to_its_bytes_and_to_the_ends_of_the_file() {
     let refused = [
         ("a\nb\n", "@@ -1 +1,2 @@\n a\n+n\n", "at the end of the file"),
         ("z\na\n", "@@ -1 +1,2 @@\n+n\n a\n", "at the start of the file"),
+        ("a\na\n", "@@ -1 +1 @@\n-a\n+b\n\\ No newline at end of file\n", "lines 1 and 2"),
         ("a \n", "@@ -1 +1 @@\n-a\n+b\n", "trailing white space"),
         ("a\n", "@@ -7,0 +8 @@\n+n\n", "ends elsewhere"),
         ("z\na\nb\n", "@@ -1 +1 @@\n-a\n+A\n@@ -2,0 +3 @@\n+n\n", "no context"),
