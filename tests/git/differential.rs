@@ -151,6 +151,8 @@ fn each_program_that_git_runs_is_guarded() {
             "conditional",
             ".config/git/config",
         ]) {
+            // Git looks for an alias before it reads a work tree's own config.
+            ".git/config.worktree" if key.starts_with("[alias]") => continue,
             file if file.starts_with(".git/") => writ.workspace.write(file, &config).path(file),
             file => home.write(file, &config).path(file),
         };
