@@ -1,17 +1,36 @@
 //! Admission, attempts, evidence and the journal. The broker never reads a workspace.
 //!
-//! `work::execution` tells the life of a step. `sockets::agent` and `sockets::operator` each hold one socket's table.
+//! Each folder uses only those above it in this list, which `tests/layers.rs` enforces:
+//!
+//! - `records`: what is stored, as plain data.
+//! - `decisions`: the rules, as pure functions over that data.
+//! - `journal`: the database, and its chain of events.
+//! - `launcher`: sessions with the launcher, and a run's output.
+//! - `authority`: grants, stops and secrets.
+//! - `notices`: notifications to the operator.
+//! - `work`: attempts, executions and schedules.
+//! - `inbox`: what waits for a person.
+//! - `sockets`: the agents' tools and the operators' requests.
 
 mod authority;
-mod broker;
+mod decisions;
+mod descriptors;
 mod inbox;
 mod journal;
 mod launcher;
 mod notices;
+mod records;
 mod sockets;
 mod work;
 
-use broker::Broker;
+use crate::authority::Authority;
+use crate::inbox::Inbox;
+use crate::journal::Journal;
+use crate::launcher::Launcher;
+use crate::notices::Notices;
+use crate::records::JobRecord;
+use crate::sockets::Broker;
+use crate::work::Work;
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -29,10 +48,9 @@ const RECOVERY_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Serves until SIGTERM. `control` leads to the launcher, whose death is an error.
 pub fn serve(layout: Layout, control: UnixStream, ready: impl FnOnce()) -> io::Result<()> {
-    launcher::descriptors::raise_limit()?;
+    descriptors::raise_limit()?;
     let launcher = control.try_clone()?;
-    // It lives as long as the process, and every task refers to it.
-    let broker: &'static Broker = Box::leak(Box::new(open(layout, control)?));
+    let broker = open(layout, control)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = tokio::task::LocalSet::new().block_on(&runtime, async {
         let (mut launcher, mut terminate) = (AsyncLink::new(launcher)?, signal(SignalKind::terminate())?);
@@ -47,27 +65,29 @@ pub fn serve(layout: Layout, control: UnixStream, ready: impl FnOnce()) -> io::R
     served
 }
 
-fn open(layout: Layout, control: UnixStream) -> io::Result<Broker> {
+/// Builds each part from those before it. They live as long as the process, since every task refers to them.
+fn open(layout: Layout, control: UnixStream) -> io::Result<&'static Broker> {
     let instance = layout.instance().map_err(io::Error::other)?;
-    let broker = Broker {
-        journal: journal::Journal::open(&layout, &instance.id).map_err(io::Error::other)?,
-        secrets: authority::secrets::Secrets::open(layout.broker_private().join("secrets"))?,
-        stops: authority::stops::Stops::open(&layout.broker_private().join("stops.json"))?,
-        layout,
-        control: control.into(),
-        trust: authority::trust::TrustCache::default(),
-        slots: Default::default(),
-    };
-    broker.note_start().map_err(io::Error::other)?;
-    broker.recheck_schedules().map_err(io::Error::other)?;
-    Ok(broker)
+    let layout = leak(layout);
+    let journal = leak(Journal::open(layout, &instance.id).map_err(io::Error::other)?);
+    let launcher = leak(Launcher::new(control));
+    let authority = leak(Authority::open(layout, journal)?);
+    let notices = leak(Notices::new(layout, journal, launcher, authority));
+    let work = leak(Work::new(layout, journal, launcher, authority, notices));
+    let inbox = leak(Inbox::new(journal, authority, notices, work));
+    work.note_start().map_err(io::Error::other)?;
+    work.recheck_schedules().map_err(io::Error::other)?;
+    Ok(leak(Broker { layout, journal, launcher, authority, notices, work, inbox }))
+}
+
+fn leak<T>(part: T) -> &'static T {
+    Box::leak(Box::new(part))
 }
 
 async fn run(broker: &'static Broker, ready: impl FnOnce()) -> io::Result<()> {
-    spawn_local(repeat(work::chores::TICK, async || broker.tick()));
-    let recovered =
-        || Ok(broker.journal.open_ones::<journal::records::JobRecord>()?.is_empty().then_some(()));
-    broker.watch(Instant::now() + RECOVERY_PATIENCE, recovered).await.map_err(io::Error::other)?;
+    spawn_local(repeat(work::TICK, async || broker.work.tick()));
+    let recovered = || Ok(broker.journal.open_ones::<JobRecord>()?.is_empty().then_some(()));
+    broker.journal.watch(Instant::now() + RECOVERY_PATIENCE, recovered).await.map_err(io::Error::other)?;
 
     let listen = |path: std::path::PathBuf| {
         let listener = socket::listen(&path).map_err(files::at(&path))?;
@@ -76,11 +96,11 @@ async fn run(broker: &'static Broker, ready: impl FnOnce()) -> io::Result<()> {
     };
     spawn_local(sockets::serve_operators(broker, listen(broker.layout.operator_socket())?));
     spawn_local(sockets::serve_agents(broker, listen(broker.layout.agent_socket())?));
-    spawn_local(repeat(work::chores::TICK, async || broker.send_notices().await));
+    spawn_local(repeat(work::TICK, async || broker.notices.send_notices().await));
     spawn_local(repeat(Duration::from_secs(1), async || {
-        broker.expire_contracts()?;
-        broker.warn_of_secrets()?;
-        broker.prune().await
+        broker.inbox.expire_contracts()?;
+        broker.notices.warn_of_secrets()?;
+        broker.work.prune().await
     }));
     ready();
     std::future::pending().await

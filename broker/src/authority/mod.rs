@@ -1,6 +1,49 @@
-//! What may be done at all: grants, stops and secrets.
+//! What may be done at all: grants, stops and secrets. Nothing here starts or ends work.
 
-pub mod grants;
-pub mod secrets;
-pub mod stops;
-pub mod trust;
+mod grants;
+mod secrets;
+mod stops;
+mod trust;
+
+pub use grants::{LoadedGrant, NewGrant, Registration};
+pub use stops::{Stop, TAKEN_BACK};
+pub use trust::Trust;
+
+use crate::Result;
+use crate::journal::Journal;
+use secrets::Secrets;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::rc::Rc;
+use stops::Stops;
+use trust::TrustCache;
+use writ_ipc::Layout;
+
+pub struct Authority {
+    layout: &'static Layout,
+    journal: &'static Journal,
+    pub secrets: Secrets,
+    pub stops: Stops,
+    trust: TrustCache,
+    /// The grant that was last verified for each job, by the job's key.
+    loaded: RefCell<HashMap<String, LoadedGrant>>,
+}
+
+impl Authority {
+    pub fn open(layout: &'static Layout, journal: &'static Journal) -> io::Result<Self> {
+        Ok(Self {
+            layout,
+            journal,
+            secrets: Secrets::open(layout.broker_private().join("secrets"))?,
+            stops: Stops::open(&layout.broker_private().join("stops.json"))?,
+            trust: TrustCache::default(),
+            loaded: RefCell::default(),
+        })
+    }
+
+    /// The instance's configuration and the issuer's keys, as their files are now.
+    pub fn trust(&self) -> Result<Rc<Trust>> {
+        self.trust.current(self.layout)
+    }
+}

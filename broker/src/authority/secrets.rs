@@ -34,7 +34,7 @@ impl Secrets {
         // A crash can leave a staged value behind, which `remove` would never find.
         for entry in fs::read_dir(&dir).map_err(files::at(&dir))? {
             let path = entry?.path();
-            if path.extension().is_some_and(|it| it == "new") {
+            if path.extension().is_some_and(|extension| extension == "new") {
                 files::remove(&path)?;
             }
         }
@@ -51,8 +51,13 @@ impl Secrets {
         operator: u32,
         now: Timestamp,
     ) -> Result<SecretInfo, Refusal> {
-        let old = self.read(name)?.map(|it| owned(it, operator)).transpose()?.map(|it| it.info);
-        old.iter().try_for_each(SecretInfo::check_replaceable)?;
+        let old = match self.read(name)? {
+            Some(stored) => Some(owned(stored, operator)?.info),
+            None => None,
+        };
+        if let Some(old) = &old {
+            old.check_replaceable()?;
+        }
         if !(1..=MAX_VALUE).contains(&value.expose().len()) || value.expose().contains('\0') {
             let most = text::size(MAX_VALUE as u64);
             return Err(invalid(format!("a secret is text with no NUL in it, from 1 byte to {most}")));
@@ -79,9 +84,11 @@ impl Secrets {
         for entry in fs::read_dir(&self.dir).map_err(files::at(&self.dir)).map_err(storage)? {
             let file = entry.map_err(storage)?.file_name();
             if let Some(name) = file.to_str().and_then(|file| file.strip_suffix(".json")) {
-                all.extend(
-                    self.read(name).map_or_else(|_| Some(unreadable(name)), |it| it.map(|it| it.info)),
-                );
+                match self.read(name) {
+                    Ok(Some(stored)) => all.push(stored.info),
+                    Ok(None) => {}
+                    Err(_) => all.push(unreadable(name)),
+                }
             }
         }
         all.sort_by(|a, b| a.name.cmp(&b.name));
@@ -185,8 +192,8 @@ fn owned(stored: Stored, operator: u32) -> Result<Stored, Refusal> {
 }
 
 fn normalise(receivers: &[String]) -> Result<Vec<String>, String> {
-    let parsed = receivers.iter().map(|it| it.parse()).collect::<Result<Vec<Receiver>, _>>()?;
-    if !parsed.iter().any(|it| matches!(it, Receiver::Origin(_) | Receiver::Program(_))) {
+    let parsed = receivers.iter().map(|receiver| receiver.parse()).collect::<Result<Vec<Receiver>, _>>()?;
+    if !parsed.iter().any(|receiver| matches!(receiver, Receiver::Origin(_) | Receiver::Program(_))) {
         return Err("say who may receive the secret, with `--for ORIGIN_OR_PROGRAM`".to_owned());
     }
     Ok(parsed.iter().map(Receiver::to_string).collect())

@@ -35,7 +35,9 @@ impl TrustCache {
             |path: &Path| path.metadata().ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
         let stamps = [stamp(&layout.instance_file()), stamp(&layout.issuer_keys_file())];
         let mut cached = self.0.borrow_mut();
-        if let Some(trust) = cached.as_ref().filter(|it| it.stamps == Some(stamps) && it.issuer.is_ok()) {
+        if let Some(trust) =
+            cached.as_ref().filter(|trust| trust.stamps == Some(stamps) && trust.issuer.is_ok())
+        {
             return Ok(trust.clone());
         }
         // Where times are whole seconds, a file that is replaced twice in one can get its old stamp back.

@@ -1,26 +1,26 @@
 //! Contracts: what an agent proposes, and what the operator makes of it. Approval binds content, never a name.
 
 use crate::Result;
-use crate::broker::Broker;
-use crate::journal::Subject;
-use crate::journal::records::{GrantRecord, JobRecord, record};
+use crate::inbox::Inbox;
+use crate::inbox::flood::{MAX_WAITING, check_flood};
+use crate::journal::{Record, Subject, record};
+use crate::notices::Topic;
+use crate::records::{GrantRecord, JobRecord, check_data};
+use crate::work::GrantEnd;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::sync::Arc;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 use writ_ipc::{clock, fault, random};
+use writ_protocol::audit::{Audit, ContractDecision};
 use writ_protocol::grant::Grant;
 use writ_protocol::job::{Rate, Step};
 use writ_protocol::operator::Approval;
-use writ_protocol::report::{GrantState, Proposal, name_of};
+use writ_protocol::report::{GrantState, Proposal};
 use writ_protocol::tools::Arguments;
 use writ_protocol::{Code, Digest, Refusal, Timestamp, jobfile, later, rules, text};
 
-/// Proposals, and apart from them questions, that one agent may have waiting.
-const MAX_WAITING: usize = 20;
-/// And that it may make in an hour.
-pub const MAX_HOURLY: u32 = 60;
 /// Seconds that a proposal waits for a decision, and that an advisory approval lasts unless it says otherwise.
 const WEEK: u64 = 7 * 86_400;
 /// How far back an agent's contracts are listed and searched.
@@ -34,6 +34,15 @@ pub enum Status {
     Rejected,
     Expired,
     Archived,
+}
+
+/// The ways in which a contract leaves its present status.
+#[derive(Clone, Copy)]
+pub enum Decision {
+    Approve,
+    Reject,
+    Expire,
+    Archive,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,9 +66,9 @@ pub struct Contract {
 record!(
     Contract,
     "contracts",
-    |it| id = it.id,
-    parent = it.agent,
-    open = matches!(it.status, Status::Proposed | Status::Approved)
+    |record| id = record.id,
+    parent = record.agent,
+    open = matches!(record.status, Status::Proposed | Status::Approved)
 );
 
 impl Contract {
@@ -83,19 +92,7 @@ impl Contract {
     }
 }
 
-/// Refuses a flood. `made` holds the times of the agent's latest ones, newest first.
-pub fn check_flood(what: &str, waiting: usize, mut made: impl Iterator<Item = Timestamp>) -> Result<()> {
-    let message = if waiting >= MAX_WAITING {
-        format!("{MAX_WAITING} of your {what} wait for the operator already.")
-    } else if made.nth(MAX_HOURLY as usize - 1).is_some_and(|at| later(at, 3600) > clock::now()) {
-        format!("An agent may make {MAX_HOURLY} {what} in an hour.")
-    } else {
-        return Ok(());
-    };
-    Err(Refusal::new(Code::LimitReached, message, "Wait for the operator, and do not send more."))
-}
-
-impl Broker {
+impl Inbox {
     /// `reader` is the agent's one place among the threads that parse job files, which can take a while.
     pub async fn propose(&self, agent: &str, arguments: Arguments, reader: &Arc<Mutex<()>>) -> Result<Value> {
         let proposal = proposal_in(arguments)?;
@@ -116,14 +113,16 @@ impl Broker {
             return self.describe_contract(same);
         }
         let recent = self.journal.newest::<Contract>(agent, RECENT)?;
-        let revised =
-            recent.iter().find(|it| it.proposal.title == proposal.title || (job.is_some() && it.job == job));
+        let revised = recent.iter().find(|earlier| {
+            earlier.proposal.title == proposal.title || (job.is_some() && earlier.job == job)
+        });
         let replaced = revised.filter(|contract| contract.status == Status::Proposed);
         let waiting = open.iter().filter(|contract| contract.status == Status::Proposed).count();
         check_flood(
             "proposals",
             waiting - usize::from(replaced.is_some()),
-            recent.iter().map(|it| it.proposed_at),
+            recent.iter().map(|earlier| earlier.proposed_at),
+            clock::now(),
         )?;
         let contract = Contract {
             id: random::id('p'),
@@ -143,17 +142,20 @@ impl Broker {
             if let Some(replaced) = replaced {
                 self.decide(
                     replaced.clone(),
-                    Status::Archived,
+                    Decision::Archive,
                     Some(format!("Revised by {}.", contract.id)),
                     None,
                 )?;
             }
-            self.record_contract(
-                &contract,
-                json!({ "proposal": contract.proposal, "revises": contract.revises }),
-                None,
-            )?;
-            self.notify("waiting", agent, "A proposal waits. See `writ inbox`.")
+            let audit = Audit::ContractProposed {
+                proposal: contract.proposal.clone(),
+                revises: contract.revises.clone(),
+                contract: contract.id.clone(),
+                digest: contract.digest(),
+                advisory: contract.job.is_none(),
+            };
+            self.record_contract(&contract, audit, None)?;
+            self.notices.notify(Topic::Waiting, agent, "A proposal waits. See `writ inbox`.")
         })?;
         self.describe_contract(&contract)
     }
@@ -162,7 +164,7 @@ impl Broker {
         self.expire_contracts()?;
         let contract = || self.contract_of(agent, arguments.required("contract"));
         let decided = || Ok(Some(contract()?).filter(|contract| contract.status != Status::Proposed));
-        self.watch(Instant::now() + arguments.wait(0), decided).await?;
+        self.journal.watch(Instant::now() + arguments.wait(0), decided).await?;
         self.describe_contract(&contract()?)
     }
 
@@ -186,14 +188,19 @@ impl Broker {
         self.journal.write(|| {
             if let Some(grant) = grant.filter(|grant| grant.report.state == GrantState::Live) {
                 let job: JobRecord = self.journal.get(&grant.key)?;
-                if self.attempt_of(&job)?.is_some_and(|it| !it.state.is_final() || !it.cleanup.is_empty()) {
+                if self.journal.attempt_of(&job)?.is_some_and(|attempt| attempt.is_open()) {
                     let next = "End it with work_finish first, and wait for the operator if it needs review.";
                     return Err(Refusal::new(Code::Busy, format!("`{}` has an open attempt.", job.id), next));
                 }
-                self.end_grant(&grant.report.id, GrantState::Revoked, "its contract was archived", None)?;
+                self.work.end_grant(
+                    &grant.report.id,
+                    GrantEnd::Revoked,
+                    "its contract was archived",
+                    None,
+                )?;
             }
             let note = contract.note.clone();
-            self.describe_contract(&self.decide(contract, Status::Archived, note, None)?)
+            self.describe_contract(&self.decide(contract, Decision::Archive, note, None)?)
         })
     }
 
@@ -201,7 +208,9 @@ impl Broker {
     pub fn approve_proposal_with(&self, approval: Approval, grant: &Grant, operator: u32) -> Result<()> {
         let seen = self.seen(&approval.item)?;
         let contract = self.journal.find::<Contract>(&seen.id)?;
-        let fits = |it: &Contract| it.agent == grant.job.agent.name && it.job.as_ref() == Some(&grant.job.id);
+        let fits = |contract: &Contract| {
+            contract.agent == grant.job.agent.name && contract.job.as_ref() == Some(&grant.job.id)
+        };
         let Some(mut contract) = contract.filter(fits) else {
             let message = format!("The grant is for another agent or job than {} proposes.", seen.id);
             return Err(Refusal::new(Code::GrantInvalid, message, "Reject the proposal."));
@@ -212,7 +221,7 @@ impl Broker {
         }
         (contract.grant, contract.expires_at) = (Some(grant.id.clone()), grant.expires_at);
         contract.approvers.clone_from(&grant.approvers);
-        self.decide(contract, Status::Approved, approval.note, Some(operator)).map(drop)
+        self.decide(contract, Decision::Approve, approval.note, Some(operator)).map(drop)
     }
 
     /// Counts one operator's approval of an advisory proposal.
@@ -234,60 +243,71 @@ impl Broker {
             contract.approvers.push(operator);
         }
         if (contract.approvers.len() as u64)
-            < contract.approvers_asked().max(self.trust()?.instance.approvers.into())
+            < contract.approvers_asked().max(self.authority.trust()?.instance.approvers.into())
         {
             return self.journal.write(|| {
                 self.journal.put(&contract)?;
-                let data = json!({ "contract": contract.id, "digest": contract.digest() });
-                self.journal.event(
-                    "contract_endorsed",
-                    Subject::agent(&contract.agent).by(operator),
-                    data,
-                )?;
+                let audit =
+                    Audit::ContractEndorsed { contract: contract.id.clone(), digest: contract.digest() };
+                self.journal.event(Subject::agent(&contract.agent).by(operator), audit)?;
                 Ok(contract)
             });
         }
         let asked = contract.payload("/expiration").and_then(|time| time.as_str()?.parse().ok());
         let now = clock::now();
         contract.expires_at = later(now, rules::MAX_LIFETIME).min(asked.unwrap_or(later(now, WEEK)));
-        self.decide(contract, Status::Approved, note, Some(operator))
+        self.decide(contract, Decision::Approve, note, Some(operator))
     }
 
     pub fn decide(
         &self,
         mut contract: Contract,
-        status: Status,
+        decision: Decision,
         note: Option<String>,
         operator: Option<u32>,
     ) -> Result<Contract> {
         if contract.status == Status::Proposed {
             contract.decided_at = Some(clock::now());
         }
-        (contract.status, contract.note) = (status, note);
-        let data = json!({ "note": contract.note, "grant": contract.grant, "approvers": contract.approvers });
-        self.record_contract(&contract, data, operator).map(|()| contract)
+        let recorded = ContractDecision {
+            note: note.clone(),
+            grant: contract.grant.clone(),
+            approvers: contract.approvers.clone(),
+            contract: contract.id.clone(),
+            digest: contract.digest(),
+            advisory: contract.job.is_none(),
+        };
+        let (status, audit) = match decision {
+            Decision::Approve => (Status::Approved, Audit::ContractApproved(recorded)),
+            Decision::Reject => (Status::Rejected, Audit::ContractRejected(recorded)),
+            Decision::Expire => (Status::Expired, Audit::ContractExpired(recorded)),
+            Decision::Archive => (Status::Archived, Audit::ContractArchived(recorded)),
+        };
+        contract.status = status;
+        contract.note = note;
+        self.record_contract(&contract, audit, operator)?;
+        Ok(contract)
     }
 
     /// An approval ends with its grant, and a proposal that nobody decides on does not wait for ever.
     pub fn expire_contracts(&self) -> Result<()> {
         for contract in self.journal.open_ones::<Contract>()? {
             let grant = contract.grant.as_ref().map(|id| self.journal.get::<GrantRecord>(id)).transpose()?;
-            let ended = grant.and_then(|grant| self.standing(grant).refusal()).map(|why| why.message);
+            let ended =
+                grant.and_then(|grant| self.authority.effective(grant).refusal()).map(|why| why.message);
             if ended.is_some() || clock::now() >= contract.expires_at {
                 let note = ended.or(contract.note.clone());
-                self.decide(contract, Status::Expired, note, None)?;
+                self.decide(contract, Decision::Expire, note, None)?;
             }
         }
         Ok(())
     }
 
-    fn record_contract(&self, contract: &Contract, mut data: Value, operator: Option<u32>) -> Result<()> {
-        (data["contract"], data["digest"]) = (json!(contract.id), json!(contract.digest()));
-        data["advisory"] = json!(contract.job.is_none());
+    fn record_contract(&self, contract: &Contract, audit: Audit, operator: Option<u32>) -> Result<()> {
         let subject = Subject::agent_or_its_job(&contract.agent, contract.job.as_deref()).by(operator);
         self.journal.write(|| {
             self.journal.put(contract)?;
-            self.journal.event(&format!("contract_{}", name_of(contract.status)), subject, data)
+            self.journal.event(subject, audit)
         })
     }
 
@@ -304,12 +324,12 @@ impl Broker {
     fn describe_contract(&self, contract: &Contract) -> Result<Value> {
         let constraints = match &contract.grant {
             Some(grant) => {
-                let job = self.granted_job(grant)?;
+                let job = self.journal.granted_job(grant)?;
                 let kinds = |step: &Step| -> Value {
                     step.params.iter().map(|(name, param)| (name, param.kind.expected())).collect()
                 };
-                let steps = job.steps.iter().map(|(name, it)| {
-                    (name, json!({ "params": kinds(it), "rate": it.rate.map(Rate::words) }))
+                let steps = job.steps.iter().map(|(name, step)| {
+                    (name, json!({ "params": kinds(step), "rate": step.rate.map(Rate::words) }))
                 });
                 json!({ "write": job.workspace.as_ref().map(|it| &it.write), "steps": steps.collect::<Value>() })
             }
@@ -355,7 +375,7 @@ fn proposal_in(arguments: Arguments) -> Result<Proposal> {
         job: arguments.text("job").filter(|text| !text.trim().is_empty()).map(str::to_owned),
         payload: arguments.object("payload").filter(|fields| !fields.is_empty()).map(|fields| json!(fields)),
     };
-    proposal.payload.iter().try_for_each(crate::sockets::agent::check_data)?;
+    proposal.payload.iter().try_for_each(check_data)?;
     Ok(proposal)
 }
 

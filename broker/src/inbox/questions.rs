@@ -1,14 +1,15 @@
 //! `ask_owner`: a question in the inbox, and its answer. An answer is words, and grants nothing.
 
 use crate::Result;
-use crate::broker::Broker;
-use crate::inbox::contracts::{MAX_HOURLY, check_flood};
-use crate::journal::Subject;
-use crate::journal::records::record;
+use crate::inbox::Inbox;
+use crate::inbox::flood::{MAX_HOURLY, check_flood};
+use crate::journal::{Subject, record};
+use crate::notices::Topic;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use writ_ipc::{clock, random};
+use writ_protocol::audit::Audit;
 use writ_protocol::tools::{Arguments, DEFAULT_WAIT};
 use writ_protocol::{Code, Refusal, Timestamp, later};
 
@@ -27,14 +28,21 @@ pub struct Question {
     seen_at: Option<Timestamp>,
 }
 
-record!(Question, "questions", |it| id = it.id, parent = it.agent, open = it.answer.is_none());
+record!(
+    Question,
+    "questions",
+    |record| id = record.id,
+    parent = record.agent,
+    open = record.answer.is_none()
+);
 
-impl Broker {
+impl Inbox {
     pub async fn ask_owner(&self, agent: &str, arguments: &Arguments) -> Result<Value> {
         let id = self.ask(agent, arguments)?;
         let answered =
             || Ok(Some(self.journal.get::<Question>(&id)?).filter(|question| question.answer.is_some()));
-        let Some(question) = self.watch(Instant::now() + arguments.wait(DEFAULT_WAIT), answered).await?
+        let Some(question) =
+            self.journal.watch(Instant::now() + arguments.wait(DEFAULT_WAIT), answered).await?
         else {
             let next = "Ask the same question again to go on waiting; it is not sent twice.";
             return Ok(
@@ -54,46 +62,53 @@ impl Broker {
         if text.is_empty() {
             return Err(Refusal::new(Code::InvalidParams, "`question` is empty.", "Ask something."));
         }
-        let job =
-            arguments.text("job").filter(|id| !id.is_empty()).map(|id| self.job_of(agent, id)).transpose()?;
+        let job = arguments
+            .text("job")
+            .filter(|id| !id.is_empty())
+            .map(|id| self.journal.job_of(agent, id))
+            .transpose()?;
         let (job, now) = (job.map(|job| job.id), clock::now());
         let mut waiting = self.journal.open_ones::<Question>()?;
         waiting.retain(|question| question.agent == agent);
         let recent = self.journal.newest::<Question>(agent, MAX_HOURLY)?;
-        let stands = |it: &&Question| it.seen_at.is_none_or(|seen| now < later(seen, ANSWER_STANDS));
-        if let Some(same) =
-            waiting.iter().chain(&recent).filter(stands).find(|it| it.text == text && it.job == job)
+        let stands =
+            |question: &&Question| question.seen_at.is_none_or(|seen| now < later(seen, ANSWER_STANDS));
+        if let Some(same) = waiting
+            .iter()
+            .chain(&recent)
+            .filter(stands)
+            .find(|question| question.text == text && question.job == job)
         {
             return Ok(same.id.clone());
         }
-        check_flood("questions", waiting.len(), recent.iter().map(|question| question.asked_at))?;
+        check_flood("questions", waiting.len(), recent.iter().map(|question| question.asked_at), now)?;
         let (id, agent, text) = (random::id('q'), agent.to_owned(), text.to_owned());
         let question =
             Question { id, agent, job, text, asked_at: now, answer: None, declined: false, seen_at: None };
         self.journal.write(|| {
-            self.record_question(&question, "question_asked", &question.text, None)?;
-            self.notify("waiting", &question.agent, "A question waits. See `writ inbox`.")
+            let audit = Audit::QuestionAsked { question: question.id.clone(), text: question.text.clone() };
+            self.record_question(&question, audit, None)?;
+            self.notices.notify(Topic::Waiting, &question.agent, "A question waits. See `writ inbox`.")
         })?;
         Ok(question.id)
     }
 
     pub fn answer(&self, id: &str, answer: &str, declined: bool, operator: u32) -> Result<()> {
         let question = Question { answer: Some(answer.to_owned()), declined, ..self.journal.get(id)? };
-        let kind = if declined { "question_declined" } else { "question_answered" };
-        self.record_question(&question, kind, answer, Some(operator))
+        let (id, text) = (question.id.clone(), answer.to_owned());
+        let audit = if declined {
+            Audit::QuestionDeclined { question: id, text }
+        } else {
+            Audit::QuestionAnswered { question: id, text }
+        };
+        self.record_question(&question, audit, Some(operator))
     }
 
-    fn record_question(
-        &self,
-        question: &Question,
-        kind: &str,
-        text: &str,
-        operator: Option<u32>,
-    ) -> Result<()> {
+    fn record_question(&self, question: &Question, audit: Audit, operator: Option<u32>) -> Result<()> {
         let subject = Subject::agent_or_its_job(&question.agent, question.job.as_deref()).by(operator);
         self.journal.write(|| {
             self.journal.put(question)?;
-            self.journal.event(kind, subject, json!({ "question": question.id, "text": text }))
+            self.journal.event(subject, audit)
         })
     }
 }

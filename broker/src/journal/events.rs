@@ -2,10 +2,10 @@
 
 use super::Journal;
 use crate::Result;
-use crate::journal::records::{job_key, split_job_key};
+use crate::records::{job_key, split_job_key};
 use rusqlite::OptionalExtension;
-use serde_json::Value;
 use writ_ipc::clock;
+use writ_protocol::audit::Audit;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::keys::{KeyRing, PrivateKey};
 use writ_protocol::receipt::{Event, Head};
@@ -45,14 +45,15 @@ impl<'a> Subject<'a> {
 }
 
 impl Journal {
-    pub fn event(&self, kind: &str, subject: Subject<'_>, data: Value) -> Result<()> {
+    pub fn event(&self, subject: Subject<'_>, audit: Audit) -> Result<()> {
+        let (kind, data) = audit.encode();
         self.write(|| {
             let (last, prev) = self.last()?;
             let event = Event {
                 seq: last + 1,
                 prev,
                 at: clock::now(),
-                kind: kind.to_owned(),
+                kind,
                 agent: subject.agent.map(str::to_owned),
                 job: subject.job.map(str::to_owned),
                 operator: subject.operator,

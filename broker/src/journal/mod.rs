@@ -1,18 +1,19 @@
 //! The journal: one SQLite database with the broker's records and the events that explain them.
 
 mod events;
-mod recent;
-pub mod records;
+mod lookups;
 mod schema;
+mod tables;
 
 pub use events::Subject;
+pub(crate) use tables::record;
 
 use crate::Result;
-use crate::journal::records::Attempt;
-use recent::Recent;
+use crate::records::Attempt;
 use rusqlite::{Connection, OptionalExtension, Params};
 use rustix::fs::StatVfs;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::os::unix::fs::MetadataExt;
@@ -26,7 +27,7 @@ use writ_protocol::{Code, Digest, Refusal, text};
 const LEAST_ROOM: u64 = 256 << 10;
 
 /// A JSON document in one of the journal's tables. Every table has the same columns.
-pub trait Record: Clone + Serialize + DeserializeOwned + 'static {
+pub trait Record: Serialize + DeserializeOwned {
     const TABLE: &'static str;
 
     fn id(&self) -> &str;
@@ -50,7 +51,7 @@ pub struct Journal {
     key: RefCell<PrivateKey>,
     /// The newest event of the transaction in progress, to be signed when it commits.
     unsigned: Cell<Option<(u64, Digest)>>,
-    recent: Recent,
+
     /// Wakes those who wait for any change.
     pub written: Notify,
 }
@@ -68,7 +69,7 @@ impl Journal {
             path,
             instance: instance.to_owned(),
             unsigned: Cell::new(None),
-            recent: Recent::default(),
+
             written: Notify::new(),
         };
         journal.check_head(&layout.receipt_keys()?)?;
@@ -93,7 +94,6 @@ impl Journal {
             self.written.notify_waiters();
         } else {
             self.unsigned.set(None);
-            self.recent.clear();
             // After some errors SQLite has rolled back by itself.
             let _ = self.execute("ROLLBACK", ());
         }
@@ -112,9 +112,7 @@ impl Journal {
             R::TABLE
         );
         self.write(|| {
-            self.execute(&sql, (record.id(), record.parent(), record.is_open(), text::json(record)))?;
-            self.recent.keep(record);
-            Ok(())
+            self.execute(&sql, (record.id(), record.parent(), record.is_open(), text::json(record)))
         })
     }
 
@@ -127,15 +125,11 @@ impl Journal {
     }
 
     pub fn delete<R: Record>(&self, id: &str) -> Result<()> {
-        self.recent.forget::<R>(id);
         self.write(|| self.execute(&format!("DELETE FROM {} WHERE id = ?1", R::TABLE), [id]))
     }
 
     pub fn find<R: Record>(&self, id: &str) -> Result<Option<R>> {
-        if let Some(record) = self.recent.find(id) {
-            return Ok(Some(record));
-        }
-        Ok(self.select("WHERE id = ?1", [id])?.pop().inspect(|record| self.recent.keep(record)))
+        Ok(self.select("WHERE id = ?1", [id])?.pop())
     }
 
     /// A record that another one refers to.
@@ -209,7 +203,7 @@ impl Journal {
     /// Whether this journal is a restored backup. Call it in the write that acts on the answer.
     pub fn take_backup_mark(&self) -> Result<bool> {
         let marked = self.meta("backup")?.is_some();
-        self.recent.meta.take();
+
         self.execute("DELETE FROM meta WHERE name = 'backup'", ())?;
         Ok(marked)
     }
@@ -220,19 +214,14 @@ impl Journal {
     }
 
     pub fn meta(&self, name: &str) -> Result<Option<String>> {
-        if let Some((_, value)) = self.recent.meta.borrow().as_ref().filter(|it| it.0 == name) {
-            return Ok(value.clone());
-        }
         let query = self.db.prepare_cached("SELECT value FROM meta WHERE name = ?1");
         let value = query.and_then(|mut query| query.query_row([name], |row| row.get(0)).optional());
-        let value: Option<String> = value.map_err(|error| self.failed(error))?;
-        self.recent.meta.replace(Some((name.to_owned(), value.clone())));
-        Ok(value)
+        value.map_err(|error| self.failed(error))
     }
 
     pub fn set_meta(&self, name: &str, value: &str) -> Result<()> {
         let sql = "INSERT INTO meta VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
-        self.recent.meta.borrow_mut().take_if(|it| it.0 == name);
+
         self.write(|| self.execute(sql, [name, value]))
     }
 
@@ -250,8 +239,8 @@ impl Journal {
 
     fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
         let done = self.db.prepare_cached(sql).and_then(|mut statement| statement.execute(params));
-        // A failed statement may have taken its whole transaction with it.
-        done.map(drop).inspect_err(|_| self.recent.clear()).map_err(|error| self.failed(error))
+
+        done.map(drop).map_err(|error| self.failed(error))
     }
 
     fn failed(&self, cause: impl Display) -> Refusal {

@@ -1,6 +1,30 @@
 //! The broker's dealings with the launcher: sessions, and the output that comes through them.
 
-pub mod descriptors;
 pub mod output;
-pub mod session;
-pub mod terminal;
+mod session;
+mod terminal;
+
+pub use session::{Session, unreported};
+
+use crate::Result;
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+
+pub struct Launcher {
+    /// Each session holds a reference, so the references count the sessions.
+    control: Rc<UnixStream>,
+}
+
+impl Launcher {
+    pub fn new(control: UnixStream) -> Self {
+        Self { control: Rc::new(control) }
+    }
+
+    pub fn open_session(&self) -> Result<Session> {
+        Session::new(&self.control)
+    }
+
+    pub fn open_sessions(&self) -> usize {
+        Rc::strong_count(&self.control) - 1
+    }
+}

@@ -1,8 +1,8 @@
 //! The broker's end of a session with the launcher.
 
 use crate::Result;
+use crate::decisions::proof::Digests;
 use crate::launcher::output::Capture;
-use crate::work::proof::Digests;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
@@ -36,7 +36,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(control: &Rc<UnixStream>) -> Result<Self> {
+    pub(super) fn new(control: &Rc<UnixStream>) -> Result<Self> {
         let link = session::open(control).and_then(AsyncLink::new).map_err(lost)?;
         Ok(Self {
             control: control.clone(),
@@ -88,9 +88,9 @@ impl Session {
     }
 
     /// For commit, undo and recover. `None` when the supervisor died, so that the plan must be recovered.
-    pub async fn settle(&mut self, request: &Request) -> Option<Result<Settled>> {
+    pub async fn apply_plan(&mut self, request: &Request) -> Option<Result<Settled>> {
         let settled =
-            self.ask(request, |reply| if let Reply::Settled(it) = reply { Some(it) } else { None }).await;
+            self.ask(request, |reply| if let Reply::Settled(end) = reply { Some(end) } else { None }).await;
         self.in_step.then_some(settled)
     }
 

@@ -2,14 +2,14 @@
 
 use super::{MAX_TRIES, Notice};
 use crate::Result;
-use crate::broker::Broker;
 use crate::journal::Subject;
 use crate::launcher::output::Capture;
-use crate::launcher::session::Session;
+use crate::notices::{Notices, Topic};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::os::unix::fs::MetadataExt;
 use writ_ipc::{clock, files, random};
+use writ_protocol::audit::{Audit, Notification};
 use writ_protocol::instance::Notifier;
 use writ_protocol::job::{Job, Target};
 use writ_protocol::launch::{Request, Run};
@@ -80,7 +80,7 @@ impl Notice {
     }
 }
 
-impl Broker {
+impl Notices {
     /// Sends each notification that is due, oldest first.
     pub async fn send_notices(&self) -> Result<()> {
         let queue = self.journal.open_ones::<Notice>()?;
@@ -107,7 +107,7 @@ impl Broker {
     pub fn test_notifier(&self) -> Result<()> {
         self.journal.write(|| {
             self.end_waits()?;
-            self.notify("test", "", "This is a test of the notifier.")
+            self.notify(Topic::Test, "", "This is a test of the notifier.")
         })
     }
 
@@ -136,19 +136,19 @@ impl Broker {
         }
         let Err(Undelivered { failure, error, retry_after }) = self.send(&notice).await else {
             notice.error = None;
-            self.close(&notice, "notification_sent")?;
+            self.close(&notice, Audit::NotificationSent)?;
             return Ok(None);
         };
         (notice.failure, notice.error, notice.retry_after) = (failure, Some(error), retry_after);
         if is_last_try || !self.layout.notifier_file().exists() {
-            self.close(&notice, "notification_dropped")?;
+            self.close(&notice, Audit::NotificationDropped)?;
             return Ok(None);
         }
         self.journal.put(&notice)?;
         Ok(Some(failure))
     }
 
-    fn close(&self, notice: &Notice, event: &str) -> Result<()> {
+    fn close(&self, notice: &Notice, audit: fn(Notification) -> Audit) -> Result<()> {
         self.journal.write(|| {
             self.journal.delete::<Notice>(&notice.id)?;
             if notice.error.is_none() {
@@ -158,8 +158,8 @@ impl Broker {
             } else if self.layout.notifier_file().exists() {
                 self.journal.set_meta(GIVEN_UP, &text::json(notice))?;
             }
-            let data = json!({ "event": notice.event, "text": notice.text, "error": notice.error });
-            self.journal.event(event, Subject::default(), data)
+            let Notice { event, text, error, .. } = notice.clone();
+            self.journal.event(Subject::default(), audit(Notification { event, text, error }))
         })
     }
 
@@ -181,7 +181,7 @@ impl Broker {
         let file = self.layout.notifier_file().metadata().ok();
         let written = file.map(|file| (file.ino(), file.mtime(), file.mtime_nsec()));
         let services = self.notifier().map(|job| job.services).unwrap_or_default();
-        let mut secrets = self.secrets.list().unwrap_or_default();
+        let mut secrets = self.authority.secrets.list().unwrap_or_default();
         secrets
             .retain(|secret| services.values().any(|service| service.secret.as_ref() == Some(&secret.name)));
         let proxy = self.layout.instance().ok().and_then(|instance| instance.proxy);
@@ -214,12 +214,12 @@ impl Broker {
         let params = [("event", &notice.event), ("job", &notice.job), ("text", &notice.text)];
         let run = Run {
             execution: random::id('x'),
-            secrets: self.secrets.release(job, job.task(&target)?, &[0], clock::now())?,
+            secrets: self.authority.secrets.release(job, job.task(&target)?, &[0], clock::now())?,
             target,
             params: params.into_iter().map(|(name, value)| (name.to_owned(), json!(value))).collect(),
             idempotency_key: notice.id.clone(),
         };
-        let mut session = Session::new(&self.control)?;
+        let mut session = self.launcher.open_session()?;
         session.tell(&Request::OpenNotifier).await?;
         session.prepare(run)?;
         session.run(output, std::future::pending()).await

@@ -4,15 +4,16 @@
 mod delivery;
 
 use crate::Result;
-use crate::broker::Broker;
-use crate::journal::Subject;
-use crate::journal::records::{Attempt, GrantRecord, record, split_job_key};
+use crate::authority::Authority;
+use crate::journal::{Journal, Subject, record};
+use crate::launcher::Launcher;
+use crate::records::{Attempt, Commit, GrantRecord, split_job_key};
 use delivery::Failure;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use writ_ipc::{clock, random};
+use writ_ipc::{Layout, clock, random};
+use writ_protocol::audit::Audit;
 use writ_protocol::grant::Grant;
-use writ_protocol::report::AttemptState;
+use writ_protocol::report::{AttemptState, name_of};
 use writ_protocol::secret::EXPIRY_WARNING;
 use writ_protocol::{Digest, Timestamp, seconds_between, text};
 
@@ -41,23 +42,52 @@ pub struct Notice {
     retry_after: Option<u64>,
 }
 
-record!(Notice, "notices", |it| id = it.id, open = it.tries < MAX_TRIES);
+record!(Notice, "notices", |record| id = record.id, open = record.tries < MAX_TRIES);
 
-impl Broker {
+/// What a notification is about. The notifier gets this as its `event`.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    Waiting,
+    Failed,
+    OutcomeUnknown,
+    Missed,
+    Discarded,
+    Expiring,
+    Test,
+}
+
+pub struct Notices {
+    layout: &'static Layout,
+    journal: &'static Journal,
+    launcher: &'static Launcher,
+    authority: &'static Authority,
+}
+
+impl Notices {
+    pub fn new(
+        layout: &'static Layout,
+        journal: &'static Journal,
+        launcher: &'static Launcher,
+        authority: &'static Authority,
+    ) -> Self {
+        Self { layout, journal, launcher, authority }
+    }
+
     /// Queues a notification, if the operator has set a notifier. `about` is a job's key, or an agent.
-    pub fn notify(&self, event: &str, about: &str, text: &str) -> Result<()> {
+    pub fn notify(&self, topic: Topic, about: &str, text: &str) -> Result<()> {
         if !self.layout.notifier_file().exists() {
             return Ok(());
         }
-        if self.journal.count::<Notice>("")? >= MAX_QUEUED {
-            self.journal
-                .oldest_open::<Notice>()?
-                .map_or(Ok(()), |oldest| self.journal.delete::<Notice>(&oldest.id))?;
+        if self.journal.count::<Notice>("")? >= MAX_QUEUED
+            && let Some(oldest) = self.journal.oldest_open::<Notice>()?
+        {
+            self.journal.delete::<Notice>(&oldest.id)?;
         }
         let text = if about.is_empty() { format!("writ: {text}") } else { format!("writ: {about}: {text}") };
         self.journal.put(&Notice {
             id: random::id('n'),
-            event: event.to_owned(),
+            event: name_of(topic),
             job: split_job_key(about).map(|(_, job)| job.to_owned()).unwrap_or_default(),
             text: text::clip(&text::visible(&text), 1900),
             tries: 0,
@@ -70,15 +100,30 @@ impl Broker {
     }
 
     pub fn announce_state(&self, attempt: &Attempt, operator: Option<u32>) -> Result<()> {
-        let (event, text) = match attempt.state {
+        let (topic, text) = match attempt.state {
             _ if operator.is_some() => return Ok(()),
-            AttemptState::NeedsReview => ("waiting", "Its work waits for review. See `writ inbox`."),
-            AttemptState::Blocked => ("waiting", "The agent is blocked. See `writ inbox`."),
-            AttemptState::Released => ("failed", "The agent gave it up. See `writ status`."),
-            AttemptState::Failed => ("failed", "It failed. See `writ status`."),
+            AttemptState::NeedsReview => (Topic::Waiting, "Its work waits for review. See `writ inbox`."),
+            AttemptState::Blocked => (Topic::Waiting, "The agent is blocked. See `writ inbox`."),
+            AttemptState::Released => (Topic::Failed, "The agent gave it up. See `writ status`."),
+            AttemptState::Failed => (Topic::Failed, "It failed. See `writ status`."),
             _ => return Ok(()),
         };
-        self.notify(event, &attempt.key, text)
+        self.notify(topic, &attempt.key, text)
+    }
+
+    /// Nobody reads the results of a scheduled run, so one that ends well with nothing kept would go unnoticed.
+    /// The notification names no path, as a step chooses those.
+    pub fn announce_discards(&self, attempt: &Attempt, operator: Option<u32>) -> Result<()> {
+        let ended_well = matches!(attempt.state, AttemptState::Completed | AttemptState::NeedsReview);
+        if !ended_well || operator.is_some() || attempt.occurrence.is_none() || attempt.discards.is_empty() {
+            return Ok(());
+        }
+        if self.journal.count::<Commit>(&attempt.id)? > 0 {
+            return Ok(());
+        }
+        let text = "Its scheduled run kept nothing: all that it wrote was discarded. See `writ status`, and \
+                    the job's `write`.";
+        self.notify(Topic::Discarded, &attempt.key, text)
     }
 
     /// Warns once, in the last quarter of a grant's life and at most a week ahead, unless its work is over.
@@ -87,17 +132,18 @@ impl Broker {
         if record.expiry_warned || seconds_between(now, grant.expires_at) >= lead {
             return Ok(());
         }
-        let attempt = self.attempt_of(&self.journal.get(&record.key)?)?;
-        let done = attempt.is_some_and(|it| it.grant == grant.id && it.state == AttemptState::Completed);
+        let attempt = self.journal.attempt_of(&self.journal.get(&record.key)?)?;
+        let done = attempt
+            .is_some_and(|attempt| attempt.grant == grant.id && attempt.state == AttemptState::Completed);
         if done && grant.job.schedule.is_none() {
             return Ok(());
         }
         record.expiry_warned = true;
         self.journal.write(|| {
             self.journal.put(&record)?;
-            let data = json!({ "id": grant.id, "expires_at": grant.expires_at });
-            self.journal.event("grant_expiring", Subject::job(&record.key), data)?;
-            self.notify("expiring", &record.key, &expiry_warning(&record))
+            let audit = Audit::GrantExpiring { id: grant.id.clone(), expires_at: grant.expires_at };
+            self.journal.event(Subject::job(&record.key), audit)?;
+            self.notify(Topic::Expiring, &record.key, &expiry_warning(&record))
         })
     }
 
@@ -112,7 +158,7 @@ impl Broker {
             );
             (seconds_between(now, at) < EXPIRY_WARNING).then(|| (format!("warned {name} {at}"), text))
         };
-        Ok(self.secrets.list()?.into_iter().filter_map(warning).collect())
+        Ok(self.authority.secrets.list()?.into_iter().filter_map(warning).collect())
     }
 
     pub fn warn_of_secrets(&self) -> Result<()> {
@@ -120,8 +166,9 @@ impl Broker {
             if self.journal.meta(&fact)?.is_none() {
                 self.journal.write(|| {
                     self.journal.set_meta(&fact, "")?;
-                    self.journal.event("secret_expiring", Subject::default(), json!({ "warning": text }))?;
-                    self.notify("expiring", "", &text)
+                    self.journal
+                        .event(Subject::default(), Audit::SecretExpiring { warning: text.clone() })?;
+                    self.notify(Topic::Expiring, "", &text)
                 })?;
             }
         }

@@ -1,20 +1,25 @@
 //! What the broker does by itself: acting on the passing of time, recovery, `on_failure` and schedules.
 
 use crate::Result;
-use crate::broker::Broker;
+use crate::authority::LoadedGrant;
+use crate::decisions::admission::{Cause, Order};
+use crate::decisions::attempts::{Overdue, check_outcomes_known, overdue};
+use crate::decisions::chores::{Chore, next_chore};
+use crate::decisions::explain::check_succeeded;
+use crate::decisions::transition::Trigger;
 use crate::journal::Subject;
-use crate::journal::records::{Attempt, Execution, GrantRecord, JobRecord};
-use crate::work::admission::{Cause, Order};
-use crate::work::slot::Turn;
-use crate::work::transition::Trigger;
-use serde_json::json;
+use crate::notices::Topic;
+use crate::records::{Attempt, Execution, GrantRecord, JobRecord};
+use crate::work::{Authorized, GrantEnd, Turn, Work};
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::Instant;
 use writ_ipc::clock;
+use writ_protocol::audit::Audit;
 use writ_protocol::job::{Target, UNDO};
 use writ_protocol::params::{self, Values};
-use writ_protocol::report::{AttemptState, GrantState};
+use writ_protocol::report::GrantState;
 use writ_protocol::{Code, Refusal, Timestamp};
 
 pub const TICK: Duration = Duration::from_millis(200);
@@ -23,24 +28,22 @@ const RETRY: Duration = Duration::from_secs(1);
 /// How long a job keeps its supervisor, with its watches and its next sandbox, after its last call.
 const IDLE_SESSION: Duration = Duration::from_secs(120);
 
-enum Chore {
-    Recover(String),
-    Cleanup(String),
-    RunOccurrence,
-}
-
-impl Broker {
+impl Work {
     /// One job's trouble does not keep the others waiting; the first error is returned at the end.
     pub fn tick(&'static self) -> Result<()> {
         self.record_stops()?;
         let mut keys = BTreeSet::new();
-        keys.extend(self.journal.open_ones::<GrantRecord>()?.into_iter().map(|it| it.key));
-        keys.extend(self.journal.open_ones::<Attempt>()?.into_iter().map(|it| it.key));
-        keys.extend(self.journal.open_ones::<JobRecord>()?.into_iter().map(|it| it.key));
+        keys.extend(self.journal.open_ones::<GrantRecord>()?.into_iter().map(|grant| grant.key));
+        keys.extend(self.journal.open_ones::<Attempt>()?.into_iter().map(|attempt| attempt.key));
+        keys.extend(self.journal.open_ones::<JobRecord>()?.into_iter().map(|job| job.key));
         let results: Vec<_> = keys.iter().map(|key| self.start_chores(key)).collect();
         self.slots.borrow_mut().retain(|key, slot| {
             slot.session.borrow_mut().take_if(|idle| idle.since.elapsed() > IDLE_SESSION);
-            keys.contains(key) || std::rc::Rc::strong_count(slot) > 1
+            let is_in_use = keys.contains(key) || Rc::strong_count(slot) > 1;
+            if !is_in_use {
+                self.authority.unload(key);
+            }
+            is_in_use
         });
         results.into_iter().collect()
     }
@@ -49,59 +52,59 @@ impl Broker {
     pub fn catch_up(&self, key: &str) -> Result<()> {
         let now = clock::now();
         let job: JobRecord = self.journal.get(key)?;
-        if let Some(record) = self.grant_of(&job)?.filter(|grant| grant.report.state == GrantState::Live) {
+        if let Some(record) =
+            self.journal.grant_of(&job)?.filter(|grant| grant.report.state == GrantState::Live)
+        {
             let id = &record.report.id;
-            match self.load(&record)? {
-                Ok((grant, ends)) => {
+            match self.authority.load(&record)? {
+                Ok(LoadedGrant { grant, ends, .. }) => {
                     self.advance_schedule(job, &grant, now)?;
                     if now >= grant.expires_at || Instant::now() >= ends {
-                        self.end_grant(id, GrantState::Expired, "its grant expired", None)?;
+                        self.end_grant(id, GrantEnd::Expired, "its grant expired", None)?;
                     } else {
-                        self.warn_of_expiry(record, &grant, now)?;
+                        self.notices.warn_of_expiry(record, &grant, now)?;
                     }
                 }
-                Err(fault) => self.end_grant(id, GrantState::Revoked, &fault, None)?,
+                Err(fault) => self.end_grant(id, GrantEnd::Revoked, &fault, None)?,
             }
         }
         self.catch_up_attempt(&self.journal.get(key)?, now)
     }
 
     fn catch_up_attempt(&self, job: &JobRecord, now: Timestamp) -> Result<()> {
-        let is_timed =
-            |it: &Attempt| matches!(it.state, AttemptState::Running | AttemptState::ReconciliationRequired);
-        let Some(attempt) = self.attempt_of(job)?.filter(is_timed) else { return Ok(()) };
-        if now >= attempt.deadline {
-            let message = "The attempt's duration is spent.";
-            let why = Refusal::new(Code::LimitReached, message, "Call work_start, if an attempt is left.");
-            self.slot(&job.key).stop_unless_cleanup(&why);
-            return self.end_attempt(job, Trigger::Fail, &why);
+        let Some(mut attempt) = self.journal.attempt_of(job)? else { return Ok(()) };
+        match overdue(job, &attempt, now) {
+            None => Ok(()),
+            Some(Overdue::DurationSpent) => {
+                let message = "The attempt's duration is spent.";
+                let why =
+                    Refusal::new(Code::LimitReached, message, "Call work_start, if an attempt is left.");
+                self.slot(&job.key).stop_unless_cleanup(&why);
+                self.end_attempt(job, Trigger::Fail, &why)
+            }
+            Some(Overdue::LeaseLapsed) => self.journal.write(|| {
+                attempt.lease = None;
+                attempt.cleanup = attempt.on_failure.clone();
+                self.journal.put(&attempt)?;
+                self.journal
+                    .event(Subject::job(&job.key), Audit::LeaseLapsed { attempt: attempt.id.clone() })?;
+                self.transition(&attempt.id, Trigger::Interrupt, Some("its lease lapsed"), None)?;
+                let text = "The agent stopped before it had finished. See `writ status`.";
+                self.notices.notify(Topic::Failed, &job.key, text)
+            }),
         }
-        let kept = job.running.is_some() || !job.held.is_empty() || attempt.unattended;
-        if kept || attempt.lease.is_none_or(|until| now < until) {
-            return Ok(());
-        }
-        self.journal.write(|| {
-            self.journal.put(&Attempt {
-                lease: None,
-                cleanup: attempt.on_failure.clone(),
-                ..attempt.clone()
-            })?;
-            self.journal.event("lease_lapsed", Subject::job(&job.key), json!({ "attempt": attempt.id }))?;
-            self.shift(&attempt.id, Trigger::Interrupt, Some("its lease lapsed"), None)?;
-            self.notify("failed", &job.key, "The agent stopped before it had finished. See `writ status`.")
-        })
     }
 
     /// Starts what the broker owes a job, if the job's turn is free.
     pub fn start_chores(&'static self, key: &str) -> Result<()> {
         self.catch_up(key)?;
         let slot = self.slot(key);
-        if slot.work().is_some() || slot.chores_after.get().is_some_and(|after| Instant::now() < after) {
+        if slot.activity().is_some() || slot.chores_after.get().is_some_and(|after| Instant::now() < after) {
             return Ok(());
         }
         let Some(chore) = self.chore(&self.journal.get(key)?)? else { return Ok(()) };
         let Some(turn) = slot.try_turn(key, None) else { return Ok(()) };
-        turn.work.is_cleanup.set(matches!(chore, Chore::Cleanup(_)));
+        turn.activity.is_cleanup.set(matches!(chore, Chore::Cleanup(_)));
         tokio::task::spawn_local(async move {
             let done = match chore {
                 Chore::Recover(execution) => self.recover(&turn, &execution).await,
@@ -121,37 +124,30 @@ impl Broker {
         Ok(attempt)
     }
 
+    /// A pause holds back every chore but recovery.
     fn chore(&self, job: &JobRecord) -> Result<Option<Chore>> {
-        if let Some(execution) = &job.running {
-            return Ok(Some(Chore::Recover(execution.clone())));
+        let attempt = self.journal.attempt_of(job)?;
+        let chore = next_chore(job, attempt.as_ref(), job.due.is_some() && self.is_unattended(job));
+        match chore {
+            None | Some(Chore::Recover(_)) => Ok(chore),
+            Some(_) if self.authority.check_not_paused(job).is_ok() => Ok(chore),
+            Some(_) => Ok(None),
         }
-        let attempt = self.attempt_of(job)?;
-        let chore = match &attempt {
-            Some(attempt) if !attempt.cleanup.is_empty() => Chore::Cleanup(attempt.id.clone()),
-            Some(attempt) if !attempt.state.is_final() => {
-                let waits = matches!(attempt.state, AttemptState::NeedsReview | AttemptState::Blocked);
-                if !attempt.unattended || waits || !job.held.is_empty() {
-                    return Ok(None);
-                }
-                Chore::RunOccurrence
-            }
-            _ if job.due.is_some() && self.is_unattended(job) => Chore::RunOccurrence,
-            _ => return Ok(None),
-        };
-        Ok(self.check_not_paused(job).is_ok().then_some(chore))
     }
 
     fn is_unattended(&self, job: &JobRecord) -> bool {
-        self.authority(job)
-            .is_ok_and(|grant| grant.job.schedule.as_ref().is_some_and(|it| !it.steps.is_empty()))
+        self.authority
+            .grant_for(job)
+            .is_ok_and(|grant| grant.job.schedule.as_ref().is_some_and(|schedule| !schedule.steps.is_empty()))
     }
 
     /// Runs the next entry of `on_failure`. One that fails is reported, and the rest still run.
     async fn clean_up(&self, turn: &Turn, id: &str) -> Result<()> {
         let Some(entry) = self.journal.get::<Attempt>(id)?.cleanup.first().cloned() else { return Ok(()) };
-        let strike = || {
-            self.journal
-                .update(id, |it: &mut Attempt| it.cleanup = it.cleanup.iter().skip(1).cloned().collect())
+        let strike_off = || {
+            self.journal.update(id, |attempt: &mut Attempt| {
+                attempt.cleanup = attempt.cleanup.iter().skip(1).cloned().collect();
+            })
         };
         let done = if entry == UNDO {
             // An undo can be tried again after a crash. A step cannot, so that is struck off before it runs.
@@ -159,53 +155,70 @@ impl Broker {
             if let Err(why @ Refusal { code: Code::StorageUnavailable, .. }) = undone {
                 return Err(why);
             }
-            strike()?;
-            undone.and_then(|undo| undo.as_ref().map_or(Ok(()), Execution::check_succeeded))
+            strike_off()?;
+            match undone {
+                Ok(Some(undo)) => check_succeeded(&undo),
+                Ok(None) => Ok(()),
+                Err(why) => Err(why),
+            }
         } else {
-            self.clean_up_with(turn, &entry, strike).await?
+            self.clean_up_with(turn, &entry, strike_off).await?
         };
         let Err(why) = done else { return Ok(()) };
         self.journal.write(|| {
-            let data = json!({ "attempt": id, "entry": entry, "cause": why.message });
-            self.journal.event("on_failure_failed", Subject::job(&turn.key), data)?;
+            let audit = Audit::OnFailureFailed {
+                attempt: id.to_owned(),
+                entry: entry.clone(),
+                cause: why.message.clone(),
+            };
+            self.journal.event(Subject::job(&turn.key), audit)?;
             let failed = format!("`on_failure` could not do `{entry}`: {}", why.message);
-            self.journal.update(id, |it: &mut Attempt| {
-                it.note = Some(it.note.take().map_or(failed.clone(), |note| format!("{note} {failed}")));
+            self.journal.update(id, |attempt: &mut Attempt| {
+                attempt.note = Some(match &attempt.note {
+                    Some(note) => format!("{note} {failed}"),
+                    None => failed,
+                });
             })?;
-            self.notify(
-                "failed",
+            self.notices.notify(
+                Topic::Failed,
                 &turn.key,
                 &format!("`on_failure` could not do `{entry}`. See `writ status`."),
             )
         })
     }
 
-    /// The outer error leaves the step on the list, to be tried again.
+    /// Runs a step of `on_failure`. The outer error leaves it on the list, to be tried again; the inner is its failure.
     async fn clean_up_with(
         &self,
         turn: &Turn,
         step: &str,
-        strike: impl Fn() -> Result<Attempt>,
+        strike_off: impl Fn() -> Result<Attempt>,
     ) -> Result<Result<()>> {
-        let ready = async {
-            let (job, grant, _) = self.footing(turn, &Cause::OnFailure)?;
-            let target = Target::Step(step.to_owned());
-            let values = params::check(&grant.job, grant.job.task(&target)?, &Values::new())?;
-            let order = Order::new(target, values, Cause::OnFailure);
-            for unknown in &job.unknown {
-                if self.journal.get::<Execution>(unknown)?.call == order.call() {
-                    crate::work::attempts::check_settled(&job)?;
-                }
-            }
-            self.run_requirements(turn, &grant, step, &Cause::OnFailure).await?;
-            self.journal.check_room()?;
-            Ok(order)
-        };
-        let order: Result<Order> = ready.await;
+        let order = self.cleanup_order(turn, step).await;
         if let Err(why @ Refusal { code: Code::Paused | Code::StorageUnavailable, .. }) = order {
             return Err(why);
         }
-        strike()?;
-        Ok(async { self.execute(turn, &order?).await?.execution.check_succeeded() }.await)
+        strike_off()?;
+        let executed = match order {
+            Ok(order) => self.execute(turn, &order).await,
+            Err(why) => Err(why),
+        };
+        Ok(executed.and_then(|executed| check_succeeded(&executed.execution)))
+    }
+
+    /// The order for a step of `on_failure`, once the checks that it requires have run.
+    async fn cleanup_order(&self, turn: &Turn, step: &str) -> Result<Order> {
+        let Authorized { job, grant, .. } = self.authorize(turn, &Cause::OnFailure)?;
+        let target = Target::Step(step.to_owned());
+        let values = params::check(&grant.job, grant.job.task(&target)?, &Values::new())?;
+        let order = Order::new(target, values, Cause::OnFailure);
+        for unknown in &job.unknown {
+            if self.journal.get::<Execution>(unknown)?.call == order.call() {
+                check_outcomes_known(&job)?;
+            }
+        }
+        self.run_requirements(turn, &grant, step, &Cause::OnFailure).await?;
+        self.journal.check_room()?;
+        Ok(order)
     }
 }

@@ -1,18 +1,17 @@
 //! The life of a step, top to bottom: recognise a repeat, admit, run, commit, record.
 
 use crate::Result;
-use crate::broker::Broker;
-use crate::journal::records::{Attempt, Execution, JobRecord};
+use crate::decisions::admission::{Cause, Order, bound_to_files};
+use crate::decisions::attempts::check_outcomes_known;
+use crate::decisions::proof::Digests;
+use crate::launcher::Session;
 use crate::launcher::output::Capture;
-use crate::launcher::session::Session;
-use crate::work::admission::{Cause, Order};
-use crate::work::attempts::check_settled;
-use crate::work::proof::Digests;
-use crate::work::slot::Turn;
+use crate::records::{Attempt, CommitState, Execution, JobRecord};
+use crate::work::{Answer, Turn, Work};
 use std::time::Duration;
 use writ_ipc::fault;
 use writ_protocol::grant::Grant;
-use writ_protocol::job::{Job, Task};
+use writ_protocol::job::Task;
 use writ_protocol::launch::Request;
 use writ_protocol::receipt::{End, Outcome, Ran, Receipt};
 use writ_protocol::{Code, Refusal, text};
@@ -25,18 +24,18 @@ pub struct Executed {
     pub replayed: bool,
 }
 
-impl Broker {
+impl Work {
     /// Runs an order to its recorded end. A refusal means that nothing started.
     pub async fn execute(&self, turn: &Turn, order: &Order) -> Result<Executed> {
         if let Some(execution) = self.replay(turn, order).await? {
             return Ok(Executed { execution, replayed: true });
         }
-        let (_, grant, _) = self.footing(turn, &order.cause)?;
+        let grant = self.authorize(turn, &order.cause)?.grant;
         let task = grant.job.task(&order.target)?;
         let bound = bound_to_files(&grant.job, order, task);
         let digests =
             if bound.is_empty() { Digests::new() } else { self.digests(turn, &grant, &bound).await? };
-        // Opened before admission, so that a launcher that cannot serve the grant costs no action.
+        // The session is opened before admission, so that a launcher that cannot serve the grant costs no action.
         let ran = self.with_session(turn, Some(&grant.id), async |session| {
             let mut execution = self.admit(turn, order, &digests, session)?;
             if execution.receipt.outcome == Outcome::Running {
@@ -63,7 +62,7 @@ impl Broker {
             }
         }
 
-        let execution = self.persist(turn, || self.conclude(execution.clone())).await;
+        let execution = self.persist(turn, || self.record_end(execution.clone())).await;
         fault::point("broker.recorded");
         self.follow_pins(turn, &grant, &execution).await;
         Ok(Executed { execution, replayed: false })
@@ -93,7 +92,7 @@ impl Broker {
         let room = self
             .journal
             .get::<Attempt>(&receipt.attempt)
-            .is_ok_and(|it| it.output_bytes < grant.job.limits.disk);
+            .is_ok_and(|attempt| attempt.output_bytes < grant.job.limits.disk);
         let mut capture =
             Capture::of(task, room.then(|| self.output_dir(&receipt.attempt).join(&receipt.execution)));
         let ran = session.run(&mut capture, turn.stopped()).await;
@@ -102,26 +101,28 @@ impl Broker {
         if matches!(receipt.ran.end, End::Killed | End::Lost) && receipt.ran.problem.is_none() {
             // The supervisor ends a step at expiry by itself, perhaps before the broker has noticed.
             let _ = self.catch_up(&turn.key);
-            receipt.ran.problem = turn.go_on().err();
+            receipt.ran.problem = turn.check_not_stopped().err();
         }
         let output = capture.finish_run(&mut receipt.ran);
         (receipt.output_bytes, receipt.output_digest) = (output.bytes, Some(output.digest));
         (execution.output, execution.cut) = (output.text, output.cut);
         execution.judge();
-        // What a step made from files that changed under it is made from no tree that a later step can have.
-        if let Some((before, after)) = execution.receipt.ran.inputs {
-            execution.files.take_if(|files| *files != before || before != after);
+        // If the files changed while the step ran, its success stands for no one state of them.
+        if let Some((before, after)) = execution.receipt.ran.inputs
+            && (execution.files != Some(before) || before != after)
+        {
+            execution.files = None;
         }
     }
 
     fn may_commit(&self, turn: &Turn, cause: &Cause, execution: &Execution) -> Result<()> {
         self.catch_up(&turn.key)?;
-        turn.go_on()?;
+        turn.check_not_stopped()?;
         // A `read_only` step may run while an outcome is unknown, but nothing may change the files then.
         if matches!(cause, Cause::Read) {
             let job: JobRecord = self.journal.get(&turn.key)?;
             if !job.unknown.is_empty() {
-                check_settled(&job)?;
+                check_outcomes_known(&job)?;
             }
         }
         if text::json(&execution.receipt.ran.changes).len() > MAX_CHANGES_BYTES {
@@ -133,7 +134,7 @@ impl Broker {
 
     /// Applies the execution's staged plan. Its result is made durable first, for recovery to finish with.
     pub async fn commit(&self, turn: &Turn, execution: &mut Execution) {
-        let mut durable = Execution { committing: true, files: None, ..execution.clone() };
+        let mut durable = Execution { commit: CommitState::Applying, files: None, ..execution.clone() };
         durable.receipt.outcome = Outcome::Running;
         if let Err(why) = self.journal.put(&durable) {
             return self.abandon(turn, execution, why).await;
@@ -142,9 +143,10 @@ impl Broker {
         self.apply_plan(turn, execution, Request::Commit { execution: durable.receipt.execution }).await;
         fault::point("broker.committed");
         // The step stands for the files as they are now only if nobody else has changed one since it ran.
-        let Receipt { execution: id, grant, ran, committed, .. } = &execution.receipt;
-        if execution.files.take().is_some()
-            && *committed
+        let had_files = execution.files.take().is_some();
+        let Receipt { execution: id, grant, ran, .. } = &execution.receipt;
+        if had_files
+            && execution.committed()
             && let Some(untouched) = ran.untouched
         {
             let digest = async |session: &mut Session| session.digest_result(id, untouched).await;
@@ -169,43 +171,16 @@ impl Broker {
         loop {
             match self.journal.write(&record) {
                 Ok(recorded) => {
-                    turn.work.stalled.take();
+                    turn.activity.stalled.take();
                     return recorded;
                 }
                 Err(why) => {
-                    turn.work.answer.send_replace(Some(crate::sockets::agent::unrecorded(&why)));
-                    turn.work.stalled.replace(Some(why));
+                    turn.activity.answer.send_replace(Some(Answer::Unrecorded(why.clone())));
+                    turn.activity.stalled.replace(Some(why));
                     turn.slot.changed.notify_waiters();
                 }
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
-    }
-}
-
-/// The checks and steps whose inputs admission must know: what a step `requires`, and the step itself
-/// when another requires it, or when an approval will be for the files that its program would see.
-fn bound_to_files(job: &Job, order: &Order, task: Task<'_>) -> Vec<String> {
-    let Task::Step(step) = task else { return Vec::new() };
-    let name = order.target.name().to_owned();
-    let is_required = job.is_required_step(&order.target);
-    let is_held = step.hold && step.action.reach.is_outside() && task.command().is_some();
-    step.requires.iter().cloned().chain((is_required || is_held).then_some(name)).collect()
-}
-
-impl Execution {
-    /// Sets the outcome from how the run ended.
-    pub fn judge(&mut self) {
-        let ran = &self.receipt.ran;
-        self.receipt.outside = self.reaches_outside && ran.may_have_acted();
-        self.receipt.outcome = ran.outcome(self.reaches_outside);
-    }
-
-    /// No file was changed. What reached outside stays as it is recorded.
-    pub fn fail(&mut self, why: Refusal) {
-        self.committing = false;
-        self.receipt.outcome = Outcome::Failed;
-        self.receipt.ran.changes.clear();
-        self.receipt.ran.problem = Some(why);
     }
 }

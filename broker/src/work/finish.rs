@@ -1,85 +1,70 @@
 //! Ending an attempt: with proof, by the operator's acceptance, or by giving up.
 
 use crate::Result;
-use crate::broker::Broker;
+use crate::decisions::admission::Cause;
+use crate::decisions::attempts::check_outcomes_known;
+use crate::decisions::proof::{Digests, Present};
+use crate::decisions::transition::Trigger;
 use crate::journal::Subject;
-use crate::journal::records::{Attempt, JobRecord};
-use crate::work::admission::Cause;
-use crate::work::attempts::check_settled;
-use crate::work::proof::{Digests, Present};
-use crate::work::slot::Turn;
-use crate::work::transition::Trigger;
-use serde_json::json;
+use crate::records::{Attempt, JobRecord};
+use crate::work::{Authorized, Turn, Work};
 use writ_ipc::clock;
+use writ_protocol::audit::Audit;
 use writ_protocol::envelope::Envelope;
-use writ_protocol::grant::{Acceptance, Grant};
-use writ_protocol::operator::Seen;
+use writ_protocol::grant::Grant;
 use writ_protocol::report::{AttemptState, name_of};
-use writ_protocol::{Code, Refusal};
+use writ_protocol::{Code, Refusal, later};
 
-impl Broker {
+impl Work {
     /// Completes the attempt if it is proven and may be; otherwise hands it to the operator.
     pub async fn finish(&self, turn: &Turn, review: bool, note: Option<&str>) -> Result<Attempt> {
-        let (_, grant, _) = self.footing(turn, &Cause::Call)?;
+        let grant = self.authorize(turn, &Cause::Call)?.grant;
         let digests = self.all_digests(turn, &grant).await?;
-        let (job, grant, attempt) = self.footing(turn, &Cause::Call)?;
+        let Authorized { job, grant, attempt } = self.authorize(turn, &Cause::Call)?;
         if let Some(held) = job.held.first() {
             let message = format!("{held} still waits for the operator's approval.");
             return Err(Refusal::new(Code::Held, message, "Wait for the decision with work_status."));
         }
-        prove(&grant, &job, &attempt, &digests)?;
-        let complete = !review && !grant.job.review && self.may_complete(&grant.id)?;
+        Present {
+            job: &grant.job,
+            record: &job,
+            attempt: &attempt,
+            now: clock::now(),
+            digests: Some(&digests),
+        }
+        .prove()?;
+        let complete = !review && !grant.job.review && self.authority.may_complete(&grant.id)?;
         self.journal.write(|| {
             self.record_proof(&attempt, &digests)?;
-            self.shift(&attempt.id, if complete { Trigger::Complete } else { Trigger::Review }, note, None)
+            self.transition(
+                &attempt.id,
+                if complete { Trigger::Complete } else { Trigger::Review },
+                note,
+                None,
+            )
         })
     }
 
-    /// Completes an attempt that waits for review. The grant may have expired; the proof must still hold.
-    pub async fn accept(
+    /// Completes an attempt that the operator has accepted. The caller has verified `acceptance` and the proof.
+    pub fn record_acceptance(
         &self,
-        turn: &Turn,
-        item: &Seen,
-        signed: &Envelope,
+        attempt: &Attempt,
+        acceptance: Envelope,
+        digests: &Digests,
         operator: u32,
     ) -> Result<Attempt> {
-        let trust = self.trust()?;
-        let keys = trust.issuer_keys()?;
-        let names_item = |it: &Acceptance| {
-            it.instance == trust.instance.id && it.attempt == item.id && it.digest == item.digest
-        };
-        if !signed.open::<Acceptance>([&keys.current]).is_ok_and(|it| names_item(&it)) {
-            let message = "The acceptance is not one that the issuer signed for this attempt as it is.";
-            return Err(Refusal::new(
-                Code::GrantInvalid,
-                message,
-                format!("Run `writ approve {}` again.", item.id),
-            ));
-        }
-        let send_back = |why: Refusal| Refusal {
-            next: format!("Send it back with `writ reject {}`, or end it with `writ release`.", item.id),
-            ..why
-        };
-        let grant = self.authority_or_expired(&self.journal.get(&turn.key)?, true).map_err(send_back)?;
-        let digests = self.all_digests(turn, &grant).await.map_err(send_back)?;
-        turn.go_on()?;
-        self.seen(item)?;
-        let (job, attempt) = (self.journal.get(&turn.key)?, self.journal.get(&item.id)?);
-        self.authority_or_expired(&job, true)?;
-        check_settled(&job)?;
-        prove(&grant, &job, &attempt, &digests).map_err(send_back)?;
         self.journal.write(|| {
-            let data = json!({ "attempt": item.id, "acceptance": signed });
-            self.journal.event("attempt_accepted", Subject::job(&turn.key).by(operator), data)?;
-            self.record_proof(&attempt, &digests)?;
-            self.shift(&item.id, Trigger::Accept, attempt.note.as_deref(), Some(operator))
+            let audit = Audit::AttemptAccepted { attempt: attempt.id.clone(), acceptance };
+            self.journal.event(Subject::job(&attempt.key).by(operator), audit)?;
+            self.record_proof(attempt, digests)?;
+            self.transition(&attempt.id, Trigger::Accept, attempt.note.as_deref(), Some(operator))
         })
     }
 
     /// Gives the job's attempt up. This needs no grant.
     pub fn release(&self, turn: &Turn, note: Option<&str>, operator: Option<u32>) -> Result<Attempt> {
         let job: JobRecord = self.journal.get(&turn.key)?;
-        let Some(attempt) = self.attempt_of(&job)? else { return self.running_attempt(&job) };
+        let Some(attempt) = self.journal.attempt_of(&job)? else { return self.running_attempt(&job) };
         if attempt.state == AttemptState::Completed {
             let message = format!("The attempt is {} already.", name_of(attempt.state));
             return Err(Refusal::new(
@@ -88,9 +73,9 @@ impl Broker {
                 "The operator can take it back with `writ undo`.",
             ));
         } else if !attempt.state.is_final() {
-            check_settled(&job)?;
+            check_outcomes_known(&job)?;
         }
-        self.shift(&attempt.id, Trigger::Release, note, operator)
+        self.transition(&attempt.id, Trigger::Release, note, operator)
     }
 
     pub fn send_back(&self, attempt: &Attempt, note: &str, operator: u32) -> Result<Attempt> {
@@ -103,15 +88,15 @@ impl Broker {
             ..why
         };
         let grant = self
-            .authority(&job)
+            .authority
+            .grant_for(&job)
             .map_err(|why| if why.code == Code::Paused { why } else { or_release(why) })?;
         self.check_workspace_free(&job)?;
         self.journal.write(|| {
             // The agent may be long in coming back, and what it did should not be undone meanwhile.
-            let until =
-                writ_protocol::later(clock::now(), grant.job.limits.duration.max(grant.job.limits.lease));
+            let until = later(clock::now(), grant.job.limits.duration.max(grant.job.limits.lease));
             self.journal.update(&attempt.id, |attempt: &mut Attempt| attempt.lease = Some(until))?;
-            self.shift(&attempt.id, Trigger::SendBack, Some(note), Some(operator))
+            self.transition(&attempt.id, Trigger::SendBack, Some(note), Some(operator))
         })
     }
 
@@ -119,14 +104,18 @@ impl Broker {
         self.digests(turn, grant, &grant.job.checks.keys().cloned().collect::<Vec<_>>()).await
     }
 
-    fn record_proof(&self, attempt: &Attempt, digests: &Digests) -> Result<()> {
-        let data = json!({
-            "attempt": attempt.id, "grant": attempt.grant, "evidence": attempt.evidence, "steps": attempt.done, "inputs": digests,
-        });
-        self.journal.event("attempt_proven", Subject::job(&attempt.key), data)
+    /// Each part of an attempt's proof and how it stands, as far as the journal can tell.
+    pub fn proof_words(&self, record: &JobRecord, attempt: &Attempt) -> Result<Vec<(String, String)>> {
+        let job = self.journal.granted_job(&attempt.grant)?;
+        // A completed attempt is reported as it stood then.
+        let now = if attempt.state == AttemptState::Completed { attempt.since } else { clock::now() };
+        Ok(Present { job: &job, record, attempt, now, digests: None }.words())
     }
-}
 
-fn prove(grant: &Grant, record: &JobRecord, attempt: &Attempt, digests: &Digests) -> Result<()> {
-    Present { job: &grant.job, record, attempt, now: clock::now(), digests: Some(digests) }.prove()
+    fn record_proof(&self, attempt: &Attempt, digests: &Digests) -> Result<()> {
+        let Attempt { id, grant, evidence, done, .. } = attempt.clone();
+        let audit =
+            Audit::AttemptProven { attempt: id, grant, evidence, steps: done, inputs: digests.clone() };
+        self.journal.event(Subject::job(&attempt.key), audit)
+    }
 }

@@ -1,48 +1,20 @@
 //! Steps with `hold`: the operator approves the exact request, or the exact diff, first.
 
 use crate::Result;
-use crate::broker::Broker;
+use crate::decisions::admission::{Cause, Order, take_held};
+use crate::decisions::receipts::note_last;
+use crate::decisions::transition::Trigger;
 use crate::journal::Subject;
-use crate::journal::records::{Attempt, Execution, JobRecord};
-use crate::work::admission::{Cause, Order};
-use crate::work::slot::Turn;
-use crate::work::transition::Trigger;
-use serde_json::json;
+use crate::notices::Topic;
+use crate::records::{Execution, JobRecord};
+use crate::work::{Authorized, Turn, Work};
+use writ_protocol::audit::Audit;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::Target;
 use writ_protocol::receipt::{End, Outcome};
 use writ_protocol::{Code, Refusal};
 
-/// For each job.
-const MAX_HELD: usize = 10;
-
-pub fn check_room(job: &JobRecord, cause: &Cause) -> Result<()> {
-    if matches!(cause, Cause::OnFailure) {
-        let message = "A step with `hold` cannot run from `on_failure`.";
-        return Err(Refusal::new(Code::Held, message, "Take it out of one or the other."));
-    }
-    if job.held.len() >= MAX_HELD {
-        let message = format!("{MAX_HELD} steps of this job already wait for the operator.");
-        return Err(Refusal::new(Code::LimitReached, message, "Wait for their decision with work_status."));
-    }
-    Ok(())
-}
-
-/// Takes an execution off the job's held list, so that it is decided only once.
-pub fn take(job: &mut JobRecord, id: &str) -> Result<String> {
-    let at = job.held.iter().position(|held| held == id);
-    at.map(|at| job.held.remove(at))
-        .ok_or_else(|| Refusal::new(Code::Conflict, format!("{id} is no longer held."), "See `writ inbox`."))
-}
-
-impl Execution {
-    /// Whether it has run, and its changes wait as a plan.
-    pub fn is_staged(&self) -> bool {
-        !self.receipt.ran.changes.is_empty()
-    }
-}
-
-impl Broker {
+impl Work {
     pub fn hold(&self, mut execution: Execution) -> Result<Execution> {
         let id = execution.receipt.execution.clone();
         execution.receipt.outcome = Outcome::Held;
@@ -52,13 +24,12 @@ impl Broker {
             job.running = None;
             job.held.push(id.clone());
         })?;
-        self.journal.update(&execution.receipt.attempt, |it: &mut Attempt| {
-            crate::work::receipts::note_last(it, &execution)
-        })?;
-        let data = json!({ "execution": id, "step": execution.name(), "params": execution.receipt.params });
-        self.journal.event("execution_held", Subject::job(&execution.key), data)?;
-        self.notify(
-            "waiting",
+        self.journal.update(&execution.receipt.attempt, |attempt| note_last(attempt, &execution))?;
+        let (step, params) = (execution.name().to_owned(), execution.receipt.params.clone());
+        self.journal
+            .event(Subject::job(&execution.key), Audit::ExecutionHeld { execution: id, step, params })?;
+        self.notices.notify(
+            Topic::Waiting,
             &execution.key,
             &format!("`{}` waits for approval. See `writ inbox`.", execution.name()),
         )?;
@@ -66,19 +37,18 @@ impl Broker {
     }
 
     /// Runs the held request, or commits the held changes. If it is refused, it stays held.
-    pub async fn let_through(&self, turn: &Turn, id: &str, operator: u32) -> Result<Execution> {
+    pub async fn approve_held(&self, turn: &Turn, id: &str, operator: u32) -> Result<Execution> {
         let mut held: Execution = self.journal.get(id)?;
         let cause = Cause::Approval(id.to_owned());
-        let (mut job, grant, _) = self.footing(turn, &cause)?;
-        take(&mut job, id)?;
+        let Authorized { mut job, grant, .. } = self.authorize(turn, &cause)?;
+        take_held(&mut job, id)?;
         if held.receipt.grant != grant.id {
             let message = format!("{id} was held under an earlier grant.");
             return Err(Refusal::new(Code::GrantRevoked, message, format!("Run `writ reject {id}`.")));
         }
         self.journal.event(
-            "execution_approved",
             Subject::job(&turn.key).by(operator),
-            json!({ "execution": id }),
+            Audit::ExecutionApproved { execution: id.to_owned() },
         )?;
         if !held.is_staged() {
             self.check_same_files(turn, &grant, &held).await?;
@@ -87,11 +57,12 @@ impl Broker {
             return Ok(self.execute(turn, &order).await?.execution);
         }
         self.digests(turn, &grant, &[]).await?;
-        let (mut job, ..) = self.footing(turn, &cause)?;
-        job.running = Some(take(&mut job, id)?);
+        let mut job = self.authorize(turn, &cause)?.job;
+        take_held(&mut job, id)?;
+        job.running = Some(id.to_owned());
         self.journal.put(&job)?;
         self.commit(turn, &mut held).await;
-        Ok(self.persist(turn, || self.conclude(held.clone())).await)
+        Ok(self.persist(turn, || self.record_end(held.clone())).await)
     }
 
     /// A program such as `git push` sends the files, so a request is only approved for those it was made on.
@@ -99,8 +70,8 @@ impl Broker {
         let Some(files) = held.files else { return Ok(()) };
         let now = self.digests(turn, grant, &[held.name().to_owned()]).await?.into_values().next();
         let mut job: JobRecord = self.journal.get(&turn.key)?;
-        take(&mut job, &held.receipt.execution)?;
-        if now == Some(files) && job.era == held.era {
+        take_held(&mut job, &held.receipt.execution)?;
+        if now == Some(files) && job.replay_window == held.replay_window {
             return Ok(());
         }
         let message = "The files have changed since this was asked for, so it was not run.";
@@ -117,12 +88,12 @@ impl Broker {
         );
         self.journal.write(|| {
             let key = self.journal.get::<Execution>(id)?.key;
-            let data = json!({ "execution": id, "reason": reason });
-            self.journal.event("execution_rejected", Subject::job(&key).by(operator), data)?;
+            let audit = Audit::ExecutionRejected { execution: id.to_owned(), reason: reason.to_owned() };
+            self.journal.event(Subject::job(&key).by(operator), audit)?;
             self.turn_down(id, &why)?;
             // With no agent to think again, the schedule would only ask for the same once more.
             let job: JobRecord = self.journal.get(&key)?;
-            let unattended = self.attempt_of(&job)?.is_some_and(|attempt| attempt.unattended);
+            let unattended = self.journal.attempt_of(&job)?.is_some_and(|attempt| attempt.unattended);
             if unattended { self.end_attempt(&job, Trigger::Fail, &why) } else { Ok(()) }
         })
     }
@@ -135,11 +106,14 @@ impl Broker {
             held.receipt.ran.end = End::Refused;
         }
         held.fail(why.clone());
-        self.conclude(held).map(drop)
+        self.record_end(held).map(drop)
     }
 
-    /// What was asked under one grant and attempt is never approved under another.
+    /// Fails all that the job has held, since what was asked under one grant and attempt is never approved under another.
     pub fn drop_held(&self, key: &str, why: &Refusal) -> Result<()> {
-        self.journal.get::<JobRecord>(key)?.held.iter().try_for_each(|id| self.turn_down(id, why))
+        for id in self.journal.get::<JobRecord>(key)?.held {
+            self.turn_down(&id, why)?;
+        }
+        Ok(())
     }
 }

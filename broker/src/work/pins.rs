@@ -1,17 +1,17 @@
 //! Pins that no longer hold. Only the operator can mend that, so it goes in their inbox.
 
 use crate::Result;
-use crate::broker::Broker;
 use crate::journal::Subject;
-use crate::journal::records::{Execution, GrantRecord, JobRecord, PinChange};
-use crate::work::slot::Turn;
-use serde_json::json;
+use crate::notices::Topic;
+use crate::records::{Execution, GrantRecord, JobRecord, PinChange};
+use crate::work::{Turn, Work};
 use writ_ipc::clock;
+use writ_protocol::audit::Audit;
 use writ_protocol::grant::Grant;
 use writ_protocol::receipt::End;
 use writ_protocol::{Code, Refusal};
 
-impl Broker {
+impl Work {
     /// Records what the supervisor has just said of the pins: `None` if they hold.
     pub fn note_pins(&self, grant: &str, refusal: Option<&Refusal>) -> Result<()> {
         let mut record: GrantRecord = self.journal.get(grant)?;
@@ -19,8 +19,15 @@ impl Broker {
         match (refusal, &record.pin_change) {
             (Some(refusal), None) if refusal.code == Code::PinChanged => self.journal.write(|| {
                 let message = refusal.message.clone();
-                self.journal.event("pins_changed", subject, json!({ "grant": grant, "message": message }))?;
-                self.notify("waiting", &record.key, "A pinned file has changed. See `writ inbox`.")?;
+                self.journal.event(
+                    subject,
+                    Audit::PinsChanged { grant: grant.to_owned(), message: message.clone() },
+                )?;
+                self.notices.notify(
+                    Topic::Waiting,
+                    &record.key,
+                    "A pinned file has changed. See `writ inbox`.",
+                )?;
                 let pin_change = Some(PinChange { since: clock::now(), message, dismissed: false });
                 self.journal.put(&GrantRecord { pin_change, ..record.clone() })
             }),
@@ -54,7 +61,7 @@ impl Broker {
     /// The operator says that the pinned files are back as they were. Refuses if they are not.
     pub async fn recheck_pins(&self, turn: &Turn) -> Result<()> {
         let job: JobRecord = self.journal.get(&turn.key)?;
-        let grant = self.authority(&job)?;
+        let grant = self.authority.grant_for(&job)?;
         self.digests(turn, &grant, &[]).await.map(drop).map_err(|why| Refusal {
             next: format!("Put the files back, or accept them with `writ grants renew {}`.", job.id),
             ..why

@@ -1,15 +1,15 @@
 //! Finding out what happened: after a crash, by a readback, or from the operator. And undo.
 
 use crate::Result;
-use crate::broker::Broker;
+use crate::decisions::admission::{Cause, Order};
+use crate::decisions::attempts::{check_cleaned_up, check_outcomes_known};
+use crate::decisions::transition::Trigger;
 use crate::journal::Subject;
-use crate::journal::records::{Attempt, Commit, Execution, JobRecord};
-use crate::work::admission::{Cause, Order};
-use crate::work::attempts::{check_cleaned_up, check_settled};
-use crate::work::slot::Turn;
-use crate::work::transition::Trigger;
-use serde_json::json;
+use crate::launcher::unreported;
+use crate::records::{Attempt, Commit, CommitState, Execution, JobRecord};
+use crate::work::{Turn, Work};
 use writ_ipc::fault;
+use writ_protocol::audit::Audit;
 use writ_protocol::job::Target;
 use writ_protocol::launch::{Request, Settled, WhenStuck};
 use writ_protocol::receipt::{Effect, End, Outcome, Ran};
@@ -18,8 +18,6 @@ use writ_protocol::{Code, Refusal};
 
 /// How often recovery is tried at once when the supervisor that does it dies.
 const RECOVERY_TRIES: usize = 4;
-/// The most commits that one diff or undo takes together. Their ids must fit in a message.
-const MAX_PLANS: usize = 100_000;
 
 /// The operator's commands for a commit that is half applied.
 fn ways_out(id: &str) -> String {
@@ -29,17 +27,16 @@ fn ways_out(id: &str) -> String {
     )
 }
 
-impl Broker {
+impl Work {
     /// The first write of a broker: no attempt is still running, and no grant of a backup is alive.
     pub fn note_start(&self) -> Result<()> {
         self.journal.write(|| {
             self.journal.event(
-                "broker_started",
                 Subject::default(),
-                json!({ "version": env!("CARGO_PKG_VERSION") }),
+                Audit::BrokerStarted { version: env!("CARGO_PKG_VERSION").into() },
             )?;
             if self.journal.take_backup_mark()? {
-                self.journal.event("journal_restored", Subject::default(), json!({}))?;
+                self.journal.event(Subject::default(), Audit::JournalRestored {})?;
                 // The agent's work since the backup is not this journal's to take back.
                 for attempt in self.journal.open_ones::<Attempt>()? {
                     self.journal.put(&Attempt { on_failure: Vec::new(), cleanup: Vec::new(), ..attempt })?;
@@ -47,7 +44,7 @@ impl Broker {
                 self.revoke_all(self.journal.all()?, "the journal was restored from a backup", None)?;
             }
             for attempt in self.journal.open_ones::<Attempt>()? {
-                self.shift(&attempt.id, Trigger::Interrupt, Some("the broker restarted"), None)?;
+                self.transition(&attempt.id, Trigger::Interrupt, Some("the broker restarted"), None)?;
             }
             Ok(())
         })
@@ -57,16 +54,16 @@ impl Broker {
     pub async fn recover(&self, turn: &Turn, id: &str) -> Result<()> {
         let mut execution: Execution = self.journal.get(id)?;
         fault::point("broker.recovering");
-        if execution.committing {
+        if execution.commit == CommitState::Applying {
             let request = Request::Recover { execution: id.to_owned(), when_stuck: WhenStuck::Ask };
             self.apply_plan(turn, &mut execution, request).await;
         } else {
-            execution.receipt.ran = crate::launcher::session::unreported();
+            execution.receipt.ran = unreported();
             execution.judge();
             self.forget(turn, id).await;
         }
         fault::point("broker.recovered");
-        self.conclude(execution).map(drop)
+        self.record_end(execution).map(drop)
     }
 
     /// Sends a commit, undo or recover, and sets the execution's outcome from how its plan ends.
@@ -76,15 +73,13 @@ impl Broker {
             let next = format!("Call work_reconcile once that is mended. {}", ways_out(&id));
             Refusal::new(Code::ReconciliationRequired, format!("The change is half applied: {why}"), next)
         };
-        match self.settle_plan(turn, execution, request).await {
+        match self.send_plan_request(turn, execution, request).await {
             Ok(Settled::Applied { changes, unlisted }) => {
-                execution.committing = false;
-                (execution.receipt.committed, execution.receipt.outcome) = (true, Outcome::Succeeded);
-                execution.receipt.ran.changes = changes;
-                execution.receipt.ran.unlisted_changes = unlisted;
+                execution.mark_applied(changes, unlisted);
             }
             Ok(Settled::Stuck(why)) => {
-                (execution.committing, execution.receipt.outcome) = (true, Outcome::Unknown);
+                execution.commit = CommitState::Applying;
+                execution.receipt.outcome = Outcome::Unknown;
                 execution.receipt.ran.problem = Some(stuck(why));
             }
             Ok(Settled::Untouched) => {
@@ -100,15 +95,21 @@ impl Broker {
         }
     }
 
-    /// A refusal means that the plan is not applied at all. When nobody can say, it is stuck.
-    async fn settle_plan(&self, turn: &Turn, execution: &Execution, request: Request) -> Result<Settled> {
+    /// Sends the request, and has the plan recovered if its supervisor dies. A refusal means that the plan is not
+    /// applied at all. When nobody can say, it is stuck.
+    async fn send_plan_request(
+        &self,
+        turn: &Turn,
+        execution: &Execution,
+        request: Request,
+    ) -> Result<Settled> {
         let receipt = &execution.receipt;
         let when_stuck = match request {
             Request::Recover { when_stuck, .. } => when_stuck,
             _ => {
                 let grant = matches!(request, Request::Commit { .. }).then_some(receipt.grant.as_str());
                 let answer =
-                    self.with_session(turn, grant, async |session| Ok(session.settle(&request).await));
+                    self.with_session(turn, grant, async |session| Ok(session.apply_plan(&request).await));
                 if let Some(settled) = answer.await? {
                     return settled;
                 }
@@ -118,7 +119,8 @@ impl Broker {
         let recover = Request::Recover { execution: receipt.execution.clone(), when_stuck };
         let mut why = "its supervisor died.".to_owned();
         for _ in 0..RECOVERY_TRIES {
-            match self.with_session(turn, None, async |session| Ok(session.settle(&recover).await)).await {
+            match self.with_session(turn, None, async |session| Ok(session.apply_plan(&recover).await)).await
+            {
                 Ok(Some(Ok(settled))) => return Ok(settled),
                 Ok(Some(Err(refusal))) | Err(refusal) => why = refusal.message,
                 Ok(None) => {}
@@ -127,23 +129,24 @@ impl Broker {
         Ok(Settled::Stuck(why))
     }
 
-    /// Settles what can be settled, and takes the attempt up again if nothing is left unknown.
+    /// Resolves the unknown outcomes that can be resolved, and takes the attempt up again if nothing is left unknown.
     pub async fn reconcile(&self, turn: &Turn) -> Result<Attempt> {
         let job: JobRecord = self.journal.get(&turn.key)?;
         for id in &job.unknown {
             self.find_out(turn, self.journal.get(id)?).await?;
         }
         let job: JobRecord = self.journal.get(&turn.key)?;
-        let grant = self.authority(&job)?;
-        match self.attempt_of(&job)? {
+        let grant = self.authority.grant_for(&job)?;
+        match self.journal.attempt_of(&job)? {
             Some(attempt)
-                if attempt.state == AttemptState::ReconciliationRequired && check_settled(&job).is_ok() =>
+                if attempt.state == AttemptState::ReconciliationRequired
+                    && check_outcomes_known(&job).is_ok() =>
             {
                 check_cleaned_up(&attempt)?;
                 self.check_workspace_free(&job)?;
                 self.journal.write(|| {
                     self.renew_lease(&attempt.id, &grant)?;
-                    self.shift(&attempt.id, Trigger::Reconcile, None, None)
+                    self.transition(&attempt.id, Trigger::Reconcile, None, None)
                 })
             }
             Some(attempt) => Ok(attempt),
@@ -153,13 +156,13 @@ impl Broker {
 
     async fn find_out(&self, turn: &Turn, unknown: Execution) -> Result<()> {
         let id = unknown.receipt.execution.clone();
-        if unknown.committing {
+        if unknown.commit == CommitState::Applying {
             return match self.finish_plan(turn, &unknown, WhenStuck::Ask, None).await {
                 Err(why) if why.code == Code::ReconciliationRequired => Ok(()),
                 finished => finished,
             };
         }
-        let grant = self.authority(&self.journal.get(&turn.key)?)?;
+        let grant = self.authority.grant_for(&self.journal.get(&turn.key)?)?;
         let order = Order::new(
             Target::Readback(unknown.name().to_owned()),
             unknown.values,
@@ -172,7 +175,9 @@ impl Broker {
         match (readback.ran.end, readback.ran.problem) {
             // A readback that got no answer from the server has not found that the effect is missing.
             (End::Exited(1), _) if readback.ran.effect == Some(Effect::Open) => Ok(()),
-            (End::Exited(code @ (0 | 1)), _) => self.settle(&id, code == 0, Some(&readback.execution), None),
+            (End::Exited(code @ (0 | 1)), _) => {
+                self.record_resolution(&id, code == 0, Some(readback.execution), None)
+            }
             (End::Refused, Some(why)) => Err(why),
             _ => Ok(()),
         }
@@ -182,36 +187,36 @@ impl Broker {
     pub async fn resolve(&self, turn: &Turn, id: &str, applied: bool, operator: u32) -> Result<()> {
         let execution: Execution = self.journal.get(id)?;
         let way = if applied { WhenStuck::Finish } else { WhenStuck::RollBack };
-        if execution.given_up {
+        if execution.commit == CommitState::GivenUp {
             self.check_kept(&self.journal.get(&execution.receipt.attempt)?)?;
             self.finish_plan(turn, &execution, way, Some(operator)).await
-        } else if execution.applied == Some(applied) {
+        } else if execution.commit.resolution() == Some(applied) {
             Ok(())
         } else if execution.outcome() != Outcome::Unknown {
             Err(not_unknown(&execution))
-        } else if execution.committing {
+        } else if execution.commit == CommitState::Applying {
             self.finish_plan(turn, &execution, way, Some(operator)).await
         } else {
-            self.settle(id, applied, None, Some(operator))
+            self.record_resolution(id, applied, None, Some(operator))
         }
     }
 
     /// Leaves a half-applied commit as it is, and fails the attempt, whose files can no longer be vouched for.
     pub async fn give_up(&self, turn: &Turn, id: &str, operator: u32) -> Result<()> {
         let execution: Execution = self.journal.get(id)?;
-        if execution.given_up {
+        if execution.commit == CommitState::GivenUp {
             return Ok(());
         } else if execution.outcome() != Outcome::Unknown {
             return Err(not_unknown(&execution));
-        } else if !execution.committing {
+        } else if execution.commit != CommitState::Applying {
             let next = "Look where it would have acted, and resolve it with `--applied` or `--not-applied`.";
             return Err(Refusal::new(Code::Conflict, format!("{id} is not a half-applied commit."), next));
         }
         // The plan may prove to be whole after all, or never to have begun. Then that is what is recorded.
         let request = Request::Recover { execution: id.to_owned(), when_stuck: WhenStuck::GiveUp };
-        match self.settle_plan(turn, &execution, request).await? {
+        match self.send_plan_request(turn, &execution, request).await? {
             Settled::Stuck(_) => self.record_given_up(execution, operator),
-            settled => self.settle(id, settled != Settled::Untouched, None, Some(operator)),
+            settled => self.record_resolution(id, settled != Settled::Untouched, None, Some(operator)),
         }
     }
 
@@ -219,7 +224,7 @@ impl Broker {
         let id = execution.receipt.execution.clone();
         let message = format!("The operator gave up on {id}, whose changes may be half applied.");
         let why = Refusal::new(Code::NotRunning, message, "Call work_start for a new attempt.");
-        let execution = Execution { given_up: true, applied: Some(false), ..execution };
+        let execution = Execution { commit: CommitState::GivenUp, ..execution };
         self.journal.write(|| {
             self.journal.put(&execution)?;
             self.forget_later(&execution.receipt.attempt, [id.as_str()])?;
@@ -228,7 +233,7 @@ impl Broker {
                 job.epoch += 1;
             })?;
             let subject = Subject::job(&job.key).by(operator);
-            self.journal.event("commit_given_up", subject, json!({ "execution": id }))?;
+            self.journal.event(subject, Audit::CommitGivenUp { execution: id.clone() })?;
             self.end_attempt(&job, Trigger::Overtake, &why)
         })
     }
@@ -242,11 +247,11 @@ impl Broker {
     ) -> Result<()> {
         let id = &execution.receipt.execution;
         if operator.is_some() {
-            let data = json!({ "execution": id, "way": when_stuck });
-            self.journal.event("resolution_ordered", Subject::job(&turn.key).by(operator), data)?;
+            let audit = Audit::ResolutionOrdered { execution: id.clone(), way: when_stuck };
+            self.journal.event(Subject::job(&turn.key).by(operator), audit)?;
         }
         match self
-            .settle_plan(turn, execution, Request::Recover { execution: id.clone(), when_stuck })
+            .send_plan_request(turn, execution, Request::Recover { execution: id.clone(), when_stuck })
             .await?
         {
             Settled::Stuck(why) => {
@@ -254,19 +259,15 @@ impl Broker {
                 let next = format!("Mend that, and try again. {}", ways_out(id));
                 Err(Refusal::new(Code::ReconciliationRequired, message, next))
             }
-            settled => self.settle(id, settled != Settled::Untouched, None, operator),
+            settled => self.record_resolution(id, settled != Settled::Untouched, None, operator),
         }
     }
 
-    /// The executions whose changes an attempt has in the workspace, oldest first.
-    pub fn commits_of(&self, attempt: &str) -> Result<Vec<String>> {
-        let plans = self.journal.ids_under::<Commit>(attempt)?;
-        if plans.len() > MAX_PLANS {
-            let message =
-                format!("{attempt} made over {MAX_PLANS} commits, which is the most to take at once.");
-            return Err(Refusal::new(Code::LimitReached, message, "Name its executions, the latest first."));
-        }
-        Ok(plans)
+    /// The executions, of any job, whose plans may be half applied.
+    pub(super) fn half_applied(&self) -> Result<Vec<Execution>> {
+        let mut executions = self.journal.open_ones::<Execution>()?;
+        executions.retain(|execution| execution.commit == CommitState::Applying);
+        Ok(executions)
     }
 
     /// Takes back an attempt's commits, or `only` one of them. `None` when there is nothing to take back.
@@ -281,26 +282,26 @@ impl Broker {
             (self.journal.get::<JobRecord>(&turn.key)?, self.journal.get::<Attempt>(attempt)?);
         let plans = match only {
             Some(id) => Vec::from_iter(self.journal.find::<Commit>(id)?.map(|commit| commit.execution)),
-            None => self.commits_of(&attempt.id)?,
+            None => self.journal.commits_of(&attempt.id)?,
         };
-        if self.journal.open_ones::<Execution>()?.iter().any(|it| it.committing && it.key == job.key) {
-            check_settled(&job)?;
+        if self.half_applied()?.iter().any(|execution| execution.key == job.key) {
+            check_outcomes_known(&job)?;
         }
         if plans.is_empty() {
             return Ok(None);
         }
         let mut execution = self.new_execution(&job, &attempt, None)?;
         let id = execution.receipt.execution.clone();
-        execution.committing = true;
+        execution.commit = CommitState::Applying;
         execution.receipt.about.clone_from(&plans);
         execution.receipt.ran = Ran { end: End::Exited(0), succeeded: true, ..Ran::default() };
         self.journal.write(|| {
-            let data = json!({ "execution": id, "undoes": plans });
-            self.journal.event("undo_ordered", Subject::job(&turn.key).by(operator), data)?;
+            let audit = Audit::UndoOrdered { execution: id.clone(), undoes: plans.clone() };
+            self.journal.event(Subject::job(&turn.key).by(operator), audit)?;
             self.record_start(job, &execution)
         })?;
         self.apply_plan(turn, &mut execution, Request::Undo { execution: id, plans }).await;
-        Ok(Some(self.persist(turn, || self.conclude(execution.clone())).await))
+        Ok(Some(self.persist(turn, || self.record_end(execution.clone())).await))
     }
 }
 

@@ -1,19 +1,18 @@
 //! Output and undo data are deleted some time after their attempt has ended. Receipts never are.
 
 use crate::Result;
-use crate::broker::Broker;
 use crate::journal::Subject;
-use crate::journal::records::{Attempt, Commit, Execution, Retained};
-use crate::launcher::session::Session;
-use serde_json::json;
+use crate::records::{Attempt, Commit, Execution, Retained};
+use crate::work::Work;
 use writ_ipc::clock;
+use writ_protocol::audit::Audit;
 use writ_protocol::launch::Request;
 use writ_protocol::{Code, Refusal, later};
 
 /// The ids of so many plans fit in a message.
 const FORGOTTEN_AT_ONCE: usize = 10_000;
 
-impl Broker {
+impl Work {
     /// Marks plans that are no longer commits, to be deleted with the rest of their attempt's data.
     pub fn forget_later<'a>(&self, attempt: &str, plans: impl IntoIterator<Item = &'a str>) -> Result<()> {
         let open = Retained { attempt: attempt.to_owned(), ended_at: None, plans: Vec::new() };
@@ -23,7 +22,7 @@ impl Broker {
     }
 
     pub async fn prune(&self) -> Result<()> {
-        let retention = self.trust()?.instance.retention;
+        let retention = self.authority.trust()?.instance.retention;
         let is_old =
             |retained: &Retained| retained.ended_at.is_some_and(|at| later(at, retention) <= clock::now());
         if self.journal.oldest_open::<Retained>()?.is_none_or(|oldest| !is_old(&oldest)) {
@@ -32,9 +31,9 @@ impl Broker {
         let unsettled = self.journal.open_ones::<Execution>()?;
         for retained in self.journal.open_ones::<Retained>()?.into_iter().filter(is_old) {
             let attempt: Attempt = self.journal.get(&retained.attempt)?;
-            let in_use =
-                !attempt.cleanup.is_empty() || unsettled.iter().any(|it| it.receipt.attempt == attempt.id);
-            if let Some(_turn) = self.slot(&attempt.key).try_turn(&attempt.key, None).filter(|_| !in_use) {
+            let in_use = !attempt.cleanup.is_empty()
+                || unsettled.iter().any(|execution| execution.receipt.attempt == attempt.id);
+            if !in_use && let Some(_turn) = self.slot(&attempt.key).try_turn(&attempt.key, None) {
                 self.prune_attempt(&attempt, retained.plans).await?;
             }
         }
@@ -44,13 +43,14 @@ impl Broker {
     async fn prune_attempt(&self, attempt: &Attempt, mut plans: Vec<String>) -> Result<()> {
         plans.extend(self.journal.ids_under::<Commit>(&attempt.id)?);
         for plans in plans.chunks(FORGOTTEN_AT_ONCE) {
-            Session::new(&self.control)?.tell(&Request::Forget { plans: plans.to_vec() }).await?;
+            self.launcher.open_session()?.tell(&Request::Forget { plans: plans.to_vec() }).await?;
         }
         let _ = std::fs::remove_dir_all(self.output_dir(&attempt.id));
         self.journal.write(|| {
             self.journal.drop_output(&attempt.id)?;
             self.journal.delete::<Retained>(&attempt.id)?;
-            self.journal.event("attempt_pruned", Subject::job(&attempt.key), json!({ "attempt": attempt.id }))
+            self.journal
+                .event(Subject::job(&attempt.key), Audit::AttemptPruned { attempt: attempt.id.clone() })
         })
     }
 

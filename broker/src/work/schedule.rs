@@ -1,14 +1,16 @@
 //! Schedules: each occurrence allows one run, and one that is not used is reported.
 
 use crate::Result;
-use crate::broker::Broker;
+use crate::decisions::admission::{Cause, Order};
+use crate::decisions::explain::check_succeeded;
+use crate::decisions::schedule::note_outcome;
+use crate::decisions::transition::Trigger;
 use crate::journal::Subject;
-use crate::journal::records::{Attempt, Execution, GrantRecord, JobRecord, push_recent};
-use crate::work::admission::{Cause, Order};
-use crate::work::slot::Turn;
-use crate::work::transition::Trigger;
-use serde_json::json;
+use crate::notices::Topic;
+use crate::records::{Attempt, GrantRecord, JobRecord, push_recent};
+use crate::work::{Turn, Work};
 use writ_ipc::clock;
+use writ_protocol::audit::Audit;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::{Job, Target};
 use writ_protocol::params::Values;
@@ -23,32 +25,7 @@ const LISTED: usize = 40;
 /// After a long outage, missed occurrences past this many are reported together.
 const REPORTED_SINGLY: usize = 100;
 
-/// Uses up the occurrence that is due. `None` for a job with no schedule.
-pub fn take_occurrence(job: &mut JobRecord, granted: &Job, unattended: bool) -> Result<Option<Timestamp>> {
-    let Some(schedule) = &granted.schedule else { return Ok(None) };
-    let next = job.next_due.map_or("No occurrence is left in its grant.".to_owned(), |next| {
-        format!("Its next occurrence is at {next:.0}.")
-    });
-    if !schedule.steps.is_empty() && !unattended {
-        return Err(Refusal::new(
-            Code::NotDue,
-            format!("writ runs `{}` by itself, on its schedule.", job.id),
-            next,
-        ));
-    }
-    let message = format!("`{}` runs once for each occurrence of its schedule, and none is due.", job.id);
-    let due = job.due.take().ok_or_else(|| Refusal::new(Code::NotDue, message, next))?;
-    note_outcome(job, Some(due), "running");
-    Ok(Some(due))
-}
-
-pub fn note_outcome(job: &mut JobRecord, due: Option<Timestamp>, outcome: &str) {
-    if let Some(occurrence) = job.occurrences.iter_mut().find(|it| Some(it.due) == due) {
-        outcome.clone_into(&mut occurrence.outcome);
-    }
-}
-
-impl Broker {
+impl Work {
     /// A new grant takes up the schedule after the last occurrence that any grant saw.
     pub fn start_schedule(&self, key: &str, grant: &Grant) -> Result<()> {
         let Some(schedule) = &grant.job.schedule else {
@@ -70,7 +47,7 @@ impl Broker {
                 continue;
             }
             // A grant that cannot be read is ended by the first tick, and must not stop the start.
-            let Ok(Job { schedule: Some(schedule), .. }) = self.granted_job(&grant.report.id) else {
+            let Ok(Job { schedule: Some(schedule), .. }) = self.journal.granted_job(&grant.report.id) else {
                 continue;
             };
             let at_or_after = |time: Timestamp| {
@@ -116,7 +93,7 @@ impl Broker {
                     self.miss_due(&key, &format!("writ was not running, nor for any other until {now:.0}"))?;
                 } else if is_gone(due) || job.next_due.filter(has_come).is_some() {
                     self.miss_due(&key, "writ was not running at that time")?;
-                } else if self.slot(&key).work().is_some() && job.running.is_some() {
+                } else if self.slot(&key).activity().is_some() && job.running.is_some() {
                     self.miss_due(&key, "the run before it was still going")?;
                 } else {
                     self.open_occurrence(&job, due)?;
@@ -126,22 +103,21 @@ impl Broker {
         })
     }
 
-    /// Clears the way: whatever the last occurrence left behind does not block this one.
+    /// Opens an occurrence. Nothing that the last one left behind blocks it, but for a half-applied commit.
     fn open_occurrence(&self, job: &JobRecord, due: Timestamp) -> Result<()> {
         let why =
             Refusal::new(Code::NotRunning, "The next occurrence came before it ended.", "Call work_start.");
         self.end_attempt(job, Trigger::Overtake, &why)?;
-        let mut half_applied = self.journal.open_ones::<Execution>()?;
-        half_applied.retain(|execution| execution.committing);
+        let half_applied = self.half_applied()?;
         self.journal.update(&job.key, |job: &mut JobRecord| {
-            job.era += 1;
+            job.replay_window += 1;
             job.unknown.retain(|id| half_applied.iter().any(|execution| execution.receipt.execution == *id));
         })?;
-        self.journal.event("occurrence_due", Subject::job(&job.key), json!({ "due": due }))
+        self.journal.event(Subject::job(&job.key), Audit::OccurrenceDue { due })
     }
 
     fn why_unused(&self, job: &JobRecord, grant: &Grant) -> String {
-        let obstacle = self.check_not_paused(job).and_then(|()| self.check_order(job, grant));
+        let obstacle = self.authority.check_not_paused(job).and_then(|()| self.check_order(job, grant));
         match obstacle.and_then(|()| self.check_workspace_free(job)) {
             Err(why) => why.message.trim_end_matches('.').to_owned(),
             Ok(()) => "it was not started in time".to_owned(),
@@ -153,8 +129,8 @@ impl Broker {
         let Some(due) = job.due.take() else { return Ok(()) };
         note_outcome(&mut job, Some(due), "missed");
         self.journal.put(&job)?;
-        self.journal.event("occurrence_missed", Subject::job(key), json!({ "due": due, "cause": why }))?;
-        self.notify("missed", key, &format!("The run due at {due:.0} was missed: {why}."))
+        self.journal.event(Subject::job(key), Audit::OccurrenceMissed { due, cause: why.to_owned() })?;
+        self.notices.notify(Topic::Missed, key, &format!("The run due at {due:.0} was missed: {why}."))
     }
 
     /// Runs an occurrence's `on_schedule` steps and then its checks, as an agent would. After a
@@ -177,7 +153,7 @@ impl Broker {
     }
 
     async fn run_occurrence(&self, turn: &Turn, attempt: &Attempt) -> Result<()> {
-        let (_, grant, _) = self.footing(turn, &Cause::Call)?;
+        let grant = self.authorize(turn, &Cause::Call)?.grant;
         let steps = grant.job.schedule.iter().flat_map(|schedule| schedule.steps.iter().enumerate());
         for (index, name) in steps {
             let mut order = Order::new(Target::Step(name.clone()), Values::new(), Cause::Call);
@@ -189,10 +165,12 @@ impl Broker {
                 Outcome::Held => return Ok(()),
                 Outcome::Unknown => {
                     self.reconcile(turn).await?;
-                    let settled: Execution = self.journal.get(&execution.receipt.execution)?;
-                    settled.check_succeeded()?;
+                    check_succeeded(&self.journal.get(&execution.receipt.execution)?)?;
                 }
-                _ => turn.go_on().and_then(|()| execution.check_succeeded())?,
+                Outcome::Failed | Outcome::Running => {
+                    turn.check_not_stopped()?;
+                    check_succeeded(&execution)?;
+                }
             }
         }
         for name in grant.job.checks.keys() {
@@ -215,16 +193,5 @@ impl Broker {
                 .await?;
         }
         Ok(())
-    }
-}
-
-impl Execution {
-    pub fn check_succeeded(&self) -> Result<()> {
-        if self.outcome() == Outcome::Succeeded {
-            return Ok(());
-        }
-        let message =
-            format!("`{}` did not succeed. {}", self.name(), crate::sockets::agent::explain(self).0);
-        Err(Refusal::new(Code::NotRunning, message, "See `writ log`."))
     }
 }

@@ -2,33 +2,23 @@
 //!
 //! A job does one thing at a time. Whoever holds its [`Turn`] may run, commit, undo or finish.
 
-use crate::authority::trust::Trust;
-use crate::launcher::session::Session;
+use crate::launcher::Session;
 use serde_json::Value;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use tokio::sync::{Notify, watch};
-use tokio::time::Instant;
-use writ_protocol::grant::VerifiedGrant;
-use writ_protocol::{Digest, Refusal};
+use tokio::time::{Instant, timeout_at};
+use writ_protocol::{Code, Digest, Refusal};
 
 #[derive(Default)]
 pub struct Slot {
-    pub grant: RefCell<Option<LoadedGrant>>,
     pub session: RefCell<Option<IdleSession>>,
     /// A chore that could not get on is not tried again before this.
     pub chores_after: Cell<Option<Instant>>,
-    work: RefCell<Option<Rc<Work>>>,
+    activity: RefCell<Option<Rc<Activity>>>,
     /// Operators who wait for the turn. No step or check of the agent's goes before them.
     operators: Cell<usize>,
     pub changed: Notify,
-}
-
-pub struct LoadedGrant {
-    pub grant: Rc<VerifiedGrant>,
-    pub verified_with: Rc<Trust>,
-    /// Its expiry on a clock that nobody can set back.
-    pub ends: Instant,
 }
 
 pub struct IdleSession {
@@ -38,11 +28,27 @@ pub struct IdleSession {
     pub since: Instant,
 }
 
+/// By this, a call that is sent again recognises itself in the one that is running.
+#[derive(Clone)]
+pub struct CallIdentity {
+    pub digest: Digest,
+    pub key: Option<String>,
+}
+
+/// What the callers who wait for an activity are told.
+#[derive(Clone)]
+pub enum Answer {
+    /// The tool's result.
+    Result(Value),
+    /// It ran, and the journal has not taken its end yet, for this reason.
+    Unrecorded(Refusal),
+}
+
 /// What the holder of a turn is doing, as others see it.
-pub struct Work {
-    /// The call and its key, for a repeat to recognise.
-    pub call: Option<(Digest, Option<String>)>,
-    pub answer: watch::Sender<Option<Value>>,
+pub struct Activity {
+    /// The agent's call that it serves, if it serves one.
+    pub call: Option<CallIdentity>,
+    pub answer: watch::Sender<Option<Answer>>,
     pub stop: watch::Sender<Option<Refusal>>,
     /// Why a result that is in hand cannot be recorded yet.
     pub stalled: RefCell<Option<Refusal>>,
@@ -53,50 +59,59 @@ pub struct Work {
 pub struct Turn {
     pub key: String,
     pub slot: Rc<Slot>,
-    pub work: Rc<Work>,
+    pub activity: Rc<Activity>,
 }
 
 impl Slot {
-    pub fn work(&self) -> Option<Rc<Work>> {
-        self.work.borrow().clone()
+    pub fn activity(&self) -> Option<Rc<Activity>> {
+        self.activity.borrow().clone()
     }
 
     /// The turn, if nobody has it.
-    pub fn try_turn(self: &Rc<Self>, key: &str, call: Option<(Digest, Option<String>)>) -> Option<Turn> {
-        let mut current = self.work.borrow_mut();
+    pub fn try_turn(self: &Rc<Self>, key: &str, call: Option<CallIdentity>) -> Option<Turn> {
+        let mut current = self.activity.borrow_mut();
         if current.is_some() || (call.is_some() && self.operators.get() > 0) {
             return None;
         }
-        let (answer, stop) = (watch::Sender::new(None), watch::Sender::new(None));
-        let work = current
-            .insert(Rc::new(Work {
-                call,
-                answer,
-                stop,
-                stalled: RefCell::default(),
-                is_cleanup: Cell::new(false),
-            }))
-            .clone();
-        Some(Turn { key: key.to_owned(), slot: self.clone(), work })
+        let activity = Rc::new(Activity {
+            call,
+            answer: watch::Sender::new(None),
+            stop: watch::Sender::new(None),
+            stalled: RefCell::default(),
+            is_cleanup: Cell::new(false),
+        });
+        *current = Some(activity.clone());
+        Some(Turn { key: key.to_owned(), slot: self.clone(), activity })
+    }
+
+    /// Waits until a job's turn is given up. Refuses if that cannot happen in time.
+    pub async fn wait_for_change(&self, deadline: Instant) -> Result<(), Refusal> {
+        if let Some(stalled) = self.activity().and_then(|activity| activity.stalled.borrow().clone()) {
+            return Err(stalled);
+        }
+        timeout_at(deadline, self.changed.notified()).await.map_err(|_| {
+            let next = "Wait for it with work_status and `wait`, or stop it with work_cancel.";
+            Refusal::new(Code::Busy, "The job is running something else.", next)
+        })
     }
 
     /// Like [`Slot::stop`], for when time has run out.
     pub fn stop_unless_cleanup(&self, why: &Refusal) {
-        if !self.work().is_some_and(|work| work.is_cleanup.get()) {
+        if !self.activity().is_some_and(|activity| activity.is_cleanup.get()) {
             self.stop(why);
         }
     }
 
     /// Ends the run in progress, and keeps the holder of the turn from starting another.
     pub fn stop(&self, why: &Refusal) {
-        if let Some(work) = self.work() {
-            work.ask_to_stop(why);
+        if let Some(activity) = self.activity() {
+            activity.ask_to_stop(why);
         }
     }
 }
 
-impl Work {
-    /// The first reason stands. Returns whether this is it.
+impl Activity {
+    /// Only the first reason to stop is kept. Returns whether this is the first.
     pub fn ask_to_stop(&self, why: &Refusal) -> bool {
         let is_first = self.stop.borrow().is_none();
         if is_first {
@@ -125,18 +140,21 @@ impl Drop for Precedence {
 
 impl Turn {
     /// Refuses with the reason, once the work has been stopped.
-    pub fn go_on(&self) -> Result<(), Refusal> {
-        self.work.stop.borrow().clone().map_or(Ok(()), Err)
+    pub fn check_not_stopped(&self) -> Result<(), Refusal> {
+        match &*self.activity.stop.borrow() {
+            Some(why) => Err(why.clone()),
+            None => Ok(()),
+        }
     }
 
     pub async fn stopped(&self) {
-        let _ = self.work.stop.subscribe().wait_for(Option::is_some).await;
+        let _ = self.activity.stop.subscribe().wait_for(Option::is_some).await;
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.slot.work.take();
+        self.slot.activity.take();
         self.slot.changed.notify_waiters();
     }
 }

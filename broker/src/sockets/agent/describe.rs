@@ -2,10 +2,10 @@
 
 use super::results;
 use crate::Result;
-use crate::broker::Broker;
-use crate::journal::records::{Attempt, Execution, JobRecord, Prepared};
+use crate::decisions::proof::{Digests, Present, Standing};
 use crate::launcher::output::fitting;
-use crate::work::proof::{Digests, Present, Standing};
+use crate::records::{Attempt, Execution, JobRecord, Prepared};
+use crate::sockets::Broker;
 use serde_json::{Value, json};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -22,9 +22,8 @@ const DESCRIPTION: &str = "description";
 pub fn list(broker: &Broker, agent: &str) -> Result<Value> {
     let mut jobs = Vec::new();
     for job in broker.journal.under::<JobRecord>(agent)?.into_iter().rev() {
-        broker.catch_up(&job.key)?;
-        let (grant, attempt) =
-            (broker.grant_of(&job)?.map(|it| broker.standing(it)), broker.attempt_of(&job)?);
+        broker.work.catch_up(&job.key)?;
+        let (grant, attempt) = (broker.authority.effective_grant_of(&job)?, broker.journal.attempt_of(&job)?);
         jobs.push(json!({
             "job": job.id,
             "title": job.title,
@@ -54,11 +53,11 @@ pub fn prepare(broker: &Broker, job: &JobRecord) -> Result<Value> {
 }
 
 fn describe(broker: &Broker, record: &JobRecord) -> Result<Value> {
-    let grant = broker.grant_of(record)?.map(|grant| broker.standing(grant));
+    let grant = broker.authority.effective_grant_of(record)?;
     let live = grant.as_ref().filter(|grant| grant.report.state == GrantState::Live);
     let job = match (&grant, broker.journal.find::<Prepared>(&record.key)?) {
         (Some(grant), prepared) if live.is_some() || prepared.is_none() => {
-            broker.granted_job(&grant.report.id)?
+            broker.journal.granted_job(&grant.report.id)?
         }
         _ => broker.journal.get::<Prepared>(&record.key)?.job,
     };
@@ -132,9 +131,9 @@ fn add_those_set(entry: &mut Value, more: Value) {
 }
 
 pub async fn status(broker: &'static Broker, key: &str, arguments: &Arguments) -> Result<Value> {
-    let (slot, deadline) = (broker.slot(key), Instant::now() + arguments.wait(0));
+    let (slot, deadline) = (broker.work.slot(key), Instant::now() + arguments.wait(0));
     loop {
-        let is_busy = slot.work().is_some() || !broker.journal.get::<JobRecord>(key)?.held.is_empty();
+        let is_busy = slot.activity().is_some() || !broker.journal.get::<JobRecord>(key)?.held.is_empty();
         let change = async {
             tokio::select! { () = slot.changed.notified() => (), () = broker.journal.written.notified() => () }
         };
@@ -144,8 +143,8 @@ pub async fn status(broker: &'static Broker, key: &str, arguments: &Arguments) -
     }
     let digests = digests_now(broker, key).await;
     let record: JobRecord = broker.journal.get(key)?;
-    let authority = broker.authority(&record);
-    let Some(attempt) = broker.attempt_of(&record)? else {
+    let authority = broker.authority.grant_for(&record);
+    let Some(attempt) = broker.journal.attempt_of(&record)? else {
         let next = authority.as_ref().map_or_else(|why| why.next.as_str(), |_| "Call work_start.");
         return Ok(
             json!({ "ok": true, "job": record.id, "state": null, "granted": authority.is_ok(), "next": next }),
@@ -153,13 +152,13 @@ pub async fn status(broker: &'static Broker, key: &str, arguments: &Arguments) -
     };
     let job = authority
         .as_ref()
-        .map_or_else(|_| broker.granted_job(&attempt.grant), |grant| Ok(grant.job.clone()))?;
+        .map_or_else(|_| broker.journal.granted_job(&attempt.grant), |grant| Ok(grant.job.clone()))?;
     let now = clock::now();
     let present = Present { job: &job, record: &record, attempt: &attempt, now, digests: digests.as_ref() };
     let parts = present.parts();
     let stale = parts.iter().filter(|(_, standing)| matches!(standing, Standing::Stale(_)));
     let running = record.running.as_ref().map(|id| broker.journal.get::<Execution>(id)).transpose()?;
-    let grant = broker.grant_of(&record)?;
+    let grant = broker.journal.grant_of(&record)?;
 
     let mut result = results::attempt(&record, &attempt);
     result["granted"] = json!(authority.is_ok());
@@ -184,12 +183,12 @@ pub async fn status(broker: &'static Broker, key: &str, arguments: &Arguments) -
 /// Only the launcher can see someone else's edit. It is asked when that matters and the job is idle.
 async fn digests_now(broker: &Broker, key: &str) -> Option<Digests> {
     let job: JobRecord = broker.journal.get(key).ok()?;
-    let attempt = broker.attempt_of(&job).ok()??;
+    let attempt = broker.journal.attempt_of(&job).ok()??;
     let matters = attempt.evidence.values().any(|evidence| evidence.passed && evidence.epoch == job.epoch);
-    let grant = broker.authority(&job).ok().filter(|_| matters && !attempt.state.is_final())?;
-    let turn = broker.slot(key).try_turn(key, None)?;
+    let grant = broker.authority.grant_for(&job).ok().filter(|_| matters && !attempt.state.is_final())?;
+    let turn = broker.work.slot(key).try_turn(key, None)?;
     // Inputs that cannot be digested, as after a pin changed, match no evidence.
-    Some(broker.all_digests(&turn, &grant).await.unwrap_or_default())
+    Some(broker.work.all_digests(&turn, &grant).await.unwrap_or_default())
 }
 
 fn last(broker: &Broker, job: &Job, attempt: &Attempt) -> Result<Value> {
@@ -232,7 +231,7 @@ pub fn artifact(broker: &Broker, job: &JobRecord, arguments: &Arguments) -> Resu
             Some(it) => {
                 let read = || -> std::io::Result<_> {
                     let file =
-                        File::open(broker.output_dir(&it.receipt.attempt).join(&it.receipt.execution))?;
+                        File::open(broker.work.output_dir(&it.receipt.attempt).join(&it.receipt.execution))?;
                     let (size, mut bytes) = (file.metadata()?.len(), vec![0; length]);
                     let count = file.read_at(&mut bytes, offset.min(size))?;
                     bytes.truncate(count);

@@ -9,7 +9,7 @@ pub fn fit(mut result: Value) -> Value {
         result["truncated"] = true.into();
         let fields = result.as_object_mut().into_iter().flat_map(|fields| fields.values_mut());
         let Some((size, largest)) =
-            fields.map(|value| (text::json(value).len(), value)).max_by_key(|it| it.0)
+            fields.map(|value| (text::json(value).len(), value)).max_by_key(|(size, _)| *size)
         else {
             break;
         };
@@ -28,7 +28,11 @@ fn halve(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(halve),
         Value::Object(fields) => {
             let whole = text::json(fields).len();
-            match fields.values_mut().map(|value| (text::json(value).len(), value)).max_by_key(|it| it.0) {
+            match fields
+                .values_mut()
+                .map(|value| (text::json(value).len(), value))
+                .max_by_key(|(size, _)| *size)
+            {
                 Some((size, largest)) if size > whole / 4 && size > 64 => halve(largest),
                 _ => *fields = std::mem::take(fields).into_iter().step_by(2).skip(1).collect(),
             }

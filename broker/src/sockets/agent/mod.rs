@@ -2,24 +2,23 @@
 
 mod describe;
 mod fit;
-mod outside;
+
 mod results;
 mod state;
 mod work;
 
-pub use results::{explain, unrecorded};
-pub use state::check_data;
-
 use crate::Result;
-use crate::broker::Broker;
+use crate::decisions::grants::agent_revoked;
 use crate::journal::Subject;
-use crate::journal::records::{AgentRecord, JobRecord, push_recent};
-use serde_json::{Value, json};
+use crate::records::{AgentRecord, JobRecord, push_recent};
+use crate::sockets::Broker;
+use serde_json::Value;
 use std::cell::Cell;
 use std::sync::Arc;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::Instant;
 use writ_ipc::clock;
+use writ_protocol::audit::Audit;
 use writ_protocol::report::{Mode, Refused, name_of};
 use writ_protocol::tools::{self, Arguments, Call};
 use writ_protocol::{Code, Refusal, seconds_between, text};
@@ -52,7 +51,7 @@ impl Caller {
 
     /// The name of the agent that has this uid.
     pub fn check(broker: &Broker, uid: u32) -> Result<String> {
-        broker.trust()?.instance.agent(uid).map(|agent| agent.name.clone()).ok_or_else(|| {
+        broker.authority.trust()?.instance.agent(uid).map(|agent| agent.name.clone()).ok_or_else(|| {
             let next = "Run this as the agent's user. Root can add an agent with `writ agents add USER`.";
             Refusal::new(Code::NotPermitted, format!("uid {uid} is not an agent of this instance."), next)
         })
@@ -61,8 +60,8 @@ impl Caller {
     /// `withdrawn` tells when the agent takes the call back.
     pub async fn call(&self, broker: &'static Broker, mut call: Call, withdrawn: &Notify) -> Value {
         // While this fails no grant gives authority, and the tools that only look go on working.
-        let _ = broker.record_stops();
-        let agent = match Self::check(broker, self.uid).and_then(|name| broker.agent(&name)) {
+        let _ = broker.work.record_stops();
+        let agent = match Self::check(broker, self.uid).and_then(|name| broker.journal.agent(&name)) {
             Ok(agent) => agent,
             Err(why) => return why.to_result(),
         };
@@ -102,18 +101,21 @@ impl Caller {
         self.allowance.set((left - 1.0, Instant::now()));
         let message = text::clip(result["message"].as_str().unwrap_or_default(), 300);
         let refused = Refused { at: clock::now(), tool: text::clip(tool, 64), code, message };
-        let mut data = json!({ "tool": refused.tool, "code": code, "message": refused.message });
-        if self.unrecorded.get() > 0 {
-            data["unrecorded_before"] = json!(self.unrecorded.take());
-        }
-        let Some(mut job) = job.and_then(|id| broker.job_of(&agent.name, id).ok()) else {
-            return broker.journal.event("refused", Subject::agent(&agent.name), data);
+        let unrecorded_before = Some(self.unrecorded.take()).filter(|count| *count > 0);
+        let audit = Audit::Refused {
+            tool: refused.tool.clone(),
+            code,
+            message: refused.message.clone(),
+            unrecorded_before,
+        };
+        let Some(mut job) = job.and_then(|id| broker.journal.job_of(&agent.name, id).ok()) else {
+            return broker.journal.event(Subject::agent(&agent.name), audit);
         };
         push_recent(&mut job.refusals, refused, LISTED_REFUSALS);
         job.refusals_total += 1;
         broker.journal.write(|| {
             broker.journal.put(&job)?;
-            broker.journal.event("refused", Subject::job(&job.key), data)
+            broker.journal.event(Subject::job(&job.key), audit)
         })
     }
 }
@@ -124,12 +126,13 @@ fn admit(broker: &Broker, agent: &AgentRecord, call: &Call) -> Result<Arguments>
         let _ = broker.journal.put(&AgentRecord { last_seen: Some(now), ..agent.clone() });
     }
     if agent.revoked {
-        return Err(crate::authority::grants::agent_revoked(&agent.name));
+        return Err(agent_revoked(&agent.name));
     }
 
     let tool = tools::find(&call.tool)?;
     let arguments = tool.check(&call.arguments);
-    let writes_state = tool.name == "state" && arguments.as_ref().is_ok_and(|it| !state::only_reads(it));
+    let writes_state =
+        tool.name == "state" && arguments.as_ref().is_ok_and(|arguments| !state::only_reads(arguments));
     for mode in [agent.mode, call.mode] {
         if !tool.allows(mode) || (writes_state && mode != Mode::Full) {
             let message =
@@ -157,8 +160,8 @@ async fn dispatch(
 ) -> Result<Value> {
     let agent = agent.name.as_str();
     let job = || -> Result<JobRecord> {
-        let key = broker.job_of(agent, arguments.required("job"))?.key;
-        broker.catch_up(&key)?;
+        let key = broker.journal.job_of(agent, arguments.required("job"))?.key;
+        broker.work.catch_up(&key)?;
         broker.journal.get(&key)
     };
     let call_id = call.call_id.as_deref().map(|id| text::clip(id, 200));
@@ -173,11 +176,11 @@ async fn dispatch(
         "work_cancel" => work::cancel(broker, &job()?).await,
         "work_reconcile" => work::reconcile(broker, &job()?, withdrawn).await,
         "work_finish" => work::finish(broker, &job()?, &arguments).await,
-        "contract_propose" => broker.propose(agent, arguments, &caller.proposing).await,
-        "contract_get" => broker.show_contract(agent, &arguments).await,
-        "contract_list" => broker.list_contracts(agent),
-        "contract_archive" => broker.archive(agent, arguments.required("contract")),
-        "ask_owner" => broker.ask_owner(agent, &arguments).await,
+        "contract_propose" => broker.inbox.propose(agent, arguments, &caller.proposing).await,
+        "contract_get" => broker.inbox.show_contract(agent, &arguments).await,
+        "contract_list" => broker.inbox.list_contracts(agent),
+        "contract_archive" => broker.inbox.archive(agent, arguments.required("contract")),
+        "ask_owner" => broker.inbox.ask_owner(agent, &arguments).await,
         "state" => state::serve(broker, agent, &arguments),
         other => Err(Refusal::new(
             Code::UnknownTool,

@@ -1,12 +1,12 @@
 //! Executions and attempts, as an agent is told of them.
 
-use super::outside;
-use crate::journal::records::{Attempt, Execution, JobRecord};
+use crate::decisions::attempts::check_outcomes_known;
+use crate::decisions::explain::{Explanation, UNANSWERED, explain};
 use crate::launcher::output::excerpt;
-use crate::work::attempts::WHILE_UNKNOWN;
+use crate::records::{Attempt, Execution, JobRecord};
 use serde_json::{Value, json};
 use writ_protocol::job::Target;
-use writ_protocol::receipt::{Discarded, End, Outcome};
+use writ_protocol::receipt::{Discarded, Effect, End, Outcome};
 use writ_protocol::report::AttemptState;
 use writ_protocol::tools::MAX_INLINE_OUTPUT;
 use writ_protocol::{Code, Refusal, text};
@@ -16,50 +16,6 @@ const LIST_BUDGET: usize = 1000;
 /// Bytes of JSON that a result has to spare for the reasons of discards.
 const REASONS_BUDGET: usize = 300;
 const POLL: &str = "Call work_status with `wait` until it has ended. Do not send it again.";
-
-/// What happened to an execution that did not succeed, and what to do.
-pub fn explain(execution: &Execution) -> (String, String) {
-    let ran = &execution.receipt.ran;
-    let ended = format!("It ended with {}.", ran.end);
-    let (message, next) = match (&ran.problem, &ran.end) {
-        (Some(problem), _) => (problem.message.clone(), problem.next.clone()),
-        (None, End::Limit(name)) => (
-            format!("It reached its limit on {name}."),
-            format!("Do less, or ask the operator to raise `limits.{name}`."),
-        ),
-        (None, End::TimedOut) => (ended, "Do less, or ask the operator to raise its `timeout`.".to_owned()),
-        (None, End::Exited(_) | End::Replied(_)) => match ran.discarding_exit() {
-            Some(status) => (
-                format!("{ended} So its changes were discarded."),
-                format!(
-                    "Read the output, and put the cause right. If the program exits with {status} after work that \
-                     should be kept, ask the operator to add {status} to the step's `ok_exit`."
-                ),
-            ),
-            None => (ended, "Read the output, and put the cause right.".to_owned()),
-        },
-        (None, _) => (ended, "You may run it again.".to_owned()),
-    };
-    let message = message + &outside::remarks(ran);
-    match (execution.outcome(), execution.applied) {
-        (Outcome::Unknown, _) if !execution.committing => (
-            format!("{message} It may or may not have taken effect outside."),
-            format!("Do not retry it. Call work_reconcile. {WHILE_UNKNOWN}"),
-        ),
-        _ if execution.given_up => (
-            "It was interrupted, and the operator gave it up with its changes half applied.".into(),
-            "Look at the files before you run it again.".into(),
-        ),
-        (_, Some(false)) => (
-            "It was interrupted, and is known not to have taken effect.".into(),
-            "You may run it again.".into(),
-        ),
-        _ if ran.was_declined() => (message, outside::next_after_decline(ran)),
-        _ if execution.went_outside() => (message, outside::next_after_effect(ran, &next)),
-        _ if ran.end.is_conclusive() || execution.committing => (message, next),
-        _ => (format!("{message} No file was changed."), next),
-    }
-}
 
 pub fn step(execution: &Execution, replayed: bool, budget: usize) -> Value {
     let (receipt, outcome) = (&execution.receipt, execution.outcome());
@@ -76,8 +32,8 @@ pub fn step(execution: &Execution, replayed: bool, budget: usize) -> Value {
         "step": execution.name(),
         "outcome": if outcome == Outcome::Held { Outcome::Running } else { outcome },
         "exit_code": null,
-        "changed": paths(changed.iter().map(|it| &it.path), changed.len() as u64),
-        "discarded": paths(ran.discarded.iter().map(|it| &it.path), ran.discarded_total),
+        "changed": paths(changed.iter().map(|change| &change.path), changed.len() as u64),
+        "discarded": paths(ran.discarded.iter().map(|discard| &discard.path), ran.discarded_total),
         "replayed": replayed,
     });
     let because = discarded_because(&ran.discarded);
@@ -99,7 +55,7 @@ pub fn step(execution: &Execution, replayed: bool, budget: usize) -> Value {
             result["next"] = json!(format!("It has no effect until the operator approves it. {POLL}"));
         }
         Outcome::Failed | Outcome::Unknown => {
-            let (message, next) = explain(execution);
+            let Explanation { message, next } = explain(execution);
             result["code"] = json!(match (&ran.problem, &ran.end) {
                 _ if outcome == Outcome::Unknown => Code::ReconciliationRequired,
                 (Some(problem), _) => problem.code,
@@ -110,7 +66,7 @@ pub fn step(execution: &Execution, replayed: bool, budget: usize) -> Value {
             result["next"] = json!(text::clip(&next, 600));
         }
     }
-    outside::annotate(&mut result, execution);
+    annotate(&mut result, execution);
     result
 }
 
@@ -146,9 +102,9 @@ pub fn checks(executions: &[(Execution, bool)], budget: usize) -> Value {
             "execution": receipt.execution, "cache_warm": ran.cache_warm, "inputs": ran.inputs.map(|it| it.1),
         });
         add_run(&mut entry, execution, room * weight(execution) / shares);
-        outside::annotate(&mut entry, execution);
+        annotate(&mut entry, execution);
         if !passed(execution) && !matches!(ran.end, End::Exited(_)) {
-            entry["message"] = json!(text::clip(&explain(execution).0, 400));
+            entry["message"] = json!(text::clip(&explain(execution).message, 400));
         }
         entry
     });
@@ -235,7 +191,7 @@ pub fn attempt(job: &JobRecord, attempt: &Attempt) -> Value {
         AttemptState::Running => {
             "Work with work_step, prove it with work_verify, then call work_finish.".to_owned()
         }
-        AttemptState::ReconciliationRequired => match crate::work::attempts::check_settled(job) {
+        AttemptState::ReconciliationRequired => match check_outcomes_known(job) {
             Err(why) if job.running.is_none() => why.next,
             _ => "Call work_reconcile, then go on.".to_owned(),
         },
@@ -256,4 +212,16 @@ pub fn attempt(job: &JobRecord, attempt: &Attempt) -> Value {
     }
     (result["unknown"], result["next"]) = (json!(job.unknown), json!(next));
     result
+}
+
+/// Adds `retry_after`, and warns of an open request that a program's success would otherwise hide.
+fn annotate(result: &mut Value, execution: &Execution) {
+    let ran = &execution.receipt.ran;
+    if let Some(wait) = &ran.retry_after {
+        result["retry_after"] = json!(wait);
+    }
+    let is_open = execution.receipt.outside && ran.effect == Some(Effect::Open);
+    if is_open && execution.receipt.outcome == Outcome::Succeeded {
+        result["next"] = json!(format!("{UNANSWERED} It may have taken effect, so do not send it again."));
+    }
 }

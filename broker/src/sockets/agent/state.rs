@@ -1,8 +1,9 @@
 //! The `state` tool: an agent's own small notes, cancel flags and locks. They carry no authority.
 
 use crate::Result;
-use crate::broker::Broker;
-use crate::journal::records::record;
+use crate::journal::record;
+use crate::records::check_data;
+use crate::sockets::Broker;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use writ_ipc::clock;
@@ -10,8 +11,7 @@ use writ_protocol::tools::Arguments;
 use writ_protocol::{Code, Refusal, Timestamp, roles, seconds_between, text};
 
 const MAX_ENTRIES: u32 = 256;
-/// Bytes of JSON in one entry, so that a read always fits in a result.
-const MAX_DATA: usize = 12 * 1024;
+
 /// Seconds after which an entry is stale and a lock can be taken over.
 const STALE_AFTER: u64 = 2 * 3600;
 
@@ -27,7 +27,7 @@ struct Entry {
     lock: Option<(String, Timestamp)>,
 }
 
-record!(Entry, "entries", |it| id = it.id, parent = it.agent);
+record!(Entry, "entries", |record| id = record.id, parent = record.agent);
 
 pub fn only_reads(arguments: &Arguments) -> bool {
     matches!(
@@ -93,26 +93,6 @@ pub fn serve(broker: &Broker, agent: &str, arguments: &Arguments) -> Result<Valu
         broker.journal.put(&entry)?;
     }
     Ok(result)
-}
-
-/// Refuses JSON that is too large to give back, or too deep to store inside a record.
-pub fn check_data(data: &Value) -> Result<()> {
-    const MAX_DEPTH: usize = 32;
-    fn depth(value: &Value) -> usize {
-        match value {
-            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-            Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-            _ => 0,
-        }
-    }
-    if text::json(data).len() > MAX_DATA || depth(data) > MAX_DEPTH {
-        let message = format!(
-            "The data may be at most {} of JSON, {MAX_DEPTH} levels deep.",
-            text::size(MAX_DATA as u64)
-        );
-        return Err(Refusal::new(Code::LimitReached, message, "Send less. Nothing was changed."));
-    }
-    Ok(())
 }
 
 fn load_role(name: &str) -> Result<Value> {

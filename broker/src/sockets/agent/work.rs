@@ -2,18 +2,19 @@
 
 use super::results;
 use crate::Result;
-use crate::broker::Broker;
+use crate::decisions::admission::{Cause, Order};
+use crate::decisions::attempts::WHILE_UNKNOWN;
+use crate::decisions::repeats::key_reused;
+use crate::decisions::transition::Trigger;
 use crate::journal::Subject;
-use crate::journal::records::{Attempt, JobRecord};
-use crate::work::admission::{Cause, Order};
-use crate::work::attempts::WHILE_UNKNOWN;
-use crate::work::slot::{Turn, Work};
-use crate::work::transition::Trigger;
+use crate::records::{Attempt, JobRecord};
+use crate::sockets::Broker;
+use crate::work::{Activity, Answer, CallIdentity, Turn};
 use serde_json::{Map, Value, json};
-use std::rc::Rc;
 use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
+use writ_protocol::audit::Audit;
 use writ_protocol::job::{self, Target};
 use writ_protocol::params::{self, Values};
 use writ_protocol::receipt::End;
@@ -29,11 +30,11 @@ fn default_deadline() -> Instant {
 }
 
 pub async fn start(broker: &'static Broker, job: &JobRecord) -> Result<Value> {
-    broker.authority(job)?;
+    broker.authority.grant_for(job)?;
     // Starting an open attempt again is harmless, and must not wait for its running step.
-    let is_open = broker.attempt_of(job)?.is_some_and(|attempt| !attempt.state.is_final());
-    let _turn = if is_open { None } else { Some(broker.turn(&job.key, default_deadline()).await?) };
-    let attempt = broker.start(&job.key, false)?;
+    let is_open = broker.journal.attempt_of(job)?.is_some_and(|attempt| !attempt.state.is_final());
+    let _turn = if is_open { None } else { Some(broker.work.turn(&job.key, default_deadline()).await?) };
+    let attempt = broker.work.start(&job.key, false)?;
     Ok(results::attempt(&broker.journal.get(&job.key)?, &attempt))
 }
 
@@ -44,7 +45,7 @@ pub async fn step(
     call_id: Option<String>,
     withdrawn: &Notify,
 ) -> Result<Value> {
-    let grant = broker.authority(job)?;
+    let grant = broker.authority.grant_for(job)?;
     let target = Target::Step(arguments.required("step").to_owned());
     let task = grant.job.task(&target)?;
     let values = params::check(&grant.job, task, arguments.object("params").unwrap_or(&Map::new()))?;
@@ -55,10 +56,11 @@ pub async fn step(
     let key = arguments.text("key").filter(|key| !key.is_empty()).map(str::to_owned);
     let cause = if task.only_reads() { Cause::Read } else { Cause::Call };
     let order = Order { key, call_id, ..Order::new(target, values, cause) };
-    let (call, wait) = ((order.call(), order.key.clone()), arguments.wait(DEFAULT_WAIT));
+    let call = CallIdentity { digest: order.call(), key: order.key.clone() };
+    let wait = arguments.wait(DEFAULT_WAIT);
     drop(arguments);
     let answer = detached(broker, job, call, wait, withdrawn, async move |turn| {
-        let executed = broker.execute(turn, &order).await?;
+        let executed = broker.work.execute(turn, &order).await?;
         Ok(results::step(&executed.execution, executed.replayed, MAX_INLINE_OUTPUT))
     });
     Ok(match answer.await? {
@@ -78,7 +80,7 @@ pub async fn verify(
     call_id: Option<String>,
     withdrawn: &Notify,
 ) -> Result<Value> {
-    let grant = broker.authority(job)?;
+    let grant = broker.authority.grant_for(job)?;
     check_attended(broker, job)?;
     let names: Vec<String> = match arguments.text("check").filter(|name| !name.is_empty()) {
         Some(name) => grant.job.task(&Target::Check(name.to_owned())).map(|_| vec![name.to_owned()])?,
@@ -88,7 +90,7 @@ pub async fn verify(
         let next = "Its proof, if it has any, is its required steps. Run them, then call work_finish.";
         return Err(Refusal::new(Code::UnknownStep, format!("`{}` has no checks.", job.id), next));
     }
-    let call = (Digest::of_json(&("verify", &names)), None);
+    let call = CallIdentity { digest: Digest::of_json(&("verify", &names)), key: None };
     let answer = detached(broker, job, call, arguments.wait(DEFAULT_WAIT), withdrawn, async move |turn| {
         let mut done = Vec::new();
         for name in names {
@@ -97,7 +99,7 @@ pub async fn verify(
                 call_id: call_id.clone(),
                 ..Order::new(Target::Check(name), Values::new(), Cause::Call)
             };
-            let execution = broker.execute(turn, &order).await?.execution;
+            let execution = broker.work.execute(turn, &order).await?.execution;
             if let (End::Refused, Some(why)) = (&execution.receipt.ran.end, &execution.receipt.ran.problem) {
                 return Err(why.clone());
             }
@@ -121,11 +123,12 @@ pub async fn verify(
 
 pub async fn cancel(broker: &'static Broker, job: &JobRecord) -> Result<Value> {
     // Only the agent's own calls: it cannot cut short a recovery, an `on_failure` or an operator's order.
-    let Some(work) = broker.slot(&job.key).work().filter(|work| work.call.is_some()) else {
+    let Some(activity) = broker.work.slot(&job.key).activity().filter(|activity| activity.call.is_some())
+    else {
         return Ok(json!({ "ok": true, "cancelled": false, "message": "Nothing of yours was running." }));
     };
-    stop(broker, &job.key, &work)?;
-    let outcome = answer_of(&work, default_deadline()).await.map(|result| result["outcome"].clone());
+    stop(broker, &job.key, &activity)?;
+    let outcome = answer_of(&activity, default_deadline()).await.map(|result| result["outcome"].clone());
     Ok(json!({ "ok": true, "cancelled": true, "execution": job.running, "outcome": outcome }))
 }
 
@@ -133,26 +136,28 @@ fn cancelled() -> Refusal {
     Refusal::new(Code::Cancelled, "It was cancelled.", "Run it again if you still need it.")
 }
 
-fn stop(broker: &Broker, key: &str, work: &Work) -> Result<()> {
-    if work.answer.borrow().is_some() || !work.ask_to_stop(&cancelled()) {
+fn stop(broker: &Broker, key: &str, activity: &Activity) -> Result<()> {
+    if activity.answer.borrow().is_some() || !activity.ask_to_stop(&cancelled()) {
         return Ok(());
     }
     let running = broker.journal.get::<JobRecord>(key)?.running;
-    broker.journal.event("cancelled", Subject::job(key), json!({ "execution": running }))
+    broker.journal.event(Subject::job(key), Audit::Cancelled { execution: running })
 }
 
 pub async fn reconcile(broker: &'static Broker, job: &JobRecord, withdrawn: &Notify) -> Result<Value> {
-    let attempt = broker.attempt_of(job)?;
+    let attempt = broker.journal.attempt_of(job)?;
     let state = attempt.as_ref().map(|attempt| attempt.state);
     if let Some(attempt) = attempt.filter(|_| job.unknown.is_empty())
         && state != Some(AttemptState::ReconciliationRequired)
-        && (job.running.is_none() || broker.slot(&job.key).work().is_some_and(|work| work.call.is_some()))
+        && (job.running.is_none()
+            || broker.work.slot(&job.key).activity().is_some_and(|activity| activity.call.is_some()))
     {
         return Ok(results::attempt(job, &attempt));
     }
-    let (call, wait) = ((Digest::of("reconcile"), None), Duration::from_secs(DEFAULT_WAIT));
+    let (call, wait) =
+        (CallIdentity { digest: Digest::of("reconcile"), key: None }, Duration::from_secs(DEFAULT_WAIT));
     let answer = detached(broker, job, call, wait, withdrawn, async move |turn| {
-        let attempt = broker.reconcile(turn).await?;
+        let attempt = broker.work.reconcile(turn).await?;
         let job: JobRecord = broker.journal.get(&turn.key)?;
         let mut result = results::attempt(&job, &attempt);
         if let Some(id) = job.unknown.first() {
@@ -160,7 +165,7 @@ pub async fn reconcile(broker: &'static Broker, job: &JobRecord, withdrawn: &Not
                 "writ cannot tell whether {id} took effect. Do not retry it. Stop here: the operator settles it \
                  with `writ resolve {id} --applied` or `--not-applied`, and then work_reconcile will succeed."
             );
-            if broker.waits_only_on_effects(&job, &attempt)? {
+            if broker.work.waits_only_on_effects(&job, &attempt)? {
                 next = format!("{next} {WHILE_UNKNOWN}");
             }
             result["next"] = json!(next);
@@ -175,29 +180,34 @@ pub async fn reconcile(broker: &'static Broker, job: &JobRecord, withdrawn: &Not
 pub async fn finish(broker: &'static Broker, job: &JobRecord, arguments: &Arguments) -> Result<Value> {
     check_attended(broker, job)?;
     let (disposition, note) = (arguments.text("disposition").unwrap_or("complete"), arguments.text("note"));
-    let turn = broker.turn(&job.key, default_deadline()).await?;
+    let turn = broker.work.turn(&job.key, default_deadline()).await?;
     let job: &JobRecord = &broker.journal.get(&job.key)?;
-    let earlier = broker.attempt_of(job)?.filter(|attempt| job.grant.as_ref() == Some(&attempt.grant));
+    let earlier =
+        broker.journal.attempt_of(job)?.filter(|attempt| job.grant.as_ref() == Some(&attempt.grant));
     let attempt = match (disposition, earlier.as_ref().map(|attempt| attempt.state).zip(earlier)) {
         ("complete" | "review", Some((AttemptState::Completed | AttemptState::NeedsReview, attempt)))
         | ("block", Some((AttemptState::Blocked, attempt))) => attempt,
         ("release", _) => {
-            broker.check_not_paused(job)?;
-            broker.release(&turn, note, None)?
+            broker.authority.check_not_paused(job)?;
+            broker.work.release(&turn, note, None)?
         }
-        ("block", _) => {
-            broker.shift(&broker.footing(&turn, &Cause::Call)?.2.id, Trigger::Block, note, None)?
-        }
-        _ => broker.finish(&turn, disposition == "review", note).await?,
+        ("block", _) => broker.work.transition(
+            &broker.work.authorize(&turn, &Cause::Call)?.attempt.id,
+            Trigger::Block,
+            note,
+            None,
+        )?,
+        _ => broker.work.finish(&turn, disposition == "review", note).await?,
     };
     drop(turn);
-    let attempt = broker.after_cleanup(attempt, default_deadline()).await?;
+    let attempt = broker.work.after_cleanup(attempt, default_deadline()).await?;
     Ok(results::attempt(&broker.journal.get(&job.key)?, &attempt))
 }
 
 /// An occurrence that the broker runs by itself is not the agent's to act in.
 fn check_attended(broker: &Broker, job: &JobRecord) -> Result<()> {
-    if broker.attempt_of(job)?.is_some_and(|attempt| attempt.unattended && !attempt.state.is_final()) {
+    if broker.journal.attempt_of(job)?.is_some_and(|attempt| attempt.unattended && !attempt.state.is_final())
+    {
         let message = format!("writ is running `{}` by itself.", job.id);
         return Err(Refusal::new(Code::Busy, message, "Follow it with work_status."));
     }
@@ -210,14 +220,14 @@ fn check_attended(broker: &Broker, job: &JobRecord) -> Result<()> {
 async fn detached(
     broker: &'static Broker,
     job: &JobRecord,
-    call: (Digest, Option<String>),
+    call: CallIdentity,
     wait: Duration,
     withdrawn: &Notify,
     work: impl AsyncFnOnce(&Turn) -> Result<Value> + 'static,
 ) -> Result<(Option<Value>, bool)> {
-    let (slot, deadline) = (broker.slot(&job.key), Instant::now() + wait);
+    let (slot, deadline) = (broker.work.slot(&job.key), Instant::now() + wait);
     let patience = deadline.max(Instant::now() + ADMISSION_PATIENCE);
-    let attend = async |running: &Rc<Work>| {
+    let attend = async |running: &Activity| {
         tokio::select! {
             biased;
             answer = answer_of(running, deadline) => return answer,
@@ -228,16 +238,16 @@ async fn detached(
         answer_of(running, deadline).await
     };
     let turn = loop {
-        broker.start_chores(&job.key)?;
-        if let Some(running) = slot.work()
-            && let Some((running_call, running_key)) = &running.call
+        broker.work.start_chores(&job.key)?;
+        if let Some(running) = slot.activity()
+            && let Some(other) = &running.call
         {
-            match &call.1 {
-                Some(key) if call.1 == *running_key && call.0 != *running_call => {
-                    return Err(crate::work::repeats::key_reused(key));
+            match &call.key {
+                Some(key) if call.key == other.key && call.digest != other.digest => {
+                    return Err(key_reused(key));
                 }
-                Some(_) if call.1 != *running_key => {}
-                _ if call.0 == *running_call => return Ok((attend(&running).await, true)),
+                Some(_) if call.key != other.key => {}
+                _ if call.digest == other.digest => return Ok((attend(&running).await, true)),
                 _ => {}
             }
         }
@@ -247,13 +257,13 @@ async fn detached(
         tokio::select! {
             biased;
             () = withdrawn.notified() => return Err(cancelled()),
-            changed = broker.wait_for_change(&slot, patience) => changed?,
+            changed = slot.wait_for_change(patience) => changed?,
         }
     };
-    let running = turn.work.clone();
+    let running = turn.activity.clone();
     tokio::task::spawn_local(async move {
         let answer = work(&turn).await.unwrap_or_else(|why| why.to_result());
-        turn.work.answer.send_replace(Some(answer));
+        turn.activity.answer.send_replace(Some(Answer::Result(answer)));
     });
     let mut answer = attend(&running).await;
     // `running` is said only of what has been admitted, so that a refusal is never lost.
@@ -263,7 +273,11 @@ async fn detached(
     Ok((answer, false))
 }
 
-async fn answer_of(work: &Rc<Work>, deadline: Instant) -> Option<Value> {
-    let mut answers = work.answer.subscribe();
-    timeout_at(deadline, answers.wait_for(Option::is_some)).await.ok()?.ok()?.clone()
+async fn answer_of(activity: &Activity, deadline: Instant) -> Option<Value> {
+    let mut answers = activity.answer.subscribe();
+    let answer = timeout_at(deadline, answers.wait_for(Option::is_some)).await.ok()?.ok()?.clone()?;
+    match answer {
+        Answer::Result(result) => Some(result),
+        Answer::Unrecorded(why) => Some(results::unrecorded(&why)),
+    }
 }

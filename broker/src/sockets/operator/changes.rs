@@ -1,19 +1,18 @@
 //! Showing what a job changed, and taking it back.
 
-use super::Desk;
+use super::Operator;
 use crate::Result;
-use crate::journal::records::{Attempt, Execution, Retained, split_job_key};
-use crate::launcher::session::Session;
+use crate::records::{Attempt, Execution, Retained, split_job_key};
 use writ_protocol::receipt::{Outcome, Receipt};
 use writ_protocol::report::{DiffOf, DiffPart};
 use writ_protocol::{Code, Refusal, text};
 
-impl Desk {
+impl Operator {
     pub(super) async fn begin_diff(&mut self, name: &str, largest: u64) -> Result<DiffOf> {
         self.diff = None;
         let (of, plans) = self.plans_to_show(name)?;
         if !plans.is_empty() {
-            let mut session = Session::new(&self.broker.control)?;
+            let mut session = self.broker.launcher.open_session()?;
             session.begin_diff(plans, largest).await?;
             self.diff = Some(session);
         }
@@ -34,7 +33,7 @@ impl Desk {
         let plans = match only {
             Some(execution) if execution.receipt.ran.changes.is_empty() => Vec::new(),
             Some(execution) => vec![execution.receipt.execution],
-            None => self.broker.commits_of(&attempt.id)?,
+            None => self.broker.journal.commits_of(&attempt.id)?,
         };
         if !plans.is_empty() {
             return Ok((DiffOf::Named, plans));
@@ -46,7 +45,7 @@ impl Desk {
         if had_changes || (attempt.state.is_final() && attempt.actions > 0) {
             return Ok((DiffOf::NothingSince(earlier), plans));
         }
-        let plans = self.broker.commits_of(&earlier)?;
+        let plans = self.broker.journal.commits_of(&earlier)?;
         Ok((DiffOf::Earlier(earlier), plans))
     }
 
@@ -63,8 +62,11 @@ impl Desk {
         let (broker, uid) = (self.broker, self.uid);
         let (attempt, only) = self.changes_named(name)?;
         let (id, only) = (attempt.id.clone(), only.map(|execution| execution.receipt.execution));
-        let undo = self
-            .in_turn(&attempt.key, async move |turn| broker.undo(turn, &id, only.as_deref(), Some(uid)).await)
+        let undo = broker
+            .work
+            .in_operator_turn(&attempt.key, async move |turn| {
+                broker.work.undo(turn, &id, only.as_deref(), Some(uid)).await
+            })
             .await?;
         let Some(Execution { receipt, .. }) = undo else {
             let message = format!("{} has no changes in the workspace to take back.", text::quote(name));
@@ -86,15 +88,18 @@ impl Desk {
     fn changes_named(&self, name: &str) -> Result<(Attempt, Option<Execution>)> {
         let journal = &self.broker.journal;
         let only = journal.find::<Execution>(name)?;
-        let attempt = match journal.find(only.as_ref().map_or(name, |it| &it.receipt.attempt))? {
-            Some(attempt) => attempt,
-            None => self.broker.attempt_of(&self.broker.job_named(name)?)?.ok_or_else(|| {
-                let message =
-                    format!("{} has not been started, so it has changed nothing.", text::quote(name));
-                Refusal::new(Code::NotRunning, message, "See `writ status`.")
-            })?,
-        };
-        self.broker.check_kept(&attempt)?;
+        let attempt =
+            match journal.find(only.as_ref().map_or(name, |execution| &execution.receipt.attempt))? {
+                Some(attempt) => attempt,
+                None => self.broker.journal.attempt_of(&self.broker.journal.job_named(name)?)?.ok_or_else(
+                    || {
+                        let message =
+                            format!("{} has not been started, so it has changed nothing.", text::quote(name));
+                        Refusal::new(Code::NotRunning, message, "See `writ status`.")
+                    },
+                )?,
+            };
+        self.broker.work.check_kept(&attempt)?;
         Ok((attempt, only))
     }
 }

@@ -1,31 +1,32 @@
 //! The operator's socket: one line for each request.
 
 mod changes;
-mod inbox;
+
 mod status;
 mod trial;
 
 use crate::Result;
-use crate::authority::stops::Stop;
-use crate::broker::Broker;
+use crate::authority::Stop;
+use crate::inbox::not_waiting;
 use crate::journal::Subject;
-use crate::journal::records::{Envelopes, Execution, GrantRecord, JobRecord};
-use crate::launcher::session::Session;
-use crate::work::slot::{Precedence, Turn};
+use crate::launcher::Session;
+use crate::records::{Envelopes, Execution, GrantRecord, JobRecord};
+use crate::sockets::Broker;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::time::Duration;
 use tokio::time::Instant;
 use writ_ipc::{clock, files};
+use writ_protocol::audit::Audit;
 use writ_protocol::operator::{AgentChange, Request};
 use writ_protocol::report::{AgentReport, Events, GrantReport, JobStatus, SignedGrant};
 use writ_protocol::{Code, Refusal, Timestamp, text};
 
-/// How long an order waits for a job's running step, and `log -f` for an event.
+/// How long a release waits for the job's `on_failure`, and `log -f` for an event.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// One operator's connection.
-pub struct Desk {
+pub struct Operator {
     broker: &'static Broker,
     uid: u32,
     trial: Option<trial::Trial>,
@@ -33,13 +34,13 @@ pub struct Desk {
     diff: Option<Session>,
 }
 
-impl Desk {
+impl Operator {
     pub fn new(broker: &'static Broker, uid: u32) -> Self {
         Self { broker, uid, trial: None, diff: None }
     }
 
     pub fn check(broker: &Broker, uid: u32) -> Result<()> {
-        if broker.trust()?.instance.is_operator(uid) {
+        if broker.authority.trust()?.instance.is_operator(uid) {
             return Ok(());
         }
         let next = "Run this with sudo, or as an operator. An agent's user can never be one.";
@@ -50,18 +51,18 @@ impl Desk {
         let (broker, uid) = (self.broker, self.uid);
         Self::check(broker, uid)?;
         // Reports and stops must work even while the journal cannot be written.
-        let _ = broker.tick();
+        let _ = broker.work.tick();
         match request {
-            Request::Prepare { job } => data(broker.prepare(*job, uid)),
+            Request::Prepare { job } => data(broker.authority.prepare(*job, uid)),
             Request::Register { grant, completion, proposal } => {
-                data(broker.register(grant, completion, proposal, uid))
+                data(broker.inbox.register(grant, completion, proposal, uid))
             }
             Request::Grants => data(self.grants()),
             Request::Grant { id } => data(self.grant(&id)),
             Request::Revoke { id } => data(self.revoke(&id)),
             Request::Try { grant, target, params } => data(self.try_out(grant, target, params).await),
 
-            Request::Status { job } => data(broker.status(job.as_deref())),
+            Request::Status { job } => data(status::status(broker, job.as_deref())),
             Request::Log { after, job, since, wait } => data(self.log(after, job, since, wait).await),
             Request::Diff { id, largest } => data(self.begin_diff(&id, largest).await),
             Request::DiffPage => data(self.diff_page().await),
@@ -71,61 +72,51 @@ impl Desk {
             Request::Release { job } => data(self.release(&job).await),
             Request::Pause { job, paused } => data(self.pause(job, paused)),
 
-            Request::Inbox => data(broker.inbox()),
-            Request::Approve { item, acceptance, note } => data(self.approve(item, acceptance, note).await),
-            Request::Reject { id, reason } => data(self.reject(&id, reason).await),
+            Request::Inbox => data(broker.inbox.items()),
+            Request::Approve { item, acceptance, note } => {
+                data(broker.inbox.approve(item, acceptance, note, uid).await)
+            }
+            Request::Reject { id, reason } => data(broker.inbox.reject(&id, &reason, uid).await),
 
-            Request::Agents => data(broker.agent_reports()),
+            Request::Agents => data(status::agent_reports(broker)),
             Request::ChangeAgent { name, change } => data(self.change_agent(name, change)),
             Request::PresetMode { name, mode } => data(
-                broker.record_stops().and_then(|()| broker.change_agent(&name, AgentChange::Mode(mode), uid)),
+                broker
+                    .work
+                    .record_stops()
+                    .and_then(|()| broker.work.change_agent(&name, AgentChange::Mode(mode), uid)),
             ),
 
             Request::SetSecret { name, value, receivers, login } => {
-                data(self.noted("secret_set", &name, || {
-                    broker.secrets.set(&name, value, receivers, login, uid, clock::now())
+                data(self.change_secret(Audit::SecretSet { name: name.clone() }, || {
+                    broker.authority.secrets.set(&name, value, receivers, login, uid, clock::now())
                 }))
             }
-            Request::Secrets => data(broker.secrets.list()),
+            Request::Secrets => data(broker.authority.secrets.list()),
             Request::RemoveSecret { name } => {
-                data(self.noted("secret_removed", &name, || broker.secrets.remove(&name, uid)))
+                data(self.change_secret(Audit::SecretRemoved { name: name.clone() }, || {
+                    broker.authority.secrets.remove(&name, uid)
+                }))
             }
             Request::DisableLogin { name } => {
-                data(self.noted("secret_signed_out", &name, || broker.secrets.disable_login(&name, uid)))
+                data(self.change_secret(Audit::SecretSignedOut { name: name.clone() }, || {
+                    broker.authority.secrets.disable_login(&name, uid)
+                }))
             }
 
             Request::RotateKey => data(self.rotate_key()),
             Request::Backup => data(self.back_up().await),
-            Request::TestNotification => data(broker.test_notifier()),
+            Request::TestNotification => data(broker.notices.test_notifier()),
         }
-    }
-
-    /// Does `work` in a job's turn and in a task of its own, so that it is finished even if the operator leaves.
-    async fn in_turn<T: 'static>(
-        &self,
-        key: &str,
-        work: impl AsyncFnOnce(&Turn) -> Result<T> + 'static,
-    ) -> Result<T> {
-        let _first = Precedence::take(self.broker.slot(key));
-        let turn = self.broker.turn(key, Instant::now() + PATIENCE).await.map_err(|why| match why.code {
-            Code::Busy => {
-                Refusal { next: "Try again when it has ended, or end it with `writ pause`.".into(), ..why }
-            }
-            _ => why,
-        })?;
-        let done = tokio::task::spawn_local(async move { work(&turn).await }).await;
-        done.unwrap_or_else(|error| {
-            Err(Refusal::new(Code::BrokerUnavailable, error.to_string(), "See `writ status`."))
-        })
     }
 
     fn grants(&self) -> Result<Vec<GrantReport>> {
         let grants = self.broker.journal.all::<GrantRecord>()?.into_iter().rev();
-        Ok(grants.map(|grant| self.broker.standing(grant).report).collect())
+        Ok(grants.map(|grant| self.broker.authority.effective(grant).report).collect())
     }
 
     fn grant(&self, id: &str) -> Result<SignedGrant> {
-        let report = self.broker.standing(self.broker.grant_named(id)?).report;
+        let report = self.broker.authority.effective(self.broker.journal.grant_named(id)?).report;
         let envelopes = self.broker.journal.get::<Envelopes>(&report.id)?;
         let names_completion = report.completion_grant.is_some();
         Ok(SignedGrant {
@@ -136,33 +127,33 @@ impl Desk {
     }
 
     fn revoke(&self, name: &str) -> Result<GrantReport> {
-        let id = match self.broker.grant_named(name) {
+        let id = match self.broker.journal.grant_named(name) {
             Ok(grant) if grant.report.completion_grant.as_deref() != Some(name) => grant.report.id,
             Err(why) if why.code != Code::StorageUnavailable => return Err(why),
             _ => name.to_owned(),
         };
-        let grant = self.broker.grant_named(&id);
-        self.broker.stop(Stop::Revoke(id), self.uid)?;
+        let grant = self.broker.journal.grant_named(&id);
+        self.broker.work.stop(Stop::Revoke(id), self.uid)?;
         let report = grant.and_then(|grant| self.broker.journal.get(&grant.report.id));
         let in_effect = |why: Refusal| Refusal {
             message: format!("The revocation is in effect. {}", why.message),
             ..why
         };
-        report.map(|grant| self.broker.standing(grant).report).map_err(in_effect)
+        report.map(|grant| self.broker.authority.effective(grant).report).map_err(in_effect)
     }
 
     fn pause(&self, job: Option<String>, paused: bool) -> Result<()> {
-        let key = job.map(|name| self.broker.job_named(&name).map(|job| job.key)).transpose()?;
+        let key = job.map(|name| self.broker.journal.job_named(&name).map(|job| job.key)).transpose()?;
         if paused {
-            return self.broker.stop(Stop::Pause(key), self.uid);
+            return self.broker.work.stop(Stop::Pause(key), self.uid);
         }
-        self.broker.record_stops()?;
-        self.broker.set_paused(key.as_deref(), false, self.uid)
+        self.broker.work.record_stops()?;
+        self.broker.work.set_paused(key.as_deref(), false, self.uid)
     }
 
     fn change_agent(&self, name: String, change: AgentChange) -> Result<AgentReport> {
         let find = || {
-            let mut agents = self.broker.agent_reports()?;
+            let mut agents = status::agent_reports(self.broker)?;
             let next = text::choices(&name, agents.iter().map(|agent| agent.name.as_str()));
             agents.retain(|agent| agent.name == name);
             agents.pop().ok_or_else(|| {
@@ -171,10 +162,10 @@ impl Desk {
         };
         find()?;
         if matches!(change, AgentChange::Pause | AgentChange::Revoke) {
-            self.broker.stop(Stop::Agent(name.clone(), change), self.uid)?;
+            self.broker.work.stop(Stop::Agent(name.clone(), change), self.uid)?;
         } else {
-            self.broker.record_stops()?;
-            self.broker.change_agent(&name, change, self.uid)?;
+            self.broker.work.record_stops()?;
+            self.broker.work.change_agent(&name, change, self.uid)?;
         }
         find()
     }
@@ -187,7 +178,7 @@ impl Desk {
         wait: bool,
     ) -> Result<Events> {
         let journal = &self.broker.journal;
-        let key = job.map(|name| self.broker.job_named(&name).map(|job| job.key)).transpose()?;
+        let key = job.map(|name| self.broker.journal.job_named(&name).map(|job| job.key)).transpose()?;
         let (mut cursor, deadline) = (after, Instant::now() + PATIENCE);
         loop {
             let page = journal.page(cursor, key.as_deref(), since)?;
@@ -205,37 +196,46 @@ impl Desk {
 
     async fn resolve(&self, id: String, applied: bool) -> Result<JobStatus> {
         let (broker, uid) = (self.broker, self.uid);
-        let key = broker.journal.find::<Execution>(&id)?.ok_or_else(|| inbox::not_waiting(&id))?.key;
-        self.in_turn(&key, async move |turn| broker.resolve(turn, &id, applied, uid).await).await?;
-        broker.job_status(&broker.journal.get(&key)?)
+        let key = broker.journal.find::<Execution>(&id)?.ok_or_else(|| not_waiting(&id))?.key;
+        broker
+            .work
+            .in_operator_turn(&key, async move |turn| broker.work.resolve(turn, &id, applied, uid).await)
+            .await?;
+        status::job_status(broker, &broker.journal.get(&key)?)
     }
 
     async fn give_up(&self, id: String) -> Result<JobStatus> {
         let (broker, uid) = (self.broker, self.uid);
-        let key = broker.journal.find::<Execution>(&id)?.ok_or_else(|| inbox::not_waiting(&id))?.key;
-        self.in_turn(&key, async move |turn| broker.give_up(turn, &id, uid).await).await?;
-        broker.job_status(&broker.journal.get(&key)?)
+        let key = broker.journal.find::<Execution>(&id)?.ok_or_else(|| not_waiting(&id))?.key;
+        broker
+            .work
+            .in_operator_turn(&key, async move |turn| broker.work.give_up(turn, &id, uid).await)
+            .await?;
+        status::job_status(broker, &broker.journal.get(&key)?)
     }
 
     async fn release(&self, name: &str) -> Result<JobStatus> {
         let (broker, uid) = (self.broker, self.uid);
-        let key = broker.job_named(name)?.key;
-        if broker.slot(&key).work().is_some_and(|work| work.call.is_some()) {
-            broker.slot(&key).stop(&Refusal::new(
+        let key = broker.journal.job_named(name)?.key;
+        if broker.work.slot(&key).activity().is_some_and(|activity| activity.call.is_some()) {
+            broker.work.slot(&key).stop(&Refusal::new(
                 Code::NotRunning,
                 "The operator released the attempt.",
                 "Stop work on it.",
             ));
         }
-        let attempt = self.in_turn(&key, async move |turn| broker.release(turn, None, Some(uid))).await?;
-        broker.after_cleanup(attempt, Instant::now() + PATIENCE).await?;
-        broker.job_status(&broker.journal.get::<JobRecord>(&key)?)
+        let attempt = broker
+            .work
+            .in_operator_turn(&key, async move |turn| broker.work.release(turn, None, Some(uid)))
+            .await?;
+        broker.work.after_cleanup(attempt, Instant::now() + PATIENCE).await?;
+        status::job_status(broker, &broker.journal.get::<JobRecord>(&key)?)
     }
 
-    /// Changes a secret, and records that in the same breath. The value is never in the journal.
-    fn noted<T>(&self, kind: &str, name: &str, change: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Changes a secret, and records that in the same write. The value is never in the journal.
+    fn change_secret<T>(&self, audit: Audit, change: impl FnOnce() -> Result<T>) -> Result<T> {
         self.broker.journal.write(|| {
-            self.broker.journal.event(kind, Subject::default().by(self.uid), json!({ "name": name }))?;
+            self.broker.journal.event(Subject::default().by(self.uid), audit)?;
             change()
         })
     }
@@ -246,15 +246,16 @@ impl Desk {
             files::rotate_key(&layout.receipt_key(), &layout.receipt_keys_file()).map_err(unwritable)?,
         );
         let (receipt, issuer) = (layout.receipt_keys()?, layout.issuer_keys()?);
-        let data = json!({ "receipt_key": receipt.current.id(), "issuer_key": issuer.current.id() });
-        journal.event("keys_rotated", Subject::default().by(self.uid), data).map(|()| receipt)
+        let audit = Audit::KeysRotated { receipt_key: receipt.current.id(), issuer_key: issuer.current.id() };
+        journal.event(Subject::default().by(self.uid), audit)?;
+        Ok(receipt)
     }
 
     async fn back_up(&self) -> Result<String> {
         let directory = self.broker.layout.broker_private().join("backups");
         std::fs::create_dir_all(&directory).map_err(files::at(&directory)).map_err(unwritable)?;
         let path = directory.join(clock::now().strftime("journal-%Y%m%dT%H%M%SZ.db").to_string());
-        self.broker.journal.event("backup_made", Subject::default().by(self.uid), json!({}))?;
+        self.broker.journal.event(Subject::default().by(self.uid), Audit::BackupMade {})?;
         self.broker.journal.back_up(path.clone()).await.map(|()| path.display().to_string())
     }
 }

@@ -1,12 +1,10 @@
-//! The morning report.
+//! The reports of `writ status` and `writ agents`.
 
 use crate::Result;
-use crate::broker::Broker;
-use crate::journal::records::{Attempt, Commit, Execution, GrantRecord, JobRecord};
 use crate::notices::expiry_warning;
-use crate::work::proof::Present;
+use crate::records::{Attempt, Commit, Execution, GrantRecord, JobRecord};
+use crate::sockets::Broker;
 use std::collections::BTreeSet;
-use writ_ipc::clock;
 use writ_protocol::receipt::{Outcome, is_in_git};
 use writ_protocol::report::{AgentReport, AttemptState, EarlierAttempt, GrantState, JobStatus, Status};
 
@@ -15,114 +13,112 @@ const LISTED_CHANGES: usize = 50;
 /// Earlier attempts that it lists.
 const LISTED_ATTEMPTS: u32 = 5;
 
-impl Broker {
-    pub fn status(&self, only: Option<&str>) -> Result<Status> {
-        let jobs =
-            only.map_or_else(|| self.journal.all(), |name| self.job_named(name).map(|job| vec![job]))?;
-        let instance = &self.trust()?.instance;
-        let mut warnings: Vec<String> = instance.warning().map(str::to_owned).into_iter().collect();
-        warnings.extend(
-            self.record_stops()
-                .err()
-                .map(|why| format!("A revocation or pause waits to be recorded. {}", why.message)),
-        );
-        let mut expiring = self.journal.open_ones::<GrantRecord>()?;
-        expiring.retain(|grant| grant.expiry_warned);
-        warnings.extend(expiring.iter().map(expiry_warning));
-        warnings.extend(self.secret_warnings()?.into_iter().map(|(_, warning)| warning));
-        let undelivered = self.delivery_error()?;
-        warnings.extend(
-            undelivered.iter().map(|error| format!("Notifications are not getting through: {error}")),
-        );
-        Ok(Status {
-            instance: instance.id.clone(),
-            single_user: instance.is_single_user(),
-            paused: self.is_paused()?,
-            waiting: self.inbox()?.len() as u64,
-            warnings,
-            undelivered,
-            jobs: jobs.iter().map(|job| self.job_status(job)).collect::<Result<_>>()?,
+pub fn status(broker: &Broker, only: Option<&str>) -> Result<Status> {
+    let jobs = match only {
+        Some(name) => vec![broker.journal.job_named(name)?],
+        None => broker.journal.all()?,
+    };
+    let instance = &broker.authority.trust()?.instance;
+    let mut warnings: Vec<String> = instance.warning().map(str::to_owned).into_iter().collect();
+    if let Err(why) = broker.work.record_stops() {
+        warnings.push(format!("A revocation or pause waits to be recorded. {}", why.message));
+    }
+    let mut expiring = broker.journal.open_ones::<GrantRecord>()?;
+    expiring.retain(|grant| grant.expiry_warned);
+    warnings.extend(expiring.iter().map(expiry_warning));
+    warnings.extend(broker.notices.secret_warnings()?.into_iter().map(|(_, warning)| warning));
+    let undelivered = broker.notices.delivery_error()?;
+    if let Some(error) = &undelivered {
+        warnings.push(format!("Notifications are not getting through: {error}"));
+    }
+    Ok(Status {
+        instance: instance.id.clone(),
+        single_user: instance.is_single_user(),
+        paused: broker.authority.is_paused()?,
+        waiting: broker.inbox.items()?.len() as u64,
+        warnings,
+        undelivered,
+        jobs: jobs.iter().map(|job| job_status(broker, job)).collect::<Result<_>>()?,
+    })
+}
+
+pub fn job_status(broker: &Broker, job: &JobRecord) -> Result<JobStatus> {
+    let attempt = broker.journal.attempt_of(job)?;
+    let attempt = attempt.as_ref();
+    let commits: Vec<Commit> = match attempt {
+        Some(attempt) => broker.journal.under(&attempt.id)?,
+        None => Vec::new(),
+    };
+    let changed: BTreeSet<String> = commits.into_iter().flat_map(|commit| commit.paths).collect();
+    let (in_git, sources): (Vec<_>, Vec<_>) = changed.into_iter().partition(|path| is_in_git(path));
+    let latest = job.attempt.as_deref().unwrap_or_default();
+    let earlier = broker.journal.attempts_with_commits(&job.key, latest, LISTED_ATTEMPTS)?;
+    let mut unknown = broker.journal.open_ones::<Execution>()?;
+    unknown.retain(|execution| execution.key == job.key && execution.outcome() == Outcome::Unknown);
+    let running = job.running.as_ref().map(|id| broker.journal.get::<Execution>(id)).transpose()?;
+    let mut status = JobStatus {
+        job: job.id.clone(),
+        agent: job.agent.clone(),
+        title: job.title.clone(),
+        workspace: job.workspace.clone(),
+        paused: job.paused,
+        grant: broker.authority.effective_grant_of(job)?.map(|grant| grant.report),
+        attempt: job.attempt.clone(),
+        state: attempt.map(|attempt| attempt.state),
+        since: attempt.map(|attempt| attempt.since),
+        note: attempt.and_then(|attempt| attempt.note.clone()),
+        actions: attempt.map_or(0, |attempt| attempt.actions),
+        running: running.as_ref().map(Execution::summary),
+        discarded: attempt.map(|attempt| attempt.discards.listed.clone()).unwrap_or_default(),
+        discarded_total: attempt.map_or(0, |attempt| attempt.discards.total()),
+        changed_total: (sources.len() + in_git.len()) as u64,
+        changed_in_git: in_git.len() as u64,
+        changed: sources.into_iter().chain(in_git).take(LISTED_CHANGES).collect(),
+        earlier: earlier
+            .into_iter()
+            .map(|Attempt { id, state, since, .. }| EarlierAttempt { attempt: id, state, since })
+            .collect(),
+        outside: attempt.map(|attempt| attempt.outside.clone()).unwrap_or_default(),
+        outside_total: attempt.map_or(0, |attempt| attempt.outside_total),
+        unknown: unknown.iter().map(Execution::summary).collect(),
+        refusals: job.refusals.clone(),
+        refusals_total: job.refusals_total,
+        proof: match attempt {
+            Some(attempt) => broker.work.proof_words(job, attempt)?,
+            None => Vec::new(),
+        },
+        next_occurrence: job.next_due,
+        occurrences: job.occurrences.clone(),
+        next: None,
+    };
+    let is_shared = broker.journal.job_named(&job.id).is_err();
+    let pins_changed = broker
+        .journal
+        .grant_of(job)?
+        .is_some_and(|grant| grant.report.state == GrantState::Live && grant.pin_change.is_some());
+    status.next = next_command(&status, job, pins_changed, if is_shared { &job.key } else { &job.id });
+    Ok(status)
+}
+
+pub fn agent_reports(broker: &Broker) -> Result<Vec<AgentReport>> {
+    let live = broker.journal.open_ones::<GrantRecord>()?;
+    let report = |agent: &writ_protocol::instance::Agent| {
+        let record = broker.journal.agent(&agent.name)?;
+        let expiries =
+            live.iter().filter(|grant| grant.report.agent == agent.name).map(|grant| grant.report.expires_at);
+        Ok(AgentReport {
+            name: record.name,
+            uid: agent.uid,
+            mode: record.mode,
+            generation: record.generation,
+            paused: record.paused,
+            revoked: record.revoked,
+            live_grants: expiries.clone().count() as u64,
+            next_expiry: expiries.min(),
+            last_seen: record.last_seen,
         })
-    }
-
-    pub fn job_status(&self, job: &JobRecord) -> Result<JobStatus> {
-        let attempt = self.attempt_of(job)?;
-        let attempt = attempt.as_ref();
-        let commits = attempt.map(|it| self.journal.under::<Commit>(&it.id)).transpose()?.unwrap_or_default();
-        let changed: BTreeSet<String> = commits.into_iter().flat_map(|commit| commit.paths).collect();
-        let (in_git, sources): (Vec<_>, Vec<_>) = changed.into_iter().partition(|path| is_in_git(path));
-        let latest = job.attempt.as_deref().unwrap_or_default();
-        let earlier = self.journal.attempts_with_commits(&job.key, latest, LISTED_ATTEMPTS)?;
-        let mut unknown = self.journal.open_ones::<Execution>()?;
-        unknown.retain(|execution| execution.key == job.key && execution.outcome() == Outcome::Unknown);
-        let running = job.running.as_ref().map(|id| self.journal.get::<Execution>(id)).transpose()?;
-        let mut status = JobStatus {
-            job: job.id.clone(),
-            agent: job.agent.clone(),
-            title: job.title.clone(),
-            workspace: job.workspace.clone(),
-            paused: job.paused,
-            grant: self.grant_of(job)?.map(|grant| self.standing(grant).report),
-            attempt: job.attempt.clone(),
-            state: attempt.map(|it| it.state),
-            since: attempt.map(|it| it.since),
-            note: attempt.and_then(|it| it.note.clone()),
-            actions: attempt.map_or(0, |it| it.actions),
-            running: running.as_ref().map(Execution::summary),
-            discarded: attempt.map(|attempt| attempt.discards.listed.clone()).unwrap_or_default(),
-            discarded_total: attempt.map_or(0, |attempt| attempt.discards.total()),
-            changed_total: (sources.len() + in_git.len()) as u64,
-            changed_in_git: in_git.len() as u64,
-            changed: sources.into_iter().chain(in_git).take(LISTED_CHANGES).collect(),
-            earlier: earlier
-                .into_iter()
-                .map(|Attempt { id, state, since, .. }| EarlierAttempt { attempt: id, state, since })
-                .collect(),
-            outside: attempt.map(|it| it.outside.clone()).unwrap_or_default(),
-            outside_total: attempt.map_or(0, |it| it.outside_total),
-            unknown: unknown.iter().map(Execution::summary).collect(),
-            refusals: job.refusals.clone(),
-            refusals_total: job.refusals_total,
-            proof: attempt.map(|it| self.proof_words(job, it)).transpose()?.unwrap_or_default(),
-            next_occurrence: job.next_due,
-            occurrences: job.occurrences.clone(),
-            next: None,
-        };
-        let is_shared = self.job_named(&job.id).is_err();
-        let pins_changed = self
-            .grant_of(job)?
-            .is_some_and(|grant| grant.report.state == GrantState::Live && grant.pin_change.is_some());
-        status.next = next_command(&status, job, pins_changed, if is_shared { &job.key } else { &job.id });
-        Ok(status)
-    }
-
-    pub fn proof_words(&self, record: &JobRecord, attempt: &Attempt) -> Result<Vec<(String, String)>> {
-        let job = self.granted_job(&attempt.grant)?;
-        // A completed attempt is reported as it stood then.
-        let now = if attempt.state == AttemptState::Completed { attempt.since } else { clock::now() };
-        Ok(Present { job: &job, record, attempt, now, digests: None }.words())
-    }
-
-    pub fn agent_reports(&self) -> Result<Vec<AgentReport>> {
-        let live = self.journal.open_ones::<GrantRecord>()?;
-        let report = |agent: &writ_protocol::instance::Agent| {
-            let record = self.agent(&agent.name)?;
-            let expiries =
-                live.iter().filter(|it| it.report.agent == agent.name).map(|it| it.report.expires_at);
-            Ok(AgentReport {
-                name: record.name,
-                uid: agent.uid,
-                mode: record.mode,
-                generation: record.generation,
-                paused: record.paused,
-                revoked: record.revoked,
-                live_grants: expiries.clone().count() as u64,
-                next_expiry: expiries.min(),
-                last_seen: record.last_seen,
-            })
-        };
-        self.trust()?.instance.agents.iter().map(report).collect()
-    }
+    };
+    broker.authority.trust()?.instance.agents.iter().map(report).collect()
 }
 
 fn next_command(status: &JobStatus, job: &JobRecord, pins_changed: bool, name: &str) -> Option<String> {

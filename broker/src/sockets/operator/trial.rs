@@ -1,12 +1,14 @@
 //! `writ try`: steps under a trial grant, on a view that ends with the operator's connection.
 
-use super::Desk;
+use super::Operator;
 use crate::Result;
+use crate::decisions::admission::recorded_params;
 use crate::journal::Subject;
+use crate::launcher::Session;
 use crate::launcher::output::Capture;
-use crate::launcher::session::Session;
-use serde_json::json;
+use crate::records::nothing_done;
 use writ_ipc::{clock, random};
+use writ_protocol::audit::Audit;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::job::{Target, Task};
 use writ_protocol::launch::{Request, Run};
@@ -19,7 +21,7 @@ pub struct Trial {
     session: Session,
 }
 
-impl Desk {
+impl Operator {
     pub(super) async fn try_out(
         &mut self,
         envelope: Envelope,
@@ -27,7 +29,7 @@ impl Desk {
         params: Values,
     ) -> Result<Tried> {
         let Self { broker, uid, trial, .. } = self;
-        let grant = broker.verify(&envelope)?;
+        let grant = broker.authority.verify(&envelope)?;
         grant.check_time(clock::now(), false)?;
         if grant.trial.is_none() || !grant.approvers.contains(uid) {
             return Err(Refusal::new(
@@ -40,32 +42,31 @@ impl Desk {
         let params = params::check(&grant.job, task, &params)?;
         let live = grant.trial.is_some_and(|trial| trial.live);
         let secrets = if live {
-            broker.secrets.release(&grant.job, task, &grant.approvers, clock::now())?
+            broker.authority.secrets.release(&grant.job, task, &grant.approvers, clock::now())?
         } else {
             Default::default()
         };
 
         let subject = Subject::agent(&grant.job.agent.name).by(*uid);
-        let open = match trial.take().filter(|it| it.grant == grant.id && it.session.is_usable()) {
+        let open = match trial.take().filter(|open| open.grant == grant.id && open.session.is_usable()) {
             Some(open) => open,
             None => {
-                broker.journal.event(
-                    "trial_opened",
-                    subject,
-                    json!({ "id": grant.id, "grant": envelope }),
-                )?;
-                let mut session = Session::new(&broker.control)?;
+                broker
+                    .journal
+                    .event(subject, Audit::TrialOpened { id: grant.id.clone(), grant: envelope.clone() })?;
+                let mut session = broker.launcher.open_session()?;
                 session.tell(&Request::Open { grant: envelope }).await?;
                 Trial { grant: grant.id.clone(), session }
             }
         };
         let execution = random::id('x');
-        let recorded: Values = params
-            .iter()
-            .map(|(name, value)| (name.clone(), crate::work::admission::recorded(value)))
-            .collect();
-        let data = json!({ "execution": execution, "grant": grant.id, "target": target, "params": recorded });
-        broker.journal.event("trial_started", subject, data)?;
+        let audit = Audit::TrialStarted {
+            execution: execution.clone(),
+            grant: grant.id.clone(),
+            target: target.clone(),
+            params: recorded_params(&params),
+        };
+        broker.journal.event(subject, audit)?;
 
         let run =
             Run { execution: execution.clone(), target, params, secrets, idempotency_key: execution.clone() };
@@ -73,15 +74,20 @@ impl Desk {
         let session = &mut trial.insert(open).session;
         session.prepare(run)?;
         let mut ran = session.run(&mut output, std::future::pending()).await?;
-        let data = json!({ "execution": execution, "end": ran.end, "succeeded": ran.succeeded, "network": ran.network });
-        broker.journal.event("trial_ended", subject, data)?;
+        let audit = Audit::TrialEnded {
+            execution,
+            end: ran.end.clone(),
+            succeeded: ran.succeeded,
+            network: ran.network.clone(),
+        };
+        broker.journal.event(subject, audit)?;
         let mut output = output.finish_run(&mut ran).text;
         if let Task::Builtin(builtin, _) = task
             && builtin.changes_files()
             && !ran.succeeded
             && !output.is_empty()
         {
-            output = crate::work::discards::nothing_done(builtin);
+            output = nothing_done(builtin);
             ran.fields.clear();
         }
         Ok(Tried { ran, output })

@@ -1,7 +1,7 @@
 //! Whether evidence still holds, and whether a job is proven. Pure.
 
 use crate::Result;
-use crate::journal::records::{Attempt, JobRecord};
+use crate::records::{Attempt, JobRecord};
 use std::collections::BTreeMap;
 use writ_protocol::job::{Check, Job};
 use writ_protocol::{Code, Digest, Refusal, Timestamp, later};

@@ -1,0 +1,95 @@
+//! What the beginning and the end of a grant do to its job's work.
+
+use crate::Result;
+use crate::authority::NewGrant;
+use crate::decisions::transition::Trigger;
+use crate::journal::Subject;
+use crate::records::{GrantRecord, JobRecord, Prepared};
+use crate::work::Work;
+use writ_protocol::audit::Audit;
+use writ_protocol::report::{GrantReport, GrantState};
+
+/// The ways in which a grant ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GrantEnd {
+    Expired,
+    Revoked,
+    Superseded,
+}
+
+impl Work {
+    /// Makes a grant its job's live one. The job's open attempt and its schedule go on under it.
+    pub fn register(&self, new: NewGrant, operator: u32) -> Result<GrantReport> {
+        let NewGrant { grant, record, envelopes } = new;
+        let (key, id) = (&record.key, &record.report.id);
+        self.journal.write(|| {
+            let before = self.journal.job_or_new(&grant.job)?;
+            self.journal.put(&before)?;
+            self.catch_up(key)?;
+            let audit = Audit::GrantRegistered {
+                id: id.clone(),
+                grant: envelopes.grant.clone(),
+                completion: envelopes.completion.clone(),
+            };
+            self.journal.event(Subject::job(key).by(operator), audit)?;
+            self.journal.put(&envelopes)?;
+            self.journal.put(&record)?;
+            self.journal.delete::<Prepared>(key)?;
+            if let Some(old) = &before.grant {
+                self.end_grant(old, GrantEnd::Superseded, &format!("superseded by {id}"), Some(operator))?;
+            }
+            let job = self.journal.update(key, |job: &mut JobRecord| {
+                job.title.clone_from(&grant.job.title);
+                job.workspace = grant.job.workspace.as_ref().map(|workspace| workspace.root.path.clone());
+                job.grant = Some(id.clone());
+            })?;
+            self.carry_attempt_over(&job, &grant)?;
+            self.start_schedule(key, &grant)
+        })?;
+        Ok(record.report)
+    }
+
+    /// Ends a live grant, its running step and its attempt. An expired one can still be revoked,
+    /// which takes away its grace and the acceptance of its attempt.
+    pub fn end_grant(&self, id: &str, end: GrantEnd, cause: &str, operator: Option<u32>) -> Result<()> {
+        let mut grant: GrantRecord = self.journal.get(id)?;
+        match (grant.report.state, end) {
+            (GrantState::Live, _) | (GrantState::Expired, GrantEnd::Revoked) => {}
+            _ => return Ok(()),
+        }
+        let (state, audit) = end.recorded_as(id.to_owned(), cause.to_owned());
+        grant.report.state = state;
+        grant.report.cause = Some(cause.to_owned());
+        let Some(why) = grant.refusal() else { return Ok(()) };
+        let job: JobRecord = self.journal.get(&grant.key)?;
+        let is_newest = job.grant.as_ref() == Some(&grant.report.id);
+        if is_newest && end == GrantEnd::Expired {
+            self.slot(&job.key).stop_unless_cleanup(&why);
+        } else if is_newest {
+            self.slot(&job.key).stop(&why);
+        }
+        self.journal.write(|| {
+            self.journal.put(&grant)?;
+            self.journal.event(Subject::job(&job.key).by(operator), audit)?;
+            if !is_newest {
+                return Ok(());
+            }
+            self.drop_held(&job.key, &why)?;
+            if end != GrantEnd::Superseded {
+                self.end_schedule(&job.key, cause)?;
+                self.end_attempt(&job, Trigger::Fail, &why)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl GrantEnd {
+    fn recorded_as(self, id: String, cause: String) -> (GrantState, Audit) {
+        match self {
+            Self::Expired => (GrantState::Expired, Audit::GrantExpired { id, cause }),
+            Self::Revoked => (GrantState::Revoked, Audit::GrantRevoked { id, cause }),
+            Self::Superseded => (GrantState::Superseded, Audit::GrantSuperseded { id, cause }),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Getting a job's turn, and its session with the launcher.
+
+use crate::Result;
+use crate::descriptors;
+use crate::launcher::Session;
+use crate::records::Envelopes;
+use crate::work::slot::{IdleSession, Precedence, Slot};
+use crate::work::{Turn, Work};
+use std::rc::Rc;
+use std::time::Duration;
+use tokio::time::Instant;
+use writ_protocol::launch::Request;
+use writ_protocol::{Code, Refusal};
+
+/// How long an operator's order waits for a job's running step.
+const OPERATOR_PATIENCE: Duration = Duration::from_secs(30);
+
+impl Work {
+    pub fn slot(&self, key: &str) -> Rc<Slot> {
+        self.slots.borrow_mut().entry(key.to_owned()).or_default().clone()
+    }
+
+    /// Waits for the job's turn, behind whatever the broker itself has to do first.
+    pub async fn turn(&'static self, key: &str, deadline: Instant) -> Result<Turn> {
+        let slot = self.slot(key);
+        loop {
+            self.start_chores(key)?;
+            if let Some(turn) = slot.try_turn(key, None) {
+                return Ok(turn);
+            }
+            slot.wait_for_change(deadline).await?;
+        }
+    }
+
+    /// Does `work` in a job's turn and in a task of its own, so that it is finished even if the operator leaves.
+    pub async fn in_operator_turn<T: 'static>(
+        &'static self,
+        key: &str,
+        work: impl AsyncFnOnce(&Turn) -> Result<T> + 'static,
+    ) -> Result<T> {
+        let _first = Precedence::take(self.slot(key));
+        let turn =
+            self.turn(key, Instant::now() + OPERATOR_PATIENCE).await.map_err(|why| match why.code {
+                Code::Busy => Refusal {
+                    next: "Try again when it has ended, or end it with `writ pause`.".into(),
+                    ..why
+                },
+                _ => why,
+            })?;
+        let done = tokio::task::spawn_local(async move { work(&turn).await }).await;
+        done.unwrap_or_else(|error| {
+            Err(Refusal::new(Code::BrokerUnavailable, error.to_string(), "See `writ status`."))
+        })
+    }
+
+    /// Talks to the launcher in the job's session. With a `grant`, the session is one opened with it.
+    pub async fn with_session<T>(
+        &self,
+        turn: &Turn,
+        grant: Option<&str>,
+        talk: impl AsyncFnOnce(&mut Session) -> Result<T>,
+    ) -> Result<T> {
+        let fits = |idle: &IdleSession| {
+            idle.session.is_usable() && (grant.is_none() || idle.grant.as_deref() == grant)
+        };
+        let (mut session, grant) = match turn.slot.session.take().filter(fits) {
+            Some(idle) => (idle.session, idle.grant),
+            None => {
+                let mut session = self.new_session(grant.is_some())?;
+                if let Some(id) = grant {
+                    session.tell(&Request::Open { grant: self.journal.get::<Envelopes>(id)?.grant }).await?;
+                }
+                (session, grant.map(str::to_owned))
+            }
+        };
+        let result = talk(&mut session).await;
+        if session.is_usable() {
+            turn.slot.session.replace(Some(IdleSession { session, grant, since: Instant::now() }));
+        }
+        result
+    }
+
+    /// Idle sessions give way when descriptors are short. Only one that is `for_work` is ever refused,
+    /// since the others recover or take back what has happened already.
+    fn new_session(&self, for_work: bool) -> Result<Session> {
+        let limit = descriptors::sessions();
+        let is_full = || self.launcher.open_sessions() >= limit;
+        if is_full() {
+            for slot in self.slots.borrow().values() {
+                slot.session.take();
+            }
+        }
+        if for_work && is_full() {
+            let message = format!("{limit} jobs are running, and the broker has no descriptors for more.");
+            let next = "Try again when one has ended. The operator can raise writ's limit on open files.";
+            return Err(Refusal::new(Code::Busy, message, next));
+        }
+        self.launcher.open_session()
+    }
+}

@@ -1,0 +1,299 @@
+//! All that the journal records. A variant's name is an event's `kind`, and its fields are the event's `data`.
+//!
+//! This is a stored format, which exports carry too. A new field needs a default.
+
+use crate::envelope::Envelope;
+use crate::job::Target;
+use crate::launch::WhenStuck;
+use crate::operator::AgentChange;
+use crate::params::Values;
+use crate::receipt::{Destination, End, Event, Receipt};
+use crate::report::{AttemptState, Proposal};
+use crate::{Code, Digest, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", content = "data", rename_all = "snake_case")]
+pub enum Audit {
+    BrokerStarted {
+        version: String,
+    },
+    JournalRestored {},
+    BackupMade {},
+    KeysRotated {
+        receipt_key: String,
+        issuer_key: String,
+    },
+    Paused {},
+    Resumed {},
+    AgentChanged {
+        change: AgentChange,
+        generation: u64,
+    },
+
+    SecretSet {
+        name: String,
+    },
+    SecretRemoved {
+        name: String,
+    },
+    SecretSignedOut {
+        name: String,
+    },
+    SecretExpiring {
+        warning: String,
+    },
+
+    JobPrepared {
+        digest: Digest,
+    },
+    GrantRegistered {
+        id: String,
+        grant: Envelope,
+        completion: Option<Envelope>,
+    },
+    GrantExpiring {
+        id: String,
+        expires_at: Timestamp,
+    },
+    GrantExpired {
+        id: String,
+        cause: String,
+    },
+    GrantRevoked {
+        id: String,
+        cause: String,
+    },
+    GrantSuperseded {
+        id: String,
+        cause: String,
+    },
+    CompletionRevoked {
+        id: String,
+    },
+    PinsChanged {
+        grant: String,
+        message: String,
+    },
+
+    OccurrenceDue {
+        due: Timestamp,
+    },
+    OccurrenceMissed {
+        due: Timestamp,
+        cause: String,
+    },
+
+    AttemptStarted {
+        attempt: String,
+        grant: String,
+        occurrence: Option<Timestamp>,
+    },
+    AttemptRunning(StateChange),
+    AttemptReconciliationRequired(StateChange),
+    AttemptNeedsReview(StateChange),
+    AttemptBlocked(StateChange),
+    AttemptCompleted(StateChange),
+    AttemptReleased(StateChange),
+    AttemptFailed(StateChange),
+    AttemptProven {
+        attempt: String,
+        grant: String,
+        evidence: BTreeMap<String, Evidence>,
+        steps: BTreeMap<String, Done>,
+        inputs: BTreeMap<String, Digest>,
+    },
+    AttemptAccepted {
+        attempt: String,
+        acceptance: Envelope,
+    },
+    AttemptPruned {
+        attempt: String,
+    },
+    LeaseLapsed {
+        attempt: String,
+    },
+    OnFailureFailed {
+        attempt: String,
+        entry: String,
+        cause: String,
+    },
+
+    /// An undo has no `target`.
+    ExecutionStarted {
+        execution: String,
+        attempt: String,
+        grant: String,
+        target: Option<Target>,
+        params: Values,
+    },
+    ExecutionHeld {
+        execution: String,
+        step: String,
+        params: Values,
+    },
+    ExecutionApproved {
+        execution: String,
+    },
+    ExecutionRejected {
+        execution: String,
+        reason: String,
+    },
+    Receipt(Box<Receipt>),
+    Replayed {
+        execution: String,
+        step: String,
+        call_id: Option<String>,
+    },
+    Cancelled {
+        execution: Option<String>,
+    },
+    Refused {
+        tool: String,
+        code: Code,
+        message: String,
+        /// How many refusals since the last such event were only counted.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        unrecorded_before: Option<u64>,
+    },
+
+    ResolutionOrdered {
+        execution: String,
+        way: WhenStuck,
+    },
+    OutcomeSettled {
+        execution: String,
+        applied: bool,
+        readback: Option<String>,
+    },
+    CommitGivenUp {
+        execution: String,
+    },
+    UndoOrdered {
+        execution: String,
+        undoes: Vec<String>,
+    },
+
+    TrialOpened {
+        id: String,
+        grant: Envelope,
+    },
+    TrialStarted {
+        execution: String,
+        grant: String,
+        target: Target,
+        params: Values,
+    },
+    TrialEnded {
+        execution: String,
+        end: End,
+        succeeded: bool,
+        network: Vec<Destination>,
+    },
+
+    ContractProposed {
+        proposal: Proposal,
+        revises: Option<String>,
+        contract: String,
+        digest: Digest,
+        advisory: bool,
+    },
+    /// One operator has approved, and more must.
+    ContractEndorsed {
+        contract: String,
+        digest: Digest,
+    },
+    ContractApproved(ContractDecision),
+    ContractRejected(ContractDecision),
+    ContractExpired(ContractDecision),
+    ContractArchived(ContractDecision),
+
+    QuestionAsked {
+        question: String,
+        text: String,
+    },
+    QuestionAnswered {
+        question: String,
+        text: String,
+    },
+    QuestionDeclined {
+        question: String,
+        text: String,
+    },
+
+    NotificationSent(Notification),
+    NotificationDropped(Notification),
+}
+
+impl Audit {
+    /// The event of an attempt that has entered `state`.
+    pub fn attempt_entered(state: AttemptState, change: StateChange) -> Self {
+        match state {
+            AttemptState::Running => Self::AttemptRunning(change),
+            AttemptState::ReconciliationRequired => Self::AttemptReconciliationRequired(change),
+            AttemptState::NeedsReview => Self::AttemptNeedsReview(change),
+            AttemptState::Blocked => Self::AttemptBlocked(change),
+            AttemptState::Completed => Self::AttemptCompleted(change),
+            AttemptState::Released => Self::AttemptReleased(change),
+            AttemptState::Failed => Self::AttemptFailed(change),
+        }
+    }
+
+    /// The `kind` and the `data` of its [`Event`].
+    pub fn encode(&self) -> (String, Value) {
+        let mut tagged = json!(self);
+        let kind = tagged["kind"].as_str().unwrap_or_default().to_owned();
+        (kind, tagged["data"].take())
+    }
+
+    /// Fails for a kind that this writ does not know, and for data that does not fit its kind.
+    pub fn decode(event: &Event) -> Result<Self, serde_json::Error> {
+        serde_json::from_value(json!({ "kind": event.kind, "data": event.data }))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StateChange {
+    pub attempt: String,
+    pub from: AttemptState,
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ContractDecision {
+    pub note: Option<String>,
+    pub grant: Option<String>,
+    pub approvers: Vec<u32>,
+    pub contract: String,
+    pub digest: Digest,
+    pub advisory: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Notification {
+    pub event: String,
+    pub text: String,
+    pub error: Option<String>,
+}
+
+/// The latest run of one check, and the world that it ran in.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Evidence {
+    pub execution: String,
+    pub passed: bool,
+    pub grant: String,
+    pub epoch: u64,
+    pub effects: u64,
+    pub at: Timestamp,
+    pub inputs: Option<(Digest, Digest)>,
+}
+
+/// The latest success of one step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Done {
+    pub execution: String,
+    pub epoch: u64,
+    pub files: Option<Digest>,
+}
