@@ -2,6 +2,7 @@
 //! `cargo bench -- WORD` runs only the groups whose name has that word.
 
 mod footprint;
+mod history;
 mod job;
 mod measure;
 mod peers;
@@ -13,10 +14,11 @@ use measure::Row;
 /// An error says what the group needs that this machine lacks.
 type Group = fn() -> Result<Vec<Row>, String>;
 
-const GROUPS: [(&str, Group); 8] = [
+const GROUPS: [(&str, Group); 9] = [
     ("step", steps::against_bubblewrap),
     ("workspace", steps::in_a_large_workspace),
     ("journal", steps::with_a_long_journal),
+    ("history", history::reports),
     ("cargo", workloads::cargo_test),
     ("python", workloads::python_suite),
     ("tunnel", workloads::tunnel),

@@ -115,7 +115,7 @@ pub fn with_a_long_journal() -> Result<Vec<Row>, String> {
 }
 
 /// Repeats the journal's own events, chained and signed as the broker would.
-fn lengthen(writ: &Writ, length: i64) -> anyhow::Result<()> {
+pub fn lengthen(writ: &Writ, length: i64) -> anyhow::Result<()> {
     let mut db = rusqlite::Connection::open(writ.layout.journal())?;
     db.pragma_update(None, "journal_mode", "off")?;
     let batch = db.transaction()?;

@@ -85,7 +85,7 @@ fn table(grants: &[GrantReport]) -> String {
     let row = |it: &GrantReport| {
         let finish = if it.completion_grant.is_some() { "on proof" } else { "on review" };
         vec![
-            it.id.clone(),
+            it.id.to_string(),
             it.job.clone(),
             it.agent.clone(),
             name_of(it.state),

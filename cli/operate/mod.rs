@@ -13,6 +13,7 @@ use crate::context::Context;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use std::process::ExitCode;
+use writ_protocol::ids::ExecutionId;
 use writ_protocol::operator::Request;
 use writ_protocol::receipt::{Outcome, Receipt, is_in_git};
 use writ_protocol::report::JobStatus;
@@ -86,10 +87,10 @@ impl Command {
             Self::Diff(diff) => diff.run(context),
             Self::Undo { id } => undo(context, id),
             Self::Resolve { execution, give_up: true, .. } => {
-                move_on(context, &Request::GiveUp { execution })
+                move_on(context, &Request::GiveUp { execution: ExecutionId::new(execution) })
             }
             Self::Resolve { execution, applied, .. } => {
-                move_on(context, &Request::Resolve { execution, applied })
+                move_on(context, &Request::Resolve { execution: ExecutionId::new(execution), applied })
             }
             Self::Release { job } => move_on(context, &Request::Release { job }),
             Self::Pause { job } => pause(context, job, true),

@@ -162,7 +162,7 @@ impl Verifier {
     fn receipt(&self, event: &Event) -> Result<(), String> {
         let receipt =
             Receipt::deserialize(&event.data).map_err(|error| format!("it is not a receipt: {error}"))?;
-        match self.grants.get(&receipt.grant) {
+        match self.grants.get(receipt.grant.as_str()) {
             job @ Some(_) if job == event.job.as_ref() => Ok(()),
             _ => Err(format!(
                 "the receipt's grant {} was never registered for its job",

@@ -3,6 +3,7 @@
 //! This is a stored format, which exports carry too. A new field needs a default.
 
 use crate::envelope::Envelope;
+use crate::ids::{AttemptId, ContractId, ExecutionId, GrantId, QuestionId};
 use crate::job::Target;
 use crate::launch::WhenStuck;
 use crate::operator::AgentChange;
@@ -50,31 +51,31 @@ pub enum Audit {
         digest: Digest,
     },
     GrantRegistered {
-        id: String,
+        id: GrantId,
         grant: Envelope,
         completion: Option<Envelope>,
     },
     GrantExpiring {
-        id: String,
+        id: GrantId,
         expires_at: Timestamp,
     },
     GrantExpired {
-        id: String,
+        id: GrantId,
         cause: String,
     },
     GrantRevoked {
-        id: String,
+        id: GrantId,
         cause: String,
     },
     GrantSuperseded {
-        id: String,
+        id: GrantId,
         cause: String,
     },
     CompletionRevoked {
-        id: String,
+        id: GrantId,
     },
     PinsChanged {
-        grant: String,
+        grant: GrantId,
         message: String,
     },
 
@@ -87,8 +88,8 @@ pub enum Audit {
     },
 
     AttemptStarted {
-        attempt: String,
-        grant: String,
+        attempt: AttemptId,
+        grant: GrantId,
         occurrence: Option<Timestamp>,
     },
     AttemptRunning(StateChange),
@@ -99,56 +100,56 @@ pub enum Audit {
     AttemptReleased(StateChange),
     AttemptFailed(StateChange),
     AttemptProven {
-        attempt: String,
-        grant: String,
+        attempt: AttemptId,
+        grant: GrantId,
         evidence: BTreeMap<String, Evidence>,
         steps: BTreeMap<String, Done>,
         inputs: BTreeMap<String, Digest>,
     },
     AttemptAccepted {
-        attempt: String,
+        attempt: AttemptId,
         acceptance: Envelope,
     },
     AttemptPruned {
-        attempt: String,
+        attempt: AttemptId,
     },
     LeaseLapsed {
-        attempt: String,
+        attempt: AttemptId,
     },
     OnFailureFailed {
-        attempt: String,
+        attempt: AttemptId,
         entry: String,
         cause: String,
     },
 
     /// An undo has no `target`.
     ExecutionStarted {
-        execution: String,
-        attempt: String,
-        grant: String,
+        execution: ExecutionId,
+        attempt: AttemptId,
+        grant: GrantId,
         target: Option<Target>,
         params: Values,
     },
     ExecutionHeld {
-        execution: String,
+        execution: ExecutionId,
         step: String,
         params: Values,
     },
     ExecutionApproved {
-        execution: String,
+        execution: ExecutionId,
     },
     ExecutionRejected {
-        execution: String,
+        execution: ExecutionId,
         reason: String,
     },
     Receipt(Box<Receipt>),
     Replayed {
-        execution: String,
+        execution: ExecutionId,
         step: String,
         call_id: Option<String>,
     },
     Cancelled {
-        execution: Option<String>,
+        execution: Option<ExecutionId>,
     },
     Refused {
         tool: String,
@@ -160,34 +161,34 @@ pub enum Audit {
     },
 
     ResolutionOrdered {
-        execution: String,
+        execution: ExecutionId,
         way: WhenStuck,
     },
     OutcomeSettled {
-        execution: String,
+        execution: ExecutionId,
         applied: bool,
-        readback: Option<String>,
+        readback: Option<ExecutionId>,
     },
     CommitGivenUp {
-        execution: String,
+        execution: ExecutionId,
     },
     UndoOrdered {
-        execution: String,
-        undoes: Vec<String>,
+        execution: ExecutionId,
+        undoes: Vec<ExecutionId>,
     },
 
     TrialOpened {
-        id: String,
+        id: GrantId,
         grant: Envelope,
     },
     TrialStarted {
-        execution: String,
-        grant: String,
+        execution: ExecutionId,
+        grant: GrantId,
         target: Target,
         params: Values,
     },
     TrialEnded {
-        execution: String,
+        execution: ExecutionId,
         end: End,
         succeeded: bool,
         network: Vec<Destination>,
@@ -195,14 +196,14 @@ pub enum Audit {
 
     ContractProposed {
         proposal: Proposal,
-        revises: Option<String>,
-        contract: String,
+        revises: Option<ContractId>,
+        contract: ContractId,
         digest: Digest,
         advisory: bool,
     },
     /// One operator has approved, and more must.
     ContractEndorsed {
-        contract: String,
+        contract: ContractId,
         digest: Digest,
     },
     ContractApproved(ContractDecision),
@@ -211,15 +212,15 @@ pub enum Audit {
     ContractArchived(ContractDecision),
 
     QuestionAsked {
-        question: String,
+        question: QuestionId,
         text: String,
     },
     QuestionAnswered {
-        question: String,
+        question: QuestionId,
         text: String,
     },
     QuestionDeclined {
-        question: String,
+        question: QuestionId,
         text: String,
     },
 
@@ -256,7 +257,7 @@ impl Audit {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StateChange {
-    pub attempt: String,
+    pub attempt: AttemptId,
     pub from: AttemptState,
     pub note: Option<String>,
 }
@@ -264,9 +265,9 @@ pub struct StateChange {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ContractDecision {
     pub note: Option<String>,
-    pub grant: Option<String>,
+    pub grant: Option<GrantId>,
     pub approvers: Vec<u32>,
-    pub contract: String,
+    pub contract: ContractId,
     pub digest: Digest,
     pub advisory: bool,
 }
@@ -281,9 +282,9 @@ pub struct Notification {
 /// The latest run of one check, and the world that it ran in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Evidence {
-    pub execution: String,
+    pub execution: ExecutionId,
     pub passed: bool,
-    pub grant: String,
+    pub grant: GrantId,
     pub epoch: u64,
     pub effects: u64,
     pub at: Timestamp,
@@ -293,7 +294,7 @@ pub struct Evidence {
 /// The latest success of one step.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Done {
-    pub execution: String,
+    pub execution: ExecutionId,
     pub epoch: u64,
     pub files: Option<Digest>,
 }

@@ -6,6 +6,7 @@ pub mod builtin;
 pub mod digest;
 pub mod envelope;
 pub mod grant;
+pub mod ids;
 pub mod instance;
 pub mod issuing;
 pub mod job;

@@ -3,6 +3,7 @@
 //! A `job` is an id, or `AGENT/ID` where two agents have a job with the same id.
 
 use crate::envelope::Envelope;
+use crate::ids::ExecutionId;
 use crate::job::{Job, Target};
 use crate::params::Values;
 use crate::report::Mode;
@@ -38,9 +39,9 @@ pub enum Request {
     /// `id` as for `Diff`. Answers `Receipt`.
     Undo { id: String },
     /// Settles an unknown outcome. Answers `JobStatus`.
-    Resolve { execution: String, applied: bool },
+    Resolve { execution: ExecutionId, applied: bool },
     /// Stops waiting for a half-applied commit to be finished or taken back. Answers `JobStatus`.
-    GiveUp { execution: String },
+    GiveUp { execution: ExecutionId },
     /// Answers `JobStatus`.
     Release { job: String },
     /// Pauses or resumes one job, or with none the whole instance. Answers `()`.

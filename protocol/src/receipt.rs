@@ -1,6 +1,7 @@
 //! What is recorded: receipts, and the hash-chained events that hold them.
 
 use crate::envelope::Payload;
+use crate::ids::{AttemptId, ExecutionId, GrantId};
 use crate::job::Target;
 use crate::params::Values;
 use crate::{Digest, Refusal, Timestamp, text};
@@ -218,9 +219,9 @@ pub enum Outcome {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Receipt {
-    pub execution: String,
-    pub attempt: String,
-    pub grant: String,
+    pub execution: ExecutionId,
+    pub attempt: AttemptId,
+    pub grant: GrantId,
     /// `None` for an undo.
     pub target: Option<Target>,
     /// A long value is replaced by its digest and length.
@@ -229,7 +230,7 @@ pub struct Receipt {
     /// The host's own id for the call.
     pub call_id: Option<String>,
     /// The executions that this one reads back or undoes.
-    pub about: Vec<String>,
+    pub about: Vec<ExecutionId>,
     pub single_user: bool,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,

@@ -1,6 +1,7 @@
 //! What the broker tells an operator.
 
 use crate::envelope::Envelope;
+use crate::ids::{AttemptId, ExecutionId, GrantId};
 use crate::params::Values;
 use crate::receipt::{Discarded, Outcome, Ran};
 use crate::{Code, Digest, Timestamp};
@@ -62,7 +63,7 @@ impl std::str::FromStr for Mode {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct GrantReport {
-    pub id: String,
+    pub id: GrantId,
     pub job: String,
     pub agent: String,
     pub state: GrantState,
@@ -71,7 +72,7 @@ pub struct GrantReport {
     pub approvers: Vec<u32>,
     pub issued_at: Timestamp,
     pub expires_at: Timestamp,
-    pub completion_grant: Option<String>,
+    pub completion_grant: Option<GrantId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -115,7 +116,7 @@ pub struct JobStatus {
     pub workspace: Option<String>,
     pub paused: bool,
     pub grant: Option<GrantReport>,
-    pub attempt: Option<String>,
+    pub attempt: Option<AttemptId>,
     pub state: Option<AttemptState>,
     pub since: Option<Timestamp>,
     /// Why the attempt is in that state, or the note that came with it.
@@ -150,7 +151,7 @@ pub struct JobStatus {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct EarlierAttempt {
-    pub attempt: String,
+    pub attempt: AttemptId,
     pub state: AttemptState,
     pub since: Timestamp,
 }
@@ -158,7 +159,7 @@ pub struct EarlierAttempt {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ExecutionSummary {
-    pub execution: String,
+    pub execution: ExecutionId,
     pub step: String,
     pub outcome: Outcome,
     pub at: Timestamp,
@@ -199,9 +200,9 @@ pub enum DiffOf {
     /// Just what was named.
     Named,
     /// This earlier attempt, since the latest has yet to change anything.
-    Earlier(String),
+    Earlier(AttemptId),
     /// Nothing, though this earlier attempt has changes.
-    NothingSince(String),
+    NothingSince(AttemptId),
 }
 
 /// A diff travels in pages of these, so that it can be of any size.
@@ -267,7 +268,7 @@ pub enum Waiting {
     Held {
         step: String,
         params: Values,
-        grant: String,
+        grant: GrantId,
         staged: bool,
     },
     Unknown {
@@ -284,7 +285,7 @@ pub enum Waiting {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ContractType {
     ExternalAction,
@@ -326,4 +327,14 @@ pub struct AgentReport {
     pub live_grants: u64,
     pub next_expiry: Option<Timestamp>,
     pub last_seen: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ContractStatus {
+    Proposed,
+    Approved,
+    Rejected,
+    Expired,
+    Archived,
 }

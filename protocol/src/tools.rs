@@ -2,11 +2,21 @@
 //!
 //! The MCP front end and every plugin list these; the broker checks arguments against them.
 
+pub mod arguments;
+pub mod results;
+
+pub use arguments::Arguments;
+
 use crate::params::{Kind, Param};
 use crate::report::Mode;
 use crate::{Code, Refusal, bounded, text};
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 /// The largest result, in bytes of JSON.
 pub const MAX_RESULT: usize = 16 * 1024;
@@ -37,62 +47,38 @@ pub struct Tool {
     pub description: &'static str,
     /// The least mode that may call it. Tools for observers change nothing.
     pub mode: Mode,
-    args: &'static [Arg],
+    schema_of: fn() -> Schema,
 }
 
-/// Name, shape, whether it is required, and description.
-struct Arg(&'static str, Shape, bool, &'static str);
-
-enum Shape {
-    Text(u64),
-    Count,
-    OneOf(&'static [&'static str]),
-    Object,
+/// One property of a tool's derived schema.
+struct Argument {
+    name: String,
+    /// `None` for an object.
+    kind: Option<Kind>,
+    required: bool,
+    description: String,
 }
 
-use Shape::{Count, Object, OneOf, Text};
-
-const JOB: Arg = Arg("job", Text(200), true, "The job's id");
-const WAIT: Arg = Arg("wait", Count, false, "Seconds to wait before answering `running`; default 45");
-const POLL: Arg = Arg("wait", Count, false, "Seconds to wait for an answer or a change; default 0");
-const CONTRACT: Arg = Arg("contract", Text(200), true, "The contract's id");
-
-const JOB_FILE: &str = r#"A job file in TOML. Only what it lists can be done; ask for the least that will do.
-id = "fix-tests"
-title = "Make the tests pass"
-workspace = "/absolute/path"  # leave out if no files are needed
-expires = "8h"                # at most 30d
-write = ["src/**"]            # file.read/list/search/write/edit/patch/move/delete come built in
-pin = ["tests/**"]            # must not change; also hide, cache, tools (read-only paths), env
-[steps.test]
-run = ["pytest", "-k", "{name}"]  # an argv, never a shell line
-params.name = { type = "string", pattern = "\\w+" }  # or integer, boolean, enum (values), path
-[checks.suite]                # the proof: at least one check, or a step with required = true
-run = ["pytest"]
-Steps also take timeout, net = ["host:443"], rate = "3/1h", hold = true, and instead of run:
-http = { service = "chat", method = "POST", path = "/x", json = { text = "{text}" } }, with
-[services.chat] url, secret (its name), header = "Authorization: Bearer {secret}", allow = ["POST /x"].
-A scheduled_task needs schedule = "0 3 * * *" and timezone; on_schedule = ["step"] runs without you.
-A research job may write one file: its deliverable."#;
+const AN_OBJECT: &str = "a JSON object";
 
 pub const CATALOG: &[Tool] = &[
     Tool {
         name: "work_list",
         description: "List your jobs, with whether each is granted and how far it is. Start here.",
         mode: Mode::Observer,
-        args: &[],
+        schema_of: schema_of::<arguments::WorkList>,
     },
     Tool {
         name: "work_prepare",
         description: "Show what a job allows: its paths, steps with their parameters, checks and limits.",
         mode: Mode::Observer,
-        args: &[JOB],
+        schema_of: schema_of::<arguments::OfJob>,
     },
     Tool {
         name: "work_start",
         description: "Start an attempt at a granted job. Harmless if one is already running.",
         mode: Mode::Runner,
-        args: &[JOB],
+        schema_of: schema_of::<arguments::OfJob>,
     },
     Tool {
         name: "work_step",
@@ -101,130 +87,81 @@ pub const CATALOG: &[Tool] = &[
             file.edit {path, old, new}, file.patch {patch}, file.move {from, to}, file.delete {path}. \
             If the outcome is `running`, poll work_status. Never retry an `unknown`: call work_reconcile.",
         mode: Mode::Runner,
-        args: &[
-            JOB,
-            Arg("step", Text(200), true, "A step from work_prepare"),
-            Arg("params", Object, false, "The step's parameters"),
-            Arg(
-                "key",
-                Text(200),
-                false,
-                "The same key replays the first result; a new key runs the step again",
-            ),
-            WAIT,
-        ],
+        schema_of: schema_of::<arguments::WorkStep>,
     },
     Tool {
         name: "work_verify",
         description: "Run a job's checks and record the evidence. Any later edit makes it stale.",
         mode: Mode::Runner,
-        args: &[JOB, Arg("check", Text(200), false, "One check; default all"), WAIT],
+        schema_of: schema_of::<arguments::WorkVerify>,
     },
     Tool {
         name: "work_status",
         description: "Show a job's state, what is running, unknown or stale, and the last result. Runs nothing.",
         mode: Mode::Observer,
-        args: &[
-            JOB,
-            Arg("wait", Count, false, "Seconds to wait for a running step to end, such as 45; default 0"),
-        ],
+        schema_of: schema_of::<arguments::WorkStatus>,
     },
     Tool {
         name: "work_cancel",
         description: "Stop the step or check that a job is running. Its file changes are dropped.",
         mode: Mode::Runner,
-        args: &[JOB],
+        schema_of: schema_of::<arguments::OfJob>,
     },
     Tool {
         name: "work_reconcile",
         description: "Take up a job again after a restart, a lapsed lease or an unknown outcome.",
         mode: Mode::Runner,
-        args: &[JOB],
+        schema_of: schema_of::<arguments::OfJob>,
     },
     Tool {
         name: "work_finish",
         description: "End the attempt. `complete` needs fresh proof from work_verify; `review` hands proven \
             work to the operator; `block` asks them for help; `release` gives up.",
         mode: Mode::Runner,
-        args: &[
-            JOB,
-            Arg("disposition", OneOf(&["complete", "review", "block", "release"]), false, "Default complete"),
-            Arg("note", Text(4000), false, "For the operator"),
-        ],
+        schema_of: schema_of::<arguments::WorkFinish>,
     },
     Tool {
         name: "work_artifact_read",
         description: "Read part of an output that was too long for its result.",
         mode: Mode::Observer,
-        args: &[
-            JOB,
-            Arg("artifact", Text(200), true, "As a result named it"),
-            Arg("offset", Count, false, "The first byte; default 0"),
-            Arg("length", Count, false, "Bytes; default as many as fit"),
-        ],
+        schema_of: schema_of::<arguments::WorkArtifactRead>,
     },
     Tool {
         name: "contract_propose",
         description: "Ask the operator to approve a new job. Nothing runs until they do; poll contract_get. \
             Without `job` the proposal is only advisory.",
         mode: Mode::Full,
-        args: &[
-            Arg("type", OneOf(&["external_action", "scheduled_task", "research"]), true, "The kind of work"),
-            Arg("title", Text(200), true, "One line"),
-            Arg("reason", Text(4000), true, "Why this is needed"),
-            Arg("job", Text(32 * 1024), false, JOB_FILE),
-            Arg("payload", Object, false, "Details for the operator; writ does not enforce them"),
-        ],
+        schema_of: schema_of::<arguments::ContractPropose>,
     },
     Tool {
         name: "contract_get",
         description: "Show a proposal's status, the constraints that it was approved under, and the operator's note.",
         mode: Mode::Observer,
-        args: &[CONTRACT, POLL],
+        schema_of: schema_of::<arguments::ContractGet>,
     },
-    Tool { name: "contract_list", description: "List your proposals.", mode: Mode::Observer, args: &[] },
+    Tool {
+        name: "contract_list",
+        description: "List your proposals.",
+        mode: Mode::Observer,
+        schema_of: schema_of::<arguments::Nothing>,
+    },
     Tool {
         name: "contract_archive",
         description: "Withdraw a proposal, or close one whose work is over. Its grant ends.",
         mode: Mode::Full,
-        args: &[CONTRACT],
+        schema_of: schema_of::<arguments::ContractArchive>,
     },
     Tool {
         name: "state",
         description: "Keep small named notes that outlive a conversation, cancel flags and locks; load a role's text.",
         mode: Mode::Observer,
-        args: &[
-            Arg(
-                "action",
-                OneOf(&[
-                    "read",
-                    "write",
-                    "clear",
-                    "check",
-                    "list",
-                    "cancel",
-                    "cancel_check",
-                    "load_role",
-                    "lock",
-                    "unlock",
-                    "lock_check",
-                ]),
-                true,
-                "What to do",
-            ),
-            Arg("name", Text(200), false, "The entry, or for load_role the role"),
-            Arg("data", Object, false, "For write, the whole entry; for cancel {reason}; for locks {owner}"),
-        ],
+        schema_of: schema_of::<arguments::State>,
     },
     Tool {
         name: "ask_owner",
         description: "Ask the operator a question. Ask the same question again to get the answer.",
         mode: Mode::Runner,
-        args: &[
-            Arg("question", Text(4000), true, "The question"),
-            Arg("job", Text(200), false, "The job it is about"),
-            WAIT,
-        ],
+        schema_of: schema_of::<arguments::AskOwner>,
     },
 ];
 
@@ -235,20 +172,56 @@ pub fn find(name: &str) -> Result<&'static Tool, Refusal> {
     })
 }
 
-impl Shape {
-    /// `None` for an object.
-    fn kind(&self) -> Option<Kind> {
-        match *self {
-            Text(max_length) => Some(Kind::String { pattern: None, max_length }),
-            Count => Some(Kind::Integer { min: Some(0), max: None }),
-            OneOf(values) => Some(Kind::Enum { values: values.iter().map(|&it| it.to_owned()).collect() }),
-            Object => None,
-        }
+/// How long a call waits, if it asked for `given` seconds.
+pub fn wait(given: Option<u64>, default: u64) -> Duration {
+    Duration::from_secs(given.unwrap_or(default).min(MAX_WAIT))
+}
+
+fn schema_of<T: JsonSchema>() -> Schema {
+    let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<T>()
+}
+
+impl Argument {
+    fn all_in(schema: &Schema) -> Vec<Self> {
+        let schema = schema.as_value();
+        let required = schema["required"].as_array().map(Vec::as_slice).unwrap_or_default();
+        let properties = schema["properties"].as_object().into_iter().flatten();
+        let argument = |(name, property): (&String, &Value)| Self {
+            name: name.clone(),
+            kind: kind_of(property),
+            required: required.contains(&json!(name)),
+            description: property["description"].as_str().unwrap_or_default().to_owned(),
+        };
+        properties.map(argument).collect()
     }
 
     fn expected(&self) -> String {
-        self.kind().map_or_else(|| "a JSON object".to_owned(), |kind| kind.expected())
+        match &self.kind {
+            Some(kind) => kind.expected(),
+            None => AN_OBJECT.to_owned(),
+        }
     }
+
+    fn accept(&self, value: &Value) -> Result<Value, String> {
+        match &self.kind {
+            Some(kind) => kind.accept(value, None).ok_or_else(|| kind.expected()),
+            None => object(value).map(Value::Object),
+        }
+    }
+}
+
+/// An argument is one of some words, a string with a greatest length, a count, or else an object.
+fn kind_of(property: &Value) -> Option<Kind> {
+    if let Some(values) = property["enum"].as_array() {
+        return Some(Kind::Enum {
+            values: values.iter().filter_map(Value::as_str).map(str::to_owned).collect(),
+        });
+    }
+    if let Some(max_length) = property["maxLength"].as_u64() {
+        return Some(Kind::String { pattern: None, max_length });
+    }
+    property["minimum"].as_i64().map(|min| Kind::Integer { min: Some(min), max: None })
 }
 
 /// Counts without parsing, so that it can be asked of any JSON from an agent.
@@ -288,10 +261,10 @@ pub fn object(value: &Value) -> Result<Map<String, Value>, String> {
         Value::String(text) if text.trim().is_empty() => Ok(Map::new()),
         Value::String(text) => match bounded::parse(text.as_bytes()) {
             Ok(Value::Object(fields)) => Ok(fields),
-            Ok(_) => Err(Object.expected()),
-            Err(error) => Err(format!("{} ({error})", Object.expected())),
+            Ok(_) => Err(AN_OBJECT.to_owned()),
+            Err(error) => Err(format!("{AN_OBJECT} ({error})")),
         },
-        _ => Err(Object.expected()),
+        _ => Err(AN_OBJECT.to_owned()),
     }
 }
 
@@ -302,16 +275,20 @@ impl Tool {
         mode >= self.mode && (mode != Mode::Runner || for_runners)
     }
 
+    /// The derived schema, in the plain form that every host takes: no `null`, no `format` and no references.
     pub fn schema(&self) -> Value {
-        let property = |Arg(name, shape, _, description): &Arg| {
-            let schema = match shape.kind() {
-                Some(kind) => Param { description: (*description).to_owned(), ..Param::new(kind) }.schema(),
+        let (mut properties, mut required) = (Map::new(), Vec::new());
+        for argument in self.arguments() {
+            let description = argument.description.clone();
+            let schema = match &argument.kind {
+                Some(kind) => Param { description, ..Param::new(kind.clone()) }.schema(),
                 None => json!({ "type": "object", "additionalProperties": true, "description": description }),
             };
-            ((*name).to_owned(), schema)
-        };
-        let properties: Map<_, _> = self.args.iter().map(property).collect();
-        let required: Vec<_> = self.args.iter().filter(|arg| arg.2).map(|arg| arg.0).collect();
+            properties.insert(argument.name.clone(), schema);
+            if argument.required {
+                required.push(&argument.name);
+            }
+        }
         json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
     }
 
@@ -320,60 +297,44 @@ impl Tool {
         let mut given = object(arguments).map_err(|what| self.wrong(&format!("they must be {what}")))?;
         drop_meaningless(&mut given);
         let (mut checked, mut faults) = (Map::new(), Vec::new());
-        for Arg(name, shape, required, _) in self.args {
-            let Some(value) = given.remove(*name) else {
-                faults.extend(required.then(|| format!("`{name}` is missing")));
-                continue;
-            };
-            let accepted = match shape.kind() {
-                Some(kind) => kind.accept(&value, None).ok_or_else(|| kind.expected()),
-                None => object(&value).map(Value::Object),
-            };
-            match accepted {
-                Ok(value) => drop(checked.insert((*name).to_owned(), value)),
-                Err(what) => faults.push(format!("`{name}` must be {what}")),
+        for argument in self.arguments() {
+            let name = &argument.name;
+            match given.remove(name).map(|value| argument.accept(&value)) {
+                Some(Ok(value)) => {
+                    checked.insert(name.clone(), value);
+                }
+                Some(Err(what)) => faults.push(format!("`{name}` must be {what}")),
+                None if argument.required => faults.push(format!("`{name}` is missing")),
+                None => {}
             }
         }
-        faults
-            .extend(given.keys().take(10).map(|name| format!("there is no argument {}", text::quote(name))));
-        if faults.is_empty() { Ok(Arguments(checked)) } else { Err(self.wrong(&faults.join("; "))) }
+        for name in given.keys().take(10) {
+            faults.push(format!("there is no argument {}", text::quote(name)));
+        }
+        if !faults.is_empty() {
+            return Err(self.wrong(&faults.join("; ")));
+        }
+        let tagged = Value::from_iter([(self.name, Value::Object(checked))]);
+        serde_json::from_value(tagged).map_err(|error| self.wrong(&error.to_string()))
+    }
+
+    fn arguments(&self) -> &'static [Argument] {
+        static BY_TOOL: LazyLock<BTreeMap<&str, Vec<Argument>>> = LazyLock::new(|| {
+            CATALOG.iter().map(|tool| (tool.name, Argument::all_in(&(tool.schema_of)()))).collect()
+        });
+        BY_TOOL.get(self.name).map(Vec::as_slice).unwrap_or_default()
     }
 
     fn wrong(&self, faults: &str) -> Refusal {
-        let describe =
-            |arg: &Arg| format!("{}{} ({})", arg.0, if arg.2 { "" } else { "?" }, arg.1.expected());
-        let next = match self.args.iter().map(describe).collect::<Vec<_>>().as_slice() {
+        let describe = |argument: &Argument| {
+            let mark = if argument.required { "" } else { "?" };
+            format!("{}{mark} ({})", argument.name, argument.expected())
+        };
+        let next = match self.arguments().iter().map(describe).collect::<Vec<_>>().as_slice() {
             [] => "It takes no arguments.".to_owned(),
             expected => format!("Expected: {}.", expected.join("; ")),
         };
         Refusal::new(Code::InvalidParams, format!("Wrong arguments for {}: {faults}.", self.name), next)
-    }
-}
-
-/// Arguments that fit their tool.
-#[derive(Clone, Debug)]
-pub struct Arguments(Map<String, Value>);
-
-impl Arguments {
-    pub fn text(&self, name: &str) -> Option<&str> {
-        self.0.get(name)?.as_str()
-    }
-
-    /// A text argument that the tool requires.
-    pub fn required(&self, name: &str) -> &str {
-        self.text(name).unwrap_or_default()
-    }
-
-    pub fn count(&self, name: &str) -> Option<u64> {
-        self.0.get(name)?.as_u64()
-    }
-
-    pub fn object(&self, name: &str) -> Option<&Map<String, Value>> {
-        self.0.get(name)?.as_object()
-    }
-
-    pub fn wait(&self, default: u64) -> std::time::Duration {
-        std::time::Duration::from_secs(self.count("wait").unwrap_or(default).min(MAX_WAIT))
     }
 }
 
@@ -385,8 +346,26 @@ mod tests {
     fn arguments_work_as_models_send_them() {
         let sent = json!({ "job": "j", "step": "s", "params": "{\"a\":1}", "key": null, "wait": "3" });
         let arguments = find("work_step").unwrap().check(&sent).unwrap();
-        assert_eq!(arguments.object("params").unwrap()["a"], 1);
-        assert_eq!((arguments.text("key"), arguments.count("wait")), (None, Some(3)));
+        let Arguments::WorkStep(step) = arguments else { panic!("{arguments:?}") };
+        assert_eq!(step.params.unwrap()["a"], 1);
+        assert_eq!((step.key, step.wait), (None, Some(3)));
+    }
+
+    #[test]
+    fn all_that_fits_a_schema_fits_its_struct() {
+        for tool in CATALOG {
+            let sample = |argument: &Argument| match &argument.kind {
+                Some(Kind::Enum { values }) => json!(values.last()),
+                Some(_) => json!(1),
+                None => json!({}),
+            };
+            for only_required in [true, false] {
+                let arguments =
+                    tool.arguments().iter().filter(|argument| argument.required || !only_required);
+                let sent: Value = arguments.map(|argument| (&argument.name, sample(argument))).collect();
+                assert!(tool.check(&sent).is_ok(), "{}: {sent}", tool.name);
+            }
+        }
     }
 
     #[test]

@@ -7,6 +7,7 @@ pub fn tests() -> Vec<Test> {
     tests![
         a_whole_job_runs_and_leaves_a_receipt_for_each_execution,
         a_prepared_job_is_listed_and_runs_nothing,
+        a_long_list_of_jobs_comes_in_pages_with_the_granted_first,
         wrong_arguments_say_what_was_expected_and_cost_nothing,
         arguments_work_as_models_send_them,
         a_long_step_answers_running_and_is_polled_to_its_end,
@@ -156,4 +157,31 @@ fn a_long_list_of_changes_is_summarised() {
         assert_eq!(paths.last().unwrap(), &format!("… and {} more", 400 - (paths.len() - 1)));
     }
     assert!(writ.workspace.exists("src/f400") && !writ.workspace.exists("f400"));
+}
+
+fn a_long_list_of_jobs_comes_in_pages_with_the_granted_first() {
+    let writ = Writ::start();
+    writ.grant(&job(""));
+    let mut expected = vec!["j".to_owned()];
+    for number in 0..120 {
+        let id = format!("prepared-{number}");
+        let file = writ
+            .workspace
+            .job_file(&job("").replace("'j'", &format!("'{id}'")).replace("A job", &"Long. ".repeat(15)));
+        let preview = writ.home(writ.operator).path(&id);
+        writ.run(&["prepare", file.to_str().unwrap(), "--out", preview.to_str().unwrap()]).ok();
+        expected.insert(1, id);
+    }
+    let mut agent = writ.mcp();
+    let mut list = |offset: &Value| agent.call("work_list", json!({ "offset": offset })).ok().body;
+    let ids = |page: &Value| -> Vec<String> {
+        page["jobs"].as_array().unwrap().iter().map(|job| job["job"].as_str().unwrap().to_owned()).collect()
+    };
+    let first = list(&Value::Null);
+    assert_eq!((&first["truncated"], &first["next_offset"]), (&json!(true), &json!(ids(&first).len())));
+    assert!(first["next"].as_str().unwrap().contains("call work_list with `offset`"), "{first}");
+    let second = list(&first["next_offset"]);
+    assert!(second.get("next_offset").is_none() && second.get("truncated").is_none(), "{second}");
+    assert_eq!([ids(&first), ids(&second)].concat(), expected);
+    assert!(ids(&list(&json!(i64::MAX))).is_empty());
 }

@@ -4,13 +4,14 @@ use crate::Result;
 use crate::authority::{Authority, Trust};
 use crate::decisions::grants::{agent_revoked, invalid_grant};
 use crate::journal::Subject;
-use crate::records::{Envelopes, GrantRecord, JobRecord, Prepared, job_key};
+use crate::records::{Envelopes, GrantRecord, JobRecord, Prepared};
 use std::rc::Rc;
 use tokio::time::Instant;
 use writ_ipc::clock;
 use writ_protocol::audit::Audit;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::{self, Completion, VerifiedGrant};
+use writ_protocol::ids::{GrantId, JobKey};
 use writ_protocol::job::Job;
 use writ_protocol::report::{GrantReport, GrantState};
 use writ_protocol::{Code, Refusal, rules};
@@ -82,15 +83,16 @@ impl Authority {
         if agent.generation != grant.job.agent.generation {
             return Err(invalid_grant("it was prepared for another generation of its agent"));
         }
-        if let Some(known) = self.journal.find::<GrantRecord>(&grant.id)? {
+        let id = GrantId::new(&grant.id);
+        if let Some(known) = self.journal.find::<GrantRecord>(&id)? {
             return match known.refusal() {
                 Some(why) => Err(why),
                 None => Ok(Registration::Repeated(known.report)),
             };
         }
-        let key = job_key(&agent.name, &grant.job.id);
+        let key = JobKey::of(&agent.name, &grant.job.id);
         let report = GrantReport {
-            id: grant.id.clone(),
+            id,
             job: grant.job.id.clone(),
             agent: agent.name,
             state: GrantState::Live,
@@ -137,7 +139,7 @@ impl Authority {
     /// Verifies a stored grant against the present keys. The inner error is the grant's own fault.
     pub fn load(&self, record: &GrantRecord) -> Result<std::result::Result<LoadedGrant, String>> {
         let trust = self.trust()?;
-        let known = self.last_loaded(&record.key).filter(|known| known.grant.id == record.report.id);
+        let known = self.last_loaded(&record.key).filter(|known| record.report.id == known.grant.id);
         if let Some(known) = &known
             && Rc::ptr_eq(&known.verified_with, &trust)
         {
@@ -148,7 +150,7 @@ impl Authority {
             Ok(grant) => Rc::new(grant),
             Err(fault) => return Ok(Err(fault)),
         };
-        if grant.id != record.report.id || job_key(&grant.job.agent.name, &grant.job.id) != record.key {
+        if record.report.id != grant.id || JobKey::of(&grant.job.agent.name, &grant.job.id) != record.key {
             return Ok(Err("it was made for another job".into()));
         }
         let left = grant.expires_at.duration_since(clock::now().max(grant.issued_at));
@@ -162,17 +164,17 @@ impl Authority {
     }
 
     /// The grant that [`Self::load`] last verified for a job. It may have ended since.
-    pub fn last_loaded(&self, key: &str) -> Option<LoadedGrant> {
+    pub fn last_loaded(&self, key: &JobKey) -> Option<LoadedGrant> {
         self.loaded.borrow().get(key).cloned()
     }
 
     /// Frees the memory of a job's verified grant.
-    pub fn unload(&self, key: &str) {
+    pub fn unload(&self, key: &JobKey) {
         self.loaded.borrow_mut().remove(key);
     }
 
     /// Whether a completion grant stands behind this grant.
-    pub fn may_complete(&self, grant: &str) -> Result<bool> {
+    pub fn may_complete(&self, grant: &GrantId) -> Result<bool> {
         let record: GrantRecord = self.journal.get(grant)?;
         let envelopes: Envelopes = self.journal.get(grant)?;
         match (&record.report.completion_grant, &envelopes.completion) {
@@ -186,11 +188,11 @@ impl Authority {
         VerifiedGrant::verify(envelope, trust.issuer_keys()?, &trust.instance)
     }
 
-    fn verify_completion(&self, completion: &Envelope, grant: &Envelope) -> Result<String> {
+    fn verify_completion(&self, completion: &Envelope, grant: &Envelope) -> Result<GrantId> {
         let trust = self.trust()?;
         let keys = trust.issuer_keys()?;
         match completion.open::<Completion>([&keys.current]) {
-            Ok(completion) if completion.grant_digest == grant.digest() => Ok(completion.id),
+            Ok(completion) if completion.grant_digest == grant.digest() => Ok(GrantId::new(completion.id)),
             Ok(_) => Err(invalid_grant("its completion grant names another grant")),
             Err(why) => Err(invalid_grant(&format!("as to its completion grant, {why}"))),
         }

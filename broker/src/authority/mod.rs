@@ -19,6 +19,7 @@ use std::rc::Rc;
 use stops::Stops;
 use trust::TrustCache;
 use writ_ipc::Layout;
+use writ_protocol::ids::JobKey;
 
 pub struct Authority {
     layout: &'static Layout,
@@ -26,8 +27,8 @@ pub struct Authority {
     pub secrets: Secrets,
     pub stops: Stops,
     trust: TrustCache,
-    /// The grant that was last verified for each job, by the job's key.
-    loaded: RefCell<HashMap<String, LoadedGrant>>,
+    /// The grant that was last verified for each job.
+    loaded: RefCell<HashMap<JobKey, LoadedGrant>>,
 }
 
 impl Authority {

@@ -13,6 +13,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use writ_ipc::files;
+use writ_protocol::ids::{GrantId, JobKey};
 use writ_protocol::operator::AgentChange;
 use writ_protocol::report::GrantState;
 use writ_protocol::{Code, Refusal, text};
@@ -26,9 +27,9 @@ pub const TAKEN_BACK: &str = "the operator took it back";
 #[serde(rename_all = "snake_case")]
 pub enum Stop {
     /// A grant's id, or its completion grant's.
-    Revoke(String),
+    Revoke(GrantId),
     /// A job's key, or everything.
-    Pause(Option<String>),
+    Pause(Option<JobKey>),
     Agent(String, AgentChange),
 }
 

@@ -4,6 +4,7 @@ use crate::Result;
 use crate::decisions::proof::{Digests, Present};
 use crate::records::{Attempt, JobRecord};
 use serde_json::{Value, json};
+use writ_protocol::ids::ExecutionId;
 use writ_protocol::job::{Job, Rate, Target, Task};
 use writ_protocol::params::{self, Values};
 use writ_protocol::report::AttemptState;
@@ -24,9 +25,9 @@ pub enum Cause {
     /// The agent, with a step that only reads. An unknown effect outside does not stand in its way.
     Read,
     /// The operator approved this held execution.
-    Approval(String),
+    Approval(ExecutionId),
     /// To settle this unknown execution.
-    Readback(String),
+    Readback(ExecutionId),
     OnFailure,
 }
 
@@ -122,7 +123,7 @@ fn check_may_hold(job: &JobRecord, cause: &Cause) -> Result<()> {
 }
 
 /// Takes an execution off the job's held list, so that it is decided only once.
-pub fn take_held(job: &mut JobRecord, id: &str) -> Result<()> {
+pub fn take_held(job: &mut JobRecord, id: &ExecutionId) -> Result<()> {
     let Some(index) = job.held.iter().position(|held| held == id) else {
         return Err(Refusal::new(Code::Conflict, format!("{id} is no longer held."), "See `writ inbox`."));
     };

@@ -7,6 +7,7 @@ use crate::records::{Attempt, JobRecord};
 use std::collections::BTreeMap;
 use std::path::Path;
 use writ_protocol::grant::Grant;
+use writ_protocol::ids::{AttemptId, GrantId, JobKey};
 use writ_protocol::job::Job;
 use writ_protocol::report::AttemptState;
 use writ_protocol::{Code, Refusal, Timestamp, later, seconds_between};
@@ -16,8 +17,8 @@ pub const WHILE_UNKNOWN: &str = "Steps that only read still run. If this step on
     does, the operator can give it `read_only = true`, and it is then never unknown.";
 
 pub fn new_attempt(
-    id: String,
-    key: String,
+    id: AttemptId,
+    key: JobKey,
     grant: &Grant,
     occurrence: Option<Timestamp>,
     unattended: bool,
@@ -26,7 +27,7 @@ pub fn new_attempt(
     Attempt {
         id,
         key,
-        grant: grant.id.clone(),
+        grant: GrantId::new(&grant.id),
         state: AttemptState::Running,
         since: now,
         note: None,
@@ -70,7 +71,7 @@ pub fn apply_trigger(attempt: &mut Attempt, trigger: Trigger, note: Option<&str>
 
 /// Carries an open attempt over to a new grant, with fresh limits. `earlier` is the job of its old grant.
 pub fn carry_over(attempt: &mut Attempt, earlier: &Job, grant: &Grant, now: Timestamp) {
-    attempt.grant.clone_from(&grant.id);
+    attempt.grant = GrantId::new(&grant.id);
     attempt.on_failure.clone_from(&grant.job.on_failure);
     attempt.done.retain(|name, _| same_step(earlier, &grant.job, name));
     attempt.actions = 0;
@@ -83,9 +84,14 @@ pub enum Overdue {
     LeaseLapsed,
 }
 
-/// What the passing of time has done to an attempt. Time stands still for one that waits for a person.
+/// Whether its deadline and its lease count. Time stands still for an attempt that waits for a person.
+pub fn is_timed(attempt: &Attempt) -> bool {
+    matches!(attempt.state, AttemptState::Running | AttemptState::ReconciliationRequired)
+}
+
+/// What the passing of time has done to an attempt.
 pub fn overdue(job: &JobRecord, attempt: &Attempt, now: Timestamp) -> Option<Overdue> {
-    if !matches!(attempt.state, AttemptState::Running | AttemptState::ReconciliationRequired) {
+    if !is_timed(attempt) {
         return None;
     }
     if now >= attempt.deadline {

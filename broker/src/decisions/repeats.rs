@@ -1,6 +1,7 @@
 //! Whether a call that has been made before is answered from its record, or runs again.
 
 use crate::records::{Execution, JobRecord};
+use writ_protocol::ids::JobKey;
 use writ_protocol::job::Job;
 use writ_protocol::{Code, Digest, Refusal, text};
 
@@ -50,12 +51,12 @@ pub fn same_step(one: &Job, other: &Job, name: &str) -> bool {
 }
 
 /// The id under which the journal finds the latest execution of a call that had no key.
-pub fn by_call(job: &str, call: Digest) -> String {
+pub fn by_call(job: &JobKey, call: Digest) -> String {
     Digest::of_json(&(job, "call", call)).hex()
 }
 
 /// The id under which the journal finds the execution of a key.
-pub fn by_key(job: &str, key: &str) -> String {
+pub fn by_key(job: &JobKey, key: &str) -> String {
     Digest::of_json(&(job, "key", key)).hex()
 }
 

@@ -6,14 +6,15 @@ use crate::decisions::attempts::check_outcomes_known;
 use crate::decisions::explain::check_succeeded;
 use crate::decisions::proof::Present;
 use crate::inbox::Inbox;
-use crate::inbox::contracts::{Decision, Status};
-use crate::records::{Attempt, job_key};
+use crate::inbox::contracts::Decision;
+use crate::records::Attempt;
 use crate::work::Turn;
 use writ_ipc::clock;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::Acceptance;
+use writ_protocol::ids::{AttemptId, ContractId, ExecutionId, GrantId, JobKey, QuestionId};
 use writ_protocol::operator::{Approval, Seen};
-use writ_protocol::report::{Decided, GrantReport, InboxItem, Waiting, name_of};
+use writ_protocol::report::{ContractStatus, Decided, GrantReport, InboxItem, Waiting, name_of};
 use writ_protocol::{Code, Refusal, text};
 
 /// Bytes of an operator's note that are kept.
@@ -54,8 +55,9 @@ impl Inbox {
         };
         match item.waiting {
             Waiting::Proposal { .. } => {
-                let contract = self.approve_advisory(self.journal.get(&item.id)?, note, operator)?;
-                if contract.status == Status::Approved {
+                let contract =
+                    self.approve_advisory(self.journal.get(&ContractId::new(&item.id))?, note, operator)?;
+                if contract.status == ContractStatus::Approved {
                     Ok(decided(&item, "approved", "Approved. It is advisory: writ runs nothing for it."))
                 } else {
                     Ok(decided(
@@ -75,7 +77,7 @@ impl Inbox {
                 self.send_back(&item, note.as_deref().unwrap_or("The operator says to go on."), operator)
             }
             Waiting::Held { .. } => {
-                let id = item.id.clone();
+                let id = ExecutionId::new(&item.id);
                 let approve = async move |turn: &Turn| self.work.approve_held(turn, &id, operator).await;
                 let execution = self.work.in_operator_turn(&key_of(&item), approve).await?;
                 let message = match check_succeeded(&execution) {
@@ -86,7 +88,7 @@ impl Inbox {
             }
             Waiting::Question { .. } => {
                 let answer = note.ok_or_else(|| needs("an answer", "Give one with `--note`."))?;
-                self.answer(&item.id, &answer, false, operator)?;
+                self.answer(&QuestionId::new(&item.id), &answer, false, operator)?;
                 Ok(decided(&item, "answered", "The agent gets your answer when it next asks."))
             }
             Waiting::Unknown { .. } => self.resolve(&item, true, operator).await,
@@ -102,16 +104,21 @@ impl Inbox {
         let (item, reason) = (self.item(id)?, text::clip(reason, MAX_NOTE));
         match item.waiting {
             Waiting::Proposal { .. } => {
-                self.decide(self.journal.get(id)?, Decision::Reject, Some(reason), Some(operator))?;
+                self.decide(
+                    self.journal.get(&ContractId::new(id))?,
+                    Decision::Reject,
+                    Some(reason),
+                    Some(operator),
+                )?;
             }
-            Waiting::Held { .. } => self.work.reject_held(id, &reason, operator)?,
-            Waiting::Question { .. } => self.answer(id, &reason, true, operator)?,
+            Waiting::Held { .. } => self.work.reject_held(&ExecutionId::new(id), &reason, operator)?,
+            Waiting::Question { .. } => self.answer(&QuestionId::new(id), &reason, true, operator)?,
             Waiting::Review { .. } | Waiting::Blocked { .. } => {
                 return self.send_back(&item, &reason, operator);
             }
             Waiting::Unknown { .. } => return self.resolve(&item, false, operator).await,
             Waiting::PinChanged { .. } => {
-                self.work.dismiss_pin_change(id)?;
+                self.work.dismiss_pin_change(&GrantId::new(id))?;
                 return Ok(decided(&item, "dismissed", "Taken off the inbox. The job still only reads."));
             }
         }
@@ -144,7 +151,7 @@ impl Inbox {
         // Anything may have changed during that wait, so it is all looked at again.
         turn.check_not_stopped()?;
         self.seen(item)?;
-        let (job, attempt) = (self.journal.get(&turn.key)?, self.journal.get(&item.id)?);
+        let (job, attempt) = (self.journal.get(&turn.key)?, self.journal.get(&AttemptId::new(&item.id))?);
         self.authority.grant_even_if_expired(&job)?;
         check_outcomes_known(&job)?;
         let present = Present {
@@ -159,7 +166,7 @@ impl Inbox {
     }
 
     async fn resolve(&'static self, item: &InboxItem, applied: bool, operator: u32) -> Result<Decided> {
-        let id = item.id.clone();
+        let id = ExecutionId::new(&item.id);
         let resolve = async move |turn: &Turn| self.work.resolve(turn, &id, applied, operator).await;
         self.work.in_operator_turn(&key_of(item), resolve).await?;
         let state = if applied { "applied" } else { "not applied" };
@@ -167,14 +174,14 @@ impl Inbox {
     }
 
     fn send_back(&self, item: &InboxItem, note: &str, operator: u32) -> Result<Decided> {
-        let attempt = self.work.send_back(&self.journal.get(&item.id)?, note, operator)?;
+        let attempt = self.work.send_back(&self.journal.get(&AttemptId::new(&item.id))?, note, operator)?;
         Ok(decided(item, &name_of(attempt.state), "Sent back to the agent, with your note."))
     }
 }
 
 /// The key of the job that an item is about.
-fn key_of(item: &InboxItem) -> String {
-    job_key(&item.agent, item.job.as_deref().unwrap_or_default())
+fn key_of(item: &InboxItem) -> JobKey {
+    JobKey::of(&item.agent, item.job.as_deref().unwrap_or_default())
 }
 
 fn decided(item: &InboxItem, state: &str, message: &str) -> Decided {

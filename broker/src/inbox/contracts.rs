@@ -15,26 +15,18 @@ use tokio::time::Instant;
 use writ_ipc::{clock, fault, random};
 use writ_protocol::audit::{Audit, ContractDecision};
 use writ_protocol::grant::Grant;
+use writ_protocol::ids::{ContractId, GrantId};
 use writ_protocol::job::{Rate, Step};
 use writ_protocol::operator::Approval;
-use writ_protocol::report::{GrantState, Proposal};
-use writ_protocol::tools::Arguments;
-use writ_protocol::{Code, Digest, Refusal, Timestamp, jobfile, later, rules, text};
+use writ_protocol::report::{ContractStatus, GrantState, Proposal};
+use writ_protocol::tools::arguments::{ContractGet, ContractPropose};
+use writ_protocol::tools::results::{ContractDescription, ContractList, ContractSummary};
+use writ_protocol::{Code, Digest, Refusal, Timestamp, jobfile, later, rules, text, tools};
 
 /// Seconds that a proposal waits for a decision, and that an advisory approval lasts unless it says otherwise.
 const WEEK: u64 = 7 * 86_400;
 /// How far back an agent's contracts are listed and searched.
 const RECENT: u32 = 200;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    Proposed,
-    Approved,
-    Rejected,
-    Expired,
-    Archived,
-}
 
 /// The ways in which a contract leaves its present status.
 #[derive(Clone, Copy)]
@@ -47,28 +39,27 @@ pub enum Decision {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Contract {
-    pub id: String,
+    pub id: ContractId,
     pub agent: String,
     pub proposal: Proposal,
     /// The id in its job file.
     pub job: Option<String>,
-    pub revises: Option<String>,
-    pub status: Status,
+    pub revises: Option<ContractId>,
+    pub status: ContractStatus,
     pub proposed_at: Timestamp,
     pub decided_at: Option<Timestamp>,
     /// When the waiting, or the approval, ends.
     pub expires_at: Timestamp,
     pub approvers: Vec<u32>,
     pub note: Option<String>,
-    pub grant: Option<String>,
+    pub grant: Option<GrantId>,
 }
 
-record!(
-    Contract,
+record!(Contract,
     "contracts",
-    |record| id = record.id,
+    |record| id: ContractId = record.id,
     parent = record.agent,
-    open = matches!(record.status, Status::Proposed | Status::Approved)
+    open = matches!(record.status, ContractStatus::Proposed | ContractStatus::Approved)
 );
 
 impl Contract {
@@ -84,17 +75,27 @@ impl Contract {
         self.payload("/approval/minimum_approvers").and_then(Value::as_u64).unwrap_or(1)
     }
 
-    fn summary(&self) -> Value {
-        json!({
-            "ok": true, "contract": self.id, "type": self.proposal.kind, "title": self.proposal.title,
-            "status": self.status, "advisory": self.job.is_none(), "job": self.job, "proposed_at": self.proposed_at,
-        })
+    fn summary(&self) -> ContractSummary {
+        ContractSummary {
+            contract: self.id.clone(),
+            kind: self.proposal.kind,
+            title: self.proposal.title.clone(),
+            status: self.status,
+            advisory: self.job.is_none(),
+            job: self.job.clone(),
+            proposed_at: self.proposed_at,
+        }
     }
 }
 
 impl Inbox {
     /// `reader` is the agent's one place among the threads that parse job files, which can take a while.
-    pub async fn propose(&self, agent: &str, arguments: Arguments, reader: &Arc<Mutex<()>>) -> Result<Value> {
+    pub async fn propose(
+        &self,
+        agent: &str,
+        arguments: ContractPropose,
+        reader: &Arc<Mutex<()>>,
+    ) -> Result<ContractDescription> {
         let proposal = proposal_in(arguments)?;
         // Each proposal that has the place, or waits for it, holds a reference.
         if Arc::strong_count(reader) > MAX_WAITING {
@@ -116,8 +117,8 @@ impl Inbox {
         let revised = recent.iter().find(|earlier| {
             earlier.proposal.title == proposal.title || (job.is_some() && earlier.job == job)
         });
-        let replaced = revised.filter(|contract| contract.status == Status::Proposed);
-        let waiting = open.iter().filter(|contract| contract.status == Status::Proposed).count();
+        let replaced = revised.filter(|contract| contract.status == ContractStatus::Proposed);
+        let waiting = open.iter().filter(|contract| contract.status == ContractStatus::Proposed).count();
         check_flood(
             "proposals",
             waiting - usize::from(replaced.is_some()),
@@ -125,12 +126,12 @@ impl Inbox {
             clock::now(),
         )?;
         let contract = Contract {
-            id: random::id('p'),
+            id: ContractId::new(random::id('p')),
             agent: agent.to_owned(),
             proposal,
             job,
             revises: revised.map(|contract| contract.id.clone()),
-            status: Status::Proposed,
+            status: ContractStatus::Proposed,
             proposed_at: clock::now(),
             decided_at: None,
             expires_at: later(clock::now(), WEEK),
@@ -160,28 +161,23 @@ impl Inbox {
         self.describe_contract(&contract)
     }
 
-    pub async fn show_contract(&self, agent: &str, arguments: &Arguments) -> Result<Value> {
+    pub async fn show_contract(&self, agent: &str, arguments: &ContractGet) -> Result<ContractDescription> {
         self.expire_contracts()?;
-        let contract = || self.contract_of(agent, arguments.required("contract"));
-        let decided = || Ok(Some(contract()?).filter(|contract| contract.status != Status::Proposed));
-        self.journal.watch(Instant::now() + arguments.wait(0), decided).await?;
+        let contract = || self.contract_of(agent, &arguments.contract);
+        let decided = || Ok(Some(contract()?).filter(|contract| contract.status != ContractStatus::Proposed));
+        self.journal.watch(Instant::now() + tools::wait(arguments.wait, 0), decided).await?;
         self.describe_contract(&contract()?)
     }
 
-    pub fn list_contracts(&self, agent: &str) -> Result<Value> {
+    pub fn list_contracts(&self, agent: &str) -> Result<ContractList> {
         self.expire_contracts()?;
-        let mut contracts: Vec<_> =
-            self.journal.newest(agent, RECENT)?.iter().map(Contract::summary).collect();
-        contracts
-            .iter_mut()
-            .filter_map(Value::as_object_mut)
-            .for_each(|fields| drop(fields.shift_remove("ok")));
-        Ok(json!({ "ok": true, "contracts": contracts }))
+        let contracts = self.journal.newest(agent, RECENT)?.iter().map(Contract::summary).collect();
+        Ok(ContractList { ok: true, contracts })
     }
 
-    pub fn archive(&self, agent: &str, id: &str) -> Result<Value> {
+    pub fn archive(&self, agent: &str, id: &str) -> Result<ContractDescription> {
         let contract = self.contract_of(agent, id)?;
-        if contract.status == Status::Archived {
+        if contract.status == ContractStatus::Archived {
             return self.describe_contract(&contract);
         }
         let grant = contract.grant.as_ref().map(|id| self.journal.get::<GrantRecord>(id)).transpose()?;
@@ -207,7 +203,7 @@ impl Inbox {
     /// Part of registering the grant that the operator signed for a proposal.
     pub fn approve_proposal_with(&self, approval: Approval, grant: &Grant, operator: u32) -> Result<()> {
         let seen = self.seen(&approval.item)?;
-        let contract = self.journal.find::<Contract>(&seen.id)?;
+        let contract = self.journal.find::<Contract>(&ContractId::new(&seen.id))?;
         let fits = |contract: &Contract| {
             contract.agent == grant.job.agent.name && contract.job.as_ref() == Some(&grant.job.id)
         };
@@ -219,7 +215,7 @@ impl Inbox {
             let message = format!("The proposal asks for {} approvers.", contract.approvers_asked());
             return Err(Refusal::new(Code::GrantInvalid, message, "Have that many operators approve it."));
         }
-        (contract.grant, contract.expires_at) = (Some(grant.id.clone()), grant.expires_at);
+        (contract.grant, contract.expires_at) = (Some(GrantId::new(&grant.id)), grant.expires_at);
         contract.approvers.clone_from(&grant.approvers);
         self.decide(contract, Decision::Approve, approval.note, Some(operator)).map(drop)
     }
@@ -266,7 +262,7 @@ impl Inbox {
         note: Option<String>,
         operator: Option<u32>,
     ) -> Result<Contract> {
-        if contract.status == Status::Proposed {
+        if contract.status == ContractStatus::Proposed {
             contract.decided_at = Some(clock::now());
         }
         let recorded = ContractDecision {
@@ -278,10 +274,10 @@ impl Inbox {
             advisory: contract.job.is_none(),
         };
         let (status, audit) = match decision {
-            Decision::Approve => (Status::Approved, Audit::ContractApproved(recorded)),
-            Decision::Reject => (Status::Rejected, Audit::ContractRejected(recorded)),
-            Decision::Expire => (Status::Expired, Audit::ContractExpired(recorded)),
-            Decision::Archive => (Status::Archived, Audit::ContractArchived(recorded)),
+            Decision::Approve => (ContractStatus::Approved, Audit::ContractApproved(recorded)),
+            Decision::Reject => (ContractStatus::Rejected, Audit::ContractRejected(recorded)),
+            Decision::Expire => (ContractStatus::Expired, Audit::ContractExpired(recorded)),
+            Decision::Archive => (ContractStatus::Archived, Audit::ContractArchived(recorded)),
         };
         contract.status = status;
         contract.note = note;
@@ -312,16 +308,19 @@ impl Inbox {
     }
 
     fn contract_of(&self, agent: &str, id: &str) -> Result<Contract> {
-        self.journal.find::<Contract>(id)?.filter(|contract| contract.agent == agent).ok_or_else(|| {
-            Refusal::new(
-                Code::NotFound,
-                format!("You have no contract {}.", text::quote(id)),
-                "See contract_list.",
-            )
-        })
+        self.journal
+            .find::<Contract>(&ContractId::new(id))?
+            .filter(|contract| contract.agent == agent)
+            .ok_or_else(|| {
+                Refusal::new(
+                    Code::NotFound,
+                    format!("You have no contract {}.", text::quote(id)),
+                    "See contract_list.",
+                )
+            })
     }
 
-    fn describe_contract(&self, contract: &Contract) -> Result<Value> {
+    fn describe_contract(&self, contract: &Contract) -> Result<ContractDescription> {
         let constraints = match &contract.grant {
             Some(grant) => {
                 let job = self.journal.granted_job(grant)?;
@@ -331,33 +330,37 @@ impl Inbox {
                 let steps = job.steps.iter().map(|(name, step)| {
                     (name, json!({ "params": kinds(step), "rate": step.rate.map(Rate::words) }))
                 });
-                json!({ "write": job.workspace.as_ref().map(|it| &it.write), "steps": steps.collect::<Value>() })
+                json!({ "write": job.workspace.as_ref().map(|workspace| &workspace.write), "steps": steps.collect::<Value>() })
             }
             None => json!(contract.payload("/constraints")),
         };
         let next = match (contract.status, &contract.job) {
-            (Status::Proposed, _) => {
+            (ContractStatus::Proposed, _) => {
                 "Do nothing yet. Call contract_get with `wait` until the operator has decided.".to_owned()
             }
-            (Status::Approved, Some(job)) => {
+            (ContractStatus::Approved, Some(job)) => {
                 format!("It may have been narrowed. Call work_prepare on `{job}`, then work_start.")
             }
-            (Status::Approved, None) => {
+            (ContractStatus::Approved, None) => {
                 "This approval is advisory: writ runs and enforces nothing for it.".to_owned()
             }
-            (Status::Rejected, _) => {
+            (ContractStatus::Rejected, _) => {
                 "Do not act on it. `note` says why: you can correct it, or propose something else.".to_owned()
             }
             _ => "Do not act on it. You can propose something else.".to_owned(),
         };
-        let mut result = contract.summary();
-        let more = json!({
-            "reason": contract.proposal.reason, "payload": contract.proposal.payload, "constraints": constraints,
-            "expiration": contract.expires_at, "note": contract.note, "decided_at": contract.decided_at,
-            "approvers": contract.approvers, "next": next,
-        });
-        more.as_object().into_iter().flatten().for_each(|(name, value)| result[name] = value.clone());
-        Ok(result)
+        Ok(ContractDescription {
+            ok: true,
+            summary: contract.summary(),
+            reason: contract.proposal.reason.clone(),
+            payload: contract.proposal.payload.clone(),
+            constraints,
+            expiration: contract.expires_at,
+            note: contract.note.clone(),
+            decided_at: contract.decided_at,
+            approvers: contract.approvers.clone(),
+            next,
+        })
     }
 }
 
@@ -366,17 +369,14 @@ fn wrong(code: Code, faults: String) -> Refusal {
 }
 
 /// Refuses a payload that is too large, so that none is held while its proposal waits.
-fn proposal_in(arguments: Arguments) -> Result<Proposal> {
-    let kind = serde_json::from_value(json!(arguments.required("type")));
-    let proposal = Proposal {
-        kind: kind.map_err(|error| wrong(Code::InvalidParams, error.to_string()))?,
-        title: arguments.required("title").trim().to_owned(),
-        reason: arguments.required("reason").to_owned(),
-        job: arguments.text("job").filter(|text| !text.trim().is_empty()).map(str::to_owned),
-        payload: arguments.object("payload").filter(|fields| !fields.is_empty()).map(|fields| json!(fields)),
-    };
-    proposal.payload.iter().try_for_each(check_data)?;
-    Ok(proposal)
+fn proposal_in(arguments: ContractPropose) -> Result<Proposal> {
+    let ContractPropose { kind, title, reason, job, payload } = arguments;
+    let job = job.filter(|text| !text.trim().is_empty());
+    let payload = payload.filter(|fields| !fields.is_empty()).map(Value::Object);
+    if let Some(payload) = &payload {
+        check_data(payload)?;
+    }
+    Ok(Proposal { kind, title: title.trim().to_owned(), reason, job, payload })
 }
 
 /// The proposal and its job's id. The job file is only parsed: no path in it is looked at.
@@ -384,11 +384,12 @@ fn read_proposal(proposal: Proposal) -> Result<(Proposal, Option<String>)> {
     fault::point("broker.reading_proposal");
     let checked = jobfile::check_proposal(&proposal);
     let mut faults = checked.clone().err().unwrap_or_default();
-    faults.extend(proposal.title.is_empty().then(|| "`title` is empty".to_owned()));
-    faults.extend(
-        (proposal.job.is_none() && proposal.payload.is_none())
-            .then(|| "it needs a `job` or a `payload`".to_owned()),
-    );
+    if proposal.title.is_empty() {
+        faults.push("`title` is empty".to_owned());
+    }
+    if proposal.job.is_none() && proposal.payload.is_none() {
+        faults.push("it needs a `job` or a `payload`".to_owned());
+    }
     match checked {
         Ok(job) if faults.is_empty() => Ok((proposal, job)),
         Ok(_) => {

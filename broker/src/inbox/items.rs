@@ -3,13 +3,13 @@
 use crate::Result;
 use crate::decisions::explain::explain;
 use crate::inbox::Inbox;
-use crate::inbox::contracts::{Contract, Status};
+use crate::inbox::contracts::Contract;
 use crate::inbox::questions::Question;
 use crate::records::{Attempt, Execution, GrantRecord, JobRecord, PinChange};
 use writ_ipc::clock;
 use writ_protocol::operator::Seen;
 use writ_protocol::receipt::Outcome;
-use writ_protocol::report::{AttemptState, InboxItem, Waiting};
+use writ_protocol::report::{AttemptState, ContractStatus, InboxItem, Waiting};
 use writ_protocol::{Code, Digest, Refusal, text};
 
 pub fn not_waiting(id: &str) -> Refusal {
@@ -27,17 +27,17 @@ impl Inbox {
         for contract in self.journal.open_ones::<Contract>()? {
             items.extend(self.proposal_item(contract)?);
         }
-        for attempt in self.journal.open_ones::<Attempt>()? {
+        for attempt in self.journal.waiting_attempts()? {
             items.extend(self.attempt_item(attempt)?);
         }
         for execution in self.journal.open_ones::<Execution>()? {
             items.extend(self.execution_item(execution)?);
         }
-        for GrantRecord { report, pin_change, .. } in self.journal.open_ones()? {
+        for GrantRecord { report, pin_change, .. } in self.journal.flagged_grants()? {
             if let Some(PinChange { since, message, dismissed: false }) = pin_change {
                 items.push(InboxItem {
                     digest: Digest::of_json(&(&report.id, since)),
-                    id: report.id,
+                    id: report.id.to_string(),
                     agent: report.agent,
                     job: Some(report.job),
                     since,
@@ -48,7 +48,7 @@ impl Inbox {
         for Question { id, agent, job, text, asked_at, .. } in self.journal.open_ones()? {
             let digest = Digest::of_json(&(&id, &text));
             items.push(InboxItem {
-                id,
+                id: id.to_string(),
                 digest,
                 agent,
                 job,
@@ -75,7 +75,7 @@ impl Inbox {
     }
 
     fn proposal_item(&self, contract: Contract) -> Result<Option<InboxItem>> {
-        if contract.status != Status::Proposed || clock::now() >= contract.expires_at {
+        if contract.status != ContractStatus::Proposed || clock::now() >= contract.expires_at {
             return Ok(None);
         }
         let revises = contract.revises.as_ref().map(|id| self.journal.get::<Contract>(id)).transpose()?;
@@ -85,7 +85,7 @@ impl Inbox {
             proposal: proposal.into(),
             revises: revises.map(|revised| revised.proposal.into()),
         };
-        Ok(Some(InboxItem { id, digest, agent, job, since: proposed_at, waiting }))
+        Ok(Some(InboxItem { id: id.to_string(), digest, agent, job, since: proposed_at, waiting }))
     }
 
     fn attempt_item(&self, attempt: Attempt) -> Result<Option<InboxItem>> {
@@ -105,7 +105,7 @@ impl Inbox {
             &attempt.evidence,
         ));
         Ok(Some(InboxItem {
-            id: attempt.id,
+            id: attempt.id.to_string(),
             digest,
             agent: job.agent,
             job: Some(job.id),
@@ -129,6 +129,13 @@ impl Inbox {
         };
         let (id, since, digest) =
             (receipt.execution.clone(), receipt.started_at, Digest::of_json(&(receipt, execution.call)));
-        Ok(Some(InboxItem { id, digest, agent: job.agent, job: Some(job.id), since, waiting }))
+        Ok(Some(InboxItem {
+            id: id.to_string(),
+            digest,
+            agent: job.agent,
+            job: Some(job.id),
+            since,
+            waiting,
+        }))
     }
 }

@@ -6,11 +6,13 @@ use crate::inbox::flood::{MAX_HOURLY, check_flood};
 use crate::journal::{Subject, record};
 use crate::notices::Topic;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use tokio::time::Instant;
 use writ_ipc::{clock, random};
 use writ_protocol::audit::Audit;
-use writ_protocol::tools::{Arguments, DEFAULT_WAIT};
+use writ_protocol::ids::QuestionId;
+use writ_protocol::tools::arguments::AskOwner;
+use writ_protocol::tools::results::{QuestionResult, QuestionStatus};
+use writ_protocol::tools::{self, DEFAULT_WAIT};
 use writ_protocol::{Code, Refusal, Timestamp, later};
 
 /// Seconds for which asking again gives the same answer, counted from when the agent first saw it.
@@ -18,7 +20,7 @@ const ANSWER_STANDS: u64 = 3600;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Question {
-    pub id: String,
+    pub id: QuestionId,
     pub agent: String,
     pub job: Option<String>,
     pub text: String,
@@ -28,46 +30,49 @@ pub struct Question {
     seen_at: Option<Timestamp>,
 }
 
-record!(
-    Question,
+record!(Question,
     "questions",
-    |record| id = record.id,
+    |record| id: QuestionId = record.id,
     parent = record.agent,
     open = record.answer.is_none()
 );
 
 impl Inbox {
-    pub async fn ask_owner(&self, agent: &str, arguments: &Arguments) -> Result<Value> {
+    pub async fn ask_owner(&self, agent: &str, arguments: &AskOwner) -> Result<QuestionResult> {
         let id = self.ask(agent, arguments)?;
         let answered =
             || Ok(Some(self.journal.get::<Question>(&id)?).filter(|question| question.answer.is_some()));
         let Some(question) =
-            self.journal.watch(Instant::now() + arguments.wait(DEFAULT_WAIT), answered).await?
+            self.journal.watch(Instant::now() + tools::wait(arguments.wait, DEFAULT_WAIT), answered).await?
         else {
             let next = "Ask the same question again to go on waiting; it is not sent twice.";
-            return Ok(
-                json!({ "ok": true, "question": id, "status": "waiting", "answer": null, "next": next }),
-            );
+            let status = QuestionStatus::Waiting;
+            return Ok(QuestionResult {
+                ok: true,
+                question: id,
+                status,
+                answer: None,
+                next: Some(next.to_owned()),
+            });
         };
         if question.seen_at.is_none() {
             self.journal.put(&Question { seen_at: Some(clock::now()), ..question.clone() })?;
         }
-        let status = if question.declined { "declined" } else { "answered" };
-        Ok(json!({ "ok": true, "question": id, "status": status, "answer": question.answer }))
+        let status = if question.declined { QuestionStatus::Declined } else { QuestionStatus::Answered };
+        Ok(QuestionResult { ok: true, question: id, status, answer: question.answer, next: None })
     }
 
     /// The id of the question, which is an earlier one's if this only repeats it.
-    fn ask(&self, agent: &str, arguments: &Arguments) -> Result<String> {
-        let text = arguments.required("question").trim();
+    fn ask(&self, agent: &str, arguments: &AskOwner) -> Result<QuestionId> {
+        let text = arguments.question.trim();
         if text.is_empty() {
             return Err(Refusal::new(Code::InvalidParams, "`question` is empty.", "Ask something."));
         }
-        let job = arguments
-            .text("job")
-            .filter(|id| !id.is_empty())
-            .map(|id| self.journal.job_of(agent, id))
-            .transpose()?;
-        let (job, now) = (job.map(|job| job.id), clock::now());
+        let job = match arguments.job.as_deref() {
+            None | Some("") => None,
+            Some(id) => Some(self.journal.job_of(agent, id)?.id),
+        };
+        let now = clock::now();
         let mut waiting = self.journal.open_ones::<Question>()?;
         waiting.retain(|question| question.agent == agent);
         let recent = self.journal.newest::<Question>(agent, MAX_HOURLY)?;
@@ -82,7 +87,7 @@ impl Inbox {
             return Ok(same.id.clone());
         }
         check_flood("questions", waiting.len(), recent.iter().map(|question| question.asked_at), now)?;
-        let (id, agent, text) = (random::id('q'), agent.to_owned(), text.to_owned());
+        let (id, agent, text) = (QuestionId::new(random::id('q')), agent.to_owned(), text.to_owned());
         let question =
             Question { id, agent, job, text, asked_at: now, answer: None, declined: false, seen_at: None };
         self.journal.write(|| {
@@ -93,7 +98,7 @@ impl Inbox {
         Ok(question.id)
     }
 
-    pub fn answer(&self, id: &str, answer: &str, declined: bool, operator: u32) -> Result<()> {
+    pub fn answer(&self, id: &QuestionId, answer: &str, declined: bool, operator: u32) -> Result<()> {
         let question = Question { answer: Some(answer.to_owned()), declined, ..self.journal.get(id)? };
         let (id, text) = (question.id.clone(), answer.to_owned());
         let audit = if declined {

@@ -2,11 +2,11 @@
 
 use super::Journal;
 use crate::Result;
-use crate::records::{job_key, split_job_key};
 use rusqlite::OptionalExtension;
 use writ_ipc::clock;
 use writ_protocol::audit::Audit;
 use writ_protocol::envelope::Envelope;
+use writ_protocol::ids::JobKey;
 use writ_protocol::keys::{KeyRing, PrivateKey};
 use writ_protocol::receipt::{Event, Head};
 use writ_protocol::report::Events;
@@ -15,6 +15,8 @@ use writ_protocol::{Digest, Timestamp, text};
 /// One page reads at most this many events and about this many bytes, so others are not kept waiting.
 const PAGE_EVENTS: i64 = 5_000;
 const PAGE_BYTES: usize = 1 << 20;
+/// A clock can be set back, so the earliest time need not belong to the first event.
+pub(super) const FIRST_SINCE: &str = "SELECT min(seq) FROM events INDEXED BY events_at WHERE at >= ?1";
 
 /// Whom an event is about, and who caused it.
 #[derive(Clone, Copy, Default)]
@@ -29,9 +31,8 @@ impl<'a> Subject<'a> {
         Self { agent: Some(name), ..Self::default() }
     }
 
-    /// From a job's key, `AGENT/ID`.
-    pub fn job(key: &'a str) -> Self {
-        let (agent, job) = split_job_key(key).unzip();
+    pub fn job(key: &'a JobKey) -> Self {
+        let (agent, job) = key.parts().unzip();
         Self { agent, job, operator: None }
     }
 
@@ -61,8 +62,8 @@ impl Journal {
             };
             let body = text::json(&event);
             let hash = Digest::of(&body);
-            let job = subject.agent.zip(subject.job).map(|(agent, job)| job_key(agent, job));
-            let row = (event.seq.cast_signed(), event.at.as_millisecond(), job, hash.0, body);
+            let job = subject.agent.zip(subject.job).map(|(agent, job)| JobKey::of(agent, job));
+            let row = (event.seq.cast_signed(), event.at.as_millisecond(), job.as_deref(), hash.0, body);
             self.execute("INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5)", row)?;
             self.unsigned.set(Some((event.seq, hash)));
             Ok(())
@@ -72,7 +73,14 @@ impl Journal {
     /// The matching events that follow `after`. The page may be empty although its cursor moved.
     pub fn page(&self, after: u64, job: Option<&str>, since: Option<Timestamp>) -> Result<Events> {
         let last = self.last()?.0.cast_signed();
-        let after = i64::try_from(after).unwrap_or(last).min(last);
+        let mut after = i64::try_from(after).unwrap_or(last).min(last);
+        if after == 0
+            && let Some(since) = since
+        {
+            let first =
+                self.db.query_row(FIRST_SINCE, [since.as_millisecond()], |row| row.get::<_, Option<i64>>(0));
+            after = first.map_err(|error| self.failed(error))?.map_or(last, |first| first - 1);
+        }
         let mut cursor = last.min(after + PAGE_EVENTS);
         let mut read = || -> rusqlite::Result<Vec<String>> {
             let mut query = self.db.prepare_cached(

@@ -3,15 +3,26 @@
 use crate::Result;
 use crate::decisions::grants::invalid_grant;
 use crate::journal::Journal;
-use crate::records::{AgentRecord, Attempt, Commit, Envelopes, GrantRecord, JobRecord, job_key};
+use crate::records::{AgentRecord, Attempt, Envelopes, GrantRecord, JobRecord};
 use tokio::time::{Instant, timeout_at};
 use writ_protocol::grant::Grant;
+use writ_protocol::ids::{AttemptId, ExecutionId, GrantId, JobKey};
 use writ_protocol::job::Job;
 use writ_protocol::report::Mode;
 use writ_protocol::{Code, Refusal, text};
 
 /// The most commits that one diff or undo takes together. Their ids must fit in a message.
 const MAX_PLANS: usize = 100_000;
+
+// Each clause names its index, so that it fails, and does not just become slow, if it no longer fits the index.
+pub(super) const JOBS_WITH_ID: &str =
+    "INDEXED BY jobs_name WHERE substr(id, length(parent) + 2) = ?1 ORDER BY n";
+pub(super) const GRANT_WITH_COMPLETION: &str =
+    "INDEXED BY grants_completion WHERE doc ->> '$.report.completion_grant' = ?1 ORDER BY n LIMIT 1";
+pub(super) const FLAGGED_GRANTS: &str = "INDEXED BY grants_flagged \
+    WHERE open = 1 AND (doc ->> '$.expiry_warned' OR doc ->> '$.pin_change' IS NOT NULL) ORDER BY n";
+pub(super) const WAITING_ATTEMPTS: &str = "INDEXED BY attempts_waiting \
+    WHERE open = 1 AND (doc ->> '$.state' = 'needs_review' OR doc ->> '$.state' = 'blocked') ORDER BY n";
 
 impl Journal {
     pub fn agent(&self, name: &str) -> Result<AgentRecord> {
@@ -27,7 +38,7 @@ impl Journal {
 
     /// One of an agent's own jobs. Those of others do not exist for it.
     pub fn job_of(&self, agent: &str, id: &str) -> Result<JobRecord> {
-        match self.find::<JobRecord>(&job_key(agent, id))? {
+        match self.find::<JobRecord>(&JobKey::of(agent, id))? {
             Some(job) if job.agent == agent => Ok(job),
             _ => Err(unknown_job(id, &self.under(agent)?)),
         }
@@ -35,10 +46,12 @@ impl Journal {
 
     /// A job as an operator names it: `ID`, or `AGENT/ID`.
     pub fn job_named(&self, name: &str) -> Result<JobRecord> {
-        let jobs: Vec<JobRecord> = self.all()?;
-        match jobs.iter().filter(|job| job.id == name || job.key == name).collect::<Vec<_>>().as_slice() {
-            [] => Err(unknown_job(name, &jobs)),
-            [job] => Ok((*job).clone()),
+        if let Some(job) = self.find(&JobKey::new(name))? {
+            return Ok(job);
+        }
+        match self.jobs_with_id(name)?.as_slice() {
+            [] => Err(unknown_job(name, &self.all()?)),
+            [job] => Ok(job.clone()),
             several => {
                 let keys: Vec<_> = several.iter().map(|job| job.key.as_str()).collect();
                 let message = format!("Several agents have a job {}.", text::quote(name));
@@ -47,21 +60,35 @@ impl Journal {
         }
     }
 
+    /// The jobs, of any agent, that have this id.
+    pub fn jobs_with_id(&self, id: &str) -> Result<Vec<JobRecord>> {
+        self.select(JOBS_WITH_ID, [id])
+    }
+
+    /// The live grants that will soon expire, or whose pins have changed.
+    pub fn flagged_grants(&self) -> Result<Vec<GrantRecord>> {
+        self.select(FLAGGED_GRANTS, ())
+    }
+
+    /// The attempts that need review, or are blocked.
+    pub fn waiting_attempts(&self) -> Result<Vec<Attempt>> {
+        self.select(WAITING_ATTEMPTS, ())
+    }
+
     pub fn attempt_of(&self, job: &JobRecord) -> Result<Option<Attempt>> {
-        job.attempt.as_deref().map(|id| self.get(id)).transpose()
+        job.attempt.as_ref().map(|id| self.get(id)).transpose()
     }
 
     pub fn grant_of(&self, job: &JobRecord) -> Result<Option<GrantRecord>> {
-        job.grant.as_deref().map(|id| self.get(id)).transpose()
+        job.grant.as_ref().map(|id| self.get(id)).transpose()
     }
 
     /// A grant by its own id, its completion grant's, or its job's name.
     pub fn grant_named(&self, name: &str) -> Result<GrantRecord> {
-        if let Some(grant) = self.find(name)? {
+        if let Some(grant) = self.find(&GrantId::new(name))? {
             return Ok(grant);
         }
-        let mut all = self.all::<GrantRecord>()?.into_iter();
-        if let Some(grant) = all.find(|grant| grant.report.completion_grant.as_deref() == Some(name)) {
+        if let Some(grant) = self.select(GRANT_WITH_COMPLETION, [name])?.pop() {
             return Ok(grant);
         }
         if let Ok(job) = self.job_named(name)
@@ -74,7 +101,7 @@ impl Journal {
     }
 
     /// What a grant says, whether or not it is still valid. For showing, never for deciding.
-    pub fn granted_job(&self, grant: &str) -> Result<Job> {
+    pub fn granted_job(&self, grant: &GrantId) -> Result<Job> {
         let envelope = self.get::<Envelopes>(grant)?.grant;
         let grant: Grant = envelope.peek().map_err(|why| invalid_grant(&why))?;
         Ok(grant.job)
@@ -82,14 +109,14 @@ impl Journal {
 
     /// The record of a job, which is new if the job was never prepared or granted.
     pub fn job_or_new(&self, job: &Job) -> Result<JobRecord> {
-        let key = job_key(&job.agent.name, &job.id);
+        let key = JobKey::of(&job.agent.name, &job.id);
         let (agent, id) = (job.agent.name.clone(), job.id.clone());
         Ok(self.find(&key)?.unwrap_or(JobRecord { key, agent, id, ..JobRecord::default() }))
     }
 
-    /// The executions whose changes an attempt has in the workspace, oldest first.
-    pub fn commits_of(&self, attempt: &str) -> Result<Vec<String>> {
-        let plans = self.ids_under::<Commit>(attempt)?;
+    /// Like [`Self::commit_ids`], but refuses more than one diff or undo can take.
+    pub fn commits_of(&self, attempt: &AttemptId) -> Result<Vec<ExecutionId>> {
+        let plans = self.commit_ids(attempt)?;
         if plans.len() > MAX_PLANS {
             let message =
                 format!("{attempt} made over {MAX_PLANS} commits, which is the most to take at once.");

@@ -15,11 +15,13 @@ use rustix::fs::StatVfs;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use tokio::sync::Notify;
 use writ_ipc::{Layout, files};
+use writ_protocol::ids::{AttemptId, ExecutionId, JobKey};
 use writ_protocol::keys::PrivateKey;
 use writ_protocol::{Code, Digest, Refusal, text};
 
@@ -28,9 +30,11 @@ const LEAST_ROOM: u64 = 256 << 10;
 
 /// A JSON document in one of the journal's tables. Every table has the same columns.
 pub trait Record: Serialize + DeserializeOwned {
+    type Id: AsRef<str> + ?Sized;
+
     const TABLE: &'static str;
 
-    fn id(&self) -> &str;
+    fn id(&self) -> &Self::Id;
 
     /// What it is listed under. This never changes.
     fn parent(&self) -> &str {
@@ -40,6 +44,11 @@ pub trait Record: Serialize + DeserializeOwned {
     /// Whether the broker or a person still has to do something about it.
     fn is_open(&self) -> bool {
         false
+    }
+
+    /// The job whose timers and chores depend on this record.
+    fn job(&self) -> Option<&JobKey> {
+        None
     }
 }
 
@@ -52,6 +61,8 @@ pub struct Journal {
     /// The newest event of the transaction in progress, to be signed when it commits.
     unsigned: Cell<Option<(u64, Digest)>>,
 
+    /// See [`Self::take_changed_jobs`].
+    changed_jobs: RefCell<BTreeSet<JobKey>>,
     /// Wakes those who wait for any change.
     pub written: Notify,
 }
@@ -70,6 +81,7 @@ impl Journal {
             instance: instance.to_owned(),
             unsigned: Cell::new(None),
 
+            changed_jobs: RefCell::default(),
             written: Notify::new(),
         };
         journal.check_head(&layout.receipt_keys()?)?;
@@ -111,30 +123,39 @@ impl Journal {
              ON CONFLICT (id) DO UPDATE SET open = ?3, doc = ?4",
             R::TABLE
         );
+        if let Some(key) = record.job() {
+            self.changed_jobs.borrow_mut().insert(key.clone());
+        }
         self.write(|| {
-            self.execute(&sql, (record.id(), record.parent(), record.is_open(), text::json(record)))
+            self.execute(&sql, (record.id().as_ref(), record.parent(), record.is_open(), text::json(record)))
         })
     }
 
+    /// The jobs whose own record, grants or attempts were written since the last call, even if that was rolled back.
+    pub fn take_changed_jobs(&self) -> BTreeSet<JobKey> {
+        self.changed_jobs.take()
+    }
+
     /// Changes a record that must exist, and returns it as changed.
-    pub fn update<R: Record>(&self, id: &str, change: impl FnOnce(&mut R)) -> Result<R> {
+    pub fn update<R: Record>(&self, id: &R::Id, change: impl FnOnce(&mut R)) -> Result<R> {
         let mut record = self.get(id)?;
         change(&mut record);
         self.put(&record)?;
         Ok(record)
     }
 
-    pub fn delete<R: Record>(&self, id: &str) -> Result<()> {
-        self.write(|| self.execute(&format!("DELETE FROM {} WHERE id = ?1", R::TABLE), [id]))
+    pub fn delete<R: Record>(&self, id: &R::Id) -> Result<()> {
+        self.write(|| self.execute(&format!("DELETE FROM {} WHERE id = ?1", R::TABLE), [id.as_ref()]))
     }
 
-    pub fn find<R: Record>(&self, id: &str) -> Result<Option<R>> {
-        Ok(self.select("WHERE id = ?1", [id])?.pop())
+    pub fn find<R: Record>(&self, id: &R::Id) -> Result<Option<R>> {
+        Ok(self.select("WHERE id = ?1", [id.as_ref()])?.pop())
     }
 
     /// A record that another one refers to.
-    pub fn get<R: Record>(&self, id: &str) -> Result<R> {
-        self.find(id)?.ok_or_else(|| self.failed(format!("{id} is missing from its table `{}`", R::TABLE)))
+    pub fn get<R: Record>(&self, id: &R::Id) -> Result<R> {
+        self.find(id)?
+            .ok_or_else(|| self.failed(format!("{} is missing from its table `{}`", id.as_ref(), R::TABLE)))
     }
 
     /// Oldest first, as are all lists but [`Journal::newest`].
@@ -142,10 +163,13 @@ impl Journal {
         self.select("WHERE parent = ?1 ORDER BY n", [parent])
     }
 
-    pub fn ids_under<R: Record>(&self, parent: &str) -> Result<Vec<String>> {
-        let read = || -> rusqlite::Result<Vec<String>> {
-            let sql = format!("SELECT id FROM {} WHERE parent = ?1 ORDER BY n", R::TABLE);
-            self.db.prepare_cached(&sql)?.query_map([parent], |row| row.get(0))?.collect()
+    /// The executions whose changes an attempt has in the workspace, oldest first.
+    pub fn commit_ids(&self, attempt: &AttemptId) -> Result<Vec<ExecutionId>> {
+        let read = || -> rusqlite::Result<Vec<ExecutionId>> {
+            let mut query = self.db.prepare_cached("SELECT id FROM commits WHERE parent = ?1 ORDER BY n")?;
+            query
+                .query_map([attempt.as_str()], |row| row.get::<_, String>(0).map(ExecutionId::new))?
+                .collect()
         };
         read().map_err(|error| self.failed(error))
     }
@@ -155,10 +179,15 @@ impl Journal {
     }
 
     /// A job's attempts, but for one, that have commits whose undo data is still kept. Newest first.
-    pub fn attempts_with_commits(&self, job: &str, except: &str, count: u32) -> Result<Vec<Attempt>> {
-        let clause = "WHERE id IN (SELECT id FROM retained) AND parent = ?1 AND id != ?2 \
+    pub fn attempts_with_commits(
+        &self,
+        job: &JobKey,
+        except: &AttemptId,
+        count: u32,
+    ) -> Result<Vec<Attempt>> {
+        let clause = "WHERE parent = ?1 AND id != ?2 AND EXISTS (SELECT 1 FROM retained WHERE retained.id = attempts.id) \
             AND EXISTS (SELECT 1 FROM commits WHERE commits.parent = attempts.id) ORDER BY n DESC LIMIT ?3";
-        self.select(clause, (job, except, count))
+        self.select(clause, (job.as_str(), except.as_str(), count))
     }
 
     pub fn count<R: Record>(&self, parent: &str) -> Result<u32> {
@@ -179,9 +208,9 @@ impl Journal {
     }
 
     /// Empties the stored output of an attempt's executions. Their receipts stay.
-    pub fn drop_output(&self, attempt: &str) -> Result<()> {
+    pub fn drop_output(&self, attempt: &AttemptId) -> Result<()> {
         let sql = "UPDATE executions SET doc = json_set(doc, '$.output', '') WHERE parent = ?1";
-        self.write(|| self.execute(sql, [attempt]))
+        self.write(|| self.execute(sql, [attempt.as_str()]))
     }
 
     /// Writes a copy that knows that it is one. It has a thread and a connection of its own, so

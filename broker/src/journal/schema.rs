@@ -10,7 +10,7 @@ use std::path::Path;
 use writ_protocol::{Code, Refusal};
 
 /// Entry N takes the schema from version N to N + 1. A released entry is never edited.
-const MIGRATIONS: &[fn(&Connection) -> rusqlite::Result<()>] = &[create];
+const MIGRATIONS: &[fn(&Connection) -> rusqlite::Result<()>] = &[create, add_indexes];
 
 /// A larger journal is not read whole at each start; its faults show when a page is needed.
 const CHECKED_UP_TO: u64 = 64 << 20;
@@ -37,6 +37,19 @@ fn create(db: &Connection) -> rusqlite::Result<()> {
         ))?;
     }
     Ok(())
+}
+
+/// With these, a report costs no more after a long history, or beside many other jobs. The queries name them.
+fn add_indexes(db: &Connection) -> rusqlite::Result<()> {
+    db.execute_batch(
+        "CREATE INDEX events_at ON events (at);
+         CREATE INDEX jobs_name ON jobs (substr(id, length(parent) + 2));
+         CREATE INDEX grants_completion ON grants (doc ->> '$.report.completion_grant');
+         CREATE INDEX grants_flagged ON grants (open)
+             WHERE open = 1 AND (doc ->> '$.expiry_warned' OR doc ->> '$.pin_change' IS NOT NULL);
+         CREATE INDEX attempts_waiting ON attempts (open)
+             WHERE open = 1 AND (doc ->> '$.state' = 'needs_review' OR doc ->> '$.state' = 'blocked');",
+    )
 }
 
 pub fn open(path: &Path, may_create: bool) -> Result<Connection> {
@@ -108,6 +121,7 @@ fn migrate(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::journal::{events, lookups};
 
     #[test]
     fn commits_fit_in_the_log_as_it_starts_and_survive_a_crash_there() {
@@ -134,6 +148,39 @@ mod tests {
         add(&third, "two");
         let count = crash("c", "d").query_row("SELECT count(*) FROM meta", (), |row| row.get::<_, u32>(0));
         assert_eq!(count.unwrap(), 2);
+    }
+
+    #[test]
+    fn a_journal_of_version_1_gets_indexes_that_hold_its_old_rows() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("journal.db");
+        let old = Connection::open(&path).unwrap();
+        migrate(&old, 0, &[create]).unwrap();
+        old.execute_batch(
+            r#"INSERT INTO events VALUES (1, 5, NULL, x'', 'early'), (2, 9, NULL, x'', 'late');
+               INSERT INTO jobs VALUES (1, 'ann/fix', 'ann', 0, 'the job');
+               INSERT INTO grants VALUES
+                   (1, 'g-1', 'ann/fix', 1, '{"report":{"completion_grant":"c-1"},"expiry_warned":false}'),
+                   (2, 'g-2', 'ann/fix', 1, '{"report":{"completion_grant":null},"expiry_warned":true}'),
+                   (3, 'g-3', 'ann/fix', 1, '{"expiry_warned":false,"pin_change":{}}'),
+                   (4, 'g-4', 'ann/fix', 0, '{"expiry_warned":true}');
+               INSERT INTO attempts VALUES
+                   (1, 'a-1', 'ann/fix', 1, '{"state":"running"}'), (2, 'a-2', 'ann/fix', 1, '{"state":"blocked"}');"#,
+        )
+        .unwrap();
+        drop(old);
+
+        let db = open(&path, false).unwrap();
+        let ids = |table: &str, clause: &str, given: &[&str]| -> Vec<String> {
+            let mut query = db.prepare(&format!("SELECT id FROM {table} {clause}")).unwrap();
+            let rows = query.query_map(rusqlite::params_from_iter(given), |row| row.get(0)).unwrap();
+            rows.map(|row| row.unwrap()).collect()
+        };
+        assert_eq!(ids("jobs", lookups::JOBS_WITH_ID, &["fix"]), ["ann/fix"]);
+        assert_eq!(ids("grants", lookups::GRANT_WITH_COMPLETION, &["c-1"]), ["g-1"]);
+        assert_eq!(ids("grants", lookups::FLAGGED_GRANTS, &[]), ["g-2", "g-3"]);
+        assert_eq!(ids("attempts", lookups::WAITING_ATTEMPTS, &[]), ["a-2"]);
+        assert_eq!(db.query_row(events::FIRST_SINCE, [6], |row| row.get::<_, i64>(0)).unwrap(), 2);
     }
 
     #[test]

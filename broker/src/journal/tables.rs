@@ -3,16 +3,20 @@
 use crate::records::{
     AgentRecord, Attempt, Commit, Envelopes, Execution, GrantRecord, JobRecord, Prepared, Repeat, Retained,
 };
+use writ_protocol::ids::{AttemptId, ExecutionId, GrantId, JobKey};
 use writ_protocol::receipt::Outcome;
 use writ_protocol::report::GrantState;
 
 /// Implements `Record` from a table's name and the fields that go in its columns.
 macro_rules! record {
-    ($type:ty, $table:literal, |$record:ident| id = $id:expr $(, parent = $parent:expr)? $(, open = $open:expr)?) => {
+    ($type:ty, $table:literal, |$record:ident| id: $id_type:ty = $id:expr $(, parent = $parent:expr)? $(, open = $open:expr)?
+        $(, job = $job:expr)?) => {
         impl $crate::journal::Record for $type {
+            type Id = $id_type;
+
             const TABLE: &'static str = $table;
 
-            fn id(&self) -> &str {
+            fn id(&self) -> &Self::Id {
                 let $record = self;
                 &$id
             }
@@ -26,36 +30,40 @@ macro_rules! record {
                 let $record = self;
                 $open
             })?
+
+            $(fn job(&self) -> Option<&JobKey> {
+                let $record = self;
+                Some(&$job)
+            })?
         }
     };
 }
 pub(crate) use record;
 
-record!(AgentRecord, "agents", |record| id = record.name);
-record!(JobRecord, "jobs", |record| id = record.key, parent = record.agent, open = record.running.is_some());
-record!(Prepared, "prepared", |record| id = record.key);
-record!(
-    GrantRecord,
+record!(AgentRecord, "agents", |record| id: str = record.name);
+record!(JobRecord, "jobs", |record| id: JobKey = record.key, parent = record.agent, open = record.running.is_some(), job = record.key);
+record!(Prepared, "prepared", |record| id: JobKey = record.key);
+record!(GrantRecord,
     "grants",
-    |record| id = record.report.id,
+    |record| id: GrantId = record.report.id,
     parent = record.key,
-    open = record.report.state == GrantState::Live
+    open = record.report.state == GrantState::Live,
+    job = record.key
 );
-record!(Envelopes, "envelopes", |record| id = record.id);
-record!(
-    Attempt,
+record!(Envelopes, "envelopes", |record| id: GrantId = record.id);
+record!(Attempt,
     "attempts",
-    |record| id = record.id,
+    |record| id: AttemptId = record.id,
     parent = record.key,
-    open = !record.state.is_final() || !record.cleanup.is_empty()
+    open = !record.state.is_final() || !record.cleanup.is_empty(),
+    job = record.key
 );
-record!(
-    Execution,
+record!(Execution,
     "executions",
-    |record| id = record.receipt.execution,
+    |record| id: ExecutionId = record.receipt.execution,
     parent = record.receipt.attempt,
     open = !matches!(record.outcome(), Outcome::Succeeded | Outcome::Failed)
 );
-record!(Repeat, "repeats", |record| id = record.id);
-record!(Commit, "commits", |record| id = record.execution, parent = record.attempt);
-record!(Retained, "retained", |record| id = record.attempt, open = record.ended_at.is_some());
+record!(Repeat, "repeats", |record| id: str = record.id);
+record!(Commit, "commits", |record| id: ExecutionId = record.execution, parent = record.attempt);
+record!(Retained, "retained", |record| id: AttemptId = record.attempt, open = record.ended_at.is_some());

@@ -9,6 +9,7 @@ pub use session::{Session, unreported};
 use crate::Result;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
+use writ_protocol::ids::ExecutionId;
 
 pub struct Launcher {
     /// Each session holds a reference, so the references count the sessions.
@@ -27,4 +28,9 @@ impl Launcher {
     pub fn open_sessions(&self) -> usize {
         Rc::strong_count(&self.control) - 1
     }
+}
+
+/// The launcher knows a plan by its execution's id, as a string.
+pub fn plan_names(executions: &[ExecutionId]) -> Vec<String> {
+    executions.iter().map(ExecutionId::to_string).collect()
 }

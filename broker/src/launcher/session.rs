@@ -3,6 +3,7 @@
 use crate::Result;
 use crate::decisions::proof::Digests;
 use crate::launcher::output::Capture;
+use crate::launcher::plan_names;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
@@ -11,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use writ_egress::scrub::Scrubber;
 use writ_ipc::link::AsyncLink;
 use writ_ipc::{session, wire};
+use writ_protocol::ids::ExecutionId;
 use writ_protocol::launch::{Reply, Request, Run, Settled};
 use writ_protocol::receipt::Ran;
 use writ_protocol::report::DiffPart;
@@ -62,18 +64,23 @@ impl Session {
         self.ask(&Request::Digest { checks }, pick).await
     }
 
-    pub async fn digest_result(&mut self, execution: &str, untouched: Digest) -> Result<Option<Digest>> {
+    pub async fn digest_result(
+        &mut self,
+        execution: &ExecutionId,
+        untouched: Digest,
+    ) -> Result<Option<Digest>> {
         let pick = |reply| if let Reply::Digest(digest) = reply { Some(digest) } else { None };
-        self.ask(&Request::DigestResult { execution: execution.to_owned(), untouched }, pick).await
+        self.ask(&Request::DigestResult { execution: execution.to_string(), untouched }, pick).await
     }
 
-    pub async fn is_intact(&mut self, execution: &str) -> Result<bool> {
+    pub async fn is_intact(&mut self, execution: &ExecutionId) -> Result<bool> {
         let pick = |reply| if let Reply::Intact(intact) = reply { Some(intact) } else { None };
-        self.ask(&Request::Intact { execution: execution.to_owned() }, pick).await
+        self.ask(&Request::Intact { execution: execution.to_string() }, pick).await
     }
 
     /// Asks for a diff. The supervisor sends its pages no faster than [`Self::diff_page`] takes them.
-    pub async fn begin_diff(&mut self, plans: Vec<String>, largest: u64) -> Result<()> {
+    pub async fn begin_diff(&mut self, plans: &[ExecutionId], largest: u64) -> Result<()> {
+        let plans = plan_names(plans);
         self.send(&Request::Diff { plans, largest }).await
     }
 

@@ -5,14 +5,16 @@ mod delivery;
 
 use crate::Result;
 use crate::authority::Authority;
+use crate::decisions::grants::expiry_warning_time;
 use crate::journal::{Journal, Subject, record};
 use crate::launcher::Launcher;
-use crate::records::{Attempt, Commit, GrantRecord, split_job_key};
+use crate::records::{Attempt, Commit, GrantRecord};
 use delivery::Failure;
 use serde::{Deserialize, Serialize};
 use writ_ipc::{Layout, clock, random};
 use writ_protocol::audit::Audit;
 use writ_protocol::grant::Grant;
+use writ_protocol::ids::JobKey;
 use writ_protocol::report::{AttemptState, name_of};
 use writ_protocol::secret::EXPIRY_WARNING;
 use writ_protocol::{Digest, Timestamp, seconds_between, text};
@@ -42,7 +44,7 @@ pub struct Notice {
     retry_after: Option<u64>,
 }
 
-record!(Notice, "notices", |record| id = record.id, open = record.tries < MAX_TRIES);
+record!(Notice, "notices", |record| id: str = record.id, open = record.tries < MAX_TRIES);
 
 /// What a notification is about. The notifier gets this as its `event`.
 #[derive(Clone, Copy, Serialize)]
@@ -88,7 +90,7 @@ impl Notices {
         self.journal.put(&Notice {
             id: random::id('n'),
             event: name_of(topic),
-            job: split_job_key(about).map(|(_, job)| job.to_owned()).unwrap_or_default(),
+            job: JobKey::new(about).parts().map(|(_, job)| job.to_owned()).unwrap_or_default(),
             text: text::clip(&text::visible(&text), 1900),
             tries: 0,
             tried_at: None,
@@ -126,22 +128,16 @@ impl Notices {
         self.notify(Topic::Discarded, &attempt.key, text)
     }
 
-    /// Warns once, in the last quarter of a grant's life and at most a week ahead, unless its work is over.
+    /// Warns the operator of a live grant's expiry, if the time for that has come.
     pub fn warn_of_expiry(&self, mut record: GrantRecord, grant: &Grant, now: Timestamp) -> Result<()> {
-        let lead = EXPIRY_WARNING.min(grant.job.lifetime / 4);
-        if record.expiry_warned || seconds_between(now, grant.expires_at) >= lead {
-            return Ok(());
-        }
         let attempt = self.journal.attempt_of(&self.journal.get(&record.key)?)?;
-        let done = attempt
-            .is_some_and(|attempt| attempt.grant == grant.id && attempt.state == AttemptState::Completed);
-        if done && grant.job.schedule.is_none() {
+        if expiry_warning_time(&record, grant, attempt.as_ref()).is_none_or(|time| now <= time) {
             return Ok(());
         }
         record.expiry_warned = true;
         self.journal.write(|| {
             self.journal.put(&record)?;
-            let audit = Audit::GrantExpiring { id: grant.id.clone(), expires_at: grant.expires_at };
+            let audit = Audit::GrantExpiring { id: record.report.id.clone(), expires_at: grant.expires_at };
             self.journal.event(Subject::job(&record.key), audit)?;
             self.notify(Topic::Expiring, &record.key, &expiry_warning(&record))
         })

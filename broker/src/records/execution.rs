@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use writ_protocol::audit::Done;
 use writ_protocol::builtin::Builtin;
+use writ_protocol::ids::JobKey;
 use writ_protocol::job::Target;
 use writ_protocol::params::Values;
 use writ_protocol::receipt::{Change, Outcome, Receipt};
@@ -12,7 +13,7 @@ use writ_protocol::{Digest, Refusal};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(remote = "Self")]
 pub struct Execution {
-    pub key: String,
+    pub key: JobKey,
     pub receipt: Receipt,
     /// Names the step and its parameters.
     pub call: Digest,

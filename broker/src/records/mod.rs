@@ -14,21 +14,12 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 use writ_protocol::audit::{Done, Evidence};
 use writ_protocol::envelope::Envelope;
+use writ_protocol::ids::{AttemptId, ExecutionId, GrantId, JobKey};
 use writ_protocol::job::Job;
 use writ_protocol::report::{
     AttemptState, ExecutionSummary, GrantReport, GrantState, Mode, Occurrence, Refused,
 };
 use writ_protocol::{Code, Refusal, Timestamp, text};
-
-/// Job ids are each agent's own, so a job's key holds both names.
-pub fn job_key(agent: &str, job: &str) -> String {
-    format!("{agent}/{job}")
-}
-
-/// The agent and the job's id, which holds no `/`.
-pub fn split_job_key(key: &str) -> Option<(&str, &str)> {
-    key.rsplit_once('/')
-}
 
 /// Adds to a list that keeps only its latest entries.
 pub fn push_recent<T>(list: &mut Vec<T>, entry: T, keep: usize) {
@@ -49,14 +40,14 @@ pub struct AgentRecord {
 /// All that outlives a job's grants and attempts.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct JobRecord {
-    pub key: String,
+    pub key: JobKey,
     pub agent: String,
     pub id: String,
     pub title: String,
     pub workspace: Option<String>,
     /// The newest grant and attempt, whatever became of them.
-    pub grant: Option<String>,
-    pub attempt: Option<String>,
+    pub grant: Option<GrantId>,
+    pub attempt: Option<AttemptId>,
     pub paused: bool,
     /// Rises with each commit or undo outside `.git`. Evidence from an earlier epoch is stale.
     pub epoch: u64,
@@ -67,10 +58,10 @@ pub struct JobRecord {
     /// Rises with each effect outside the workspace.
     pub effects: u64,
     /// The execution that has started and has no result yet.
-    pub running: Option<String>,
-    pub held: Vec<String>,
+    pub running: Option<ExecutionId>,
+    pub held: Vec<ExecutionId>,
     /// Executions whose unknown outcome blocks the job.
-    pub unknown: Vec<String>,
+    pub unknown: Vec<ExecutionId>,
     /// When each step that has a `rate` last ran.
     pub rates: BTreeMap<String, Vec<Timestamp>>,
     pub refusals: Vec<Refused>,
@@ -84,13 +75,13 @@ pub struct JobRecord {
 /// A job that is listed for its agent and has not been signed.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Prepared {
-    pub key: String,
+    pub key: JobKey,
     pub job: Job,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GrantRecord {
-    pub key: String,
+    pub key: JobKey,
     pub report: GrantReport,
     /// Attempts started under it.
     pub attempts: u64,
@@ -111,16 +102,16 @@ pub struct PinChange {
 /// Apart from [`GrantRecord`] because it is large and never changes.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Envelopes {
-    pub id: String,
+    pub id: GrantId,
     pub grant: Envelope,
     pub completion: Option<Envelope>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Attempt {
-    pub id: String,
-    pub key: String,
-    pub grant: String,
+    pub id: AttemptId,
+    pub key: JobKey,
+    pub grant: GrantId,
     pub state: AttemptState,
     pub since: Timestamp,
     pub note: Option<String>,
@@ -148,31 +139,31 @@ pub struct Attempt {
     #[serde(default, skip_serializing_if = "Discards::is_empty")]
     pub discards: Discards,
     /// The executions of the latest call.
-    pub last: Vec<String>,
+    pub last: Vec<ExecutionId>,
 }
 
 /// Finds the latest execution of a call, or of a key.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Repeat {
     pub id: String,
-    pub execution: String,
+    pub execution: ExecutionId,
 }
 
 /// An execution's changes, while they are in the workspace and can be undone.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Commit {
-    pub execution: String,
-    pub attempt: String,
+    pub execution: ExecutionId,
+    pub attempt: AttemptId,
     pub paths: Vec<String>,
 }
 
 /// An attempt whose output and undo data are still kept.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Retained {
-    pub attempt: String,
+    pub attempt: AttemptId,
     pub ended_at: Option<Timestamp>,
     /// Plans besides its commits: undone ones, and the undos themselves.
-    pub plans: Vec<String>,
+    pub plans: Vec<ExecutionId>,
 }
 
 impl GrantRecord {

@@ -14,6 +14,7 @@ use writ_ipc::{clock, random};
 use writ_protocol::Digest;
 use writ_protocol::audit::Audit;
 use writ_protocol::grant::VerifiedGrant;
+use writ_protocol::ids::ExecutionId;
 use writ_protocol::job::{Target, Task};
 use writ_protocol::launch::Run;
 use writ_protocol::params::Values;
@@ -118,7 +119,7 @@ impl Work {
             }
             self.record_start(job, &execution)?;
             session.prepare(Run {
-                execution: execution.receipt.execution.clone(),
+                execution: execution.receipt.execution.to_string(),
                 target: order.target.clone(),
                 params: values,
                 secrets,
@@ -134,10 +135,10 @@ impl Work {
         attempt: &Attempt,
         target: Option<Target>,
     ) -> Result<Execution> {
-        let id = random::id('x');
+        let id = ExecutionId::new(random::id('x'));
         Ok(Execution {
             key: job.key.clone(),
-            call: Digest::of(&id),
+            call: Digest::of(id.as_str()),
             values: Values::new(),
             idempotency_key: String::new(),
             files: None,

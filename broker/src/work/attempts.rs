@@ -8,17 +8,18 @@ use crate::decisions::attempts::{
 use crate::decisions::schedule::{note_outcome, take_occurrence};
 use crate::decisions::transition::{self, Trigger};
 use crate::journal::Subject;
-use crate::records::{Attempt, GrantRecord, JobRecord, Retained, job_key};
+use crate::records::{Attempt, GrantRecord, JobRecord, Retained};
 use crate::work::Work;
 use writ_ipc::{clock, random};
 use writ_protocol::audit::{Audit, StateChange};
 use writ_protocol::grant::Grant;
+use writ_protocol::ids::{AttemptId, GrantId, JobKey};
 use writ_protocol::report::{AttemptState, name_of};
 use writ_protocol::{Code, Refusal, later};
 
 impl Work {
     /// The job's open attempt, or a new one.
-    pub fn start(&self, key: &str, unattended: bool) -> Result<Attempt> {
+    pub fn start(&self, key: &JobKey, unattended: bool) -> Result<Attempt> {
         let mut job: JobRecord = self.journal.get(key)?;
         let grant = self.authority.grant_for(&job)?;
         let now = clock::now();
@@ -30,7 +31,7 @@ impl Work {
             Some(attempt) => check_cleaned_up(&attempt)?,
             None => {}
         }
-        let mut record: GrantRecord = self.journal.get(&grant.id)?;
+        let mut record: GrantRecord = self.journal.get(&GrantId::new(&grant.id))?;
         let occurrence = take_occurrence(&mut job, &grant.job, unattended)?;
         if occurrence.is_none() && record.attempts >= grant.job.limits.attempts {
             let message = format!("All {} attempts that the grant allows are spent.", record.attempts);
@@ -39,7 +40,14 @@ impl Work {
         }
         self.check_order(&job, &grant)?;
         self.check_workspace_free(&job)?;
-        let attempt = new_attempt(random::id('a'), job.key.clone(), &grant, occurrence, unattended, now);
+        let attempt = new_attempt(
+            AttemptId::new(random::id('a')),
+            job.key.clone(),
+            &grant,
+            occurrence,
+            unattended,
+            now,
+        );
         record.attempts += 1;
         job.attempt = Some(attempt.id.clone());
         job.refusals.clear();
@@ -48,8 +56,11 @@ impl Work {
             self.journal.put(&job)?;
             self.journal.put(&record)?;
             self.journal.put(&attempt)?;
-            let audit =
-                Audit::AttemptStarted { attempt: attempt.id.clone(), grant: grant.id.clone(), occurrence };
+            let audit = Audit::AttemptStarted {
+                attempt: attempt.id.clone(),
+                grant: attempt.grant.clone(),
+                occurrence,
+            };
             self.journal.event(Subject::job(key), audit)?;
             if job.unknown.is_empty() {
                 return Ok(attempt);
@@ -66,7 +77,7 @@ impl Work {
     /// Applies `trigger` if the attempt's state allows it, with all that follows from the new state.
     pub fn transition(
         &self,
-        id: &str,
+        id: &AttemptId,
         trigger: Trigger,
         note: Option<&str>,
         operator: Option<u32>,
@@ -98,7 +109,7 @@ impl Work {
                 let plans =
                     self.journal.find::<Retained>(id)?.map(|retained| retained.plans).unwrap_or_default();
                 self.journal.delete::<Retained>(id)?;
-                self.journal.put(&Retained { attempt: id.to_owned(), ended_at: Some(now), plans })?;
+                self.journal.put(&Retained { attempt: id.clone(), ended_at: Some(now), plans })?;
             }
             self.notices.announce_discards(&attempt, operator)?;
             self.notices.announce_state(&attempt, operator)
@@ -128,7 +139,7 @@ impl Work {
             let why = Refusal::new(Code::NotRunning, message, "Call work_prepare, then work_start.");
             return self.end_attempt(job, Trigger::Overtake, &why);
         }
-        self.journal.update(&grant.id, |record: &mut GrantRecord| record.attempts = 1)?;
+        self.journal.update(&GrantId::new(&grant.id), |record: &mut GrantRecord| record.attempts = 1)?;
         self.journal.update(&attempt.id, |attempt| carry_over(attempt, &earlier, grant, clock::now()))?;
         Ok(())
     }
@@ -162,7 +173,7 @@ impl Work {
         }
     }
 
-    pub fn renew_lease(&self, attempt: &str, grant: &Grant) -> Result<Attempt> {
+    pub fn renew_lease(&self, attempt: &AttemptId, grant: &Grant) -> Result<Attempt> {
         let until = later(clock::now(), grant.job.limits.lease);
         self.journal.update(attempt, |attempt: &mut Attempt| attempt.lease = Some(until))
     }
@@ -189,7 +200,7 @@ impl Work {
 
     pub fn check_order(&self, job: &JobRecord, grant: &Grant) -> Result<()> {
         for id in &grant.job.after {
-            let attempt = match self.journal.find(&job_key(&job.agent, id))? {
+            let attempt = match self.journal.find(&JobKey::of(&job.agent, id))? {
                 Some(earlier) => self.journal.attempt_of(&earlier)?,
                 None => None,
             };

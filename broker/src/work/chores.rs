@@ -9,47 +9,24 @@ use crate::decisions::explain::check_succeeded;
 use crate::decisions::transition::Trigger;
 use crate::journal::Subject;
 use crate::notices::Topic;
-use crate::records::{Attempt, Execution, GrantRecord, JobRecord};
+use crate::records::{Attempt, Execution, JobRecord};
 use crate::work::{Authorized, GrantEnd, Turn, Work};
-use std::collections::BTreeSet;
-use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::Instant;
 use writ_ipc::clock;
 use writ_protocol::audit::Audit;
+use writ_protocol::ids::{AttemptId, JobKey};
 use writ_protocol::job::{Target, UNDO};
 use writ_protocol::params::{self, Values};
 use writ_protocol::report::GrantState;
 use writ_protocol::{Code, Refusal, Timestamp};
 
-pub const TICK: Duration = Duration::from_millis(200);
 /// How long a chore that met an obstacle rests.
 const RETRY: Duration = Duration::from_secs(1);
-/// How long a job keeps its supervisor, with its watches and its next sandbox, after its last call.
-const IDLE_SESSION: Duration = Duration::from_secs(120);
 
 impl Work {
-    /// One job's trouble does not keep the others waiting; the first error is returned at the end.
-    pub fn tick(&'static self) -> Result<()> {
-        self.record_stops()?;
-        let mut keys = BTreeSet::new();
-        keys.extend(self.journal.open_ones::<GrantRecord>()?.into_iter().map(|grant| grant.key));
-        keys.extend(self.journal.open_ones::<Attempt>()?.into_iter().map(|attempt| attempt.key));
-        keys.extend(self.journal.open_ones::<JobRecord>()?.into_iter().map(|job| job.key));
-        let results: Vec<_> = keys.iter().map(|key| self.start_chores(key)).collect();
-        self.slots.borrow_mut().retain(|key, slot| {
-            slot.session.borrow_mut().take_if(|idle| idle.since.elapsed() > IDLE_SESSION);
-            let is_in_use = keys.contains(key) || Rc::strong_count(slot) > 1;
-            if !is_in_use {
-                self.authority.unload(key);
-            }
-            is_in_use
-        });
-        results.into_iter().collect()
-    }
-
     /// Brings a job up to the present: occurrences, expiry, a spent duration, a lapsed lease. Runs nothing.
-    pub fn catch_up(&self, key: &str) -> Result<()> {
+    pub fn catch_up(&self, key: &JobKey) -> Result<()> {
         let now = clock::now();
         let job: JobRecord = self.journal.get(key)?;
         if let Some(record) =
@@ -96,7 +73,7 @@ impl Work {
     }
 
     /// Starts what the broker owes a job, if the job's turn is free.
-    pub fn start_chores(&'static self, key: &str) -> Result<()> {
+    pub fn start_chores(&'static self, key: &JobKey) -> Result<()> {
         self.catch_up(key)?;
         let slot = self.slot(key);
         if slot.activity().is_some() || slot.chores_after.get().is_some_and(|after| Instant::now() < after) {
@@ -142,7 +119,7 @@ impl Work {
     }
 
     /// Runs the next entry of `on_failure`. One that fails is reported, and the rest still run.
-    async fn clean_up(&self, turn: &Turn, id: &str) -> Result<()> {
+    async fn clean_up(&self, turn: &Turn, id: &AttemptId) -> Result<()> {
         let Some(entry) = self.journal.get::<Attempt>(id)?.cleanup.first().cloned() else { return Ok(()) };
         let strike_off = || {
             self.journal.update(id, |attempt: &mut Attempt| {
@@ -167,7 +144,7 @@ impl Work {
         let Err(why) = done else { return Ok(()) };
         self.journal.write(|| {
             let audit = Audit::OnFailureFailed {
-                attempt: id.to_owned(),
+                attempt: id.clone(),
                 entry: entry.clone(),
                 cause: why.message.clone(),
             };

@@ -11,6 +11,7 @@ use crate::work::{Answer, Turn, Work};
 use std::time::Duration;
 use writ_ipc::fault;
 use writ_protocol::grant::Grant;
+use writ_protocol::ids::{ExecutionId, GrantId};
 use writ_protocol::job::Task;
 use writ_protocol::launch::Request;
 use writ_protocol::receipt::{End, Outcome, Ran, Receipt};
@@ -36,7 +37,8 @@ impl Work {
         let digests =
             if bound.is_empty() { Digests::new() } else { self.digests(turn, &grant, &bound).await? };
         // The session is opened before admission, so that a launcher that cannot serve the grant costs no action.
-        let ran = self.with_session(turn, Some(&grant.id), async |session| {
+        let grant_id = GrantId::new(&grant.id);
+        let ran = self.with_session(turn, Some(&grant_id), async |session| {
             let mut execution = self.admit(turn, order, &digests, session)?;
             if execution.receipt.outcome == Outcome::Running {
                 fault::point("broker.admitted");
@@ -74,8 +76,9 @@ impl Work {
             return Ok(Digests::new());
         }
         let ask = async |session: &mut Session| session.digests(names.to_vec()).await;
-        let digests = self.with_session(turn, Some(&grant.id), ask).await;
-        self.note_pins(&grant.id, digests.as_ref().err())?;
+        let id = GrantId::new(&grant.id);
+        let digests = self.with_session(turn, Some(&id), ask).await;
+        self.note_pins(&id, digests.as_ref().err())?;
         digests
     }
 
@@ -93,8 +96,10 @@ impl Work {
             .journal
             .get::<Attempt>(&receipt.attempt)
             .is_ok_and(|attempt| attempt.output_bytes < grant.job.limits.disk);
-        let mut capture =
-            Capture::of(task, room.then(|| self.output_dir(&receipt.attempt).join(&receipt.execution)));
+        let mut capture = Capture::of(
+            task,
+            room.then(|| self.output_dir(&receipt.attempt).join(receipt.execution.as_str())),
+        );
         let ran = session.run(&mut capture, turn.stopped()).await;
         receipt.ran =
             ran.unwrap_or_else(|why| Ran { end: End::Refused, problem: Some(why), ..Ran::default() });
@@ -140,7 +145,12 @@ impl Work {
             return self.abandon(turn, execution, why).await;
         }
         fault::point("broker.committing");
-        self.apply_plan(turn, execution, Request::Commit { execution: durable.receipt.execution }).await;
+        self.apply_plan(
+            turn,
+            execution,
+            Request::Commit { execution: durable.receipt.execution.to_string() },
+        )
+        .await;
         fault::point("broker.committed");
         // The step stands for the files as they are now only if nobody else has changed one since it ran.
         let had_files = execution.files.take().is_some();
@@ -160,8 +170,8 @@ impl Work {
         self.forget(turn, &execution.receipt.execution).await;
     }
 
-    pub async fn forget(&self, turn: &Turn, plan: &str) {
-        let request = Request::Forget { plans: vec![plan.to_owned()] };
+    pub async fn forget(&self, turn: &Turn, plan: &ExecutionId) {
+        let request = Request::Forget { plans: vec![plan.to_string()] };
         // A plan that stays behind costs space and nothing else.
         let _ = self.with_session(turn, None, async |session| session.tell(&request).await).await;
     }

@@ -12,6 +12,7 @@ use writ_ipc::clock;
 use writ_protocol::audit::Audit;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::Grant;
+use writ_protocol::ids::GrantId;
 use writ_protocol::report::{AttemptState, name_of};
 use writ_protocol::{Code, Refusal, later};
 
@@ -33,7 +34,8 @@ impl Work {
             digests: Some(&digests),
         }
         .prove()?;
-        let complete = !review && !grant.job.review && self.authority.may_complete(&grant.id)?;
+        let complete =
+            !review && !grant.job.review && self.authority.may_complete(&GrantId::new(&grant.id))?;
         self.journal.write(|| {
             self.record_proof(&attempt, &digests)?;
             self.transition(

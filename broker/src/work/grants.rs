@@ -7,6 +7,7 @@ use crate::journal::Subject;
 use crate::records::{GrantRecord, JobRecord, Prepared};
 use crate::work::Work;
 use writ_protocol::audit::Audit;
+use writ_protocol::ids::GrantId;
 use writ_protocol::report::{GrantReport, GrantState};
 
 /// The ways in which a grant ends.
@@ -51,13 +52,13 @@ impl Work {
 
     /// Ends a live grant, its running step and its attempt. An expired one can still be revoked,
     /// which takes away its grace and the acceptance of its attempt.
-    pub fn end_grant(&self, id: &str, end: GrantEnd, cause: &str, operator: Option<u32>) -> Result<()> {
+    pub fn end_grant(&self, id: &GrantId, end: GrantEnd, cause: &str, operator: Option<u32>) -> Result<()> {
         let mut grant: GrantRecord = self.journal.get(id)?;
         match (grant.report.state, end) {
             (GrantState::Live, _) | (GrantState::Expired, GrantEnd::Revoked) => {}
             _ => return Ok(()),
         }
-        let (state, audit) = end.recorded_as(id.to_owned(), cause.to_owned());
+        let (state, audit) = end.recorded_as(id.clone(), cause.to_owned());
         grant.report.state = state;
         grant.report.cause = Some(cause.to_owned());
         let Some(why) = grant.refusal() else { return Ok(()) };
@@ -85,7 +86,7 @@ impl Work {
 }
 
 impl GrantEnd {
-    fn recorded_as(self, id: String, cause: String) -> (GrantState, Audit) {
+    fn recorded_as(self, id: GrantId, cause: String) -> (GrantState, Audit) {
         match self {
             Self::Expired => (GrantState::Expired, Audit::GrantExpired { id, cause }),
             Self::Revoked => (GrantState::Revoked, Audit::GrantRevoked { id, cause }),

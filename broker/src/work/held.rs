@@ -10,6 +10,7 @@ use crate::records::{Execution, JobRecord};
 use crate::work::{Authorized, Turn, Work};
 use writ_protocol::audit::Audit;
 use writ_protocol::grant::Grant;
+use writ_protocol::ids::{ExecutionId, JobKey};
 use writ_protocol::job::Target;
 use writ_protocol::receipt::{End, Outcome};
 use writ_protocol::{Code, Refusal};
@@ -37,9 +38,9 @@ impl Work {
     }
 
     /// Runs the held request, or commits the held changes. If it is refused, it stays held.
-    pub async fn approve_held(&self, turn: &Turn, id: &str, operator: u32) -> Result<Execution> {
+    pub async fn approve_held(&self, turn: &Turn, id: &ExecutionId, operator: u32) -> Result<Execution> {
         let mut held: Execution = self.journal.get(id)?;
-        let cause = Cause::Approval(id.to_owned());
+        let cause = Cause::Approval(id.clone());
         let Authorized { mut job, grant, .. } = self.authorize(turn, &cause)?;
         take_held(&mut job, id)?;
         if held.receipt.grant != grant.id {
@@ -48,7 +49,7 @@ impl Work {
         }
         self.journal.event(
             Subject::job(&turn.key).by(operator),
-            Audit::ExecutionApproved { execution: id.to_owned() },
+            Audit::ExecutionApproved { execution: id.clone() },
         )?;
         if !held.is_staged() {
             self.check_same_files(turn, &grant, &held).await?;
@@ -59,7 +60,7 @@ impl Work {
         self.digests(turn, &grant, &[]).await?;
         let mut job = self.authorize(turn, &cause)?.job;
         take_held(&mut job, id)?;
-        job.running = Some(id.to_owned());
+        job.running = Some(id.clone());
         self.journal.put(&job)?;
         self.commit(turn, &mut held).await;
         Ok(self.persist(turn, || self.record_end(held.clone())).await)
@@ -80,7 +81,7 @@ impl Work {
         Err(why)
     }
 
-    pub fn reject_held(&self, id: &str, reason: &str, operator: u32) -> Result<()> {
+    pub fn reject_held(&self, id: &ExecutionId, reason: &str, operator: u32) -> Result<()> {
         let why = Refusal::new(
             Code::NotPermitted,
             format!("The operator rejected it: {reason}"),
@@ -88,7 +89,7 @@ impl Work {
         );
         self.journal.write(|| {
             let key = self.journal.get::<Execution>(id)?.key;
-            let audit = Audit::ExecutionRejected { execution: id.to_owned(), reason: reason.to_owned() };
+            let audit = Audit::ExecutionRejected { execution: id.clone(), reason: reason.to_owned() };
             self.journal.event(Subject::job(&key).by(operator), audit)?;
             self.turn_down(id, &why)?;
             // With no agent to think again, the schedule would only ask for the same once more.
@@ -98,10 +99,10 @@ impl Work {
         })
     }
 
-    fn turn_down(&self, id: &str, why: &Refusal) -> Result<()> {
+    fn turn_down(&self, id: &ExecutionId, why: &Refusal) -> Result<()> {
         let mut held: Execution = self.journal.get(id)?;
         if held.is_staged() {
-            self.forget_later(&held.receipt.attempt, [id])?;
+            self.forget_later(&held.receipt.attempt, [id.clone()])?;
         } else {
             held.receipt.ran.end = End::Refused;
         }
@@ -110,7 +111,7 @@ impl Work {
     }
 
     /// Fails all that the job has held, since what was asked under one grant and attempt is never approved under another.
-    pub fn drop_held(&self, key: &str, why: &Refusal) -> Result<()> {
+    pub fn drop_held(&self, key: &JobKey, why: &Refusal) -> Result<()> {
         for id in self.journal.get::<JobRecord>(key)?.held {
             self.turn_down(&id, why)?;
         }

@@ -4,6 +4,7 @@
 //! `await`, so what a stretch of code without one has checked is still true when it writes.
 
 mod admission;
+mod alarms;
 mod attempts;
 mod chores;
 mod execution;
@@ -21,7 +22,7 @@ mod stops;
 mod turns;
 
 pub use admission::Authorized;
-pub use chores::TICK;
+pub use alarms::TICK;
 pub use grants::GrantEnd;
 pub use slot::{Activity, Answer, CallIdentity, Turn};
 
@@ -29,12 +30,14 @@ use crate::authority::Authority;
 use crate::journal::Journal;
 use crate::launcher::Launcher;
 use crate::notices::Notices;
+use crate::work::alarms::Alarms;
 use crate::work::slot::Slot;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use writ_ipc::Layout;
+use writ_protocol::ids::{AttemptId, JobKey};
 
 pub struct Work {
     layout: &'static Layout,
@@ -42,8 +45,8 @@ pub struct Work {
     launcher: &'static Launcher,
     authority: &'static Authority,
     notices: &'static Notices,
-    /// By the job's key.
-    slots: RefCell<HashMap<String, Rc<Slot>>>,
+    slots: RefCell<HashMap<JobKey, Rc<Slot>>>,
+    alarms: RefCell<Alarms>,
 }
 
 impl Work {
@@ -54,11 +57,19 @@ impl Work {
         authority: &'static Authority,
         notices: &'static Notices,
     ) -> Self {
-        Self { layout, journal, launcher, authority, notices, slots: RefCell::default() }
+        Self {
+            layout,
+            journal,
+            launcher,
+            authority,
+            notices,
+            slots: RefCell::default(),
+            alarms: RefCell::default(),
+        }
     }
 
     /// Where the long outputs of an attempt's executions are kept.
-    pub fn output_dir(&self, attempt: &str) -> PathBuf {
-        self.layout.broker_private().join("output").join(attempt)
+    pub fn output_dir(&self, attempt: &AttemptId) -> PathBuf {
+        self.layout.broker_private().join("output").join(attempt.as_str())
     }
 }

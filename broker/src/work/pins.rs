@@ -8,21 +8,20 @@ use crate::work::{Turn, Work};
 use writ_ipc::clock;
 use writ_protocol::audit::Audit;
 use writ_protocol::grant::Grant;
+use writ_protocol::ids::GrantId;
 use writ_protocol::receipt::End;
 use writ_protocol::{Code, Refusal};
 
 impl Work {
     /// Records what the supervisor has just said of the pins: `None` if they hold.
-    pub fn note_pins(&self, grant: &str, refusal: Option<&Refusal>) -> Result<()> {
+    pub fn note_pins(&self, grant: &GrantId, refusal: Option<&Refusal>) -> Result<()> {
         let mut record: GrantRecord = self.journal.get(grant)?;
         let subject = Subject::job(&record.key);
         match (refusal, &record.pin_change) {
             (Some(refusal), None) if refusal.code == Code::PinChanged => self.journal.write(|| {
                 let message = refusal.message.clone();
-                self.journal.event(
-                    subject,
-                    Audit::PinsChanged { grant: grant.to_owned(), message: message.clone() },
-                )?;
+                self.journal
+                    .event(subject, Audit::PinsChanged { grant: grant.clone(), message: message.clone() })?;
                 self.notices.notify(
                     Topic::Waiting,
                     &record.key,
@@ -50,7 +49,7 @@ impl Work {
         }
         if self
             .journal
-            .get::<GrantRecord>(&grant.id)
+            .get::<GrantRecord>(&GrantId::new(&grant.id))
             .is_ok_and(|record| record.pin_change.is_some() != changed)
         {
             // The execution has its result. What this finds is only for the inbox.
@@ -68,7 +67,7 @@ impl Work {
         })
     }
 
-    pub fn dismiss_pin_change(&self, grant: &str) -> Result<()> {
+    pub fn dismiss_pin_change(&self, grant: &GrantId) -> Result<()> {
         let dismiss = |record: &mut GrantRecord| {
             if let Some(change) = &mut record.pin_change {
                 change.dismissed = true;

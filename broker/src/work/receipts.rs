@@ -9,6 +9,7 @@ use crate::records::{Attempt, Commit, Execution, JobRecord};
 use crate::work::Work;
 use writ_ipc::clock;
 use writ_protocol::audit::Audit;
+use writ_protocol::ids::ExecutionId;
 use writ_protocol::later;
 use writ_protocol::receipt::{Outcome, Receipt};
 use writ_protocol::report::AttemptState;
@@ -43,9 +44,9 @@ impl Work {
     /// Records what became of an unknown outcome, and the `readback` that told, if one did. The receipt stays as it was.
     pub(super) fn record_resolution(
         &self,
-        id: &str,
+        id: &ExecutionId,
         applied: bool,
-        readback: Option<String>,
+        readback: Option<ExecutionId>,
         operator: Option<u32>,
     ) -> Result<()> {
         self.journal.write(|| {
@@ -54,7 +55,7 @@ impl Work {
             let mut attempt: Attempt = self.journal.get(&execution.receipt.attempt)?;
             note_resolution(&mut job, &mut attempt, &mut execution, applied);
             self.store(&job, &attempt, &execution)?;
-            let audit = Audit::OutcomeSettled { execution: id.to_owned(), applied, readback };
+            let audit = Audit::OutcomeSettled { execution: id.clone(), applied, readback };
             self.journal.event(Subject::job(&job.key).by(operator), audit)
         })
     }
@@ -69,7 +70,7 @@ impl Work {
             for undone in about {
                 self.journal.delete::<Commit>(undone)?;
             }
-            self.forget_later(&attempt.id, about.iter().chain([id]).map(String::as_str))?;
+            self.forget_later(&attempt.id, about.iter().chain([id]).cloned())?;
         }
         self.journal.put(job)?;
         self.journal.put(attempt)?;

@@ -5,11 +5,12 @@ use crate::decisions::admission::{Cause, Order};
 use crate::decisions::attempts::{check_cleaned_up, check_outcomes_known};
 use crate::decisions::transition::Trigger;
 use crate::journal::Subject;
-use crate::launcher::unreported;
+use crate::launcher::{plan_names, unreported};
 use crate::records::{Attempt, Commit, CommitState, Execution, JobRecord};
 use crate::work::{Turn, Work};
 use writ_ipc::fault;
 use writ_protocol::audit::Audit;
+use writ_protocol::ids::{AttemptId, ExecutionId};
 use writ_protocol::job::Target;
 use writ_protocol::launch::{Request, Settled, WhenStuck};
 use writ_protocol::receipt::{Effect, End, Outcome, Ran};
@@ -20,7 +21,7 @@ use writ_protocol::{Code, Refusal};
 const RECOVERY_TRIES: usize = 4;
 
 /// The operator's commands for a commit that is half applied.
-fn ways_out(id: &str) -> String {
+fn ways_out(id: &ExecutionId) -> String {
     format!(
         "`writ resolve {id} --applied` finishes the change, and `--not-applied` takes it back; both need the \
          workspace at its path. If it is gone for good, `writ resolve {id} --give-up` leaves its files as they are."
@@ -51,11 +52,11 @@ impl Work {
     }
 
     /// Gives a receipt to an execution that a broker started and did not live to record.
-    pub async fn recover(&self, turn: &Turn, id: &str) -> Result<()> {
+    pub async fn recover(&self, turn: &Turn, id: &ExecutionId) -> Result<()> {
         let mut execution: Execution = self.journal.get(id)?;
         fault::point("broker.recovering");
         if execution.commit == CommitState::Applying {
-            let request = Request::Recover { execution: id.to_owned(), when_stuck: WhenStuck::Ask };
+            let request = Request::Recover { execution: id.to_string(), when_stuck: WhenStuck::Ask };
             self.apply_plan(turn, &mut execution, request).await;
         } else {
             execution.receipt.ran = unreported();
@@ -107,7 +108,7 @@ impl Work {
         let when_stuck = match request {
             Request::Recover { when_stuck, .. } => when_stuck,
             _ => {
-                let grant = matches!(request, Request::Commit { .. }).then_some(receipt.grant.as_str());
+                let grant = matches!(request, Request::Commit { .. }).then_some(&receipt.grant);
                 let answer =
                     self.with_session(turn, grant, async |session| Ok(session.apply_plan(&request).await));
                 if let Some(settled) = answer.await? {
@@ -116,7 +117,7 @@ impl Work {
                 WhenStuck::Ask
             }
         };
-        let recover = Request::Recover { execution: receipt.execution.clone(), when_stuck };
+        let recover = Request::Recover { execution: receipt.execution.to_string(), when_stuck };
         let mut why = "its supervisor died.".to_owned();
         for _ in 0..RECOVERY_TRIES {
             match self.with_session(turn, None, async |session| Ok(session.apply_plan(&recover).await)).await
@@ -184,7 +185,7 @@ impl Work {
     }
 
     /// The operator's word on an unknown outcome. A half-applied change is finished or rolled back to match.
-    pub async fn resolve(&self, turn: &Turn, id: &str, applied: bool, operator: u32) -> Result<()> {
+    pub async fn resolve(&self, turn: &Turn, id: &ExecutionId, applied: bool, operator: u32) -> Result<()> {
         let execution: Execution = self.journal.get(id)?;
         let way = if applied { WhenStuck::Finish } else { WhenStuck::RollBack };
         if execution.commit == CommitState::GivenUp {
@@ -202,7 +203,7 @@ impl Work {
     }
 
     /// Leaves a half-applied commit as it is, and fails the attempt, whose files can no longer be vouched for.
-    pub async fn give_up(&self, turn: &Turn, id: &str, operator: u32) -> Result<()> {
+    pub async fn give_up(&self, turn: &Turn, id: &ExecutionId, operator: u32) -> Result<()> {
         let execution: Execution = self.journal.get(id)?;
         if execution.commit == CommitState::GivenUp {
             return Ok(());
@@ -213,7 +214,7 @@ impl Work {
             return Err(Refusal::new(Code::Conflict, format!("{id} is not a half-applied commit."), next));
         }
         // The plan may prove to be whole after all, or never to have begun. Then that is what is recorded.
-        let request = Request::Recover { execution: id.to_owned(), when_stuck: WhenStuck::GiveUp };
+        let request = Request::Recover { execution: id.to_string(), when_stuck: WhenStuck::GiveUp };
         match self.send_plan_request(turn, &execution, request).await? {
             Settled::Stuck(_) => self.record_given_up(execution, operator),
             settled => self.record_resolution(id, settled != Settled::Untouched, None, Some(operator)),
@@ -227,7 +228,7 @@ impl Work {
         let execution = Execution { commit: CommitState::GivenUp, ..execution };
         self.journal.write(|| {
             self.journal.put(&execution)?;
-            self.forget_later(&execution.receipt.attempt, [id.as_str()])?;
+            self.forget_later(&execution.receipt.attempt, [id.clone()])?;
             let job = self.journal.update(&execution.key, |job: &mut JobRecord| {
                 job.unknown.retain(|unknown| *unknown != id);
                 job.epoch += 1;
@@ -251,7 +252,7 @@ impl Work {
             self.journal.event(Subject::job(&turn.key).by(operator), audit)?;
         }
         match self
-            .send_plan_request(turn, execution, Request::Recover { execution: id.clone(), when_stuck })
+            .send_plan_request(turn, execution, Request::Recover { execution: id.to_string(), when_stuck })
             .await?
         {
             Settled::Stuck(why) => {
@@ -274,8 +275,8 @@ impl Work {
     pub async fn undo(
         &self,
         turn: &Turn,
-        attempt: &str,
-        only: Option<&str>,
+        attempt: &AttemptId,
+        only: Option<&ExecutionId>,
         operator: Option<u32>,
     ) -> Result<Option<Execution>> {
         let (job, attempt) =
@@ -300,7 +301,8 @@ impl Work {
             self.journal.event(Subject::job(&turn.key).by(operator), audit)?;
             self.record_start(job, &execution)
         })?;
-        self.apply_plan(turn, &mut execution, Request::Undo { execution: id, plans }).await;
+        let request = Request::Undo { execution: id.to_string(), plans: plan_names(&plans) };
+        self.apply_plan(turn, &mut execution, request).await;
         Ok(Some(self.persist(turn, || self.record_end(execution.clone())).await))
     }
 }

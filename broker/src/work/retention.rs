@@ -2,10 +2,12 @@
 
 use crate::Result;
 use crate::journal::Subject;
-use crate::records::{Attempt, Commit, Execution, Retained};
+use crate::launcher::plan_names;
+use crate::records::{Attempt, Execution, Retained};
 use crate::work::Work;
 use writ_ipc::clock;
 use writ_protocol::audit::Audit;
+use writ_protocol::ids::{AttemptId, ExecutionId};
 use writ_protocol::launch::Request;
 use writ_protocol::{Code, Refusal, later};
 
@@ -14,10 +16,14 @@ const FORGOTTEN_AT_ONCE: usize = 10_000;
 
 impl Work {
     /// Marks plans that are no longer commits, to be deleted with the rest of their attempt's data.
-    pub fn forget_later<'a>(&self, attempt: &str, plans: impl IntoIterator<Item = &'a str>) -> Result<()> {
-        let open = Retained { attempt: attempt.to_owned(), ended_at: None, plans: Vec::new() };
+    pub fn forget_later(
+        &self,
+        attempt: &AttemptId,
+        plans: impl IntoIterator<Item = ExecutionId>,
+    ) -> Result<()> {
+        let open = Retained { attempt: attempt.clone(), ended_at: None, plans: Vec::new() };
         let mut retained = self.journal.find(attempt)?.unwrap_or(open);
-        retained.plans.extend(plans.into_iter().map(str::to_owned));
+        retained.plans.extend(plans);
         self.journal.put(&retained)
     }
 
@@ -40,10 +46,10 @@ impl Work {
         Ok(())
     }
 
-    async fn prune_attempt(&self, attempt: &Attempt, mut plans: Vec<String>) -> Result<()> {
-        plans.extend(self.journal.ids_under::<Commit>(&attempt.id)?);
+    async fn prune_attempt(&self, attempt: &Attempt, mut plans: Vec<ExecutionId>) -> Result<()> {
+        plans.extend(self.journal.commit_ids(&attempt.id)?);
         for plans in plans.chunks(FORGOTTEN_AT_ONCE) {
-            self.launcher.open_session()?.tell(&Request::Forget { plans: plans.to_vec() }).await?;
+            self.launcher.open_session()?.tell(&Request::Forget { plans: plan_names(plans) }).await?;
         }
         let _ = std::fs::remove_dir_all(self.output_dir(&attempt.id));
         self.journal.write(|| {

@@ -12,6 +12,7 @@ use crate::work::{Turn, Work};
 use writ_ipc::clock;
 use writ_protocol::audit::Audit;
 use writ_protocol::grant::Grant;
+use writ_protocol::ids::JobKey;
 use writ_protocol::job::{Job, Target};
 use writ_protocol::params::Values;
 use writ_protocol::receipt::Outcome;
@@ -27,7 +28,7 @@ const REPORTED_SINGLY: usize = 100;
 
 impl Work {
     /// A new grant takes up the schedule after the last occurrence that any grant saw.
-    pub fn start_schedule(&self, key: &str, grant: &Grant) -> Result<()> {
+    pub fn start_schedule(&self, key: &JobKey, grant: &Grant) -> Result<()> {
         let Some(schedule) = &grant.job.schedule else {
             return self.end_schedule(key, "its new grant has no schedule");
         };
@@ -64,7 +65,7 @@ impl Work {
         Ok(())
     }
 
-    pub fn end_schedule(&self, key: &str, why: &str) -> Result<()> {
+    pub fn end_schedule(&self, key: &JobKey, why: &str) -> Result<()> {
         self.miss_due(key, why)?;
         self.journal.update(key, |job: &mut JobRecord| job.next_due = None).map(drop)
     }
@@ -124,7 +125,7 @@ impl Work {
         }
     }
 
-    fn miss_due(&self, key: &str, why: &str) -> Result<()> {
+    fn miss_due(&self, key: &JobKey, why: &str) -> Result<()> {
         let mut job: JobRecord = self.journal.get(key)?;
         let Some(due) = job.due.take() else { return Ok(()) };
         note_outcome(&mut job, Some(due), "missed");

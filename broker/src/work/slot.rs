@@ -3,11 +3,12 @@
 //! A job does one thing at a time. Whoever holds its [`Turn`] may run, commit, undo or finish.
 
 use crate::launcher::Session;
-use serde_json::Value;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
+use writ_protocol::ids::{GrantId, JobKey};
+use writ_protocol::tools::results::ToolResult;
 use writ_protocol::{Code, Digest, Refusal};
 
 #[derive(Default)]
@@ -24,7 +25,7 @@ pub struct Slot {
 pub struct IdleSession {
     pub session: Session,
     /// The grant that it was opened with.
-    pub grant: Option<String>,
+    pub grant: Option<GrantId>,
     pub since: Instant,
 }
 
@@ -38,8 +39,7 @@ pub struct CallIdentity {
 /// What the callers who wait for an activity are told.
 #[derive(Clone)]
 pub enum Answer {
-    /// The tool's result.
-    Result(Value),
+    Result(ToolResult),
     /// It ran, and the journal has not taken its end yet, for this reason.
     Unrecorded(Refusal),
 }
@@ -57,7 +57,7 @@ pub struct Activity {
 }
 
 pub struct Turn {
-    pub key: String,
+    pub key: JobKey,
     pub slot: Rc<Slot>,
     pub activity: Rc<Activity>,
 }
@@ -68,7 +68,7 @@ impl Slot {
     }
 
     /// The turn, if nobody has it.
-    pub fn try_turn(self: &Rc<Self>, key: &str, call: Option<CallIdentity>) -> Option<Turn> {
+    pub fn try_turn(self: &Rc<Self>, key: &JobKey, call: Option<CallIdentity>) -> Option<Turn> {
         let mut current = self.activity.borrow_mut();
         if current.is_some() || (call.is_some() && self.operators.get() > 0) {
             return None;
@@ -81,7 +81,7 @@ impl Slot {
             is_cleanup: Cell::new(false),
         });
         *current = Some(activity.clone());
-        Some(Turn { key: key.to_owned(), slot: self.clone(), activity })
+        Some(Turn { key: key.clone(), slot: self.clone(), activity })
     }
 
     /// Waits until a job's turn is given up. Refuses if that cannot happen in time.

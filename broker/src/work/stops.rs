@@ -6,6 +6,7 @@ use crate::journal::Subject;
 use crate::records::JobRecord;
 use crate::work::{GrantEnd, Work};
 use writ_protocol::audit::Audit;
+use writ_protocol::ids::{GrantId, JobKey};
 use writ_protocol::operator::AgentChange;
 use writ_protocol::{Code, Refusal};
 
@@ -43,22 +44,21 @@ impl Work {
     fn apply(&self, stop: &Stop, operator: u32) -> Result<()> {
         match stop {
             Stop::Revoke(id) => self.revoke(id, operator),
-            Stop::Pause(job) => self.set_paused(job.as_deref(), true, operator),
+            Stop::Pause(job) => self.set_paused(job.as_ref(), true, operator),
             Stop::Agent(name, change) => self.change_agent(name, *change, operator),
         }
     }
 
-    fn revoke(&self, id: &str, operator: u32) -> Result<()> {
+    fn revoke(&self, id: &GrantId, operator: u32) -> Result<()> {
         let mut grant = self.journal.grant_named(id)?;
         if grant.report.completion_grant.take_if(|completion| completion == id).is_none() {
             return self.end_grant(&grant.report.id, GrantEnd::Revoked, TAKEN_BACK, Some(operator));
         }
         self.journal.put(&grant)?;
-        self.journal
-            .event(Subject::job(&grant.key).by(operator), Audit::CompletionRevoked { id: id.to_owned() })
+        self.journal.event(Subject::job(&grant.key).by(operator), Audit::CompletionRevoked { id: id.clone() })
     }
 
-    pub fn set_paused(&self, job: Option<&str>, paused: bool, operator: u32) -> Result<()> {
+    pub fn set_paused(&self, job: Option<&JobKey>, paused: bool, operator: u32) -> Result<()> {
         let audit = if paused { Audit::Paused {} } else { Audit::Resumed {} };
         self.journal.write(|| match job {
             Some(name) => {

@@ -9,6 +9,7 @@ use crate::work::{Turn, Work};
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::Instant;
+use writ_protocol::ids::{GrantId, JobKey};
 use writ_protocol::launch::Request;
 use writ_protocol::{Code, Refusal};
 
@@ -16,12 +17,12 @@ use writ_protocol::{Code, Refusal};
 const OPERATOR_PATIENCE: Duration = Duration::from_secs(30);
 
 impl Work {
-    pub fn slot(&self, key: &str) -> Rc<Slot> {
-        self.slots.borrow_mut().entry(key.to_owned()).or_default().clone()
+    pub fn slot(&self, key: &JobKey) -> Rc<Slot> {
+        self.slots.borrow_mut().entry(key.clone()).or_default().clone()
     }
 
     /// Waits for the job's turn, behind whatever the broker itself has to do first.
-    pub async fn turn(&'static self, key: &str, deadline: Instant) -> Result<Turn> {
+    pub async fn turn(&'static self, key: &JobKey, deadline: Instant) -> Result<Turn> {
         let slot = self.slot(key);
         loop {
             self.start_chores(key)?;
@@ -35,7 +36,7 @@ impl Work {
     /// Does `work` in a job's turn and in a task of its own, so that it is finished even if the operator leaves.
     pub async fn in_operator_turn<T: 'static>(
         &'static self,
-        key: &str,
+        key: &JobKey,
         work: impl AsyncFnOnce(&Turn) -> Result<T> + 'static,
     ) -> Result<T> {
         let _first = Precedence::take(self.slot(key));
@@ -57,11 +58,11 @@ impl Work {
     pub async fn with_session<T>(
         &self,
         turn: &Turn,
-        grant: Option<&str>,
+        grant: Option<&GrantId>,
         talk: impl AsyncFnOnce(&mut Session) -> Result<T>,
     ) -> Result<T> {
         let fits = |idle: &IdleSession| {
-            idle.session.is_usable() && (grant.is_none() || idle.grant.as_deref() == grant)
+            idle.session.is_usable() && (grant.is_none() || idle.grant.as_ref() == grant)
         };
         let (mut session, grant) = match turn.slot.session.take().filter(fits) {
             Some(idle) => (idle.session, idle.grant),
@@ -70,7 +71,7 @@ impl Work {
                 if let Some(id) = grant {
                     session.tell(&Request::Open { grant: self.journal.get::<Envelopes>(id)?.grant }).await?;
                 }
-                (session, grant.map(str::to_owned))
+                (session, grant.cloned())
             }
         };
         let result = talk(&mut session).await;

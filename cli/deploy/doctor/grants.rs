@@ -38,7 +38,7 @@ pub fn examine(context: &Context, release: &str) -> Vec<Finding> {
 
 fn live_jobs(context: &Context) -> Result<Vec<Job>, Refusal> {
     let job = |report: GrantReport| {
-        let signed: SignedGrant = context.broker(&Request::Grant { id: report.id })?;
+        let signed: SignedGrant = context.broker(&Request::Grant { id: report.id.to_string() })?;
         let grant = signed.grant.peek::<Grant>().map_err(|why| Refusal::new(Code::GrantInvalid, why, ""))?;
         Ok(grant.job)
     };

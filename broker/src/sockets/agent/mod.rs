@@ -1,10 +1,12 @@
 //! The agent's socket: who is calling, what its mode allows, and one line for each tool.
 
+mod artifacts;
 mod describe;
 mod fit;
 
 mod results;
 mod state;
+mod status;
 mod work;
 
 use crate::Result;
@@ -12,7 +14,7 @@ use crate::decisions::grants::agent_revoked;
 use crate::journal::Subject;
 use crate::records::{AgentRecord, JobRecord, push_recent};
 use crate::sockets::Broker;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::cell::Cell;
 use std::sync::Arc;
 use tokio::sync::{Mutex, Notify};
@@ -20,6 +22,7 @@ use tokio::time::Instant;
 use writ_ipc::clock;
 use writ_protocol::audit::Audit;
 use writ_protocol::report::{Mode, Refused, name_of};
+use writ_protocol::tools::results::ToolResult;
 use writ_protocol::tools::{self, Arguments, Call};
 use writ_protocol::{Code, Refusal, seconds_between, text};
 
@@ -75,12 +78,14 @@ impl Caller {
             Ok(arguments) => dispatch(broker, self, &agent, &call, arguments, withdrawn).await,
             Err(why) => Err(why),
         };
-        let result = result.unwrap_or_else(|why| why.to_result());
-        if result["ran"] == false {
+        let result = result.unwrap_or_else(ToolResult::from);
+        if let ToolResult::Refused(refused) = &result
+            && !refused.ran
+        {
             // A refusal that cannot be recorded is a refusal all the same.
-            let _ = self.record(broker, &agent, job.as_deref(), &call.tool, &result);
+            let _ = self.record(broker, &agent, job.as_deref(), &call.tool, refused);
         }
-        fit::fit(result)
+        fit::fit(json!(result))
     }
 
     fn record(
@@ -89,17 +94,16 @@ impl Caller {
         agent: &AgentRecord,
         job: Option<&str>,
         tool: &str,
-        result: &Value,
+        result: &writ_protocol::tools::results::Refused,
     ) -> Result<()> {
         let (left, then) = self.allowance.get();
         let left = REFUSAL_BURST.min(left + then.elapsed().as_secs_f64());
-        let code = serde_json::from_value(result["code"].clone()).ok().filter(|_| left >= 1.0);
-        let Some(code) = code else {
+        if left < 1.0 {
             self.unrecorded.update(|count| count + 1);
             return Ok(());
-        };
+        }
         self.allowance.set((left - 1.0, Instant::now()));
-        let message = text::clip(result["message"].as_str().unwrap_or_default(), 300);
+        let (code, message) = (result.code, text::clip(&result.message, 300));
         let refused = Refused { at: clock::now(), tool: text::clip(tool, 64), code, message };
         let unrecorded_before = Some(self.unrecorded.take()).filter(|count| *count > 0);
         let audit = Audit::Refused {
@@ -131,8 +135,7 @@ fn admit(broker: &Broker, agent: &AgentRecord, call: &Call) -> Result<Arguments>
 
     let tool = tools::find(&call.tool)?;
     let arguments = tool.check(&call.arguments);
-    let writes_state =
-        tool.name == "state" && arguments.as_ref().is_ok_and(|arguments| !state::only_reads(arguments));
+    let writes_state = matches!(&arguments, Ok(Arguments::State(state)) if !state.action.only_reads());
     for mode in [agent.mode, call.mode] {
         if !tool.allows(mode) || (writes_state && mode != Mode::Full) {
             let message =
@@ -157,35 +160,35 @@ async fn dispatch(
     call: &Call,
     arguments: Arguments,
     withdrawn: &Notify,
-) -> Result<Value> {
-    let agent = agent.name.as_str();
-    let job = || -> Result<JobRecord> {
-        let key = broker.journal.job_of(agent, arguments.required("job"))?.key;
+) -> Result<ToolResult> {
+    let (agent, inbox) = (agent.name.as_str(), broker.inbox);
+    let job = |id: &str| -> Result<JobRecord> {
+        let key = broker.journal.job_of(agent, id)?.key;
         broker.work.catch_up(&key)?;
         broker.journal.get(&key)
     };
+    let contract = |described| ToolResult::Contract(Box::new(described));
     let call_id = call.call_id.as_deref().map(|id| text::clip(id, 200));
-    match call.tool.as_str() {
-        "work_list" => describe::list(broker, agent),
-        "work_prepare" => describe::prepare(broker, &job()?),
-        "work_status" => describe::status(broker, &job()?.key, &arguments).await,
-        "work_artifact_read" => describe::artifact(broker, &job()?, &arguments),
-        "work_start" => work::start(broker, &job()?).await,
-        "work_step" => work::step(broker, &job()?, arguments, call_id, withdrawn).await,
-        "work_verify" => work::verify(broker, &job()?, &arguments, call_id, withdrawn).await,
-        "work_cancel" => work::cancel(broker, &job()?).await,
-        "work_reconcile" => work::reconcile(broker, &job()?, withdrawn).await,
-        "work_finish" => work::finish(broker, &job()?, &arguments).await,
-        "contract_propose" => broker.inbox.propose(agent, arguments, &caller.proposing).await,
-        "contract_get" => broker.inbox.show_contract(agent, &arguments).await,
-        "contract_list" => broker.inbox.list_contracts(agent),
-        "contract_archive" => broker.inbox.archive(agent, arguments.required("contract")),
-        "ask_owner" => broker.inbox.ask_owner(agent, &arguments).await,
-        "state" => state::serve(broker, agent, &arguments),
-        other => Err(Refusal::new(
-            Code::UnknownTool,
-            format!("The broker does not serve {other}."),
-            "Upgrade writ.",
-        )),
+    match arguments {
+        Arguments::WorkList(given) => describe::list(broker, agent, &given),
+        Arguments::WorkPrepare(given) => describe::prepare(broker, &job(&given.job)?),
+        Arguments::WorkStatus(given) => status::status(broker, &job(&given.job)?.key, &given).await,
+        Arguments::WorkArtifactRead(given) => artifacts::read(broker, &job(&given.job)?, &given),
+        Arguments::WorkStart(given) => work::start(broker, &job(&given.job)?).await,
+        Arguments::WorkStep(given) => work::step(broker, &job(&given.job)?, given, call_id, withdrawn).await,
+        Arguments::WorkVerify(given) => {
+            work::verify(broker, &job(&given.job)?, &given, call_id, withdrawn).await
+        }
+        Arguments::WorkCancel(given) => work::cancel(broker, &job(&given.job)?).await,
+        Arguments::WorkReconcile(given) => work::reconcile(broker, &job(&given.job)?, withdrawn).await,
+        Arguments::WorkFinish(given) => work::finish(broker, &job(&given.job)?, &given).await,
+        Arguments::ContractPropose(given) => {
+            inbox.propose(agent, given, &caller.proposing).await.map(contract)
+        }
+        Arguments::ContractGet(given) => inbox.show_contract(agent, &given).await.map(contract),
+        Arguments::ContractList(_) => inbox.list_contracts(agent).map(ToolResult::ContractList),
+        Arguments::ContractArchive(given) => inbox.archive(agent, &given.contract).map(contract),
+        Arguments::AskOwner(given) => inbox.ask_owner(agent, &given).await.map(ToolResult::Question),
+        Arguments::State(given) => state::serve(broker, agent, given),
     }
 }

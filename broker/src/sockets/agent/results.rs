@@ -4,70 +4,76 @@ use crate::decisions::attempts::check_outcomes_known;
 use crate::decisions::explain::{Explanation, UNANSWERED, explain};
 use crate::launcher::output::excerpt;
 use crate::records::{Attempt, Execution, JobRecord};
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 use writ_protocol::job::Target;
-use writ_protocol::receipt::{Discarded, Effect, End, Outcome};
+use writ_protocol::receipt::{Destination, Discarded, Effect, End, Outcome, Ran};
 use writ_protocol::report::AttemptState;
 use writ_protocol::tools::MAX_INLINE_OUTPUT;
+use writ_protocol::tools::results::{
+    AttemptResult, CheckResult, CheckResults, Denied, Refused, RunOutput, Running, StepFailure, StepResult,
+    ToolResult,
+};
 use writ_protocol::{Code, Refusal, text};
 
 /// Bytes of JSON for a list of paths.
 const LIST_BUDGET: usize = 1000;
 /// Bytes of JSON that a result has to spare for the reasons of discards.
 const REASONS_BUDGET: usize = 300;
+/// The most denied destinations that a result lists.
+const LISTED_DENIALS: usize = 5;
+const REPLAYED: &str = "This is the earlier result; nothing ran. To run the step again, send a new `key`.";
 const POLL: &str = "Call work_status with `wait` until it has ended. Do not send it again.";
 
-pub fn step(execution: &Execution, replayed: bool, budget: usize) -> Value {
+pub fn step(execution: &Execution, replayed: bool, budget: usize) -> ToolResult {
     let (receipt, outcome) = (&execution.receipt, execution.outcome());
     let ran = &receipt.ran;
     if let (End::Refused, Some(why)) = (&ran.end, &ran.problem) {
-        let mut result = why.to_result();
-        (result["execution"], result["outcome"]) = (json!(receipt.execution), json!(outcome));
-        return result;
+        let (execution, outcome) = (Some(receipt.execution.clone()), Some(outcome));
+        return ToolResult::Refused(Refused { execution, outcome, ..Refused::from(why) });
     }
-    let changed = if execution.committed() { ran.changes.as_slice() } else { &[] };
-    let mut result = json!({
-        "ok": !matches!(outcome, Outcome::Failed | Outcome::Unknown),
-        "execution": receipt.execution,
-        "step": execution.name(),
-        "outcome": if outcome == Outcome::Held { Outcome::Running } else { outcome },
-        "exit_code": null,
-        "changed": paths(changed.iter().map(|change| &change.path), changed.len() as u64),
-        "discarded": paths(ran.discarded.iter().map(|discard| &discard.path), ran.discarded_total),
-        "replayed": replayed,
-    });
-    let because = discarded_because(&ran.discarded);
-    // The names in a long explanation take their room from the output.
-    let excess = text::json(&because).len().saturating_sub(REASONS_BUDGET);
-    add_run(&mut result, execution, budget.saturating_sub(excess));
-    if let Some(because) = because {
-        result["discarded_because"] = json!(because);
-    }
-    match outcome {
-        Outcome::Succeeded if replayed => {
-            result["next"] =
-                json!("This is the earlier result; nothing ran. To run the step again, send a new `key`.");
-        }
-        Outcome::Succeeded => {}
-        Outcome::Running => result["next"] = json!(POLL),
-        Outcome::Held => {
-            result["held"] = json!(true);
-            result["next"] = json!(format!("It has no effect until the operator approves it. {POLL}"));
-        }
+    let (failure, next) = match outcome {
+        Outcome::Succeeded if replayed => (None, Some(REPLAYED.to_owned())),
+        Outcome::Succeeded => (None, None),
+        Outcome::Running => (None, Some(POLL.to_owned())),
+        Outcome::Held => (None, Some(format!("It has no effect until the operator approves it. {POLL}"))),
         Outcome::Failed | Outcome::Unknown => {
             let Explanation { message, next } = explain(execution);
-            result["code"] = json!(match (&ran.problem, &ran.end) {
-                _ if outcome == Outcome::Unknown => Code::ReconciliationRequired,
-                (Some(problem), _) => problem.code,
-                (None, End::Limit(_) | End::TimedOut) => Code::LimitReached,
-                (None, _) => Code::StepFailed,
-            });
-            (result["message"], result["ran"]) = (json!(text::clip(&message, 800)), json!(true));
-            result["next"] = json!(text::clip(&next, 600));
+            let failure =
+                StepFailure { code: failure_code(execution), message: text::clip(&message, 800), ran: true };
+            (Some(failure), Some(text::clip(&next, 600)))
         }
+    };
+    let changed = if execution.committed() { ran.changes.as_slice() } else { &[] };
+    let discarded_because = discarded_because(&ran.discarded);
+    // The names in a long explanation take their room from the output.
+    let excess = text::json(&discarded_because).len().saturating_sub(REASONS_BUDGET);
+    ToolResult::Step(Box::new(StepResult {
+        ok: failure.is_none(),
+        execution: receipt.execution.clone(),
+        step: execution.name().to_owned(),
+        outcome: if outcome == Outcome::Held { Outcome::Running } else { outcome },
+        exit_code: exit_code(ran),
+        changed: paths(changed.iter().map(|change| &change.path), changed.len() as u64),
+        discarded: paths(ran.discarded.iter().map(|discard| &discard.path), ran.discarded_total),
+        replayed,
+        run: run_output(execution, budget.saturating_sub(excess)),
+        fields: builtin_fields(execution),
+        discarded_because,
+        held: outcome == Outcome::Held,
+        failure,
+        next: open_request_warning(execution).or(next),
+        retry_after: ran.retry_after.clone(),
+    }))
+}
+
+fn failure_code(execution: &Execution) -> Code {
+    let ran = &execution.receipt.ran;
+    match (&ran.problem, &ran.end) {
+        _ if execution.outcome() == Outcome::Unknown => Code::ReconciliationRequired,
+        (Some(problem), _) => problem.code,
+        (None, End::Limit(_) | End::TimedOut) => Code::LimitReached,
+        (None, _) => Code::StepFailed,
     }
-    annotate(&mut result, execution);
-    result
 }
 
 /// The one reason that all these paths share, or else each reason after its own paths.
@@ -87,26 +93,31 @@ fn discarded_because(discarded: &[Discarded]) -> Option<String> {
 }
 
 /// The result of one or more checks. `passed` follows the required ones, where there are any.
-pub fn checks(executions: &[(Execution, bool)], budget: usize) -> Value {
+pub fn checks(executions: &[(Execution, bool)], budget: usize) -> ToolResult {
     let passed = |execution: &Execution| execution.outcome() == Outcome::Succeeded;
     let any_required = executions.iter().any(|(_, required)| *required);
-    let all_passed = executions.iter().all(|(it, required)| passed(it) || (any_required && !required));
+    let all_passed =
+        executions.iter().all(|(execution, required)| passed(execution) || (any_required && !required));
     // Failures get the room, as they are what the agent has to read.
     let weight = |execution: &Execution| if passed(execution) { 1 } else { 4 };
     let shares: usize = executions.iter().map(|(execution, _)| weight(execution)).sum();
     let room = budget.saturating_sub(300 * executions.len().saturating_sub(1));
     let evidence = executions.iter().map(|(execution, required)| {
         let (receipt, ran) = (&execution.receipt, &execution.receipt.ran);
-        let mut entry = json!({
-            "check": execution.name(), "passed": passed(execution), "required": required,
-            "execution": receipt.execution, "cache_warm": ran.cache_warm, "inputs": ran.inputs.map(|it| it.1),
-        });
-        add_run(&mut entry, execution, room * weight(execution) / shares);
-        annotate(&mut entry, execution);
-        if !passed(execution) && !matches!(ran.end, End::Exited(_)) {
-            entry["message"] = json!(text::clip(&explain(execution).message, 400));
+        let needs_explaining = !passed(execution) && exit_code(ran).is_none();
+        CheckResult {
+            check: execution.name().to_owned(),
+            passed: passed(execution),
+            required: *required,
+            execution: receipt.execution.clone(),
+            cache_warm: ran.cache_warm,
+            inputs: ran.inputs.map(|(_, after)| after),
+            exit_code: exit_code(ran),
+            run: run_output(execution, room * weight(execution) / shares),
+            retry_after: ran.retry_after.clone(),
+            next: open_request_warning(execution),
+            message: needs_explaining.then(|| text::clip(&explain(execution).message, 400)),
         }
-        entry
     });
     let is_spoiled = |(execution, required): &(Execution, bool)| {
         let inputs_changed = execution.receipt.ran.inputs.is_some_and(|(before, after)| before != after);
@@ -119,43 +130,53 @@ pub fn checks(executions: &[(Execution, bool)], budget: usize) -> Value {
     } else {
         "Call work_finish, or go on working."
     };
-    json!({ "ok": true, "passed": all_passed, "evidence": evidence.collect::<Vec<_>>(), "next": next })
+    ToolResult::Checks(CheckResults {
+        ok: true,
+        passed: all_passed,
+        evidence: evidence.collect(),
+        next: next.to_owned(),
+    })
 }
 
-fn add_run(result: &mut Value, execution: &Execution, budget: usize) {
+fn exit_code(ran: &Ran) -> Option<i32> {
+    if let End::Exited(code) = ran.end { Some(code) } else { None }
+}
+
+fn run_output(execution: &Execution, budget: usize) -> RunOutput {
     let (receipt, ran) = (&execution.receipt, &execution.receipt.ran);
-    match ran.end {
-        End::Exited(code) => result["exit_code"] = json!(code),
-        End::Replied(status) => result["status"] = json!(status),
-        _ => {}
+    let mut run = RunOutput { warnings: ran.warnings.clone(), ..RunOutput::default() };
+    if let End::Replied(status) = ran.end {
+        run.status = Some(status);
     }
-    let corrected = execution.corrected_output();
-    if let Some(output) = &corrected {
-        result["output"] = json!(output);
+    if let Some(corrected) = execution.corrected_output() {
+        run.output = corrected;
     } else {
-        let output = excerpt(&execution.output, receipt.output_bytes, budget.min(MAX_INLINE_OUTPUT));
-        if execution.cut || output != execution.output {
-            (result["artifact"], result["output_bytes"]) =
-                (json!(receipt.execution), json!(receipt.output_bytes));
-        }
-        result["output"] = json!(output);
-    }
-    let denied = ran.network.iter().filter(|it| it.denied.is_some()).take(5);
-    let denied: Vec<_> =
-        denied.map(|it| json!({ "to": it.to, "why": it.denied, "allow_with": it.allow_with })).collect();
-    if !denied.is_empty() {
-        result["denied"] = json!(denied);
-    }
-    if !ran.warnings.is_empty() {
-        result["warnings"] = json!(ran.warnings);
-    }
-    // These come from inside the sandbox, and never stand in for a field of the broker's.
-    const RESERVED: [&str; 7] = ["code", "message", "next", "ran", "held", "artifact", "status"];
-    if corrected.is_none() && matches!(receipt.target, Some(Target::Step(_))) {
-        for (name, value) in ran.fields.iter().filter(|(name, _)| !RESERVED.contains(&name.as_str())) {
-            result.as_object_mut().map(|fields| fields.entry(name).or_insert_with(|| value.clone()));
+        run.output = excerpt(&execution.output, receipt.output_bytes, budget.min(MAX_INLINE_OUTPUT));
+        if execution.cut || run.output != execution.output {
+            run.artifact = Some(receipt.execution.clone());
+            run.output_bytes = Some(receipt.output_bytes);
         }
     }
+    for Destination { to, denied, allow_with, .. } in &ran.network {
+        if run.denied.len() < LISTED_DENIALS
+            && let Some(why) = denied
+        {
+            run.denied.push(Denied { to: to.clone(), why: why.clone(), allow_with: allow_with.clone() });
+        }
+    }
+    run
+}
+
+/// These come from inside the sandbox, so they never stand in for a field of the broker's.
+fn builtin_fields(execution: &Execution) -> Map<String, Value> {
+    const RESERVED: &str = "ok execution step outcome exit_code changed discarded replayed status artifact \
+        output_bytes output denied warnings discarded_because held code message ran next retry_after";
+    if execution.corrected_output().is_some() || !matches!(execution.receipt.target, Some(Target::Step(_))) {
+        return Map::new();
+    }
+    let mut fields = execution.receipt.ran.fields.clone();
+    fields.retain(|name, _| !RESERVED.split(' ').any(|reserved| reserved == name));
+    fields
 }
 
 fn paths<'a>(paths: impl Iterator<Item = &'a String>, total: u64) -> Vec<String> {
@@ -166,27 +187,40 @@ fn paths<'a>(paths: impl Iterator<Item = &'a String>, total: u64) -> Vec<String>
     };
     let mut listed: Vec<String> = paths.take_while(fits).cloned().collect();
     let more = total.saturating_sub(listed.len() as u64);
-    listed.extend((more > 0).then(|| format!("… and {more} more")));
+    if more > 0 {
+        listed.push(format!("… and {more} more"));
+    }
     listed
 }
 
-pub fn running(job: &JobRecord) -> Value {
-    json!({
-        "ok": true, "execution": job.running, "outcome": Outcome::Running, "exit_code": null, "output": "",
-        "changed": [], "discarded": [], "replayed": false, "next": POLL,
+pub fn running(job: &JobRecord) -> Running {
+    Running {
+        ok: true,
+        execution: job.running.clone(),
+        outcome: Outcome::Running,
+        exit_code: None,
+        output: String::new(),
+        changed: Vec::new(),
+        discarded: Vec::new(),
+        replayed: false,
+        next: POLL.to_owned(),
+        passed: None,
+        evidence: None,
+    }
+}
+
+/// The result of a run whose end the journal has not taken yet.
+pub fn unrecorded(why: &Refusal) -> ToolResult {
+    ToolResult::Refused(Refused {
+        message: format!("It ran, but its result is not recorded yet. {}", why.message),
+        ran: true,
+        next: format!("The broker goes on trying. {POLL}"),
+        outcome: Some(Outcome::Running),
+        ..Refused::from(why)
     })
 }
 
-/// For a run whose end the journal has not taken yet.
-pub fn unrecorded(why: &Refusal) -> Value {
-    let mut result = why.to_result();
-    (result["ran"], result["outcome"]) = (json!(true), json!(Outcome::Running));
-    result["message"] = json!(format!("It ran, but its result is not recorded yet. {}", why.message));
-    result["next"] = json!(format!("The broker goes on trying. {POLL}"));
-    result
-}
-
-pub fn attempt(job: &JobRecord, attempt: &Attempt) -> Value {
+pub fn attempt(job: &JobRecord, attempt: &Attempt) -> AttemptResult {
     let next = match attempt.state {
         AttemptState::Running => {
             "Work with work_step, prove it with work_verify, then call work_finish.".to_owned()
@@ -204,24 +238,22 @@ pub fn attempt(job: &JobRecord, attempt: &Attempt) -> Value {
             .as_ref()
             .map_or("work_start begins a new attempt.".to_owned(), |why| why.next.clone()),
     };
-    let note = attempt.note.as_deref().map(|note| text::clip(note, 2000));
-    let mut result =
-        json!({ "ok": true, "job": job.id, "attempt": attempt.id, "state": attempt.state, "note": note });
-    if let Some(cause) = &attempt.cause {
-        result["cause"] = json!(cause.code);
+    AttemptResult {
+        ok: true,
+        job: job.id.clone(),
+        attempt: attempt.id.clone(),
+        state: attempt.state,
+        note: attempt.note.as_deref().map(|note| text::clip(note, 2000)),
+        cause: attempt.cause.as_ref().map(|cause| cause.code),
+        unknown: job.unknown.clone(),
+        next,
     }
-    (result["unknown"], result["next"]) = (json!(job.unknown), json!(next));
-    result
 }
 
-/// Adds `retry_after`, and warns of an open request that a program's success would otherwise hide.
-fn annotate(result: &mut Value, execution: &Execution) {
-    let ran = &execution.receipt.ran;
-    if let Some(wait) = &ran.retry_after {
-        result["retry_after"] = json!(wait);
-    }
-    let is_open = execution.receipt.outside && ran.effect == Some(Effect::Open);
-    if is_open && execution.receipt.outcome == Outcome::Succeeded {
-        result["next"] = json!(format!("{UNANSWERED} It may have taken effect, so do not send it again."));
-    }
+/// Warns of a request that is still open, which a program's success would otherwise hide.
+fn open_request_warning(execution: &Execution) -> Option<String> {
+    let receipt = &execution.receipt;
+    let is_open = receipt.outside && receipt.ran.effect == Some(Effect::Open);
+    let is_hidden = is_open && receipt.outcome == Outcome::Succeeded;
+    is_hidden.then(|| format!("{UNANSWERED} It may have taken effect, so do not send it again."))
 }

@@ -5,9 +5,11 @@ use crate::journal::record;
 use crate::records::check_data;
 use crate::sockets::Broker;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use writ_ipc::clock;
-use writ_protocol::tools::Arguments;
+use writ_protocol::report::name_of;
+use writ_protocol::tools::arguments::{State, StateAction};
+use writ_protocol::tools::results::{Lock, StateAnswer, StateResult, StateSummary, ToolResult};
 use writ_protocol::{Code, Refusal, Timestamp, roles, seconds_between, text};
 
 const MAX_ENTRIES: u32 = 256;
@@ -27,64 +29,87 @@ struct Entry {
     lock: Option<(String, Timestamp)>,
 }
 
-record!(Entry, "entries", |record| id = record.id, parent = record.agent);
+record!(Entry, "entries", |record| id: str = record.id, parent = record.agent);
 
-pub fn only_reads(arguments: &Arguments) -> bool {
-    matches!(
-        arguments.required("action"),
-        "read" | "check" | "list" | "cancel_check" | "load_role" | "lock_check"
-    )
+pub fn serve(broker: &Broker, agent: &str, arguments: State) -> Result<ToolResult> {
+    let answer = answer(broker, agent, arguments)?;
+    Ok(ToolResult::State(StateResult { ok: true, answer }))
 }
 
-pub fn serve(broker: &Broker, agent: &str, arguments: &Arguments) -> Result<Value> {
-    let (action, now) = (arguments.required("action"), clock::now());
-    if action == "list" {
-        let entries = broker.journal.under::<Entry>(agent)?;
-        return Ok(
-            json!({ "ok": true, "states": entries.iter().map(|it| it.summary(now)).collect::<Vec<_>>() }),
-        );
-    }
-    let missing = |what: &str| {
-        Refusal::new(Code::InvalidParams, format!("`{action}` needs `{what}`."), "Send it again with that.")
-    };
-    let name = arguments.text("name").filter(|name| !name.is_empty()).ok_or_else(|| missing("name"))?;
-    if action == "load_role" {
-        return load_role(name);
-    }
-    let id = text::json(&(agent, name));
-    let found = broker.journal.find::<Entry>(&id)?;
-    let is_new = found.is_none();
-    let mut entry =
-        found.unwrap_or(Entry { id, agent: agent.to_owned(), name: name.to_owned(), ..Entry::default() });
+fn answer(broker: &Broker, agent: &str, arguments: State) -> Result<StateAnswer> {
+    let State { action, name, data } = arguments;
+    let now = clock::now();
+    let name = || name.as_deref().filter(|name| !name.is_empty()).ok_or_else(|| missing(action, "name"));
     let word = |field: &str| {
-        text::clip(arguments.object("data").and_then(|it| it.get(field)?.as_str()).unwrap_or_default(), 500)
+        let word = data.as_ref().and_then(|data| data.get(field)?.as_str());
+        text::clip(word.unwrap_or_default(), 500)
     };
-    let mut result = match action {
-        "read" => {
-            let (data, age) = entry.data_and_age(now);
-            json!({ "exists": data.is_some(), "data": data, "stale": age >= Some(STALE_AFTER), "age_seconds": age })
+    match action {
+        StateAction::List => {
+            let entries = broker.journal.under::<Entry>(agent)?;
+            Ok(StateAnswer::List { states: entries.iter().map(|entry| entry.summary(now)).collect() })
         }
-        "check" => entry.summary(now),
-        "cancel_check" => {
-            let (reason, at) = entry.cancel.clone().unzip();
-            json!({ "cancelled": at.is_some(), "reason": reason, "requested_at": at })
+        StateAction::LoadRole => load_role(name()?),
+        StateAction::Read => {
+            let entry = load(broker, agent, name()?)?;
+            let (data, age_seconds) = entry.data_and_age(now);
+            let stale = age_seconds >= Some(STALE_AFTER);
+            Ok(StateAnswer::Read { exists: data.is_some(), data: data.cloned(), stale, age_seconds })
         }
-        "lock_check" => entry.lock_report(now),
-        "write" => {
-            let data = json!(arguments.object("data").ok_or_else(|| missing("data"))?);
+        StateAction::Check => Ok(StateAnswer::Check(Box::new(load(broker, agent, name()?)?.summary(now)))),
+        StateAction::CancelCheck => {
+            let (reason, requested_at) = load(broker, agent, name()?)?.cancel.unzip();
+            Ok(StateAnswer::CancelCheck { cancelled: reason.is_some(), reason, requested_at })
+        }
+        StateAction::LockCheck => Ok(StateAnswer::Lock(load(broker, agent, name()?)?.lock_report(now))),
+        StateAction::Write => change(broker, agent, name()?, |entry| {
+            let data = Value::Object(data.ok_or_else(|| missing(action, "data"))?);
             check_data(&data)?;
             entry.data = Some((data, now));
-            json!({ "written": true })
-        }
-        "clear" => json!({ "cleared": entry.data.take().is_some() | entry.cancel.take().is_some() }),
-        "cancel" => json!({ "cancelled": true, "reason": entry.cancel.insert((word("reason"), now)).0 }),
-        _ => entry.turn_lock(action == "lock", word("owner"), now).ok_or_else(|| missing("data.owner"))?,
-    };
-    result["ok"] = json!(true);
-    if only_reads(arguments) {
-        return Ok(result);
+            Ok(StateAnswer::Write { written: true })
+        }),
+        StateAction::Clear => change(broker, agent, name()?, |entry| {
+            let (data, cancel) = (entry.data.take(), entry.cancel.take());
+            Ok(StateAnswer::Clear { cleared: data.is_some() || cancel.is_some() })
+        }),
+        StateAction::Cancel => change(broker, agent, name()?, |entry| {
+            let reason = word("reason");
+            entry.cancel = Some((reason.clone(), now));
+            Ok(StateAnswer::Cancel { cancelled: true, reason })
+        }),
+        StateAction::Lock | StateAction::Unlock => change(broker, agent, name()?, |entry| {
+            let owner = word("owner");
+            if owner.is_empty() {
+                return Err(missing(action, "data.owner"));
+            }
+            Ok(StateAnswer::Lock(entry.set_lock(action == StateAction::Lock, owner, now)))
+        }),
     }
-    if entry.data.is_none() && entry.cancel.is_none() && entry.lock.is_none() {
+}
+
+fn missing(action: StateAction, what: &str) -> Refusal {
+    let message = format!("`{}` needs `{what}`.", name_of(action));
+    Refusal::new(Code::InvalidParams, message, "Send it again with that.")
+}
+
+/// The entry, which is empty if none is stored.
+fn load(broker: &Broker, agent: &str, name: &str) -> Result<Entry> {
+    let id = text::json(&(agent, name));
+    let found = broker.journal.find::<Entry>(&id)?;
+    Ok(found.unwrap_or(Entry { id, agent: agent.to_owned(), name: name.to_owned(), ..Entry::default() }))
+}
+
+/// Edits an entry and stores it. One that is left empty is deleted.
+fn change(
+    broker: &Broker,
+    agent: &str,
+    name: &str,
+    edit: impl FnOnce(&mut Entry) -> Result<StateAnswer>,
+) -> Result<StateAnswer> {
+    let mut entry = load(broker, agent, name)?;
+    let is_new = entry.is_empty();
+    let answer = edit(&mut entry)?;
+    if entry.is_empty() {
         broker.journal.delete::<Entry>(&entry.id)?;
     } else if is_new && broker.journal.count::<Entry>(agent)? >= MAX_ENTRIES {
         let message = format!("An agent may keep {MAX_ENTRIES} entries.");
@@ -92,15 +117,15 @@ pub fn serve(broker: &Broker, agent: &str, arguments: &Arguments) -> Result<Valu
     } else {
         broker.journal.put(&entry)?;
     }
-    Ok(result)
+    Ok(answer)
 }
 
-fn load_role(name: &str) -> Result<Value> {
+fn load_role(name: &str) -> Result<StateAnswer> {
     let role = roles::find(name).ok_or_else(|| {
         let next = text::choices(name, roles::ALL.iter().map(|role| role.name));
         Refusal::new(Code::NotFound, format!("There is no role {}.", text::quote(name)), next)
     })?;
-    Ok(json!({ "ok": true, "role": role.name, "prompt": role.prompt, "read_only": role.read_only }))
+    Ok(StateAnswer::Role { role: role.name, prompt: role.prompt, read_only: role.read_only })
 }
 
 impl Entry {
@@ -108,36 +133,46 @@ impl Entry {
         self.data.as_ref().map(|(data, at)| (data, seconds_between(*at, now))).unzip()
     }
 
-    fn summary(&self, now: Timestamp) -> Value {
-        let (data, age) = self.data_and_age(now);
-        let field = |name: &str| data.map(|data| &data[name]);
-        json!({
-            "name": self.name, "exists": data.is_some(), "active": field("active") == Some(&json!(true)),
-            "stale": age >= Some(STALE_AFTER), "phase": field("phase"), "iteration": field("iteration"),
-            "age_seconds": age, "cancelled": self.cancel.is_some(),
-        })
+    fn is_empty(&self) -> bool {
+        self.data.is_none() && self.cancel.is_none() && self.lock.is_none()
+    }
+
+    fn summary(&self, now: Timestamp) -> StateSummary {
+        let (data, age_seconds) = self.data_and_age(now);
+        let field = |name: &str| data.map(|data| data[name].clone());
+        StateSummary {
+            name: self.name.clone(),
+            exists: data.is_some(),
+            active: field("active") == Some(Value::Bool(true)),
+            stale: age_seconds >= Some(STALE_AFTER),
+            phase: field("phase"),
+            iteration: field("iteration"),
+            age_seconds,
+            cancelled: self.cancel.is_some(),
+        }
     }
 
     fn holder(&self, now: Timestamp) -> Option<&(String, Timestamp)> {
         self.lock.as_ref().filter(|(_, at)| seconds_between(*at, now) < STALE_AFTER)
     }
 
-    fn lock_report(&self, now: Timestamp) -> Value {
+    fn lock_report(&self, now: Timestamp) -> Lock {
         let (owner, since) = self.holder(now).cloned().unzip();
-        json!({ "held": owner.is_some(), "owner": owner, "since": since })
+        Lock { held: owner.is_some(), owner, since, acquired: None, released: None }
     }
 
-    /// Takes or gives up the lock, unless another owner holds it. `None` without an owner.
-    fn turn_lock(&mut self, take: bool, owner: String, now: Timestamp) -> Option<Value> {
-        if owner.is_empty() {
-            return None;
-        }
+    /// Takes or gives up the lock, unless another owner holds it.
+    fn set_lock(&mut self, take: bool, owner: String, now: Timestamp) -> Lock {
         let allowed = self.holder(now).is_none_or(|(holder, _)| *holder == owner);
         if allowed {
             self.lock = take.then_some((owner, now));
         }
         let mut report = self.lock_report(now);
-        report[if take { "acquired" } else { "released" }] = json!(allowed);
-        Some(report)
+        if take {
+            report.acquired = Some(allowed);
+        } else {
+            report.released = Some(allowed);
+        }
+        report
     }
 }

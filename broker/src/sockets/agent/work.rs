@@ -10,16 +10,18 @@ use crate::journal::Subject;
 use crate::records::{Attempt, JobRecord};
 use crate::sockets::Broker;
 use crate::work::{Activity, Answer, CallIdentity, Turn};
-use serde_json::{Map, Value, json};
 use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use writ_protocol::audit::Audit;
+use writ_protocol::ids::JobKey;
 use writ_protocol::job::{self, Target};
 use writ_protocol::params::{self, Values};
 use writ_protocol::receipt::End;
 use writ_protocol::report::AttemptState;
-use writ_protocol::tools::{Arguments, DEFAULT_WAIT, MAX_INLINE_OUTPUT};
+use writ_protocol::tools::arguments::{Disposition, WorkFinish, WorkStep, WorkVerify};
+use writ_protocol::tools::results::{Cancelled, NothingToCancel, Reconciling, Running, ToolResult};
+use writ_protocol::tools::{self, DEFAULT_WAIT, MAX_INLINE_OUTPUT};
 use writ_protocol::{Code, Digest, Refusal, net};
 
 /// However short its `wait`, a call gets this long for its turn and to be admitted or refused.
@@ -29,60 +31,60 @@ fn default_deadline() -> Instant {
     Instant::now() + Duration::from_secs(DEFAULT_WAIT)
 }
 
-pub async fn start(broker: &'static Broker, job: &JobRecord) -> Result<Value> {
+pub async fn start(broker: &'static Broker, job: &JobRecord) -> Result<ToolResult> {
     broker.authority.grant_for(job)?;
     // Starting an open attempt again is harmless, and must not wait for its running step.
     let is_open = broker.journal.attempt_of(job)?.is_some_and(|attempt| !attempt.state.is_final());
     let _turn = if is_open { None } else { Some(broker.work.turn(&job.key, default_deadline()).await?) };
     let attempt = broker.work.start(&job.key, false)?;
-    Ok(results::attempt(&broker.journal.get(&job.key)?, &attempt))
+    Ok(ToolResult::Attempt(results::attempt(&broker.journal.get(&job.key)?, &attempt)))
 }
 
 pub async fn step(
     broker: &'static Broker,
     job: &JobRecord,
-    arguments: Arguments,
+    arguments: WorkStep,
     call_id: Option<String>,
     withdrawn: &Notify,
-) -> Result<Value> {
+) -> Result<ToolResult> {
     let grant = broker.authority.grant_for(job)?;
-    let target = Target::Step(arguments.required("step").to_owned());
+    let target = Target::Step(arguments.step);
     let task = grant.job.task(&target)?;
-    let values = params::check(&grant.job, task, arguments.object("params").unwrap_or(&Map::new()))?;
+    let values = params::check(&grant.job, task, &arguments.params.unwrap_or_default())?;
     if let Some(job::Work::Http(http)) = task.action().map(|action| &action.work) {
         net::request(&grant.job, http, &values)?;
     }
     check_attended(broker, job)?;
-    let key = arguments.text("key").filter(|key| !key.is_empty()).map(str::to_owned);
+    let key = arguments.key.filter(|key| !key.is_empty());
     let cause = if task.only_reads() { Cause::Read } else { Cause::Call };
     let order = Order { key, call_id, ..Order::new(target, values, cause) };
     let call = CallIdentity { digest: order.call(), key: order.key.clone() };
-    let wait = arguments.wait(DEFAULT_WAIT);
-    drop(arguments);
+    let wait = tools::wait(arguments.wait, DEFAULT_WAIT);
+
     let answer = detached(broker, job, call, wait, withdrawn, async move |turn| {
         let executed = broker.work.execute(turn, &order).await?;
         Ok(results::step(&executed.execution, executed.replayed, MAX_INLINE_OUTPUT))
     });
     Ok(match answer.await? {
-        (Some(mut result), true) if result["replayed"] == false => {
-            result["replayed"] = json!(true);
-            result
+        (Some(ToolResult::Step(mut step)), true) => {
+            step.replayed = true;
+            ToolResult::Step(step)
         }
         (Some(result), _) => result,
-        (None, _) => results::running(&broker.journal.get(&job.key)?),
+        (None, _) => ToolResult::Running(results::running(&broker.journal.get(&job.key)?)),
     })
 }
 
 pub async fn verify(
     broker: &'static Broker,
     job: &JobRecord,
-    arguments: &Arguments,
+    arguments: &WorkVerify,
     call_id: Option<String>,
     withdrawn: &Notify,
-) -> Result<Value> {
+) -> Result<ToolResult> {
     let grant = broker.authority.grant_for(job)?;
     check_attended(broker, job)?;
-    let names: Vec<String> = match arguments.text("check").filter(|name| !name.is_empty()) {
+    let names: Vec<String> = match arguments.check.as_deref().filter(|name| !name.is_empty()) {
         Some(name) => grant.job.task(&Target::Check(name.to_owned())).map(|_| vec![name.to_owned()])?,
         None => grant.job.checks.keys().cloned().collect(),
     };
@@ -91,52 +93,64 @@ pub async fn verify(
         return Err(Refusal::new(Code::UnknownStep, format!("`{}` has no checks.", job.id), next));
     }
     let call = CallIdentity { digest: Digest::of_json(&("verify", &names)), key: None };
-    let answer = detached(broker, job, call, arguments.wait(DEFAULT_WAIT), withdrawn, async move |turn| {
-        let mut done = Vec::new();
-        for name in names {
-            let required = grant.job.checks.get(&name).is_some_and(|check| check.required);
-            let order = Order {
-                call_id: call_id.clone(),
-                ..Order::new(Target::Check(name), Values::new(), Cause::Call)
-            };
-            let execution = broker.work.execute(turn, &order).await?.execution;
-            if let (End::Refused, Some(why)) = (&execution.receipt.ran.end, &execution.receipt.ran.problem) {
-                return Err(why.clone());
+    let answer = detached(
+        broker,
+        job,
+        call,
+        tools::wait(arguments.wait, DEFAULT_WAIT),
+        withdrawn,
+        async move |turn| {
+            let mut done = Vec::new();
+            for name in names {
+                let required = grant.job.checks.get(&name).is_some_and(|check| check.required);
+                let order = Order {
+                    call_id: call_id.clone(),
+                    ..Order::new(Target::Check(name), Values::new(), Cause::Call)
+                };
+                let execution = broker.work.execute(turn, &order).await?.execution;
+                if let (End::Refused, Some(why)) =
+                    (&execution.receipt.ran.end, &execution.receipt.ran.problem)
+                {
+                    return Err(why.clone());
+                }
+                done.push((execution, required));
             }
-            done.push((execution, required));
-        }
-        if let [(first, _), _, ..] = done.as_slice() {
-            let ids = done.iter().map(|(execution, _)| execution.receipt.execution.clone()).collect();
-            broker.journal.update(&first.receipt.attempt, |attempt: &mut Attempt| attempt.last = ids)?;
-        }
-        Ok(results::checks(&done, MAX_INLINE_OUTPUT))
-    });
-    answer.await?.0.map_or_else(
-        || {
-            let mut result = results::running(&broker.journal.get(&job.key)?);
-            (result["passed"], result["evidence"]) = (json!(false), json!([]));
-            Ok(result)
+            if let [(first, _), _, ..] = done.as_slice() {
+                let ids = done.iter().map(|(execution, _)| execution.receipt.execution.clone()).collect();
+                broker.journal.update(&first.receipt.attempt, |attempt: &mut Attempt| attempt.last = ids)?;
+            }
+            Ok(results::checks(&done, MAX_INLINE_OUTPUT))
         },
-        Ok,
-    )
+    );
+    if let (Some(result), _) = answer.await? {
+        return Ok(result);
+    }
+    let running = results::running(&broker.journal.get(&job.key)?);
+    Ok(ToolResult::Running(Running { passed: Some(false), evidence: Some(Vec::new()), ..running }))
 }
 
-pub async fn cancel(broker: &'static Broker, job: &JobRecord) -> Result<Value> {
+pub async fn cancel(broker: &'static Broker, job: &JobRecord) -> Result<ToolResult> {
     // Only the agent's own calls: it cannot cut short a recovery, an `on_failure` or an operator's order.
     let Some(activity) = broker.work.slot(&job.key).activity().filter(|activity| activity.call.is_some())
     else {
-        return Ok(json!({ "ok": true, "cancelled": false, "message": "Nothing of yours was running." }));
+        let message = "Nothing of yours was running.".to_owned();
+        return Ok(ToolResult::NothingToCancel(NothingToCancel { ok: true, cancelled: false, message }));
     };
     stop(broker, &job.key, &activity)?;
-    let outcome = answer_of(&activity, default_deadline()).await.map(|result| result["outcome"].clone());
-    Ok(json!({ "ok": true, "cancelled": true, "execution": job.running, "outcome": outcome }))
+    let outcome = answer_of(&activity, default_deadline()).await.and_then(|result| result.outcome());
+    Ok(ToolResult::Cancelled(Cancelled {
+        ok: true,
+        cancelled: true,
+        execution: job.running.clone(),
+        outcome,
+    }))
 }
 
 fn cancelled() -> Refusal {
     Refusal::new(Code::Cancelled, "It was cancelled.", "Run it again if you still need it.")
 }
 
-fn stop(broker: &Broker, key: &str, activity: &Activity) -> Result<()> {
+fn stop(broker: &Broker, key: &JobKey, activity: &Activity) -> Result<()> {
     if activity.answer.borrow().is_some() || !activity.ask_to_stop(&cancelled()) {
         return Ok(());
     }
@@ -144,15 +158,16 @@ fn stop(broker: &Broker, key: &str, activity: &Activity) -> Result<()> {
     broker.journal.event(Subject::job(key), Audit::Cancelled { execution: running })
 }
 
-pub async fn reconcile(broker: &'static Broker, job: &JobRecord, withdrawn: &Notify) -> Result<Value> {
+pub async fn reconcile(broker: &'static Broker, job: &JobRecord, withdrawn: &Notify) -> Result<ToolResult> {
     let attempt = broker.journal.attempt_of(job)?;
     let state = attempt.as_ref().map(|attempt| attempt.state);
-    if let Some(attempt) = attempt.filter(|_| job.unknown.is_empty())
+    if let Some(attempt) = attempt
+        && job.unknown.is_empty()
         && state != Some(AttemptState::ReconciliationRequired)
         && (job.running.is_none()
             || broker.work.slot(&job.key).activity().is_some_and(|activity| activity.call.is_some()))
     {
-        return Ok(results::attempt(job, &attempt));
+        return Ok(ToolResult::Attempt(results::attempt(job, &attempt)));
     }
     let (call, wait) =
         (CallIdentity { digest: Digest::of("reconcile"), key: None }, Duration::from_secs(DEFAULT_WAIT));
@@ -168,40 +183,48 @@ pub async fn reconcile(broker: &'static Broker, job: &JobRecord, withdrawn: &Not
             if broker.work.waits_only_on_effects(&job, &attempt)? {
                 next = format!("{next} {WHILE_UNKNOWN}");
             }
-            result["next"] = json!(next);
+            result.next = next;
         }
-        Ok(result)
+        Ok(ToolResult::Attempt(result))
     });
-    let still_running =
-        || json!({ "ok": true, "state": state, "next": "A readback is running. Call work_reconcile again." });
-    Ok(answer.await?.0.unwrap_or_else(still_running))
+    if let (Some(result), _) = answer.await? {
+        return Ok(result);
+    }
+    let next = "A readback is running. Call work_reconcile again.".to_owned();
+    Ok(ToolResult::Reconciling(Reconciling { ok: true, state, next }))
 }
 
-pub async fn finish(broker: &'static Broker, job: &JobRecord, arguments: &Arguments) -> Result<Value> {
+pub async fn finish(broker: &'static Broker, job: &JobRecord, arguments: &WorkFinish) -> Result<ToolResult> {
     check_attended(broker, job)?;
-    let (disposition, note) = (arguments.text("disposition").unwrap_or("complete"), arguments.text("note"));
+    let (disposition, note) =
+        (arguments.disposition.unwrap_or(Disposition::Complete), arguments.note.as_deref());
     let turn = broker.work.turn(&job.key, default_deadline()).await?;
     let job: &JobRecord = &broker.journal.get(&job.key)?;
     let earlier =
         broker.journal.attempt_of(job)?.filter(|attempt| job.grant.as_ref() == Some(&attempt.grant));
-    let attempt = match (disposition, earlier.as_ref().map(|attempt| attempt.state).zip(earlier)) {
-        ("complete" | "review", Some((AttemptState::Completed | AttemptState::NeedsReview, attempt)))
-        | ("block", Some((AttemptState::Blocked, attempt))) => attempt,
-        ("release", _) => {
+    let attempt = match (disposition, earlier) {
+        // The same call, sent again, gets the same answer.
+        (Disposition::Complete | Disposition::Review, Some(attempt))
+            if matches!(attempt.state, AttemptState::Completed | AttemptState::NeedsReview) =>
+        {
+            attempt
+        }
+        (Disposition::Block, Some(attempt)) if attempt.state == AttemptState::Blocked => attempt,
+        (Disposition::Release, _) => {
             broker.authority.check_not_paused(job)?;
             broker.work.release(&turn, note, None)?
         }
-        ("block", _) => broker.work.transition(
-            &broker.work.authorize(&turn, &Cause::Call)?.attempt.id,
-            Trigger::Block,
-            note,
-            None,
-        )?,
-        _ => broker.work.finish(&turn, disposition == "review", note).await?,
+        (Disposition::Block, _) => {
+            let attempt = broker.work.authorize(&turn, &Cause::Call)?.attempt;
+            broker.work.transition(&attempt.id, Trigger::Block, note, None)?
+        }
+        (Disposition::Complete | Disposition::Review, _) => {
+            broker.work.finish(&turn, disposition == Disposition::Review, note).await?
+        }
     };
     drop(turn);
     let attempt = broker.work.after_cleanup(attempt, default_deadline()).await?;
-    Ok(results::attempt(&broker.journal.get(&job.key)?, &attempt))
+    Ok(ToolResult::Attempt(results::attempt(&broker.journal.get(&job.key)?, &attempt)))
 }
 
 /// An occurrence that the broker runs by itself is not the agent's to act in.
@@ -223,8 +246,8 @@ async fn detached(
     call: CallIdentity,
     wait: Duration,
     withdrawn: &Notify,
-    work: impl AsyncFnOnce(&Turn) -> Result<Value> + 'static,
-) -> Result<(Option<Value>, bool)> {
+    work: impl AsyncFnOnce(&Turn) -> Result<ToolResult> + 'static,
+) -> Result<(Option<ToolResult>, bool)> {
     let (slot, deadline) = (broker.work.slot(&job.key), Instant::now() + wait);
     let patience = deadline.max(Instant::now() + ADMISSION_PATIENCE);
     let attend = async |running: &Activity| {
@@ -262,7 +285,7 @@ async fn detached(
     };
     let running = turn.activity.clone();
     tokio::task::spawn_local(async move {
-        let answer = work(&turn).await.unwrap_or_else(|why| why.to_result());
+        let answer = work(&turn).await.unwrap_or_else(ToolResult::from);
         turn.activity.answer.send_replace(Some(Answer::Result(answer)));
     });
     let mut answer = attend(&running).await;
@@ -273,7 +296,7 @@ async fn detached(
     Ok((answer, false))
 }
 
-async fn answer_of(activity: &Activity, deadline: Instant) -> Option<Value> {
+async fn answer_of(activity: &Activity, deadline: Instant) -> Option<ToolResult> {
     let mut answers = activity.answer.subscribe();
     let answer = timeout_at(deadline, answers.wait_for(Option::is_some)).await.ok()?.ok()?.clone()?;
     match answer {

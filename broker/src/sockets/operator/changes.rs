@@ -2,7 +2,8 @@
 
 use super::Operator;
 use crate::Result;
-use crate::records::{Attempt, Execution, Retained, split_job_key};
+use crate::records::{Attempt, Execution, Retained};
+use writ_protocol::ids::{AttemptId, ExecutionId};
 use writ_protocol::receipt::{Outcome, Receipt};
 use writ_protocol::report::{DiffOf, DiffPart};
 use writ_protocol::{Code, Refusal, text};
@@ -13,7 +14,7 @@ impl Operator {
         let (of, plans) = self.plans_to_show(name)?;
         if !plans.is_empty() {
             let mut session = self.broker.launcher.open_session()?;
-            session.begin_diff(plans, largest).await?;
+            session.begin_diff(&plans, largest).await?;
             self.diff = Some(session);
         }
         Ok(of)
@@ -28,7 +29,7 @@ impl Operator {
         Ok(page)
     }
 
-    fn plans_to_show(&self, name: &str) -> Result<(DiffOf, Vec<String>)> {
+    fn plans_to_show(&self, name: &str) -> Result<(DiffOf, Vec<ExecutionId>)> {
         let (attempt, only) = self.changes_named(name)?;
         let plans = match only {
             Some(execution) if execution.receipt.ran.changes.is_empty() => Vec::new(),
@@ -50,8 +51,8 @@ impl Operator {
     }
 
     /// The last attempt with changes before `latest`, if `name` is its job's and not an id.
-    fn earlier_work(&self, name: &str, latest: &Attempt) -> Result<Option<String>> {
-        if name != latest.key && split_job_key(&latest.key).is_none_or(|(_, job)| job != name) {
+    fn earlier_work(&self, name: &str, latest: &Attempt) -> Result<Option<AttemptId>> {
+        if name != latest.key.as_str() && latest.key.parts().is_none_or(|(_, job)| job != name) {
             return Ok(None);
         }
         let earlier = self.broker.journal.attempts_with_commits(&latest.key, &latest.id, 1)?;
@@ -65,7 +66,7 @@ impl Operator {
         let undo = broker
             .work
             .in_operator_turn(&attempt.key, async move |turn| {
-                broker.work.undo(turn, &id, only.as_deref(), Some(uid)).await
+                broker.work.undo(turn, &id, only.as_ref(), Some(uid)).await
             })
             .await?;
         let Some(Execution { receipt, .. }) = undo else {
@@ -87,18 +88,21 @@ impl Operator {
     /// The attempt that a name stands for, and the one execution of it if that is what was named.
     fn changes_named(&self, name: &str) -> Result<(Attempt, Option<Execution>)> {
         let journal = &self.broker.journal;
-        let only = journal.find::<Execution>(name)?;
-        let attempt =
-            match journal.find(only.as_ref().map_or(name, |execution| &execution.receipt.attempt))? {
-                Some(attempt) => attempt,
-                None => self.broker.journal.attempt_of(&self.broker.journal.job_named(name)?)?.ok_or_else(
-                    || {
-                        let message =
-                            format!("{} has not been started, so it has changed nothing.", text::quote(name));
-                        Refusal::new(Code::NotRunning, message, "See `writ status`.")
-                    },
-                )?,
-            };
+        let only = journal.find::<Execution>(&ExecutionId::new(name))?;
+        let id = match &only {
+            Some(execution) => execution.receipt.attempt.clone(),
+            None => AttemptId::new(name),
+        };
+        let attempt = match journal.find(&id)? {
+            Some(attempt) => attempt,
+            None => {
+                self.broker.journal.attempt_of(&self.broker.journal.job_named(name)?)?.ok_or_else(|| {
+                    let message =
+                        format!("{} has not been started, so it has changed nothing.", text::quote(name));
+                    Refusal::new(Code::NotRunning, message, "See `writ status`.")
+                })?
+            }
+        };
         self.broker.work.check_kept(&attempt)?;
         Ok((attempt, only))
     }

@@ -18,6 +18,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use writ_ipc::{clock, files};
 use writ_protocol::audit::Audit;
+use writ_protocol::ids::{ExecutionId, GrantId};
 use writ_protocol::operator::{AgentChange, Request};
 use writ_protocol::report::{AgentReport, Events, GrantReport, JobStatus, SignedGrant};
 use writ_protocol::{Code, Refusal, Timestamp, text};
@@ -130,7 +131,7 @@ impl Operator {
         let id = match self.broker.journal.grant_named(name) {
             Ok(grant) if grant.report.completion_grant.as_deref() != Some(name) => grant.report.id,
             Err(why) if why.code != Code::StorageUnavailable => return Err(why),
-            _ => name.to_owned(),
+            _ => GrantId::new(name),
         };
         let grant = self.broker.journal.grant_named(&id);
         self.broker.work.stop(Stop::Revoke(id), self.uid)?;
@@ -148,7 +149,7 @@ impl Operator {
             return self.broker.work.stop(Stop::Pause(key), self.uid);
         }
         self.broker.work.record_stops()?;
-        self.broker.work.set_paused(key.as_deref(), false, self.uid)
+        self.broker.work.set_paused(key.as_ref(), false, self.uid)
     }
 
     fn change_agent(&self, name: String, change: AgentChange) -> Result<AgentReport> {
@@ -194,7 +195,7 @@ impl Operator {
         }
     }
 
-    async fn resolve(&self, id: String, applied: bool) -> Result<JobStatus> {
+    async fn resolve(&self, id: ExecutionId, applied: bool) -> Result<JobStatus> {
         let (broker, uid) = (self.broker, self.uid);
         let key = broker.journal.find::<Execution>(&id)?.ok_or_else(|| not_waiting(&id))?.key;
         broker
@@ -204,7 +205,7 @@ impl Operator {
         status::job_status(broker, &broker.journal.get(&key)?)
     }
 
-    async fn give_up(&self, id: String) -> Result<JobStatus> {
+    async fn give_up(&self, id: ExecutionId) -> Result<JobStatus> {
         let (broker, uid) = (self.broker, self.uid);
         let key = broker.journal.find::<Execution>(&id)?.ok_or_else(|| not_waiting(&id))?.key;
         broker

@@ -23,7 +23,7 @@ pub fn status(broker: &Broker, only: Option<&str>) -> Result<Status> {
     if let Err(why) = broker.work.record_stops() {
         warnings.push(format!("A revocation or pause waits to be recorded. {}", why.message));
     }
-    let mut expiring = broker.journal.open_ones::<GrantRecord>()?;
+    let mut expiring = broker.journal.flagged_grants()?;
     expiring.retain(|grant| grant.expiry_warned);
     warnings.extend(expiring.iter().map(expiry_warning));
     warnings.extend(broker.notices.secret_warnings()?.into_iter().map(|(_, warning)| warning));
@@ -51,8 +51,8 @@ pub fn job_status(broker: &Broker, job: &JobRecord) -> Result<JobStatus> {
     };
     let changed: BTreeSet<String> = commits.into_iter().flat_map(|commit| commit.paths).collect();
     let (in_git, sources): (Vec<_>, Vec<_>) = changed.into_iter().partition(|path| is_in_git(path));
-    let latest = job.attempt.as_deref().unwrap_or_default();
-    let earlier = broker.journal.attempts_with_commits(&job.key, latest, LISTED_ATTEMPTS)?;
+    let latest = job.attempt.clone().unwrap_or_default();
+    let earlier = broker.journal.attempts_with_commits(&job.key, &latest, LISTED_ATTEMPTS)?;
     let mut unknown = broker.journal.open_ones::<Execution>()?;
     unknown.retain(|execution| execution.key == job.key && execution.outcome() == Outcome::Unknown);
     let running = job.running.as_ref().map(|id| broker.journal.get::<Execution>(id)).transpose()?;
@@ -91,12 +91,13 @@ pub fn job_status(broker: &Broker, job: &JobRecord) -> Result<JobStatus> {
         occurrences: job.occurrences.clone(),
         next: None,
     };
-    let is_shared = broker.journal.job_named(&job.id).is_err();
+    let is_shared = broker.journal.jobs_with_id(&job.id)?.len() > 1;
     let pins_changed = broker
         .journal
         .grant_of(job)?
         .is_some_and(|grant| grant.report.state == GrantState::Live && grant.pin_change.is_some());
-    status.next = next_command(&status, job, pins_changed, if is_shared { &job.key } else { &job.id });
+    status.next =
+        next_command(&status, job, pins_changed, if is_shared { job.key.as_str() } else { job.id.as_str() });
     Ok(status)
 }
 

@@ -10,6 +10,7 @@ use crate::records::nothing_done;
 use writ_ipc::{clock, random};
 use writ_protocol::audit::Audit;
 use writ_protocol::envelope::Envelope;
+use writ_protocol::ids::{ExecutionId, GrantId};
 use writ_protocol::job::{Target, Task};
 use writ_protocol::launch::{Request, Run};
 use writ_protocol::params::{self, Values};
@@ -17,7 +18,7 @@ use writ_protocol::report::Tried;
 use writ_protocol::{Code, Refusal};
 
 pub struct Trial {
-    grant: String,
+    grant: GrantId,
     session: Session,
 }
 
@@ -47,29 +48,35 @@ impl Operator {
             Default::default()
         };
 
+        let id = GrantId::new(&grant.id);
         let subject = Subject::agent(&grant.job.agent.name).by(*uid);
-        let open = match trial.take().filter(|open| open.grant == grant.id && open.session.is_usable()) {
+        let open = match trial.take().filter(|open| open.grant == id && open.session.is_usable()) {
             Some(open) => open,
             None => {
                 broker
                     .journal
-                    .event(subject, Audit::TrialOpened { id: grant.id.clone(), grant: envelope.clone() })?;
+                    .event(subject, Audit::TrialOpened { id: id.clone(), grant: envelope.clone() })?;
                 let mut session = broker.launcher.open_session()?;
                 session.tell(&Request::Open { grant: envelope }).await?;
-                Trial { grant: grant.id.clone(), session }
+                Trial { grant: id.clone(), session }
             }
         };
-        let execution = random::id('x');
+        let execution = ExecutionId::new(random::id('x'));
         let audit = Audit::TrialStarted {
             execution: execution.clone(),
-            grant: grant.id.clone(),
+            grant: id.clone(),
             target: target.clone(),
             params: recorded_params(&params),
         };
         broker.journal.event(subject, audit)?;
 
-        let run =
-            Run { execution: execution.clone(), target, params, secrets, idempotency_key: execution.clone() };
+        let run = Run {
+            execution: execution.to_string(),
+            target,
+            params,
+            secrets,
+            idempotency_key: execution.to_string(),
+        };
         let mut output = Capture::of(task, None);
         let session = &mut trial.insert(open).session;
         session.prepare(run)?;
