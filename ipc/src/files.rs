@@ -1,18 +1,14 @@
 //! Small state files: replaced whole and durably, and read only in a format that this writ knows.
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::Serialize;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+pub use writ_core::files::{at, read_versioned};
 use writ_protocol::keys::{KeyRing, PrivateKey};
 use writ_protocol::text;
 use zeroize::Zeroizing;
-
-/// Puts the path in an error's message.
-pub fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
-}
 
 /// Removes a file, if it is there.
 pub fn remove(path: &Path) -> io::Result<()> {
@@ -59,24 +55,6 @@ pub fn write_json(path: &Path, value: &impl Serialize, mode: u32) -> io::Result<
     let mut bytes = Zeroizing::new(serde_json::to_vec_pretty(value)?);
     bytes.push(b'\n');
     replace(path, &bytes, mode)
-}
-
-/// Reads a JSON object whose `format` field must be `format`.
-pub fn read_versioned<T: DeserializeOwned>(path: &Path, format: u32) -> io::Result<T> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
-    let read = || {
-        let bytes = Zeroizing::new(fs::read(path)?);
-        match serde_json::from_slice::<Versioned>(&bytes)?.format {
-            found if found == format => Ok(serde_json::from_slice(&bytes)?),
-            found => Err(io::Error::other(format!(
-                "has format {found}, and this writ reads {format}; upgrade writ"
-            ))),
-        }
-    };
-    read().map_err(at(path))
 }
 
 /// Loads a role's private key, making it the first time, and brings its public ring up to date.

@@ -6,13 +6,11 @@ use crate::job::Job;
 use crate::keys::KeyRing;
 use crate::{Code, Digest, Refusal, Timestamp, later, rules};
 use serde::{Deserialize, Serialize};
+use writ_core::terms::{CLOCK_SLACK, GRANT_TYPE, check_parties};
+pub use writ_core::terms::{GRACE, Trial, invalid};
 
-/// Seconds after expiry in which a job's `on_failure` steps may still run.
-pub const GRACE: u64 = 5 * 60;
 /// Seconds that a trial grant lasts.
 pub const TRIAL_LIFETIME: u64 = 60 * 60;
-/// How far the clock may be behind a grant's signing before the grant stops working.
-const CLOCK_SLACK: u64 = 5 * 60;
 
 /// Permission to run a job's steps and checks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,16 +26,8 @@ pub struct Grant {
     pub job: Job,
 }
 
-/// Marks a grant for `writ try`: operators only, and nothing is ever committed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Trial {
-    /// Whether steps may reach anything outside the sandbox.
-    pub live: bool,
-}
-
 impl Payload for Grant {
-    const TYPE: &'static str = "application/vnd.writ.grant.v1+json";
+    const TYPE: &'static str = GRANT_TYPE;
 }
 
 /// Permission to call the job done on proof alone. It dies with the grant that it names.
@@ -75,11 +65,6 @@ impl Payload for Acceptance {
 #[derive(Clone, Debug)]
 pub struct VerifiedGrant(Grant);
 
-pub fn invalid(fault: String) -> Refusal {
-    let next = "Ask the operator for a new one: `writ authorize JOB.toml`.";
-    Refusal::new(Code::GrantInvalid, format!("The grant is not valid: {fault}."), next)
-}
-
 impl VerifiedGrant {
     pub fn verify(envelope: &Envelope, issuer: &KeyRing, instance: &Instance) -> Result<Self, Refusal> {
         Self::examine(envelope, issuer, instance).map_err(invalid)
@@ -88,16 +73,7 @@ impl VerifiedGrant {
     /// As [`Self::verify`], with the bare fault for its error.
     pub fn examine(envelope: &Envelope, issuer: &KeyRing, instance: &Instance) -> Result<Self, String> {
         let grant: Grant = envelope.open([&issuer.current])?;
-        if grant.instance != instance.id {
-            return Err("it was made for another instance".into());
-        }
-        let agent = &grant.job.agent;
-        if instance.agent(agent.uid).is_none_or(|known| known.name != agent.name) {
-            return Err("it was made for an agent that this instance does not have".into());
-        }
-        if grant.approvers.is_empty() {
-            return Err("nobody approved it".into());
-        }
+        check_parties(instance, &grant.instance, &grant.job.agent, &grant.approvers)?;
         let faults = rules::faults(&grant.job, &grant.approvers);
         if !faults.is_empty() {
             return Err(faults.join("; "));

@@ -8,6 +8,8 @@ use crate::{Code, Digest, Refusal, text};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+pub use writ_core::directory::Directory;
+pub use writ_core::terms::{Grantee, Limits, Reach, SystemUser, Target};
 
 /// In `on_failure`, takes back the attempt's commits instead of naming a step.
 pub const UNDO: &str = "undo";
@@ -48,14 +50,6 @@ pub struct Job {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Grantee {
-    pub name: String,
-    pub uid: u32,
-    pub generation: u64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Workspace {
     pub root: Directory,
     /// The main repository's git directory, when the workspace is a linked worktree.
@@ -76,26 +70,6 @@ impl Workspace {
     }
 }
 
-/// A directory, bound by identity. Device numbers are left out: a reboot can change them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Directory {
-    /// Absolute, with no links in it.
-    pub path: String,
-    pub inode: u64,
-    /// Creation time in nanoseconds, where the filesystem keeps one: inodes are reused.
-    pub born: Option<i64>,
-    pub uid: u32,
-    pub gid: u32,
-}
-
-impl Directory {
-    /// Whether this is the same directory, with the same owner. Its group may differ.
-    pub fn is_same(&self, other: &Self) -> bool {
-        *self == Self { gid: self.gid, ..other.clone() }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pin {
@@ -103,38 +77,6 @@ pub struct Pin {
     pub files: u64,
     /// Over the names and contents of all that matched.
     pub digest: Digest,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Limits {
-    /// For each grant, or each scheduled occurrence.
-    pub attempts: u64,
-    /// Steps in one attempt.
-    pub actions: u64,
-    /// Of one attempt.
-    pub duration: u64,
-    pub lease: u64,
-    /// The rest hold for each execution.
-    pub output: u64,
-    pub memory: u64,
-    pub processes: u64,
-    pub disk: u64,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            attempts: 3,
-            actions: 500,
-            duration: 8 * 3600,
-            lease: 30 * 60,
-            output: 16 << 20,
-            memory: 4 << 30,
-            processes: 1024,
-            disk: 10 << 30,
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -261,54 +203,6 @@ pub struct Http {
     pub ok_status: Vec<u16>,
     /// JSON pointers into the reply, and the values that they must have.
     pub ok_json: BTreeMap<String, serde_json::Value>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Reach {
-    /// `host:port`, where the host may start with `*.`.
-    pub net: Vec<String>,
-    /// Includes the service of an `http` step.
-    pub services: Vec<String>,
-    /// Environment variable to secret name.
-    pub secrets: BTreeMap<String, String>,
-    pub sockets: Vec<String>,
-    /// Shares the machine's processes, network and `/run`.
-    pub system: bool,
-    /// With `system`, who to run as instead of the job's own uid.
-    pub user: Option<SystemUser>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct SystemUser {
-    pub name: String,
-    pub uid: u32,
-    pub gid: u32,
-    pub groups: Vec<u32>,
-}
-
-impl Reach {
-    pub fn is_outside(&self) -> bool {
-        *self != Self::default()
-    }
-}
-
-/// One thing in a job that can be run. Built-in steps are steps.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "snake_case")]
-pub enum Target {
-    Step(String),
-    Check(String),
-    /// The readback of the step with this name.
-    Readback(String),
-}
-
-impl Target {
-    pub fn name(&self) -> &str {
-        let (Self::Step(name) | Self::Check(name) | Self::Readback(name)) = self;
-        name
-    }
 }
 
 /// A target, looked up in its job.

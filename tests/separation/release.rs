@@ -17,7 +17,7 @@ fn a_release_build_holds_no_fault_injection() {
     let (rustc, dir) = (needs::program("rustc"), tempfile::tempdir().unwrap());
     let main = "mod fault; fn main() { fault::point(\"p\"); print!(\"{} {}\", fault::clock_offset(), fault::environment().is_some()) }";
     for (name, text) in
-        [("fault.rs", include_str!("../../ipc/src/fault.rs")), ("main.rs", main), ("clock", "7")]
+        [("fault.rs", include_str!("../../protocol/core/src/fault.rs")), ("main.rs", main), ("clock", "7")]
     {
         fs::write(dir.path().join(name), text).unwrap();
     }

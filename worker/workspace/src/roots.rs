@@ -1,48 +1,19 @@
 //! The real workspace, opened by identity.
 
-use super::folder::{Folder, Status, nanoseconds};
+use super::folder::{Folder, Status};
 use super::node::Opened;
 use super::owner::Owner;
 use super::scope::GIT;
-use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use writ_protocol::Refusal;
 use writ_protocol::job::Directory;
-use writ_protocol::{Code, Refusal, text};
-
-/// Opens an absolute path with no link in it, and says what is there.
-pub fn identify(path: &str) -> io::Result<(OwnedFd, Directory)> {
-    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let opened = fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
-    let it = fs::statx(&opened, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
-    let born = (it.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| nanoseconds(it.stx_btime));
-    Ok((
-        opened,
-        Directory { path: path.to_owned(), inode: it.stx_ino, born, uid: it.stx_uid, gid: it.stx_gid },
-    ))
-}
 
 /// Opens the very directory that a grant names, or refuses.
 pub fn open_directory(granted: &Directory) -> Result<OwnedFd, Refusal> {
-    match identify(&granted.path) {
-        Err(error) => Err(unusable(granted, &format!("cannot be opened: {error}"))),
-        Ok((_, found)) if (found.inode, found.born) != (granted.inode, granted.born) => {
-            Err(unusable(granted, "is no longer the directory that was granted"))
-        }
-        Ok((_, found)) if found.uid != granted.uid => Err(unusable(granted, "has another owner now")),
-        Ok((opened, _)) => Ok(opened),
-    }
-}
-
-fn unusable(directory: &Directory, why: &str) -> Refusal {
-    let message = format!("The workspace {} {why}.", text::quote(&directory.path));
-    Refusal::new(
-        Code::SandboxUnavailable,
-        message,
-        "Ask the operator to put it back, or to grant the job again with `writ authorize JOB.toml`.",
-    )
+    granted.open()
 }
 
 /// The workspace, with a linked worktree's git directory standing in for `.git`.
@@ -56,7 +27,7 @@ pub struct Roots {
 impl Roots {
     pub fn open(root: &Directory, git: Option<&Directory>) -> Result<Self, Refusal> {
         let owner =
-            Owner::of(root).map_err(|error| unusable(root, &format!("has an unknown owner: {error}")))?;
+            Owner::of(root).map_err(|error| root.unusable(&format!("has an unknown owner: {error}")))?;
         let git = git.map(open_directory).transpose()?.map(Folder);
         Ok(Self { root: Folder(open_directory(root)?), git, owner })
     }

@@ -2,7 +2,7 @@
 
 use super::folder::Folder;
 use super::pattern::Patterns;
-use super::roots::{identify, open_directory};
+use super::roots::open_directory;
 use super::scope::{Kind, Scope};
 use super::tree::listing::{self, Listed, Unreadable};
 use super::tree::{Contents, Index};
@@ -17,7 +17,7 @@ use writ_protocol::{Code, Digest, Refusal};
 pub fn directory(path: &Path) -> io::Result<Directory> {
     let path = path.canonicalize()?;
     let path = path.to_str().ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
-    Ok(identify(path)?.1)
+    Ok(Directory::identify(path)?.1)
 }
 
 /// Binds all that `pattern` covers now, less hidden files, caches and, unless it is named, `.git`.

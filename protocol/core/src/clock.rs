@@ -1,6 +1,6 @@
 //! The one place where writ reads the time of day.
 
-use writ_protocol::Timestamp;
+use crate::Timestamp;
 
 /// To the millisecond.
 pub fn now() -> Timestamp {

@@ -8,5 +8,5 @@ pub fn bytes<const N: usize>() -> [u8; N] {
 
 /// A new id, such as `g-3f9c2a7b1d4e8f60`. The letter says what it names.
 pub fn id(letter: char) -> String {
-    format!("{letter}-{}", writ_protocol::digest::hex(&bytes::<8>()))
+    format!("{letter}-{}", crate::digest::hex(&bytes::<8>()))
 }
