@@ -45,7 +45,7 @@ impl Command {
             Self::Broker(parent) => broker(&context.layout, &parent).context("broker"),
             Self::Launcher => launcher(&context.layout).context("launcher"),
             Self::Egress => egress().context("egress"),
-            Self::GitReader => git_reader().context("git reader"),
+            Self::GitReader => git_reader(&context.layout).context("git reader"),
         }?;
         Ok(ExitCode::SUCCESS)
     }
@@ -96,19 +96,37 @@ fn launcher(layout: &Layout) -> Result<()> {
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     // Supervisors inherit the lock, so a new launcher waits for a commit that an old one is finishing.
     let _only_one = lock::role(&layout.launcher_private())?;
-    Ok(writ_worker::launch(layout, control)?)
+    writ_worker::move_plans_into_stores(&layout)
+        .context("cannot take over the plans of an earlier version")?;
+    writ_worker::seccomp::compile_ahead();
+    let programs = writ_jailer::Programs {
+        supervisor: writ_worker::supervise,
+        plans: writ_worker::answer_about_plans,
+        git_reader: |parent| read_git(parent, Ok(())).map_or(1, |()| 0),
+        step: writ_worker::run_step,
+    };
+    Ok(writ_jailer::launch(&writ_worker::paths(&layout), &programs, &control)?)
 }
 
 fn egress() -> Result<()> {
     // Executing made this process dumpable again. No secret has come yet.
     nix::sys::prctl::set_dumpable(false)?;
+    writ_worker::seccomp::for_programs()?;
     Ok(writ_egress::serve(control_socket().context("only a supervisor can start it")?)?)
 }
 
-fn git_reader() -> Result<()> {
+/// The reader of an operator's command. Those of a job are forked by its jailer.
+fn git_reader(layout: &Layout) -> Result<()> {
     let control = control_socket().context("only writ itself can start it")?;
-    writ_worker::confine_git_reader(&control)?;
-    Ok(writ_git::serve(&control)?)
+    Ok(read_git(&control, writ_jailer::confine_git_reader(&writ_worker::paths(layout)))?)
+}
+
+/// Tells the parent whether all the reader's walls stand, and if they do, answers its questions.
+fn read_git(parent: &UnixStream, confined: Result<(), writ_protocol::Refusal>) -> std::io::Result<()> {
+    let confined = confined.and_then(|()| writ_worker::seccomp::for_git_reader());
+    writ_workspace::git::send(parent, &confined, &Default::default())?;
+    confined.map_err(std::io::Error::other)?;
+    writ_git::serve(parent)
 }
 
 /// The socket that a role's parent gave it as standard input.

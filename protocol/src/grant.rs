@@ -73,7 +73,16 @@ impl VerifiedGrant {
     /// As [`Self::verify`], with the bare fault for its error.
     pub fn examine(envelope: &Envelope, issuer: &KeyRing, instance: &Instance) -> Result<Self, String> {
         let grant: Grant = envelope.open([&issuer.current])?;
-        check_parties(instance, &grant.instance, &grant.job.agent, &grant.approvers)?;
+        check_parties((&instance.id, &instance.agents), &grant.instance, &grant.job.agent, &grant.approvers)?;
+        Self::held_to_the_rules(grant)
+    }
+
+    /// For a process that the jailer has started, with a grant whose signature and parties the jailer has checked.
+    pub fn from_jailer(envelope: &Envelope) -> Result<Self, Refusal> {
+        envelope.peek().and_then(Self::held_to_the_rules).map_err(invalid)
+    }
+
+    fn held_to_the_rules(grant: Grant) -> Result<Self, String> {
         let faults = rules::faults(&grant.job, &grant.approvers);
         if !faults.is_empty() {
             return Err(faults.join("; "));

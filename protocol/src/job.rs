@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 pub use writ_core::directory::Directory;
-pub use writ_core::terms::{Grantee, Limits, Reach, SystemUser, Target};
+pub use writ_core::terms::{BUILTIN_TIMEOUT, Grantee, Limits, Reach, SystemUser, Target};
 
 /// In `on_failure`, takes back the attempt's commits instead of naming a step.
 pub const UNDO: &str = "undo";

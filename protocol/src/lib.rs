@@ -9,6 +9,7 @@ pub mod instance;
 pub mod issuing;
 pub mod job;
 pub mod jobfile;
+pub mod keys;
 pub mod launch;
 pub mod net;
 pub mod operator;
@@ -21,7 +22,7 @@ pub mod secret;
 pub mod text;
 pub mod tools;
 
-pub use writ_core::{Code, Digest, Refusal, Timestamp, digest, envelope, keys, later, refusal};
+pub use writ_core::{Code, Digest, Refusal, Timestamp, digest, envelope, later, refusal};
 
 /// Whole seconds from `from` to `to`; zero when `to` is not later.
 pub fn seconds_between(from: Timestamp, to: Timestamp) -> u64 {

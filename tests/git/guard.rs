@@ -227,9 +227,7 @@ fn readers_status(writ: &Writ, job: &mut Job) -> [String; 4] {
     let confined = writ.pause_at("git.confined");
     let call = job.send("echo 1 >free");
     confined.wait();
-    let readers =
-        writ.up().descendants().into_iter().filter(|process| process.argv().contains(&"git-reader".into()));
-    let [reader] = readers.collect::<Vec<_>>()[..] else { panic!("not one reader") };
+    let [reader] = writ.helpers("writ-git-reader")[..] else { panic!("not one reader") };
     let status =
         ["Uid", "CapPrm", "NoNewPrivs", "Seccomp"].map(|field| crate::one_line(&reader.status(field)));
     drop(confined);
@@ -249,10 +247,10 @@ fn the_reader_is_not_root_even_if_the_owner_is() {
     let mut job = Job(writ.mcp());
     job.0.start(crate::job::ID).ok();
     let [uids, capabilities, ..] = readers_status(&writ, &mut job);
-    // Where root lacks CAP_DAC_READ_SEARCH, only the uid for file access stays root's.
-    let allowed =
-        [("65534 65534 65534 65534", "0000000000000004"), ("65534 65534 65534 0", "0000000000000000")];
-    assert!(allowed.contains(&(&uids, &capabilities)), "{uids}, {capabilities}");
+    assert_eq!(
+        [uids, capabilities],
+        [format!("{0} {0} {0} 0", writ.helpers_uid()), "0000000000000000".into()]
+    );
     job.sh("echo 2 | tee scripts/pre-commit free").ok().has("changed", json!(["free"]));
 }
 
@@ -260,7 +258,7 @@ fn the_reader_is_confined_and_starts_only_when_its_files_have_changed() {
     needs::root();
     let writ = repository();
     let mut job = Job::start(&writ, "write = ['**']");
-    let uids = format!("65534 65534 65534 {}", writ.operator);
+    let uids = format!("{0} {0} {0} {1}", writ.helpers_uid(), writ.operator);
     assert_eq!(readers_status(&writ, &mut job), [&uids, "0000000000000000", "1", "2"]);
 
     let confined = writ.pause_at("git.confined");

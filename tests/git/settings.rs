@@ -69,7 +69,7 @@ fn no_credential_of_the_owners_reaches_a_step() {
                   [user]\nname = canary\nsigningKey = canary\n[include]\npath = private\n# canary\n";
     writ.home(writ.operator).write(".gitconfig", config).write("private", "[hub]\ntoken = canary\n");
     assert_says(&owner(&writ, "git config -l"), "hub.token=canary");
-    let reply = Job::start(&writ, "").sh("git config -l; cat /.gitconfig /.gitconfig.d/*; env; ls -A ~").ok();
+    let reply = Job::start(&writ, "").sh("git config -l; cat /.gitconfig.d/*; env; ls -A ~").ok();
     assert!(!reply.says("core.autocrlf=input").says("@writ.invalid").text("output").contains("canary"));
 }
 

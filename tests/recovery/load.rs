@@ -199,7 +199,9 @@ fn an_agent_that_floods_or_never_reads_starves_nobody_and_delays_no_revocation()
 
 #[track_caller]
 fn assert_bounded_memory(writ: &Writ) {
-    for process in [writ.broker(), writ.launcher()].into_iter().chain(writ.supervisors()) {
+    for process in
+        [writ.broker(), writ.launcher()].into_iter().chain(writ.jailers()).chain(writ.supervisors())
+    {
         let peak = kibibytes(process, "VmHWM");
         assert!(peak < 128 * 1024, "{:?} took {peak} KiB", process.argv());
     }

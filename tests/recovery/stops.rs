@@ -50,7 +50,7 @@ fn remove_workspace(writ: &Writ) {
 }
 
 pub fn stop_supervisors(writ: &Writ) {
-    for supervisor in writ.supervisors() {
+    for supervisor in [writ.jailers(), writ.supervisors()].concat() {
         supervisor.signal(Signal::STOP);
         eventually("the supervisor stops", || {
             !supervisor.is_alive() || supervisor.status("State").starts_with('T')

@@ -1,17 +1,16 @@
-//! Steps that follow each other at once. Their sandboxes are built ahead, on what earlier ones left.
+//! Steps that follow each other at once. Their sandboxes are built ahead.
 
-use crate::direct::{Launcher, run, sh, step};
+use crate::direct::{Launcher, sh};
 use crate::shell::probe;
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
-use writ_protocol::job::{Check, Target};
-use writ_testkit::{Setup, Test, eventually, json, needs, tests};
+use writ_testkit::{Setup, Test, needs, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
         each_step_of_a_burst_gets_a_fresh_and_current_sandbox,
         what_a_step_does_to_the_top_of_its_view_is_not_seen_again,
-        only_a_network_that_was_never_used_passes_to_another_step,
+        no_step_gets_the_network_of_another,
     ]
 }
 
@@ -38,32 +37,12 @@ fn what_a_step_does_to_the_top_of_its_view_is_not_seen_again() {
     }
 }
 
-fn only_a_network_that_was_never_used_passes_to_another_step() {
-    needs::root();
+fn no_step_gets_the_network_of_another() {
     let ((probe, _), launcher) = (probe(), Launcher::start(Setup::default()));
     let mut grant = launcher.grant();
     grant.job.tools = vec![writ_testkit::tools().display().to_string()];
-    let action = step(&probe, &["network"]).action;
-    grant.job.checks.insert("network".into(), Check { action, ..Check::default() });
     let mut session = launcher.open(&grant);
-    let (mut seen, mut used, mut passed_on, mut checks) = (BTreeSet::new(), BTreeSet::new(), 0, 0);
-    eventually("networks have been passed on", || {
-        for round in 0..20 {
-            // Nothing listens there, so it only makes two packets.
-            let and_send = if round % 4 == 0 { format!("; {probe} tcp 9") } else { String::new() };
-            let output = session.ran(&sh(&format!("{probe} network{and_send}"))).1;
-            let network: u64 = output.split(' ').next().unwrap().parse().unwrap();
-            assert!(!used.contains(&network), "a step got a network that another had used");
-            assert_eq!(output.contains("refused"), round % 4 == 0, "{output}");
-            used.extend((round % 4 == 0).then_some(network));
-            passed_on += usize::from(!seen.insert(network));
-        }
-        let output = session.ran(&run(Target::Check("network".into()), json!({}))).1;
-        assert!(
-            seen.insert(output.split(' ').next().unwrap().parse().unwrap()),
-            "a check got a step's network"
-        );
-        checks += 1;
-        passed_on >= 10 && checks >= 5
-    });
+    let network =
+        |_| session.ran(&sh(&format!("{probe} network"))).1.split(' ').next().unwrap().parse().unwrap();
+    assert_eq!((0..10).map(network).collect::<BTreeSet<u64>>().len(), 10);
 }

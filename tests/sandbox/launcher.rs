@@ -201,8 +201,11 @@ fn no_grant_reaches_the_instance() {
         grant.job.workspace.as_mut().unwrap().root = writ_workspace::survey::directory(path).unwrap();
         grant
     };
-    let mut grants =
-        [grant(), grant(), grant(), grant(), workspace_at(&writ.scratch), workspace_at(writ.layout.root())];
+    for workspace in [&writ.scratch, writ.layout.root()] {
+        let open = Request::Open { grant: launcher.sign(&workspace_at(workspace)) };
+        assert!(launcher.session().refuses(&open, Code::NotPermitted).contains("writ's own directory"));
+    }
+    let mut grants = [grant(), grant(), grant(), grant()];
     grants[0].job.tools = name(&writ.layout.issuer_public());
     grants[1].job.cache = name(&writ.layout.issuer_private());
     (grants[2].job.cache, grants[2].job.workspace) = (name(&writ.scratch), None);
@@ -271,7 +274,7 @@ fn a_sandbox_that_fails_during_a_long_order_is_a_refusal() {
     let params = json!({ "path": "out/long", "content": "x".repeat(1 << 20) });
     session.send(&run(Target::Step("file.write".into()), params));
     built.wait();
-    // The supervisor, `init`, and then the worker.
+    // The jailer, the supervisor, `init`, and then the worker.
     let worker = *Process::find(launcher.process.id()).unwrap().descendants().last().unwrap();
     worker.kill();
     drop(built);

@@ -37,7 +37,9 @@ fn memory_and_processes_are_limited() {
 /// How many sandboxes have a directory.
 fn views(writ: &Writ) -> usize {
     let inside = |path: std::path::PathBuf| path.read_dir().into_iter().flatten().flatten();
-    inside(writ.layout.launcher_private().join("views")).flat_map(|it| inside(it.path())).count()
+    let in_sessions =
+        inside(writ.layout.launcher_private().join("views")).flat_map(|session| inside(session.path()));
+    in_sessions.filter(|entry| !entry.file_name().to_string_lossy().starts_with("scratch-")).count()
 }
 
 fn a_deep_or_locked_tree_is_cleared_away() {
@@ -46,7 +48,7 @@ fn a_deep_or_locked_tree_is_cleared_away() {
         let mut shell = Shell::new(writ, &tools, "");
         shell.run(&format!("mkdir -p a/b; echo > a/b/c; chmod 0 a/b a; {probe} nest 1500"));
         shell.ok("true");
-        eventually("only the sandboxes built ahead are left", || views(&shell.writ) == 2);
+        eventually("only the sandbox built ahead is left", || views(&shell.writ) == 1);
     });
 }
 
@@ -71,7 +73,7 @@ fn steps_leave_no_descriptor_process_or_view_behind() {
         let writ = &shell.writ;
         eventually("one sandbox waits", || writ.workers().len() == 2 && views(writ) == 1);
         // An undumpable process shows its descriptors to root alone, and the size of their table to all.
-        writ.supervisors().iter().map(|it| it.status("FDSize")).collect::<Vec<_>>()
+        [writ.jailers(), writ.supervisors()].concat().iter().map(|it| it.status("FDSize")).collect::<Vec<_>>()
     };
     assert_eq!(size_after(2), size_after(40));
 }

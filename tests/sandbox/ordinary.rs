@@ -171,7 +171,7 @@ fn a_tool_that_has_vanished_is_a_refusal_even_with_a_sandbox_waiting() {
         let mut shell = Shell::new(writ, &format!("tools = [{:?}]", tool.root), "");
         let line = format!("cat {}", tool.path("version").display());
         assert_eq!(shell.ok(&line), "1");
-        eventually("two sandboxes wait", || shell.writ.workers().len() == 4);
+        eventually("a sandbox waits", || shell.writ.workers().len() == 2);
         fs::remove_dir_all(&tool.root).unwrap();
         shell
             .run(&line)

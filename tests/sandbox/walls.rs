@@ -243,7 +243,7 @@ fn the_agent_cannot_signal_a_worker() {
     let (writ, worker) = (&shell.writ, shell.writ.worker("600"));
     let signal =
         |uid, pid: u32| writ.command_as(uid, "/bin/sh").args(["-c", &format!("kill -TERM {pid}")]).run();
-    for process in [writ.supervisors(), writ.workers()].concat() {
+    for process in [writ.jailers(), writ.supervisors(), writ.workers()].concat() {
         signal(writ.agent, process.pid).fails("not permitted");
     }
     assert!(worker.is_alive());

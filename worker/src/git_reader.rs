@@ -1,7 +1,6 @@
 //! The git reader, as its parent holds it. Git's files are parsed there and nowhere else.
 
-use crate::sandbox::blueprint::by_descriptor;
-use crate::sandbox::reader::{Credentials, WALL};
+use crate::jailer;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::cell::OnceCell;
@@ -13,9 +12,14 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use writ_ipc::fault;
+use writ_jailer::requests::Request;
+use writ_jailer::sandbox::wall::Wall;
+use writ_protocol::job::Workspace;
 use writ_protocol::{Refusal, text};
 use writ_workspace::git::{self, Answer, Files, Name, Question, Subject};
-use writ_workspace::{Owner, open_directory};
+
+pub const WALL: Wall =
+    Wall { name: "git reader", remedy: "Try again, or ask the operator to run `writ doctor`." };
 
 /// How long the process may keep its parent waiting.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -27,7 +31,8 @@ pub struct GitReader<'a> {
 }
 
 struct Process {
-    child: Child,
+    /// `None` for one that the jailer has started, which ends when its socket is closed.
+    child: Option<Child>,
     socket: UnixStream,
 }
 
@@ -53,41 +58,56 @@ impl<'a> GitReader<'a> {
         answered.is_ok_and(|(answer, _)| answer.value)
     }
 
-    /// It is a new program, so that its memory holds no secret of an earlier step.
     fn start(&self) -> Result<Process, Refusal> {
-        let root = &self.subject.workspace.root;
-        let owner = Owner::of(root).map_err(WALL.cannot("look up the workspace's owner"))?;
-        let groups = owner.groups.iter().map(|group| group.as_raw()).collect();
-        let (credentials, workspace) =
-            (Credentials { uid: owner.uid, gid: owner.gid, groups }, open_directory(root)?);
-        let (socket, theirs) = UnixStream::pair().map_err(WALL.cannot("make a socket pair"))?;
-        socket.set_read_timeout(Some(PATIENCE)).map_err(WALL.cannot("set a timeout"))?;
-        socket.set_write_timeout(Some(PATIENCE)).map_err(WALL.cannot("set a timeout"))?;
-        let child = Command::new("/proc/self/exe")
-            .arg0("writ")
-            .arg("git-reader")
-            .env_clear()
-            .current_dir(by_descriptor(&workspace))
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn();
-        let process = Process { child: child.map_err(WALL.cannot("start its process"))?, socket };
-        process.exchange::<()>(&credentials, &Files::new())?;
+        let process = if jailer::is_connected() {
+            Process { child: None, socket: jailer::ask_for_socket::<()>(&Request::StartGitReader)?.1 }
+        } else {
+            Process::of_command(&self.subject.workspace)?
+        };
+        process.socket.set_read_timeout(Some(PATIENCE)).map_err(WALL.cannot("set a timeout"))?;
+        process.socket.set_write_timeout(Some(PATIENCE)).map_err(WALL.cannot("set a timeout"))?;
+        // It says first whether all its walls stand.
+        process.answer::<()>(git::receive(&process.socket))?;
         fault::point("git.confined");
         git::send(&process.socket, self.subject, &Files::new()).map_err(WALL.cannot("brief its process"))?;
         Ok(process)
     }
 }
 
+/// For plans, which need no grant and so have no session's reader.
+pub fn same_entries(workspace: &Workspace, index: &Path, one: Vec<u8>, other: Vec<u8>) -> bool {
+    let subject = Subject { workspace: workspace.clone(), homes: Vec::new(), caches: Vec::new() };
+    GitReader::new(&subject).same_entries(index, one, other)
+}
+
 impl Process {
+    /// An operator's command has no jailer, so the new process builds its walls by itself.
+    fn of_command(workspace: &Workspace) -> Result<Self, Refusal> {
+        let directory = workspace.root.open()?;
+        let (socket, theirs) = UnixStream::pair().map_err(WALL.cannot("make a socket pair"))?;
+        let child = Command::new("/proc/self/exe")
+            .arg0("writ")
+            .arg("git-reader")
+            .env_clear()
+            .env("WRIT_DIR", std::path::absolute(writ_ipc::Layout::from_env().root()).unwrap_or_default())
+            .current_dir(jailer::path_of(&directory))
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn();
+        Ok(Self { child: Some(child.map_err(WALL.cannot("start its process"))?), socket })
+    }
+
     fn exchange<T: DeserializeOwned>(
         &self,
         body: &impl Serialize,
         files: &Files,
     ) -> Result<(T, Files), Refusal> {
-        let answered = git::send(&self.socket, body, files).and_then(|()| git::receive(&self.socket));
-        let (answer, files): (Result<T, Refusal>, Files) = answered
+        self.answer(git::send(&self.socket, body, files).and_then(|()| git::receive(&self.socket)))
+    }
+
+    fn answer<T>(&self, received: io::Result<(Result<T, Refusal>, Files)>) -> Result<(T, Files), Refusal> {
+        let (answer, files) = received
             .map_err(|error| match error.kind() {
                 io::ErrorKind::WouldBlock => format!("it said nothing for {} s", PATIENCE.as_secs()),
                 _ => error.to_string(),
@@ -103,7 +123,9 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        if let Some(child) = &mut self.child {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
     }
 }

@@ -113,7 +113,7 @@ impl Journal {
     pub(super) fn sign_head(&self) -> Result<()> {
         let Some((seq, hash)) = self.unsigned.take() else { return Ok(()) };
         let head = Head { instance: self.instance.clone(), seq, hash };
-        self.set_meta("head", &text::json(&Envelope::seal(&head, &self.key.borrow())))
+        self.set_meta("head", &text::json(&Envelope::seal(&head, &*self.key.borrow())))
     }
 
     /// Refuses a journal that does not end where its signed head says, or that is another instance's.

@@ -46,3 +46,8 @@ pub use active::point;
 pub fn environment() -> Option<(&'static str, std::ffi::OsString)> {
     active::VARIABLE.and_then(|name| Some((name, std::env::var_os(name)?)))
 }
+
+/// The directory that a confined process must be able to write to: none, in a release build.
+pub fn directory() -> Option<std::path::PathBuf> {
+    environment().map(|(_, directory)| directory.into())
+}

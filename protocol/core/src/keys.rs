@@ -1,44 +1,24 @@
-//! Ed25519 keys. The issuer's signs grants; the broker's signs the head of the journal.
+//! Ed25519 public keys.
 
-use crate::{Digest, Timestamp};
+use crate::Digest;
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
-use ed25519_dalek::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePrivateKey, EncodePublicKey};
-use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use ed25519_dalek::pkcs8::{DecodePublicKey, EncodePublicKey};
+use ed25519_dalek::{Signature, VerifyingKey};
 use serde::{Deserialize, Serialize};
-use zeroize::Zeroizing;
 
-/// Stored as PKCS#8 PEM, which `openssl` reads.
-pub struct PrivateKey(SigningKey);
+/// The version of a file of public keys.
+pub const RING_FORMAT: u32 = 1;
 
-impl PrivateKey {
-    pub fn from_seed(seed: &[u8; 32]) -> Self {
-        Self(SigningKey::from_bytes(seed))
-    }
-
-    pub fn from_pem(pem: &str) -> Result<Self, String> {
-        let key = SigningKey::from_pkcs8_pem(pem);
-        key.map(Self).map_err(|error| format!("not an Ed25519 private key: {error}"))
-    }
-
-    pub fn to_pem(&self) -> Zeroizing<String> {
-        // Version 1 of PKCS#8, without the public half: OpenSSL 3.0 reads no other.
-        let bytes = ed25519_dalek::pkcs8::KeypairBytes { secret_key: self.0.to_bytes(), public_key: None };
-        bytes.to_pkcs8_pem(LineEnding::LF).expect("32 bytes always encode")
-    }
-
-    pub fn public(&self) -> PublicKey {
-        PublicKey(self.0.verifying_key())
-    }
-
-    pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {
-        self.0.sign(message).to_bytes()
-    }
+/// What seals an envelope. The jailer links nothing that can.
+pub trait Signer {
+    fn public(&self) -> PublicKey;
+    fn sign(&self, message: &[u8]) -> [u8; 64];
 }
 
 /// Written as SubjectPublicKeyInfo PEM.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct PublicKey(VerifyingKey);
+pub struct PublicKey(pub VerifyingKey);
 
 impl PublicKey {
     pub fn id(&self) -> String {
@@ -66,38 +46,5 @@ impl TryFrom<String> for PublicKey {
 impl From<PublicKey> for String {
     fn from(key: PublicKey) -> Self {
         key.to_pem()
-    }
-}
-
-/// The public keys of one role. Retired keys verify history and authorize nothing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct KeyRing {
-    pub format: u32,
-    pub current: PublicKey,
-    pub retired: Vec<RetiredKey>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct RetiredKey {
-    pub key: PublicKey,
-    pub at: Timestamp,
-}
-
-impl KeyRing {
-    pub const FORMAT: u32 = 1;
-
-    pub fn new(current: PublicKey) -> Self {
-        Self { format: Self::FORMAT, current, retired: Vec::new() }
-    }
-
-    pub fn rotate(&mut self, new: PublicKey, at: Timestamp) {
-        let key = std::mem::replace(&mut self.current, new);
-        self.retired.push(RetiredKey { key, at });
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = &PublicKey> {
-        std::iter::once(&self.current).chain(self.retired.iter().map(|retired| &retired.key))
     }
 }

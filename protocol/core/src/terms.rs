@@ -1,11 +1,13 @@
 //! The parts of a grant that the jailer reads just as the rest of writ does.
 
-use crate::instance::Instance;
+use crate::instance::Agent;
 use crate::{Code, Refusal};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 pub const GRANT_TYPE: &str = "application/vnd.writ.grant.v1+json";
+/// Seconds that a built-in step may take.
+pub const BUILTIN_TIMEOUT: u64 = 120;
 /// Seconds after expiry in which a job's `on_failure` steps may still run.
 pub const GRACE: u64 = 5 * 60;
 /// How far the clock may be behind a grant's signing before the grant stops working.
@@ -109,14 +111,14 @@ impl Target {
 
 /// Whether a signed grant is for this instance and one of its agents, and whether anyone approved it.
 pub fn check_parties(
-    instance: &Instance,
+    (instance, agents): (&str, &[Agent]),
     made_for: &str,
     agent: &Grantee,
     approvers: &[u32],
 ) -> Result<(), &'static str> {
-    if made_for != instance.id {
+    if made_for != instance {
         Err("it was made for another instance")
-    } else if instance.agent(agent.uid).is_none_or(|known| known.name != agent.name) {
+    } else if !agents.iter().any(|known| known.uid == agent.uid && known.name == agent.name) {
         Err("it was made for an agent that this instance does not have")
     } else if approvers.is_empty() {
         Err("nobody approved it")

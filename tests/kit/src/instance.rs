@@ -258,14 +258,38 @@ impl Writ {
 
     /// The launcher's children: one for each session.
     #[track_caller]
-    pub fn supervisors(&self) -> Vec<Process> {
+    pub fn jailers(&self) -> Vec<Process> {
         self.launcher().children()
     }
 
-    /// All below the supervisors: sandboxes, also those built ahead, and what runs in them.
+    /// One for each session that has a grant.
+    #[track_caller]
+    pub fn supervisors(&self) -> Vec<Process> {
+        self.helpers("writ-supervisor")
+    }
+
+    /// The children of the jailers that have this name.
+    #[track_caller]
+    pub fn helpers(&self, name: &str) -> Vec<Process> {
+        let children = self.jailers().into_iter().flat_map(Process::children);
+        children.filter(|process| process.status("Name") == name).collect()
+    }
+
+    /// All below the jailers but the supervisors: sandboxes, also those built ahead, and what runs in them.
     #[track_caller]
     pub fn workers(&self) -> Vec<Process> {
-        self.supervisors().into_iter().flat_map(Process::descendants).collect()
+        let below = self.jailers().into_iter().flat_map(Process::descendants);
+        below.filter(|process| process.status("Name") != "writ-supervisor").collect()
+    }
+
+    /// The uid that supervisors, plan helpers and git readers run as.
+    pub fn helpers_uid(&self) -> u32 {
+        match self.layout.instance().unwrap().users {
+            writ_protocol::instance::Users::Single { uid, .. } => uid,
+            writ_protocol::instance::Users::Separate { first_worker, workers, .. } => {
+                first_worker + workers - 1
+            }
+        }
     }
 
     /// Waits for a worker that has `word` among its arguments.

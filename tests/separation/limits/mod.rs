@@ -43,7 +43,7 @@ fn the_cap_binds_every_process() {
     let mut agent = begin(&writ, "");
     assert_serving(&writ, &mut agent);
     let roles = [writ.up(), writ.issuer(), writ.broker(), writ.launcher(), agent.process()];
-    for process in roles.into_iter().chain(writ.supervisors()) {
+    for process in roles.into_iter().chain(writ.jailers()).chain(writ.supervisors()) {
         let limits = std::fs::read_to_string(format!("/proc/{}/limits", process.pid)).unwrap();
         let data = limits.lines().find(|line| line.starts_with("Max data size")).unwrap();
         assert_eq!(data.matches(&CAP.to_string()).count(), 2, "{:?}: {data}", process.argv());

@@ -1,10 +1,10 @@
 //! The listeners on a sandbox's loopback, through which its step reaches the egress process.
 
 use super::Sockets;
-use rustix::net::{self, AddressFamily};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use writ_egress::policy::Door;
+use writ_jailer::sandbox::loopback::Wanted;
 use writ_protocol::job::Reach;
 use writ_protocol::net::Hosts;
 
@@ -39,8 +39,7 @@ pub fn open(reach: &Reach, sockets: Sockets) -> io::Result<Doors> {
 }
 
 fn listen(address: SocketAddr, sockets: Sockets) -> io::Result<TcpListener> {
-    let socket = sockets(if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET })?;
-    net::bind(&socket, &address)?;
-    net::listen(&socket, BACKLOG)?;
+    let socket = sockets(&Wanted::Listener(address))?;
+    rustix::net::listen(&socket, BACKLOG)?;
     Ok(socket.into())
 }

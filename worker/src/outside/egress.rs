@@ -1,9 +1,7 @@
 //! One egress process, as its supervisor holds it.
 
 use super::{Sockets, cannot};
-use crate::sys::{Child, readable};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use rustix::net::AddressFamily;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -11,6 +9,9 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 use writ_egress::{Event, Judgement, Plan, pass};
 use writ_ipc::wire::{self, Lines};
+use writ_jailer::readable;
+use writ_jailer::requests::Request;
+use writ_jailer::sandbox::loopback::Wanted;
 use writ_protocol::Refusal;
 use writ_protocol::receipt::{Destination, End};
 use zeroize::Zeroizing;
@@ -24,7 +25,6 @@ pub struct Egress {
     pub ended: Option<(End, Option<String>, Judgement)>,
     /// The destinations, the warnings, and what became of a program's requests.
     pub report: Option<(Vec<Destination>, Vec<String>, Judgement)>,
-    process: Child,
     control: UnixStream,
     /// `None` once it has closed.
     events: Option<UnixStream>,
@@ -32,13 +32,7 @@ pub struct Egress {
 }
 
 impl Egress {
-    pub fn start(
-        plan: &Plan,
-        listeners: Vec<TcpListener>,
-        spawn: impl FnOnce(UnixStream) -> Result<Child, Refusal>,
-    ) -> Result<Self, Refusal> {
-        let (control, theirs) = UnixStream::pair().map_err(cannot("make a socket pair"))?;
-        let process = spawn(theirs)?;
+    pub fn start(plan: &Plan, listeners: Vec<TcpListener>, control: UnixStream) -> Result<Self, Refusal> {
         // An `http` action begins with the plan's last byte, and nothing that can fail comes after it.
         let brief = || {
             let (mut events, theirs) = UnixStream::pair()?;
@@ -50,7 +44,7 @@ impl Egress {
             Ok(events)
         };
         let events = Some(brief().map_err(cannot("start the egress process"))?);
-        Ok(Self { left: false, ended: None, report: None, process, control, events, lines: Lines::default() })
+        Ok(Self { left: false, ended: None, report: None, control, events, lines: Lines::default() })
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
@@ -62,7 +56,7 @@ impl Egress {
         let mut output = Vec::new();
         if self.hear(sockets, &mut output).is_err() {
             // What it has done can no longer be known.
-            self.process.kill();
+            kill();
             (self.events, self.left) = (None, true);
         }
         output
@@ -83,8 +77,7 @@ impl Egress {
             match frame.body {
                 Event::Leaving => self.left = true,
                 Event::NeedSocket { v6 } => {
-                    let family = if v6 { AddressFamily::INET6 } else { AddressFamily::INET };
-                    if pass(&self.control, sockets(family).ok()).is_err() {
+                    if pass(&self.control, sockets(&Wanted::Unconnected { v6 }).ok()).is_err() {
                         let _ = self.control.shutdown(Shutdown::Write);
                     }
                 }
@@ -114,7 +107,12 @@ impl Egress {
                 output.extend(self.attend(&mut |_| Err(io::ErrorKind::NotConnected.into())));
             }
         }
-        self.process.kill();
+        kill();
         output
     }
+}
+
+/// Returns once the process is gone. If the jailer cannot be reached, it has gone with the jailer.
+fn kill() {
+    let _ = crate::jailer::ask::<()>(&Request::StopEgress);
 }

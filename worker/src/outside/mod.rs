@@ -2,34 +2,28 @@
 
 mod doors;
 mod egress;
-mod program;
 
-use crate::sandbox::helper;
-use crate::sandbox::identity::Identity;
 use egress::Egress;
-use rustix::net::AddressFamily;
-use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use writ_egress::policy::{Policy, Scope};
 use writ_egress::scrub::Scrubber;
 use writ_egress::{Duty, Judgement, Plan};
+use writ_jailer::requests::Request;
+use writ_jailer::sandbox::loopback::Wanted;
 use writ_protocol::job::{Action, Command, Job, Target, Work};
 use writ_protocol::launch::Run;
-use writ_protocol::net::{self, SERVICE_SLOT};
+use writ_protocol::net;
 use writ_protocol::params::Values;
 use writ_protocol::receipt::{Destination, Effect, End, Ran};
 use writ_protocol::secret::SecretValue;
 use writ_protocol::{Code, Refusal, text};
 
 /// Makes a TCP socket in the sandbox's network.
-pub type Sockets<'a> = &'a mut dyn FnMut(AddressFamily) -> io::Result<OwnedFd>;
-
-const PROXY_VARIABLES: [&str; 6] =
-    ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
+pub type Sockets<'a> = &'a mut dyn FnMut(&Wanted) -> io::Result<OwnedFd>;
 
 /// One execution, as far as it concerns the outside.
-pub struct Errand<'a> {
+pub struct Reaching<'a> {
     pub job: &'a Job,
     pub action: &'a Action,
     /// The action's own, or its readback's.
@@ -37,19 +31,15 @@ pub struct Errand<'a> {
     pub run: &'a Run,
     /// The run's parameters, checked.
     pub values: &'a Values,
-    pub upstream: Option<String>,
-    /// Who the egress process is.
-    pub identity: Identity,
 }
 
 #[derive(Default)]
 pub struct Outside {
-    /// Laid over the step's environment.
-    pub env: BTreeMap<String, String>,
-    /// Whether the program has secrets, and so must start outside the workspace.
-    pub guarded: bool,
-    /// By slot, `service:NAME`.
-    urls: BTreeMap<String, String>,
+    /// The ports, on the sandbox's loopback, of the proxy and of each of the step's services.
+    pub proxy: Option<u16>,
+    pub services: Vec<u16>,
+    /// Whether the program has secrets, and so starts outside the workspace.
+    has_secrets: bool,
     /// Whether the step has ways out that egress does not see.
     unwatched: bool,
     scrubber: Scrubber,
@@ -58,36 +48,32 @@ pub struct Outside {
 
 impl Outside {
     /// Starts a process only for a step with `net` or a service. An `http` action is under way on return.
-    pub fn start(errand: &Errand, sockets: Sockets) -> Result<Self, Refusal> {
-        let (reach, run) = (&errand.action.reach, errand.run);
+    pub fn start(reaching: &Reaching, sockets: Sockets) -> Result<Self, Refusal> {
+        let (reach, run) = (&reaching.action.reach, reaching.run);
         let mut outside = Self {
-            env: [("WRIT_IDEMPOTENCY_KEY".to_owned(), run.idempotency_key.clone())].into(),
+            has_secrets: reaching.command.is_some() && !reach.secrets.is_empty(),
             unwatched: reach.system || !reach.sockets.is_empty(),
             scrubber: Scrubber::new(run.secrets.values().map(SecretValue::expose)),
             ..Self::default()
         };
-        if let Some(command) = errand.command.filter(|_| !reach.secrets.is_empty()) {
-            outside.env.extend(program::environment(command, reach, &run.secrets)?);
-            outside.guarded = true;
-        }
         if !reach.net.is_empty() || !reach.services.is_empty() {
-            outside.open(errand, sockets)?;
+            outside.open(reaching, sockets)?;
         }
         Ok(outside)
     }
 
-    fn open(&mut self, errand: &Errand, sockets: Sockets) -> Result<(), Refusal> {
-        let Errand { job, action, run, .. } = *errand;
-        let mut scope = scope(errand);
-        let (duty, listeners) = match (&action.work, errand.command) {
+    fn open(&mut self, reaching: &Reaching, sockets: Sockets) -> Result<(), Refusal> {
+        let Reaching { job, action, run, .. } = *reaching;
+        let mut scope = scope(reaching);
+        let (duty, listeners) = match (&action.work, reaching.command) {
             (Work::Http(http), None) => {
-                let request = net::request(job, http, errand.values)?;
+                let request = net::request(job, http, reaching.values)?;
                 let idempotency_key = run.idempotency_key.clone();
                 (Duty::Call { http: Box::new(http.clone()), request, idempotency_key }, Vec::new())
             }
             _ => {
                 let doors = doors::open(&action.reach, sockets).map_err(cannot("listen in the sandbox"))?;
-                self.announce(doors.proxy, &scope, &doors.services);
+                (self.proxy, self.services) = (Some(doors.proxy), doors.services.clone());
                 scope.ports = doors.services;
                 let (doors, listeners) = doors.all.into_iter().unzip();
                 (Duty::Listen(doors), listeners)
@@ -102,24 +88,10 @@ impl Outside {
             )
         })?;
         let is_readback = matches!(run.target, Target::Readback(_));
-        let plan = Plan { scope, limits: job.limits, upstream: errand.upstream.clone(), duty, is_readback };
-        self.egress =
-            Some(Egress::start(&plan, listeners, |control| helper::spawn(errand.identity, control))?);
+        let (upstream, control) = crate::jailer::ask_for_socket(&Request::StartEgress(run.target.clone()))?;
+        let plan = Plan { scope, limits: job.limits, upstream, duty, is_readback };
+        self.egress = Some(Egress::start(&plan, listeners, control)?);
         Ok(())
-    }
-
-    /// Nothing is exempt from the proxy, not even loopback: it tells the sandbox's from the machine's.
-    fn announce(&mut self, proxy: u16, scope: &Scope, ports: &[u16]) {
-        let url = |port: u16| format!("http://127.0.0.1:{port}");
-        self.env.extend(PROXY_VARIABLES.map(|name| (name.to_owned(), url(proxy))));
-        self.env.insert("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned());
-        let services = scope.services.iter().zip(ports);
-        self.urls.extend(services.map(|((name, _), &port)| (format!("{SERVICE_SLOT}{name}"), url(port))));
-    }
-
-    /// What `{service:NAME}` stands for.
-    pub fn slot(&self, name: &str) -> Option<String> {
-        self.urls.get(name).cloned()
     }
 
     /// When this is readable, call [`Self::attend`].
@@ -150,7 +122,7 @@ impl Outside {
     /// Comes once the step's processes are dead and `ran.end` is set. Returns the last of the output.
     pub fn finish(&mut self, ran: &mut Ran) -> Vec<u8> {
         let mut output = if ran.end.is_conclusive() { self.scrubber.finish() } else { self.scrubber.cut() };
-        if self.guarded && !ran.succeeded {
+        if self.has_secrets && !ran.succeeded {
             ran.warnings
                 .push("A step with `secrets` starts in `/`, so its paths must be absolute.".to_owned());
         }
@@ -191,11 +163,11 @@ impl Outside {
 }
 
 /// Secrets for the step's own environment stay out of it.
-fn scope(errand: &Errand) -> Scope {
-    let action = errand.action;
-    let service = |name: &String| Some((name.clone(), errand.job.services.get(name)?.clone()));
+fn scope(reaching: &Reaching) -> Scope {
+    let action = reaching.action;
+    let service = |name: &String| Some((name.clone(), reaching.job.services.get(name)?.clone()));
     let services: Vec<_> = action.reach.services.iter().filter_map(service).collect();
-    let mut secrets = errand.run.secrets.clone();
+    let mut secrets = reaching.run.secrets.clone();
     secrets.retain(|name, _| services.iter().any(|(_, service)| service.secret.as_ref() == Some(name)));
     Scope { net: action.reach.net.clone(), services, ports: Vec::new(), secrets }
 }

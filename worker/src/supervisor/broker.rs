@@ -1,12 +1,12 @@
 //! The supervisor's line to the broker.
 
-use crate::sys::readable;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 use writ_ipc::link::Link;
 use writ_ipc::wire::Frame;
+use writ_jailer::readable;
 use writ_protocol::launch::{Reply, Request};
 
 pub struct Broker<'a> {
@@ -20,8 +20,9 @@ pub struct Broker<'a> {
 }
 
 impl<'a> Broker<'a> {
-    pub fn new(stream: UnixStream, lifeline: BorrowedFd<'a>) -> Self {
-        Self { link: Link::new(stream), lifeline, id: 0, said_go: false }
+    /// `id` is that of the request which opened the session.
+    pub fn new(stream: UnixStream, lifeline: BorrowedFd<'a>, id: u64) -> Self {
+        Self { link: Link::new(stream), lifeline, id, said_go: false }
     }
 
     /// `None` when the session is over.
@@ -38,6 +39,11 @@ impl<'a> Broker<'a> {
 
     pub fn answer(&mut self, reply: &Reply) -> io::Result<()> {
         self.link.send(self.id, reply)
+    }
+
+    /// The request that is being served, as another process would have to read it in order to answer.
+    pub fn frame_of(&self, request: &Request) -> io::Result<String> {
+        String::from_utf8(writ_ipc::wire::encode(self.id, request)?).map_err(io::Error::other)
     }
 
     /// Waits for the broker or for any of `others`. Says whether the broker has spoken or gone,

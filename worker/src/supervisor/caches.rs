@@ -4,9 +4,11 @@
 //! discarded, the cache is newer than the real source and wrong. Such a source is *stale*: later
 //! views give it the time at which that step ended.
 
-use super::disk::{self, Usage};
+use super::meter::Usage;
+use super::scratch::unusable;
 use super::shadowed::{self, Originals};
-use crate::sandbox::blueprint::{View, open_path};
+use super::step::View;
+use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -16,7 +18,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 use writ_ipc::{files, random};
-use writ_protocol::{Code, Digest, Refusal, Timestamp, text};
+use writ_jailer::requests::{Request, layer_name};
+use writ_protocol::{Code, Refusal, Timestamp, text};
 use writ_workspace::{ChangeSet, Touched, moment};
 
 const FORMAT: u32 = 1;
@@ -59,18 +62,23 @@ struct Stale {
 }
 
 pub struct Caches {
+    /// The uid of the steps that use them.
+    uid: u32,
+    /// Their directory's name among that uid's caches, and a path to it.
+    name: PathBuf,
     directory: PathBuf,
     state: State,
-    /// The path of each cache that starts from a real directory.
-    seeded: Vec<PathBuf>,
+    /// Where a step sees each cache that starts from a real directory, and a path to that directory.
+    seeded: Vec<(PathBuf, PathBuf)>,
     _lock: File,
 }
 
 impl Caches {
-    /// Returns also the generations that are of no more use.
-    pub fn open(directory: PathBuf, workspace: Option<&Path>) -> Result<(Self, Vec<PathBuf>), Refusal> {
+    /// Opens those with this `name` in `all`, the directory of the caches of the steps with this `uid`.
+    pub fn open(uid: u32, all: &Path, name: PathBuf, workspace: Option<&Path>) -> Result<Self, Refusal> {
+        let directory = all.join(&name);
         let lock = fs::create_dir_all(&directory).and_then(|()| File::open(&directory));
-        let lock = lock.map_err(disk::unusable(&directory))?;
+        let lock = lock.map_err(unusable)?;
         if lock.try_lock().is_err() {
             return Err(Refusal::new(
                 Code::Busy,
@@ -79,27 +87,44 @@ impl Caches {
             ));
         }
         // Caches that go unused for long are deleted.
-        let _ = lock.set_modified(std::time::SystemTime::now());
+        let _ = File::open(all).and_then(|all| all.set_modified(std::time::SystemTime::now()));
         let state = files::read_versioned::<State>(&directory.join("state.json"), FORMAT).ok();
         let sound = state.filter(|it| it.boot == *BOOT && !it.in_use);
         let is_new = sound.is_none();
         let fresh =
             || State { format: FORMAT, boot: BOOT.clone(), generation: random::id('c'), ..State::default() };
-        let mut caches =
-            Self { directory, state: sound.unwrap_or_else(fresh), seeded: Vec::new(), _lock: lock };
-        let mut old = Vec::new();
+        let mut caches = Self {
+            uid,
+            name,
+            directory,
+            state: sound.unwrap_or_else(fresh),
+            seeded: Vec::new(),
+            _lock: lock,
+        };
         if is_new {
             let entries = fs::read_dir(&caches.directory).into_iter().flatten().flatten();
-            old.extend(entries.map(|it| it.path()).filter(|it| it.is_dir()));
+            for old in entries.filter(|entry| entry.path().is_dir()) {
+                caches.discard(old.file_name().as_ref());
+            }
             let made = fs::create_dir(caches.layers()).and_then(|()| caches.save());
-            made.map_err(disk::unusable(&caches.directory))?;
+            made.map_err(unusable)?;
         }
-        let real = |path: &str| workspace.and_then(|it| status(&it.join(path)));
+        let real = |path: &str| workspace.and_then(|it| status(it, path.as_ref()));
         caches
             .state
             .stale
             .retain(|path, stale| real(path).is_some_and(|(modified, _)| modified < stale.until));
-        Ok((caches, old))
+        Ok(caches)
+    }
+
+    /// The directory of the upper layers, as the jailer is told of it.
+    pub fn name_of_layers(&self) -> PathBuf {
+        self.name.join(&self.state.generation)
+    }
+
+    /// Has the jailer remove a tree, since a step may have left files in it that are not the owner's.
+    fn discard(&self, name: &Path) {
+        let _ = crate::jailer::ask::<()>(&Request::Discard { uid: self.uid, tree: self.name.join(name) });
     }
 
     pub fn upper(&self, at: &Path) -> PathBuf {
@@ -109,32 +134,29 @@ impl Caches {
     /// Drops each entry at the top of a layer that hides a change to the real directory. Such an entry is a
     /// package or a build's directory, and half of one would be of no use. Returns a note for each such cache.
     /// A sandbox that waits has not looked into its views yet, so it sees the result too.
-    pub fn follow_real(
-        &mut self,
-        views: &[View],
-        mut discard: impl FnMut(PathBuf),
-    ) -> Result<Vec<String>, Refusal> {
+    pub fn follow_real(&mut self, views: &[View]) -> Result<Vec<String>, Refusal> {
         // What an earlier writ left was never compared, so all in it that has an original is dropped.
         let since = self.state.compared.unwrap_or_default();
         self.state.compared = clock(ClockId::Realtime);
         let mut notes = Vec::new();
-        for View { at, upper, lower, .. } in views.iter().filter(|view| view.is_cache) {
-            let real = lower.is_some().then_some(at.as_path());
-            self.seeded.extend(real.map(Path::to_owned));
+        for View { at, upper, real, .. } in views.iter().filter(|view| view.is_cache) {
+            let real = real.as_deref();
+            self.seeded.extend(real.map(|real| (at.clone(), real.to_owned())));
             let before = self.state.originals.get(&layer_name(at));
             let outdated = shadowed::outdated(upper, real, before, since);
             if outdated.is_empty() {
                 continue;
             }
-            let dropped = self.directory.join(random::id('d'));
+            let name = random::id('d');
+            let dropped = self.directory.join(&name);
             let moved = fs::create_dir(&dropped).and_then(|()| {
                 outdated.iter().try_for_each(|name| fs::rename(upper.join(name), dropped.join(name)))
             });
-            discard(dropped);
+            self.discard(name.as_ref());
             if let Err(error) = moved {
                 // This has the next step start afresh.
                 self.begin()?;
-                return Err(disk::unusable(upper)(error));
+                return Err(unusable(error));
             }
             notes.push(format!(
                 "The real {} has changed. Where it did, it replaces what earlier runs wrote to that cache.",
@@ -159,7 +181,7 @@ impl Caches {
     /// Unless [`Self::keep`] follows, the next step starts afresh.
     pub fn begin(&mut self) -> Result<(), Refusal> {
         self.state.in_use = true;
-        self.save().map_err(disk::unusable(&self.directory))
+        self.save().map_err(unusable)
     }
 
     /// Notes the real files that the step edited in its view. `None` when they cannot all be noted.
@@ -177,18 +199,19 @@ impl Caches {
         };
         for path in discarded.iter().cloned().chain(staged).filter(|it| !it.starts_with(".git")) {
             let known = self.state.stale.get(path.to_str()?).map(|it| it.time);
-            if known.is_none() || known != status(&upper.join(&path)).map(|it| it.0) {
+            if known.is_none() || known != status(upper, &path).map(|it| it.0) {
                 self.state.stale.insert(path.to_str()?.to_owned(), now);
             }
         }
-        let sizes = self.state.stale.keys().filter_map(|it| Some(status(&workspace.join(it))?.1));
+        let sizes = self.state.stale.keys().filter_map(|it| Some(status(workspace, it.as_ref())?.1));
         let is_few = self.state.stale.len() <= MAX_STALE_FILES;
         (is_few && sizes.fold(0, u64::saturating_add) <= MAX_STALE_BYTES).then_some(self)
     }
 
     pub fn keep(mut self, usage: Usage) {
         (self.state.in_use, self.state.warm, self.state.usage) = (false, true, usage);
-        let originals = |at: &PathBuf| (layer_name(at), shadowed::originals(&self.upper(at), at));
+        let originals =
+            |(at, real): &(PathBuf, PathBuf)| (layer_name(at), shadowed::originals(&self.upper(at), real));
         self.state.originals = self.seeded.iter().map(originals).collect();
         // Files are stamped by the coarse clock, and a change after this step must look later than the comparison.
         let hides_something = self.state.originals.values().any(|originals| !originals.is_empty());
@@ -236,17 +259,17 @@ pub fn unshared(directory: &Path, views: &[View]) -> Option<String> {
     ))
 }
 
-fn layer_name(at: &Path) -> String {
-    Digest::of(at.as_os_str().as_encoded_bytes()).hex()[..32].to_owned()
-}
-
 fn clock(id: ClockId) -> Option<Timestamp> {
     let now = clock_gettime(id);
     Timestamp::new(now.tv_sec, now.tv_nsec as i32).ok()
 }
 
-/// A file's modification time and size.
-fn status(path: &Path) -> Option<(Timestamp, u64)> {
-    let it = File::from(open_path(path).ok()?).metadata().ok().filter(fs::Metadata::is_file)?;
-    Some((it.modified().ok()?.try_into().ok()?, it.len()))
+/// The modification time and size of a file in `directory`, reached through no link.
+fn status(directory: &Path, path: &Path) -> Option<(Timestamp, u64)> {
+    let (flags, resolve) =
+        (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
+    let directory = rustix::fs::open(directory, flags, Mode::empty()).ok()?;
+    let file = File::from(rustix::fs::openat2(directory, path, flags, Mode::empty(), resolve).ok()?);
+    let status = file.metadata().ok().filter(fs::Metadata::is_file)?;
+    Some((status.modified().ok()?.try_into().ok()?, status.len()))
 }

@@ -4,15 +4,15 @@ use super::broker::Broker;
 use super::step::Execution;
 use super::watch::TICK;
 use crate::outside::Outside;
-use rustix::net::AddressFamily;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
+use writ_jailer::sandbox::loopback::Wanted;
 use writ_protocol::job::Action;
 use writ_protocol::launch::Reply;
 use writ_protocol::receipt::{End, Ran};
 
-pub fn no_sandbox(_: AddressFamily) -> io::Result<OwnedFd> {
+pub fn no_sandbox(_: &Wanted) -> io::Result<OwnedFd> {
     Err(io::ErrorKind::Unsupported.into())
 }
 

@@ -1,79 +1,55 @@
-//! Finding what a job's absolute `hide` patterns match on the machine.
+//! Finding what a job's absolute `hide` patterns may match. The jailer lists directories, and resolves the result.
 
-use crate::sandbox::blueprint::View;
+use crate::jailer;
 use globset::GlobBuilder;
-use std::collections::BTreeSet;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::Path;
+use writ_jailer::requests::Request;
 use writ_protocol::{Code, Refusal, text};
 
-pub fn covers(hidden: &BTreeSet<PathBuf>, path: &Path) -> bool {
-    path.ancestors().any(|it| hidden.contains(it))
-}
-
-/// Links are resolved: what a hidden link leads to is hidden under any name. In the workspace, a match
-/// must be among those that are `guarded` by its own patterns, which are all that a commit knows of.
-pub fn matches(
-    patterns: &[String],
-    workspace: &[View],
-    guarded: &BTreeSet<PathBuf>,
-) -> Result<BTreeSet<PathBuf>, Refusal> {
-    let mut search = Search { workspace, found: BTreeSet::new() };
-    for pattern in patterns {
-        let (parts, shown): (Vec<_>, _) =
-            (pattern.split('/').filter(|it| !it.is_empty()).collect(), text::quote(pattern));
-        search.expand(Path::new("/"), &parts).map_err(|error| {
-            let message = format!("{shown} in `hide` is not a pattern: {error}.");
-            Refusal::new(Code::InvalidJob, message, "Correct it, and authorize the job again.")
-        })?;
-        if let Some(path) = search.found.iter().find(|it| search.in_workspace(it) && !covers(guarded, it)) {
-            let message = format!(
-                "{shown} in `hide` matches {}, in the workspace.",
-                text::quote(&path.to_string_lossy())
-            );
-            let next = "Ask the operator to add it to `hide` by a pattern that is relative to the workspace.";
-            return Err(Refusal::new(Code::InvalidJob, message, next));
-        }
+/// Each path comes after the number of its pattern. It may lead through links, and need not exist.
+pub fn candidates(patterns: &[String]) -> Result<Vec<(usize, OsString)>, Refusal> {
+    let mut found = Vec::new();
+    for (number, pattern) in patterns.iter().enumerate() {
+        let parts: Vec<_> = pattern.split('/').filter(|part| !part.is_empty()).collect();
+        Search { number, pattern, found: &mut found }.expand(Path::new("/"), &parts)?;
     }
-    Ok(search.found)
+    Ok(found)
 }
 
 struct Search<'a> {
-    workspace: &'a [View],
-    found: BTreeSet<PathBuf>,
+    number: usize,
+    pattern: &'a str,
+    found: &'a mut Vec<(usize, OsString)>,
 }
 
 impl Search<'_> {
-    fn in_workspace(&self, path: &Path) -> bool {
-        self.workspace.iter().any(|view| path.starts_with(&view.at))
-    }
-
-    /// `at` has no link in it, but perhaps at its end.
-    fn expand(&mut self, at: &Path, parts: &[&str]) -> Result<(), globset::Error> {
-        let Ok(status) = at.symlink_metadata() else { return Ok(()) };
-        let entries = || fs::read_dir(at).into_iter().flatten().flatten();
+    fn expand(&mut self, at: &Path, parts: &[&str]) -> Result<(), Refusal> {
         match parts {
-            _ if status.is_symlink() && !self.in_workspace(at) => {
-                at.canonicalize().map_or(Ok(()), |real| self.expand(&real, parts))?;
-            }
-            [] | ["**"] => self.found.extend([at.to_owned()]),
-            // A step can make a link in the workspace, and so choose what to hide from a check.
-            _ if status.is_symlink() => {}
+            [] | ["**"] => self.found.push((self.number, at.into())),
             ["**", rest @ ..] => {
                 self.expand(at, rest)?;
-                for directory in entries().filter(|it| it.file_type().is_ok_and(|it| it.is_dir())) {
-                    self.expand(&directory.path(), parts)?;
+                for (name, _) in self.list(at)?.into_iter().filter(|(_, is_directory)| *is_directory) {
+                    self.expand(&at.join(name), parts)?;
                 }
             }
-            ["..", rest @ ..] => self.expand(at.parent().unwrap_or(at), rest)?,
             [name, rest @ ..] if !name.contains(['*', '?', '[', '{']) => self.expand(&at.join(name), rest)?,
             [glob, rest @ ..] => {
-                let glob = GlobBuilder::new(glob).build()?.compile_matcher();
-                for entry in entries().filter(|it| glob.is_match(it.file_name())) {
-                    self.expand(&entry.path(), rest)?;
+                let glob = GlobBuilder::new(glob).build().map_err(|error| {
+                    let message =
+                        format!("{} in `hide` is not a pattern: {error}.", text::quote(self.pattern));
+                    Refusal::new(Code::InvalidJob, message, "Correct it, and authorize the job again.")
+                })?;
+                let glob = glob.compile_matcher();
+                for (name, _) in self.list(at)?.into_iter().filter(|(name, _)| glob.is_match(name)) {
+                    self.expand(&at.join(name), rest)?;
                 }
             }
         }
         Ok(())
+    }
+
+    fn list(&self, directory: &Path) -> Result<Vec<(OsString, bool)>, Refusal> {
+        jailer::ask(&Request::List { pattern: self.number, directory: directory.into() })
     }
 }

@@ -3,17 +3,20 @@
 //! A count of the step's files decides. A fall in the filesystem's free space only calls for a count early,
 //! since other programs take and free space there too.
 
-use super::disk::{self, MAX_DEPTH, Usage};
-use crate::sandbox::processes::{self, Process};
-use crate::sandbox::{Sandbox, limits};
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode};
+use super::processes;
+use crate::jailer;
+use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags};
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::{CStr, CString};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
+use writ_jailer::requests::{HeldFiles, Request};
 
+/// Each level of a walk holds a descriptor.
+const MAX_DEPTH: usize = 256;
 /// With less than this free, a step whose open files cannot all be seen answers for all the space that was lost.
 const RESERVE: u64 = 1 << 30;
 /// While a step runs, each count is followed by a pause that is this many times as long.
@@ -21,11 +24,19 @@ const PAUSE_FACTOR: u32 = 20;
 const MIN_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub bytes: u64,
+    pub inodes: u64,
+}
+
 pub struct Meter {
     /// The upper layers that the step can write to. They are all on one filesystem.
     trees: Vec<PathBuf>,
     /// The step's processes are this one's descendants.
     ancestor: u32,
+    /// Without root, not even the jailer sees mapped files.
+    is_single_user: bool,
     limit: Usage,
     /// The result of the last count.
     pub usage: Usage,
@@ -35,17 +46,15 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// `caches` is what the caches held when they were last used, or `None` for a step that writes to none.
-    pub fn start(sandbox: &Sandbox, caches: Option<Usage>) -> Self {
-        let (views, bytes) = (&sandbox.blueprint.views, sandbox.blueprint.limits.disk);
-        let written = (0..views.len()).filter(|&number| caches.is_some() || !views[number].is_cache);
-        let trees: Vec<_> = written.filter_map(|number| sandbox.upper(number)).collect();
+    /// `usage` is what the caches among `trees` held when they were last used.
+    pub fn start(trees: Vec<PathBuf>, ancestor: u32, bytes: u64, usage: Usage, is_single_user: bool) -> Self {
         let free = free_bytes(&trees);
         Self {
             trees,
-            ancestor: sandbox.first_process(),
-            limit: Usage { bytes, inodes: limits::inodes(bytes) },
-            usage: caches.unwrap_or_default(),
+            ancestor,
+            is_single_user,
+            limit: Usage { bytes, inodes: writ_jailer::sandbox::inodes(bytes) },
+            usage,
             next_count: Instant::now() + MIN_PAUSE,
             free_at_start: free,
             free_at_count: free,
@@ -59,28 +68,43 @@ impl Meter {
         if started < self.next_count && estimate < self.limit.bytes {
             return false;
         }
-        let processes = processes::descendants(self.ancestor);
-        let disk_runs_out = free < RESERVE && self.free_at_start.saturating_sub(free) > self.limit.bytes;
-        let is_over = self.count(deleted_but_open(&processes, disk_runs_out), false, interrupted);
+        let lost_too_much = self.free_at_start.saturating_sub(free) > self.limit.bytes;
+        let disk_runs_out = free < RESERVE && lost_too_much;
+        let (held, may_hold_more) = self.deleted_but_open(disk_runs_out);
+        let (is_over, met_locked) = self.count(held, false, interrupted);
         self.free_at_count = free;
         self.next_count = Instant::now() + (started.elapsed() * PAUSE_FACTOR).clamp(MIN_PAUSE, MAX_PAUSE);
-        // Only root sees mapped files, and into a directory whose mode forbids it.
-        let sees_all = || rustix::process::geteuid().is_root() && !processes.iter().any(may_hide_files);
-        is_over || (disk_runs_out && !sees_all())
+        // A step that keeps the count out of a directory answers for all the space that was lost.
+        is_over || (lost_too_much && met_locked) || (disk_runs_out && (may_hold_more || self.is_single_user))
     }
 
     /// For a step that has no process left. This always counts, and the count is exact.
     pub fn ended_over(&mut self) -> bool {
-        self.count(Usage::default(), !rustix::process::geteuid().is_root(), &|| false)
+        self.count(Usage::default(), true, &|| false).0
     }
 
-    fn count(&mut self, usage: Usage, unlocks: bool, interrupted: &dyn Fn() -> bool) -> bool {
-        let mut walk = Walk { usage, limit: self.limit, seen: HashSet::new(), unlocks, interrupted };
+    /// Gives whether the step is over its limit, and whether some directory could not be opened.
+    fn count(&mut self, usage: Usage, unlocks: bool, interrupted: &dyn Fn() -> bool) -> (bool, bool) {
+        let mut walk =
+            Walk { usage, limit: self.limit, seen: HashSet::new(), unlocks, met_locked: false, interrupted };
         let mut trees = self.trees.iter().flat_map(|tree| CString::new(tree.as_os_str().as_bytes()));
         if trees.all(|tree| walk.entry(CWD, &tree, 0)) {
             self.usage = walk.usage;
         }
-        walk.is_over()
+        (walk.is_over(), walk.met_locked)
+    }
+
+    /// Files of views that have no name any more, and that the step keeps open or mapped. Also says whether a process
+    /// may hold more: one that lives but shows no descriptor, or has a socket in which descriptors wait.
+    fn deleted_but_open(&self, by_thread: bool) -> (Usage, bool) {
+        let (mut files, mut may_hold_more) = (BTreeMap::new(), false);
+        for process in processes::descendants(self.ancestor) {
+            let held: HeldFiles =
+                jailer::ask(&Request::HeldFiles { pid: process.pid, by_thread }).unwrap_or_default();
+            files.extend(held.deleted.into_iter().map(|(device, inode, bytes)| ((device, inode), bytes)));
+            may_hold_more |= held.has_some_in_flight || (!held.shows_descriptors && process.memory() > 0);
+        }
+        (Usage { bytes: files.values().sum(), inodes: files.len() as u64 }, may_hold_more)
     }
 }
 
@@ -90,8 +114,9 @@ struct Walk<'a> {
     limit: Usage,
     /// A file takes its space once, however many names it has and wherever it is moved during the count.
     seen: HashSet<u64>,
-    /// Without root, a directory's mode can keep the count out. It is opened only when no step could notice.
+    /// A directory's mode can keep the count out. It is opened only when no step could notice.
     unlocks: bool,
+    met_locked: bool,
     interrupted: &'a dyn Fn() -> bool,
 }
 
@@ -131,42 +156,21 @@ impl Walk<'_> {
     }
 
     fn directory(&mut self, parent: BorrowedFd, name: &CStr, depth: usize) -> bool {
-        let Ok(mut directory) = disk::open(parent, name) else { return true };
-        while let Some((inner, at)) = disk::next(&mut directory) {
-            if !self.entry(at, &inner, depth + 1) {
-                return false;
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        // Opening `.` in it shows that it can be searched as well as listed.
+        let opened =
+            fs::openat(parent, name, flags, Mode::empty()).and_then(|own| Ok((Dir::read_from(&own)?, own)));
+        let (entries, directory) = match opened {
+            Ok(opened) => opened,
+            Err(error) => {
+                self.met_locked |= error == rustix::io::Errno::ACCESS;
+                return true;
             }
-        }
-        true
+        };
+        let mut entries =
+            entries.map_while(Result::ok).filter(|entry| ![c".", c".."].contains(&entry.file_name()));
+        entries.all(|entry| self.entry(directory.as_fd(), entry.file_name(), depth + 1))
     }
-}
-
-/// Files of views that have no name any more, and that `processes` keep open or mapped.
-/// Threads nearly always share their descriptors, so it is slow to look `by_thread`, and seldom finds more.
-fn deleted_but_open(processes: &[Process], by_thread: bool) -> Usage {
-    let mut files = BTreeMap::new();
-    let shared =
-        processes.iter().flat_map(|process| [process.list("fd"), process.list("map_files")].concat());
-    let of_threads = processes.iter().filter(|_| by_thread).flat_map(|process| process.list_by_thread("fd"));
-    for held in shared.chain(of_threads) {
-        if let Ok(status) = fs::stat(&held)
-            && status.st_nlink == 0
-            && fs::statfs(&held).is_ok_and(|filesystem| filesystem.f_type == libc::OVERLAYFS_SUPER_MAGIC)
-        {
-            files.insert((status.st_dev, status.st_ino), status.st_blocks as u64 * 512);
-        }
-    }
-    Usage { bytes: files.values().sum(), inodes: files.len() as u64 }
-}
-
-/// Whether it lives but shows no descriptor, or has a socket in which descriptors wait to be received.
-fn may_hide_files(process: &Process) -> bool {
-    let holds_descriptors = |description: &Path| {
-        let text = std::fs::read_to_string(description).unwrap_or_default();
-        text.lines().any(|line| line.starts_with("scm_fds: ") && line != "scm_fds: 0")
-    };
-    (process.list("fdinfo").is_empty() && process.memory() > 0)
-        || process.list_by_thread("fdinfo").any(|path| holds_descriptors(&path))
 }
 
 fn free_bytes(trees: &[PathBuf]) -> u64 {

@@ -1,19 +1,20 @@
 //! The life of a step, from the broker's request to the answer.
 
-use super::authority::Authority;
 use super::broker::Broker;
 use super::caches::{self, Caches};
-use super::design::{self, Design};
 use super::git::Finished;
 use super::meter::Meter;
+use super::sandbox::Sandbox;
 use super::watch::Watch;
-use super::{Session, call, order};
-use crate::outside::{Errand, Outside, Sockets};
-use crate::sandbox::Sandbox;
-use crate::sandbox::blueprint::Blueprint;
+use super::{Session, call, masks};
+use crate::authority::Authority;
+use crate::jailer;
+use crate::outside::{Outside, Reaching, Sockets};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use writ_ipc::fault;
+use writ_jailer::Storage;
+use writ_jailer::requests::{Built, BuiltView, Wishes};
 use writ_protocol::job::{Check, Job, Task};
 use writ_protocol::launch::{Reply, Run};
 use writ_protocol::params::{self, Values};
@@ -28,8 +29,6 @@ pub struct Execution<'a> {
     pub job: &'a Job,
     pub task: Task<'a>,
     pub values: Values,
-    /// It gives evidence or has effects outside, and neither can be taken back.
-    is_final: bool,
     authority: &'a Authority,
     began: Option<Began>,
 }
@@ -39,27 +38,48 @@ impl Execution<'_> {
         self.authority.time_left(&self.run.target)
     }
 
+    fn outside(&self, sockets: Sockets) -> Result<Outside, Refusal> {
+        let Some(action) = self.task.action().filter(|action| action.reach.is_outside()) else {
+            return Ok(Outside::default());
+        };
+        let (job, command, run, values) = (self.job, self.task.command(), self.run, &self.values);
+        Outside::start(&Reaching { job, action, command, run, values }, sockets)
+    }
+
     fn stage(&self, set: &ChangeSet, plans: &Plans) -> Result<(), Refusal> {
         plans.stage(&self.run.execution, set, self.authority.origin(&self.run.target)?)
     }
 }
 
-impl Session {
+/// A directory as the step sees it, with paths by which the supervisor reaches what is behind it.
+pub struct View {
+    pub at: PathBuf,
+    pub is_cache: bool,
+    /// Where the step's changes go.
+    pub upper: PathBuf,
+    /// For a cache, the real directory that it starts from, if there is one.
+    pub real: Option<PathBuf>,
+}
+
+impl Session<'_> {
     /// An error means that nothing ran.
-    pub(super) fn run(&mut self, run: &Run, plans: &Plans, broker: &mut Broker) -> Result<Reply, Refusal> {
+    pub(super) fn run(&mut self, run: &Run, broker: &mut Broker) -> Result<Reply, Refusal> {
         let authority = &*self.authority.clone();
         let job = authority.job();
         let is_outside = job.task(&run.target)?.action().is_some_and(|it| it.reach.is_outside());
-        // Any other is got ready while the broker records its start.
+        // A local step is prepared while the broker syncs its start record. One with outside effects waits for the sync.
         if is_outside && !broker.lets_go() {
             return Ok(Reply::Ran(Box::new(Ran { end: End::Killed, ..Ran::default() })));
         }
         let task = authority.allow(&run.target)?;
         let values = params::check(job, task, &run.params)?;
         let check = if let Task::Check(check) = task { Some(check) } else { None };
-        let is_final = check.is_some() || is_outside;
-        // For what is final, no watch is trusted.
-        self.tree.as_mut().filter(|_| is_final).map_or(Ok(()), Tree::check_pins)?;
+        // Evidence and outside effects cannot be taken back, so for those no watch is trusted.
+        if let Some(tree) = &mut self.tree
+            && (check.is_some() || is_outside)
+        {
+            tree.check_pins()?;
+        }
         let begin = if task.is_builtin_read() { Tree::begin_reading } else { Tree::begin };
         let began = self.tree.as_mut().map(begin).transpose()?;
         // A built-in read runs none of the workspace's code, so it needs no pin to hold.
@@ -72,14 +92,14 @@ impl Session {
         let is_required = job.is_required_step(&run.target) && !authority.is_trial();
         let bound_to = check.or(is_required.then_some(&whole_workspace));
         let before = bound_to.map(|check| inputs(&mut self.tree, check)).transpose()?;
-        let execution = Execution { run, job, task, values, is_final, authority, began };
+        let execution = Execution { run, job, task, values, authority, began };
         fault::point("worker.allowed");
 
         let mut ran = match (task.action(), task.command()) {
             (Some(action), None) => {
-                call::follow(&execution, action, self.outside(&execution, &mut call::no_sandbox)?, broker)
+                call::follow(&execution, action, execution.outside(&mut call::no_sandbox)?, broker)
             }
-            _ => self.in_sandbox(&execution, plans, broker)?,
+            _ => self.in_sandbox(&execution, broker)?,
         };
 
         if let Some(before) = before
@@ -112,133 +132,171 @@ impl Session {
         Ok(())
     }
 
-    fn in_sandbox(&mut self, it: &Execution, plans: &Plans, broker: &mut Broker) -> Result<Ran, Refusal> {
-        let mut caches = self.caches(it)?;
-        let mut blueprint = self.blueprint(it, caches.as_ref())?;
-        if let (Some(git), Some(tree), Some(began)) = (&mut self.git, &self.tree, &it.began) {
-            git.prepare(tree, it.task, &began.hidden, &mut blueprint)?;
-        }
-        let seeded = blueprint.views.iter().any(|view| view.is_cache && view.lower.is_some());
-        let cache_warm = seeded || caches.as_ref().is_some_and(Caches::is_warm);
-        let mut notes = Vec::new();
-        if let Some(caches) = &mut caches {
-            notes = caches.follow_real(&blueprint.views, |tree| self.sandboxes.discard(tree))?;
-        }
-        let mut sandbox = self.sandboxes.take(blueprint, it.job, it.is_final)?;
+    fn in_sandbox(&mut self, execution: &Execution, broker: &mut Broker) -> Result<Ran, Refusal> {
+        let mut caches = self.caches(execution)?;
+        let wishes = self.wishes(execution, caches.as_ref())?;
+        let mut sandbox = Sandbox::request(wishes)?;
+        self.has_sandbox = true;
+        let views = self.views(execution, &sandbox.built, caches.as_ref())?;
+        let cache_warm =
+            views.iter().any(|view| view.real.is_some()) || caches.as_ref().is_some_and(Caches::is_warm);
+        let notes = caches.as_mut().map_or(Ok(Vec::new()), |caches| caches.follow_real(&views))?;
         fault::point("worker.built");
 
         // A built-in step builds nothing, and writes to no cache.
-        caches.take_if(|_| matches!(it.task, Task::Builtin(..)));
-        let mut meter = Meter::start(&sandbox, caches.as_ref().map(Caches::usage));
+        caches.take_if(|_| matches!(execution.task, Task::Builtin(..)));
+        let written = views.iter().filter(|view| caches.is_some() || !view.is_cache);
+        let mut meter = Meter::start(
+            written.map(|view| view.upper.clone()).collect(),
+            sandbox.built.first_process,
+            execution.job.limits.disk,
+            caches.as_ref().map(Caches::usage).unwrap_or_default(),
+            self.given.is_single_user,
+        );
         let mut ran = caches.as_mut().map_or(Ok(()), Caches::begin).and_then(|()| {
-            let outside = self.outside(it, &mut |family| sandbox.socket(family))?;
-            let (order, cgroup) =
-                (order::of(it, &sandbox.blueprint, &outside), self.sandboxes.site.cgroup.as_ref());
-            Watch::new(it, broker, &mut meter, cgroup, outside).run(&mut sandbox, &order)
+            let outside = execution.outside(&mut |wanted| sandbox.socket(wanted))?;
+            Watch::new(execution, broker, &mut meter, self.given.cgroup, outside).run(&mut sandbox)
         });
         fault::point("worker.ended");
 
         if let Ok(ran) = &mut ran {
             ran.cache_warm = cache_warm;
             ran.warnings.extend(notes);
-            if !ran.succeeded && matches!(it.task, Task::Check(check) if !check.share_cache) {
-                let of_steps = self.cache_directory(it, false);
-                ran.warnings.extend(caches::unshared(&of_steps, &sandbox.blueprint.views));
+            if !ran.succeeded && matches!(execution.task, Task::Check(check) if !check.share_cache) {
+                let all = jailer::path_of(&self.storage(execution)?.1.caches);
+                ran.warnings.extend(caches::unshared(&all.join(cache_name(execution.job, false)), &views));
             }
-            caches = self.settle(it, &sandbox, caches, plans, ran);
+            caches = self.take_changes(execution, &views, caches, ran);
         }
-        caches.into_iter().for_each(|caches| caches.keep(meter.usage));
-        self.sandboxes.retire(sandbox, !it.authority.is_trial());
+        if let Some(caches) = caches {
+            caches.keep(meter.usage);
+        }
         ran
     }
 
-    fn outside(&self, it: &Execution, sockets: Sockets) -> Result<Outside, Refusal> {
-        let Some(action) = it.task.action().filter(|action| action.reach.is_outside()) else {
-            return Ok(Outside::default());
-        };
-        let (upstream, identity) = (self.layout.instance()?.proxy, self.slot.egress);
-        let (job, command, run, values) = (it.job, it.task.command(), it.run, &it.values);
-        Outside::start(&Errand { job, action, command, run, values, upstream, identity }, sockets)
+    /// The uid that the step runs as, and where it leaves its files.
+    fn storage(&self, execution: &Execution) -> Result<(u32, &Storage), Refusal> {
+        let user = execution.task.action().and_then(|action| action.reach.user.as_ref());
+        let uid = user.map_or(self.given.uid, |user| user.uid);
+        let storage = self.given.storage.get(&uid).ok_or("writ is not running as root");
+        Ok((uid, storage.map_err(jailer::WALL.cannot("run a step as another user"))?))
     }
 
-    /// Steps share one set and checks another. A trial's go when it ends.
-    fn caches(&mut self, it: &Execution) -> Result<Option<Caches>, Refusal> {
-        if it.job.cache.is_empty() {
+    /// Steps share one set and checks another.
+    fn caches(&self, execution: &Execution) -> Result<Option<Caches>, Refusal> {
+        if execution.job.cache.is_empty() {
             return Ok(None);
         }
-        let root = it.job.workspace.as_ref().map(|it| &it.root);
-        let for_checks = matches!(it.task, Task::Check(check) if !check.share_cache);
-        let directory = self.cache_directory(it, for_checks);
-        let (caches, old) = Caches::open(directory, root.map(|root| Path::new(&root.path)))?;
-        old.into_iter().for_each(|tree| self.sandboxes.discard(tree));
-        Ok(Some(caches))
+        let (uid, storage) = self.storage(execution)?;
+        let for_checks = matches!(execution.task, Task::Check(check) if !check.share_cache);
+        let workspace = execution.job.workspace.as_ref().map(|workspace| jailer::path_to(&workspace.root));
+        let (all, name) = (jailer::path_of(&storage.caches), cache_name(execution.job, for_checks));
+        Caches::open(uid, &all, name, workspace.as_deref()).map(Some)
     }
 
-    fn cache_directory(&self, execution: &Execution, for_checks: bool) -> PathBuf {
-        let root = execution.job.workspace.as_ref().map(|workspace| &workspace.root);
-        let uid = design::user(execution.task).map(|user| user.uid);
-        let home =
-            if execution.authority.is_trial() { &self.sandboxes.directory } else { &self.slot.directory };
-        home.join(Digest::of_json(&(root, for_checks, uid)).hex())
+    fn wishes(&mut self, execution: &Execution, caches: Option<&Caches>) -> Result<Wishes, Refusal> {
+        let hidden = execution.began.as_ref().map_or(&[][..], |began| &began.hidden);
+        let mut wishes = Wishes {
+            target: execution.run.target.clone(),
+            hidden: hidden.iter().map(Into::into).collect(),
+            hidden_elsewhere: masks::candidates(&execution.job.hide)?,
+            cache_layers: caches.map(Caches::name_of_layers),
+            freshen: caches.map(Caches::stale).unwrap_or_default(),
+            git_settings: PathBuf::new(),
+            substitutes: Vec::new(),
+            substitute_layers: PathBuf::new(),
+        };
+        self.git.prepare(self.tree.as_ref(), execution.task, hidden, &mut wishes)?;
+        Ok(wishes)
     }
 
-    fn blueprint(&self, it: &Execution, caches: Option<&Caches>) -> Result<Blueprint, Refusal> {
-        let hidden = it.began.as_ref().map_or(&[][..], |began| &began.hidden);
-        let kept_in = if it.authority.is_trial() { &self.sandboxes.directory } else { Path::new("") };
-        let (reach, identity) = (&self.reach, self.slot.step);
-        Design { job: it.job, task: it.task, reach, identity, hidden, caches, kept_in }.blueprint()
+    /// The workspace's come first.
+    fn views(
+        &self,
+        execution: &Execution,
+        built: &Built,
+        caches: Option<&Caches>,
+    ) -> Result<Vec<View>, Refusal> {
+        let session = jailer::path_of(&self.storage(execution)?.1.session);
+        let view = |BuiltView { at, is_cache, has_lower, upper }: &BuiltView| View {
+            at: at.clone(),
+            is_cache: *is_cache,
+            upper: caches
+                .filter(|_| *is_cache)
+                .map_or_else(|| session.join(upper), |caches| caches.upper(at)),
+            real: (*is_cache && *has_lower).then(|| self.real_cache(execution.job, at)),
+        };
+        Ok(built.views.iter().map(view).collect())
+    }
+
+    /// A path to the real directory of the cache at `at`. The owner may be unable to pass the directories above it.
+    fn real_cache(&self, job: &Job, at: &Path) -> PathBuf {
+        if let Some(workspace) = &job.workspace
+            && let Ok(inside) = at.strip_prefix(&workspace.root.path)
+        {
+            return jailer::path_to(&workspace.root).join(inside);
+        }
+        match self.given.real_caches.get(at) {
+            Some(held) if at.symlink_metadata().is_err() => jailer::path_of(held),
+            _ => at.to_owned(),
+        }
     }
 
     /// Reads what the step changed in its view, and stages that. Returns the caches if they can be kept.
-    fn settle(
+    fn take_changes(
         &mut self,
-        it: &Execution,
-        sandbox: &Sandbox,
+        execution: &Execution,
+        views: &[View],
         caches: Option<Caches>,
-        plans: &Plans,
         ran: &mut Ran,
     ) -> Option<Caches> {
         if ran.end == End::Lost || ran.end == End::Limit("disk".into()) {
             return None;
         }
-        if it.task.is_builtin_read() {
+        if execution.task.is_builtin_read() {
             return caches;
         }
-        let (Some(tree), Some(began), Some(workspace)) = (&mut self.tree, &it.began, &it.job.workspace)
+        let (Some(tree), Some(plans), Some(began), Some(workspace)) =
+            (&mut self.tree, &self.plans, &execution.began, &execution.job.workspace)
         else {
             return caches;
         };
-        let (upper, git) = (sandbox.upper(0)?, workspace.git.as_ref().and(sandbox.upper(1)));
-        let step = Finished { task: it.task, began, upper: &upper, git_upper: git.as_deref() };
-        let set = self.git.as_mut()?.changes(tree, &step, it.authority.is_trial(), ran);
-        let set = set.map_err(|refusal| fail(ran, refusal)).ok()?;
+        let (upper, is_trial) = (&views.first()?.upper, execution.authority.is_trial());
+        let git_upper = workspace.git.as_ref().and(views.get(1)).map(|view| view.upper.as_path());
+        let step = Finished { task: execution.task, began, upper, git_upper };
+        let set = self.git.changes(tree, &step, is_trial, ran).map_err(|refusal| fail(ran, refusal)).ok()?;
         // A trial's view keeps its edits, so they never leave a cache stale.
-        let caches = match it.authority.is_trial() {
-            true => caches,
-            false => caches.and_then(|caches| caches.note_edits(workspace.root.path.as_ref(), &upper, &set)),
+        let caches = match caches {
+            Some(caches) if !is_trial => caches.note_edits(&jailer::path_to(&workspace.root), upper, &set),
+            kept => kept,
         };
-        stage(it, set, plans, ran);
+        stage(execution, set, plans, ran);
         caches
     }
 }
 
+/// The name of a set of caches. A job that is granted for another workspace gets other ones.
+fn cache_name(job: &Job, for_checks: bool) -> PathBuf {
+    Digest::of_json(&(job.workspace.as_ref().map(|workspace| &workspace.root), for_checks)).hex().into()
+}
+
 /// Makes the changes of a step that succeeded durable as a plan. The workspace is not touched.
-fn stage(it: &Execution, set: ChangeSet, plans: &Plans, ran: &mut Ran) {
+fn stage(execution: &Execution, set: ChangeSet, plans: &Plans, ran: &mut Ran) {
     // A built-in step asks for one change, so a part of it is of no use: half a move would lose the file.
     if ran.succeeded
-        && matches!(it.task, Task::Builtin(builtin, _) if builtin.changes_files())
+        && matches!(execution.task, Task::Builtin(builtin, _) if builtin.changes_files())
         && let Some(refusal) = partly_discarded(&set)
     {
         fail(ran, refusal);
     }
     if ran.succeeded {
-        match if it.authority.is_trial() { Ok(()) } else { it.stage(&set, plans) } {
+        match if execution.authority.is_trial() { Ok(()) } else { execution.stage(&set, plans) } {
             Ok(()) => ran.changes = set.changes(),
             Err(refusal) => fail(ran, refusal),
         }
     } else {
         let failed = |path| Discarded { path, reason: Discarded::STEP_FAILED.to_owned() };
-        ran.discarded.extend(set.changes().into_iter().map(|it| failed(it.path)));
+        ran.discarded.extend(set.changes().into_iter().map(|change| failed(change.path)));
     }
     ran.discarded_total = set.discarded_total + ran.discarded.len() as u64;
     ran.discarded.extend(set.discarded);

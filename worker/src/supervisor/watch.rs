@@ -2,14 +2,19 @@
 
 use super::broker::Broker;
 use super::meter::Meter;
+use super::processes::Watched;
+use super::sandbox::Sandbox;
 use super::step::Execution;
+use crate::cgroup::Events;
 use crate::outside::Outside;
-use crate::sandbox::cgroup::{Cgroup, Events};
-use crate::sandbox::{Order, Sandbox, limits};
+use crate::step::Order;
 use std::io::{ErrorKind, Read};
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::time::{Duration, Instant};
 use writ_ipc::fault;
+use writ_jailer::sandbox::temporary_space;
+use writ_protocol::job::BUILTIN_TIMEOUT;
 use writ_protocol::job::Limits;
 use writ_protocol::launch::Reply;
 use writ_protocol::receipt::{End, Ran};
@@ -17,13 +22,12 @@ use writ_protocol::{Code, Refusal, text};
 
 /// How often the grant's expiry, the disk and the cgroup are looked at.
 pub const TICK: Duration = Duration::from_millis(100);
-const BUILTIN_TIMEOUT: u64 = 120;
 
 pub struct Watch<'a, 'b> {
     execution: &'a Execution<'a>,
     broker: &'a mut Broker<'b>,
     meter: &'a mut Meter,
-    cgroup: Option<(&'a Cgroup, Events)>,
+    cgroup: Option<(&'a Path, Events)>,
     outside: Outside,
     timeout: Duration,
     /// Bytes that may still come.
@@ -43,7 +47,7 @@ impl<'a, 'b> Watch<'a, 'b> {
         execution: &'a Execution,
         broker: &'a mut Broker<'b>,
         meter: &'a mut Meter,
-        cgroup: Option<&'a Cgroup>,
+        cgroup: Option<&'a Path>,
         outside: Outside,
     ) -> Self {
         let action = execution.task.action();
@@ -52,7 +56,7 @@ impl<'a, 'b> Watch<'a, 'b> {
             broker,
             meter,
             outside,
-            cgroup: cgroup.map(|it| (it, it.events())),
+            cgroup: cgroup.map(|path| (path, Events::of(path))),
             timeout: Duration::from_secs(action.map_or(BUILTIN_TIMEOUT, |it| it.timeout)),
             output_left: action.map_or(writ_builtins::MAX_REPORT as u64, |_| execution.job.limits.output),
             report: action.is_none().then(Vec::new),
@@ -60,16 +64,23 @@ impl<'a, 'b> Watch<'a, 'b> {
     }
 
     /// Returns when no process of the step is left. An error means that it did nothing.
-    pub fn run(mut self, sandbox: &mut Sandbox, order: &Order) -> Result<Ran, Refusal> {
-        sandbox.arm(order)?;
+    pub fn run(mut self, sandbox: &mut Sandbox) -> Result<Ran, Refusal> {
+        let Execution { job, task, .. } = self.execution;
+        let watched =
+            Watched { ancestor: sandbox.built.first_process, uid: sandbox.built.uid, limits: job.limits };
+        // A built-in step has a limit on its data, which is enough.
+        let watched =
+            (self.cgroup.is_none() && task.action().is_some() && watched.is_visible()).then_some(watched);
+        sandbox.prepare(&self.order(watched.is_some()))?;
         if !self.broker.lets_go() || self.execution.time_left().is_zero() {
             // Its walls may still be going up, and its view is about to be read.
             let _ = sandbox.stop();
             return Ok(Ran { end: End::Killed, ..Ran::default() });
         }
-        sandbox.go(self.timeout.min(self.execution.time_left()))?;
+        sandbox.start(watched)?;
         fault::point("worker.started");
-        let mut ran = Ran { end: self.until_end(sandbox)?, walls: sandbox.walls(), ..Ran::default() };
+        let mut ran =
+            Ran { end: self.until_end(sandbox)?, walls: sandbox.built.walls.clone(), ..Ran::default() };
         if let Some(action) = self.execution.task.action() {
             ran.succeeded = matches!(ran.end, End::Exited(code) if action.ok_exit.contains(&code));
             let held_back = self.outside.finish(&mut ran);
@@ -88,6 +99,22 @@ impl<'a, 'b> Watch<'a, 'b> {
         Ok(ran)
     }
 
+    fn order(&self, memory_is_watched: bool) -> Order {
+        let Execution { run, task, values, .. } = self.execution;
+        let mut secrets = run.secrets.clone();
+        secrets.retain(|name, _| {
+            task.action().is_some_and(|action| action.reach.secrets.values().any(|own| own == name))
+        });
+        Order {
+            params: values.clone(),
+            secrets,
+            idempotency_key: run.idempotency_key.clone(),
+            proxy: self.outside.proxy,
+            services: self.outside.services.clone(),
+            memory_is_watched,
+        }
+    }
+
     fn until_end(&mut self, sandbox: &mut Sandbox) -> Result<End, Refusal> {
         let imposed = self.follow(sandbox).err();
         let end = match sandbox.stop()? {
@@ -95,10 +122,6 @@ impl<'a, 'b> Watch<'a, 'b> {
             End::TimedOut if self.execution.time_left().is_zero() => End::Killed,
             end => end,
         };
-        if let (End::Lost, Some((cgroup, _))) = (&end, self.cgroup) {
-            // A `system` step has no PID namespace to take its processes along.
-            cgroup.kill();
-        }
         let rest = loop {
             match self.pass_on(sandbox) {
                 Ok(Flow::More) => {}
@@ -126,7 +149,7 @@ impl<'a, 'b> Watch<'a, 'b> {
                 return Err(End::Killed);
             }
             if egress.is_some() && ready.last() == Some(&true) {
-                self.outside.attend(&mut |family| sandbox.socket(family));
+                self.outside.attend(&mut |wanted| sandbox.socket(wanted));
             }
             if open && ready[1] {
                 open = !matches!(self.pass_on(sandbox)?, Flow::Closed);
@@ -168,7 +191,7 @@ impl<'a, 'b> Watch<'a, 'b> {
     }
 
     fn limit_met(&mut self, running: bool) -> Option<End> {
-        let cgroup = self.cgroup.and_then(|(cgroup, before)| cgroup.met_since(before));
+        let cgroup = self.cgroup.and_then(|(cgroup, before)| Events::of(cgroup).met_since(before));
         let disk = || {
             let interrupted = || self.broker.has_spoken();
             let is_over = if running { self.meter.is_over(&interrupted) } else { self.meter.ended_over() };
@@ -180,7 +203,7 @@ impl<'a, 'b> Watch<'a, 'b> {
 
 /// The step was told that there is no space. If it succeeded all the same, that stands.
 fn note_full_space(ran: &mut Ran, limits: &Limits) {
-    let (bytes, _) = limits::temporary_space(limits);
+    let (bytes, _) = temporary_space(limits);
     let message = format!("It filled the {} that /tmp, /dev/shm and its home share.", text::size(bytes));
     if ran.succeeded || !matches!(ran.end, End::Exited(_)) {
         ran.warnings.push(message);

@@ -65,14 +65,17 @@ pub struct Subject {
 impl Subject {
     /// The job's own home counts only if it is the owner's: in a proposal it is the agent's.
     pub fn of(job: &Job, workspace: &Workspace) -> Self {
-        let owner = workspace.root.uid;
+        let account = User::from_uid(workspace.root.uid.into()).ok().flatten();
+        Self::with_home(job, workspace, account.as_ref().map(|account| account.dir.as_path()))
+    }
+
+    /// The same, for a process that cannot look up the home of the owner's account.
+    pub fn with_home(job: &Job, workspace: &Workspace, account_home: Option<&Path>) -> Self {
         let mut homes = Vec::new();
-        if Path::new(&job.home).metadata().is_ok_and(|home| home.uid() == owner) {
+        if Path::new(&job.home).metadata().is_ok_and(|home| home.uid() == workspace.root.uid) {
             homes.push(Name(job.home.clone().into()));
         }
-        if let Ok(Some(account)) = User::from_uid(owner.into()) {
-            homes.push(Name(account.dir));
-        }
+        homes.extend(account_home.map(|home| Name(home.to_owned())));
         homes.dedup();
         let caches = job.cache.iter().filter(|cache| !cache.starts_with('/'));
         Self { workspace: workspace.clone(), homes, caches: caches.map(|cache| Name(cache.into())).collect() }

@@ -14,6 +14,7 @@ pub mod node;
 mod owner;
 pub mod pattern;
 mod plan;
+pub mod privileged;
 mod roots;
 pub mod scope;
 pub mod survey;

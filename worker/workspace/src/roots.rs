@@ -13,7 +13,7 @@ use writ_protocol::job::Directory;
 
 /// Opens the very directory that a grant names, or refuses.
 pub fn open_directory(granted: &Directory) -> Result<OwnedFd, Refusal> {
-    granted.open()
+    crate::privileged::provider().open_directory(granted)
 }
 
 /// The workspace, with a linked worktree's git directory standing in for `.git`.

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 use writ_protocol::Refusal;
-use writ_workspace::Owner;
 use writ_workspace::git::{self, Files, Name, Places, Question, Stamp};
 use writ_workspace::hooks::Guard;
 
@@ -29,8 +28,8 @@ pub struct Found {
 }
 
 impl GuardCache {
-    pub fn get(&mut self, reader: &GitReader, owner: &Owner) -> Result<&Found, Refusal> {
-        let is_current = |found: &Found| found.at.elapsed() < SEARCH_AGAIN && hold(owner, &found.sources);
+    pub fn get(&mut self, reader: &GitReader) -> Result<&Found, Refusal> {
+        let is_current = |found: &Found| found.at.elapsed() < SEARCH_AGAIN && hold(&found.sources);
         if let Some(found) = self.found.take().filter(is_current) {
             return Ok(self.found.insert(found));
         }

@@ -2,16 +2,16 @@
 
 use super::is_plain;
 use crate::GitReader;
-use crate::sandbox::blueprint::{Blueprint, Source, Substitute};
-use crate::sandbox::reader::WALL;
+use crate::git_reader::WALL;
+use crate::supervisor::scratch::Prepared;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use writ_jailer::requests::Wishes;
 use writ_protocol::{Digest, Refusal};
 use writ_workspace::git::{self, Files, MAX_INDEX, Question, Stamp, Subject};
-use writ_workspace::pattern::parents;
 use writ_workspace::scope::GIT;
 use writ_workspace::{Tree, Uppers};
 
@@ -20,17 +20,25 @@ const MAX_HELD: usize = 200;
 
 /// The copies of indexes in which git skips hidden files.
 pub struct Marked {
-    copies: BTreeMap<PathBuf, Substitute>,
+    /// For the path of each in the workspace, the number of its view and its path there.
+    copies: BTreeMap<PathBuf, (usize, PathBuf)>,
+    layers: Prepared,
     /// The paths that were hidden when they were made.
     pub hidden: Vec<PathBuf>,
     pub sources: Vec<Stamp>,
 }
 
 impl Marked {
-    pub fn read(reader: &GitReader, tree: &Tree, hidden: &[PathBuf]) -> Result<Self, Refusal> {
+    pub fn read(
+        reader: &GitReader,
+        subject: &Subject,
+        tree: &Tree,
+        hidden: &[PathBuf],
+        scratch: &Path,
+    ) -> Result<Self, Refusal> {
         let (answer, files) =
             reader.ask::<()>(&Question::MarkHidden { hidden: git::names(hidden) }, &Files::new())?;
-        let mut copies = BTreeMap::new();
+        let (mut copies, layers) = (BTreeMap::new(), Prepared::new(scratch)?);
         for (path, content) in files {
             if !is_plain(&path) || !path.ends_with("index") || hidden.iter().any(|top| path.starts_with(top))
             {
@@ -41,22 +49,19 @@ impl Marked {
             // Git doubts the entries that are as new as their index, so the copy must keep its time.
             let modified = real.metadata().and_then(|status| status.modified());
             let modified = modified.map_err(WALL.cannot("read the time of an index"))?;
-            copies.insert(path, Substitute { content: content.into(), modified });
+            let (view, inside) = match (&subject.workspace.git, path.strip_prefix(GIT)) {
+                (Some(_), Ok(inside)) => (1, inside.to_owned()),
+                _ => (0, path.clone()),
+            };
+            layers.add(&Path::new(&view.to_string()).join(&inside), &content, modified)?;
+            copies.insert(path, (view, inside));
         }
-        Ok(Self { copies, hidden: hidden.to_vec(), sources: answer.sources })
+        Ok(Self { copies, layers, hidden: hidden.to_vec(), sources: answer.sources })
     }
 
-    pub fn substitute(&self, subject: &Subject, blueprint: &mut Blueprint) {
-        for (path, copy) in &self.copies {
-            let (view, inside) = match (&subject.workspace.git, path.strip_prefix(GIT)) {
-                (Some(_), Ok(inside)) => (&mut blueprint.views[1], inside),
-                _ => (&mut blueprint.views[0], path.as_path()),
-            };
-            for directory in parents(inside) {
-                view.mirrored.insert(directory.to_owned(), Source::at(&view.at.join(directory)).ok());
-            }
-            view.substitutes.insert(inside.to_owned(), copy.clone());
-        }
+    pub fn substitute(&self, wishes: &mut Wishes) {
+        wishes.substitutes = self.copies.values().map(|(view, path)| (*view, path.into())).collect();
+        wishes.substitute_layers = self.layers.name.clone();
     }
 
     /// The marks are for steps alone: the owner's git must go on seeing those files.

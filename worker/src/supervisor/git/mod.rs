@@ -2,27 +2,32 @@
 
 mod guard;
 mod indexes;
+mod settings;
 
+use super::scratch::Prepared;
 use crate::GitReader;
-use crate::sandbox::blueprint::Blueprint;
-use crate::sandbox::reader::WALL;
+use crate::git_reader::WALL;
 use guard::GuardCache;
 use indexes::{AtStart, Marked};
 use std::cell::RefCell;
 use std::path::{Component, Path, PathBuf};
-use std::rc::Rc;
-use writ_protocol::job::{Job, Task, Workspace};
+use writ_jailer::requests::Wishes;
+use writ_protocol::job::{Job, Task};
 use writ_protocol::receipt::{End, Ran};
 use writ_protocol::{Code, Refusal};
 use writ_workspace::git::{self, Files, Question, Stamp, Subject};
 use writ_workspace::scope::{GIT, is_git};
-use writ_workspace::{Began, ChangeSet, GitFacts, Owner, Tree, Uppers, name};
+use writ_workspace::{Began, ChangeSet, GitFacts, Tree, Uppers, name};
 
 /// The reader's answers are kept until a file that they were made from changes, so most steps start none.
 pub struct Git {
-    subject: Subject,
-    owner: Owner,
-    settings: Option<(Rc<Files>, Vec<Stamp>)>,
+    /// `None` for a job without a workspace.
+    subject: Option<Subject>,
+    scratch: PathBuf,
+    agent: String,
+    /// The settings that hold nothing of the owner's.
+    plain_settings: Prepared,
+    settings: Option<(Prepared, Vec<Stamp>)>,
     marked: Option<Marked>,
     guard: RefCell<GuardCache>,
     at_start: AtStart,
@@ -37,57 +42,61 @@ pub struct Finished<'a> {
 }
 
 impl Git {
-    /// `None` for a job without a workspace.
-    pub fn open(job: &Job) -> Result<Option<Self>, Refusal> {
-        let Some(workspace) = &job.workspace else { return Ok(None) };
-        Ok(Some(Self {
-            subject: Subject::of(job, workspace),
-            owner: Owner::of(&workspace.root).map_err(WALL.cannot("look up the workspace's owner"))?,
+    pub fn open(job: &Job, owners_home: Option<&Path>, scratch: PathBuf) -> Result<Self, Refusal> {
+        Ok(Self {
+            subject: job.workspace.as_ref().map(|workspace| Subject::with_home(job, workspace, owners_home)),
+            plain_settings: settings::prepare(&scratch, &job.agent.name, &Files::new())?,
+            scratch,
+            agent: job.agent.name.clone(),
             settings: None,
             marked: None,
             guard: RefCell::default(),
             at_start: AtStart::default(),
-        }))
+        })
     }
 
-    /// Adds the owner's settings to a sandbox, and indexes in which git skips the hidden files.
+    /// Adds git's settings to the wishes for a sandbox, and indexes in which git skips the hidden files.
     pub fn prepare(
         &mut self,
-        tree: &Tree,
+        tree: Option<&Tree>,
         task: Task,
         hidden: &[PathBuf],
-        blueprint: &mut Blueprint,
+        wishes: &mut Wishes,
     ) -> Result<(), Refusal> {
-        self.settings.take_if(|(_, sources)| !hold(&self.owner, sources));
-        self.marked.take_if(|marked| marked.hidden != hidden || !hold(&self.owner, &marked.sources));
+        wishes.git_settings = self.plain_settings.name.clone();
+        let (Some(subject), Some(tree)) = (&self.subject, tree) else { return Ok(()) };
+        self.settings.take_if(|(_, sources)| !hold(sources));
+        self.marked.take_if(|marked| marked.hidden != hidden || !hold(&marked.sources));
         self.at_start = AtStart::default();
 
         // A built-in step runs no git. It gets what is at hand, so that a sandbox built ahead still fits.
         if task.action().is_some() {
-            let reader = GitReader::new(&self.subject);
+            let reader = GitReader::new(subject);
             if self.settings.is_none() {
-                self.settings = Some(read_settings(&reader)?);
+                let (files, sources) = read_settings(&reader)?;
+                self.settings = Some((settings::prepare(&self.scratch, &self.agent, &files)?, sources));
             }
             if self.marked.is_none() && !hidden.is_empty() {
-                self.marked = Some(Marked::read(&reader, tree, hidden)?);
+                self.marked = Some(Marked::read(&reader, subject, tree, hidden, &self.scratch)?);
             }
             if task.write().iter().any(|pattern| pattern.contains(GIT)) {
                 // Config that cannot be read refuses the step only if it changes something.
-                let indexes = self.guard.get_mut().get(&reader, &self.owner).map(|found| &found.indexes[..]);
+                let indexes = self.guard.get_mut().get(&reader).map(|found| &found.indexes[..]);
                 self.at_start = AtStart::hold(tree, indexes.unwrap_or_default());
             }
         }
         // The owner's config must not steer a program that has a secret, or that runs as another user.
-        let owner = &self.owner;
+        let owner = subject.workspace.root.uid;
         let is_privileged = task.action().is_some_and(|action| {
-            let is_other_user = action.reach.user.as_ref().is_some_and(|user| !owner.controls(user.uid));
+            let is_other_user =
+                action.reach.user.as_ref().is_some_and(|user| owner != 0 && owner != user.uid);
             is_other_user || !action.reach.secrets.is_empty()
         });
         if !is_privileged && let Some((settings, _)) = &self.settings {
-            blueprint.git_settings = settings.clone();
+            wishes.git_settings = settings.name.clone();
         }
         if let Some(marked) = &self.marked {
-            marked.substitute(&self.subject, blueprint);
+            marked.substitute(wishes);
         }
         Ok(())
     }
@@ -100,12 +109,13 @@ impl Git {
         is_trial: bool,
         ran: &mut Ran,
     ) -> Result<ChangeSet, Refusal> {
-        let reader = GitReader::new(&self.subject);
+        let subject = self.subject.as_ref().ok_or_else(|| super::misuse("has no workspace"))?;
+        let reader = GitReader::new(subject);
         // A trial commits nothing, and its next step goes on with the same view.
         if let Some(marked) = self.marked.as_ref().filter(|_| ran.succeeded && !is_trial) {
             marked.unmark(&reader, &Uppers::open(step.upper, step.git_upper)?)?;
         }
-        let find_guard = || Ok(self.guard.borrow_mut().get(&reader, &self.owner)?.guard.clone());
+        let find_guard = || Ok(self.guard.borrow_mut().get(&reader)?.guard.clone());
         let refreshed = std::mem::take(&mut self.at_start).refreshed(&reader, tree);
         let (facts, write) = (GitFacts { find_guard: &find_guard, refreshed }, step.task.write());
         let mut set = tree.changes(step.began, write, step.upper, step.git_upper, &facts)?;
@@ -127,16 +137,21 @@ impl Git {
             );
             return Err(Refusal::new(Code::PathDenied, message, next));
         }
-        if let Err(refusal) = self.check_history(&reader, &set, step.began) {
+        if let Err(refusal) = Self::check_history(&reader, subject, &set, step.began) {
             ran.succeeded = false;
             ran.problem.get_or_insert(refusal);
         }
         Ok(set)
     }
 
-    fn check_history(&self, reader: &GitReader, set: &ChangeSet, began: &Began) -> Result<(), Refusal> {
+    fn check_history(
+        reader: &GitReader,
+        subject: &Subject,
+        set: &ChangeSet,
+        began: &Began,
+    ) -> Result<(), Refusal> {
         let changed = set.git_paths();
-        let keeps_all = set.discarded_total == 0 && began.hidden.is_empty() && self.subject.caches.is_empty();
+        let keeps_all = set.discarded_total == 0 && began.hidden.is_empty() && subject.caches.is_empty();
         if changed.is_empty() || keeps_all {
             return Ok(());
         }
@@ -156,23 +171,17 @@ impl Git {
     }
 }
 
-/// For plans, which need no grant and so have no session's reader.
-pub fn same_entries(workspace: &Workspace, index: &Path, one: Vec<u8>, other: Vec<u8>) -> bool {
-    let subject = Subject { workspace: workspace.clone(), homes: Vec::new(), caches: Vec::new() };
-    GitReader::new(&subject).same_entries(index, one, other)
-}
-
-fn read_settings(reader: &GitReader) -> Result<(Rc<Files>, Vec<Stamp>), Refusal> {
+fn read_settings(reader: &GitReader) -> Result<(Files, Vec<Stamp>), Refusal> {
     let (answer, files) = reader.ask::<()>(&Question::Settings, &Files::new())?;
     if !files.keys().all(|name| is_plain(name) && name.iter().count() == 1) {
         return Err(WALL.cannot("use its answer")("it names a file outside the settings"));
     }
-    Ok((files.into(), answer.sources))
+    Ok((files, answer.sources))
 }
 
 /// Whether none of the files that an answer was made from has changed.
-fn hold(owner: &Owner, sources: &[Stamp]) -> bool {
-    owner.act(|| Ok(sources.iter().all(Stamp::holds))).unwrap_or(false)
+fn hold(sources: &[Stamp]) -> bool {
+    sources.iter().all(Stamp::holds)
 }
 
 /// Whether it stays beneath the directory that it is joined to.

@@ -2,9 +2,9 @@
 
 use crate::folder::{Folder, Status};
 use crate::node::kind_of;
+use crate::privileged::{Marks, provider};
 use crate::scope::Kind;
 use rustix::fs::{self, AtFlags, Mode};
-use rustix::io::Errno;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::AsFd;
@@ -16,10 +16,10 @@ pub fn least_mode(kind: Kind) -> u32 {
     if kind == Kind::Directory { 0o500 } else { 0o400 }
 }
 
-/// Without root, what a step made unreadable must be made readable first.
+/// What a step made unreadable must be made readable first.
 pub fn make_readable(upper: &Folder, name: &OsStr, status: &Status) -> io::Result<()> {
     match kind_of(status.mode).map(least_mode) {
-        Some(least) if status.mode & least != least && !is_root() => {
+        Some(least) if status.mode & least != least => {
             Ok(fs::chmodat(upper, name, Mode::from_raw_mode(status.mode | least), AtFlags::empty())?)
         }
         _ => Ok(()),
@@ -34,12 +34,11 @@ pub fn shows_through(
     parent: Option<&Path>,
     name: &OsStr,
 ) -> io::Result<Option<PathBuf>> {
-    if attribute(upper, "opaque")?.is_some_and(|value| value == b"y") {
+    let Marks { opaque, redirect, .. } = provider().marks(upper.as_fd())?;
+    if opaque.is_some_and(|value| value == b"y") {
         return Ok(None);
     }
-    // An unprivileged overlay follows no redirect.
-    let redirect = if is_root() { attribute(upper, "redirect")? } else { None };
-    let Some(redirect) = redirect.map(|it| PathBuf::from(OsString::from_vec(it))) else {
+    let Some(redirect) = redirect.map(|bytes| PathBuf::from(OsString::from_vec(bytes))) else {
         return Ok(parent.map(|parent| parent.join(name)));
     };
     if redirect.components().any(|it| it == Component::ParentDir) {
@@ -53,19 +52,5 @@ pub fn shows_through(
 
 /// Whether the file began as a copy of a real one.
 pub fn was_copied_up(file: impl AsFd) -> io::Result<bool> {
-    Ok(attribute(file, "origin")?.is_some())
-}
-
-/// Only the namespace that the overlay itself uses counts: under root, a step can set `user.*` freely.
-fn attribute(file: impl AsFd, name: &str) -> io::Result<Option<Vec<u8>>> {
-    let namespace = if is_root() { "trusted" } else { "user" };
-    let mut value = [0; 4096];
-    match fs::fgetxattr(file, format!("{namespace}.overlay.{name}"), &mut value) {
-        Err(Errno::NODATA | Errno::NOTSUP) => Ok(None),
-        size => Ok(Some(value[..size?].to_vec())),
-    }
-}
-
-fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
+    Ok(provider().marks(file.as_fd())?.origin.is_some())
 }

@@ -24,8 +24,9 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 pub use store::Origin;
 use store::{Body, Draft, Plan, State};
-use writ_ipc::{Layout, clock, fault, files};
+use writ_ipc::{clock, fault, files};
 use writ_protocol::grant::VerifiedGrant;
+use writ_protocol::job::Directory;
 use writ_protocol::launch::{Settled, WhenStuck};
 use writ_protocol::receipt::{Change, MAX_CHANGES, MAX_NAME_BYTES};
 use writ_protocol::report::DiffPart;
@@ -40,8 +41,15 @@ pub struct Plans {
 }
 
 impl Plans {
-    pub fn new(layout: &Layout, same_entries: SameEntries) -> Self {
-        Self { directory: layout.launcher_private().join("plans"), same_entries }
+    pub fn new(directory: PathBuf, same_entries: SameEntries) -> Self {
+        Self { directory, same_entries }
+    }
+
+    /// The job, the workspace and the git directory that the plan in this file names.
+    pub fn workspace_of(path: &Path) -> io::Result<(String, Directory, Option<Directory>)> {
+        let plan = Plan::read(File::open(path)?, |_, _, _, _| false)?;
+        let Body { job, root, git, .. } = plan.ok_or(io::ErrorKind::InvalidData)?.body;
+        Ok((job, root, git))
     }
 
     /// Makes a change set durable, with its old and new contents. The workspace is not touched.

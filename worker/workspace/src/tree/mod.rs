@@ -33,9 +33,7 @@ pub struct Tree {
     resolution: Resolution,
     scope: Scope,
     index: Index,
-    /// What was read as root, and as the owner. Neither may stand in for a reading by the other.
     contents: Contents,
-    owners_contents: Contents,
     /// For each pin, its files when it last held.
     pinned: HashMap<String, Vec<Listed>>,
     /// Compiling patterns costs more than all else in a small step.
@@ -70,7 +68,6 @@ impl Tree {
             job: job.id.clone(),
             index: Index::default(),
             contents: Contents::default(),
-            owners_contents: Contents::default(),
             pinned: HashMap::new(),
             compiled: HashMap::new(),
         }))
@@ -207,15 +204,7 @@ impl Tree {
     fn inputs(&mut self, check: &Check, each: &mut dyn FnMut(Listed<&Path>)) -> Result<Summary, Refusal> {
         self.check_identity()?;
         let (root, patterns) = (&self.roots.root, compile(&mut self.compiled, &check.inputs)?);
-        let mut list =
-            |contents| listing::digest(root, &self.scope, patterns, Unreadable::UseStatus, contents, each);
-        // A digest lets one test guesses at a file, so it covers only what the check itself can read.
-        match check.action.reach.user {
-            Some(_) => list(&mut self.contents),
-            None => {
-                self.roots.owner.act(|| Ok(list(&mut self.owners_contents))).map_err(failed(".".as_ref()))?
-            }
-        }
+        listing::digest(root, &self.scope, patterns, Unreadable::UseStatus, &mut self.contents, each)
     }
 
     fn pin_changed(&self, pin: &Pin, files: &[Listed]) -> Refusal {

@@ -1,11 +1,12 @@
 //! Makes one file, link or directory as a plan describes it.
 //!
-//! Root's rights are used only on an open descriptor, to give back an owner, group or attribute.
+//! Root's help is needed only to give a file back to another owner or group.
 
 use super::{Move, Pass};
 use crate::folder::{Folder, Status, path_of};
 use crate::node::{Kept, Node, SET_ID};
-use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid, XattrFlags};
+use crate::privileged::change_ids;
+use rustix::fs::{self, AtFlags, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 use std::ffi::OsStr;
 use std::fs::File;
@@ -20,10 +21,15 @@ impl Pass<'_> {
         if node.is_link() {
             let target = self.plan.content(node)?;
             self.act(|| fs::symlinkat(OsStr::from_bytes(&target), folder, name))?;
-            // By name, so only where the owner is root and could do the same.
+            // A link has its name from the start, so it changes hands only where the owner is root.
             if let Some(kept) = node.kept.as_ref().filter(|_| self.roots.owner.uid == 0) {
-                let (uid, gid) = (Uid::from_raw(kept.uid), Gid::from_raw(kept.gid));
-                fs::chownat(folder, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
+                let link = fs::openat(
+                    folder,
+                    name,
+                    OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                    Mode::empty(),
+                )?;
+                change_ids(link.as_fd(), kept.uid, kept.gid)?;
             }
             return Ok(None);
         }
@@ -54,20 +60,23 @@ impl Pass<'_> {
             }
         }
         let status = Status::of(&file)?;
-        if (status.uid, status.gid) != (kept.uid, kept.gid) {
-            fs::fchown(&file, Some(Uid::from_raw(kept.uid)), Some(Gid::from_raw(kept.gid)))?;
-        }
-        // The ACL goes last: without root, it can take away the right to set the others.
+        // The ACL goes last, since it can take away the right to set the others.
         for (name, value) in kept.xattrs.iter().rev() {
+            let needs_root = name.starts_with(b"security.") || name.starts_with(b"trusted.");
             match fs::fsetxattr(&file, name.as_slice(), value, XattrFlags::empty()) {
-                Err(Errno::PERM | Errno::ACCESS) if name.starts_with(b"security.") => {}
+                Err(Errno::PERM | Errno::ACCESS) if needs_root => {}
                 set => set?,
             }
         }
-        fs::fchmod(&file, Mode::from_raw_mode(if status.is_dir() { mode } else { mode & !SET_ID }))?;
-        // Only an undo brings set-id bits back, and only as the owner could.
-        if mode & SET_ID != 0 && !status.is_dir() && self.roots.owner.controls(kept.uid) {
-            self.act(|| fs::fchmod(&file, Mode::from_raw_mode(mode)))?;
+        if status.gid != kept.gid {
+            change_ids(file.as_fd(), status.uid, kept.gid)?;
+        }
+        // Only an undo brings a file's set-id bits back, and only to a file of the owner's.
+        let keeps_set_id = status.is_dir() || kept.uid == self.roots.owner.uid;
+        fs::fchmod(&file, Mode::from_raw_mode(if keeps_set_id { mode } else { mode & !SET_ID }))?;
+        // This comes last: once it is someone else's, its mode is not the owner's to set.
+        if status.uid != kept.uid {
+            change_ids(file.as_fd(), kept.uid, kept.gid)?;
         }
         Ok(())
     }

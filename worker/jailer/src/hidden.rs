@@ -1,0 +1,70 @@
+//! Root's part in finding what a job's absolute `hide` patterns match. It lists and resolves; the supervisor matches.
+
+use crate::session::misuse;
+use crate::terms::Job;
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+use writ_core::{Code, Refusal, text};
+
+pub fn covers(hidden: &BTreeSet<PathBuf>, path: &Path) -> bool {
+    path.ancestors().any(|above| hidden.contains(above))
+}
+
+/// The names in `directory`, which must lie at or beneath the part of the pattern that has no wildcard.
+pub fn list(job: &Job, pattern: usize, directory: &Path) -> Result<Vec<(OsString, bool)>, Refusal> {
+    let pattern = job.hide.get(pattern).map_or("", String::as_str);
+    let start = pattern.split_once(['*', '?', '[', '{']).and_then(|(start, _)| start.rsplit_once('/'));
+    let rest = start.and_then(|(start, _)| directory.strip_prefix(format!("{start}/")).ok());
+    if rest.is_none_or(|rest| rest.components().any(|part| part == Component::ParentDir)) {
+        return Err(misuse("asked for a directory that no pattern of `hide` reaches"));
+    }
+    let real = resolve(job, directory).filter(|real| !real.is_symlink());
+    let entries = real.into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+    Ok(entries.map(|entry| (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_dir()))).collect())
+}
+
+/// The real paths of the `matches` that exist: what a hidden link leads to is hidden under any name. One in the
+/// workspace must be among those that are `guarded` by its own patterns, which are all that a commit knows of.
+pub fn resolve_all(
+    job: &Job,
+    matches: &[(usize, OsString)],
+    guarded: &BTreeSet<PathBuf>,
+) -> Result<BTreeSet<PathBuf>, Refusal> {
+    let mut found = BTreeSet::new();
+    for (pattern, path) in matches {
+        let (Some(pattern), Some(real)) = (job.hide.get(*pattern), resolve(job, path.as_ref())) else {
+            continue;
+        };
+        if in_workspace(job, &real) && !covers(guarded, &real) {
+            let (pattern, path) = (text::quote(pattern), text::quote(&real.to_string_lossy()));
+            let message = format!("{pattern} in `hide` matches {path}, in the workspace.");
+            let next = "Ask the operator to add it to `hide` by a pattern that is relative to the workspace.";
+            return Err(Refusal::new(Code::InvalidJob, message, next));
+        }
+        found.insert(real);
+    }
+    Ok(found)
+}
+
+/// Follows no link in the workspace: a step can make one, and so choose what to hide from a check.
+fn resolve(job: &Job, path: &Path) -> Option<PathBuf> {
+    let mut real = PathBuf::from("/");
+    for part in path.components() {
+        if real.is_symlink() {
+            return None;
+        } else if part == Component::ParentDir {
+            real.pop();
+        } else {
+            real.push(part);
+        }
+        if real.symlink_metadata().ok()?.is_symlink() && !in_workspace(job, &real) {
+            real = real.canonicalize().ok()?;
+        }
+    }
+    Some(real)
+}
+
+fn in_workspace(job: &Job, path: &Path) -> bool {
+    job.directories().any(|directory| path.starts_with(&directory.path))
+}

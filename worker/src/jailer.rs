@@ -1,0 +1,103 @@
+//! A workspace helper's line to its jailer. A process has at most one, as it has one standard input.
+
+use crate::seccomp;
+use rustix::fs::{Mode, OFlags};
+use serde::de::DeserializeOwned;
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::{Mutex, OnceLock};
+use writ_jailer::requests::{self, Request};
+use writ_jailer::sandbox::wall::Wall;
+use writ_jailer::{WorkspaceAccess, channel};
+use writ_protocol::Refusal;
+use writ_protocol::job::Directory;
+use writ_workspace::privileged::{self, Marks, Privileged};
+
+pub const WALL: Wall =
+    Wall { name: "helper", remedy: "Try again, or ask the operator to run `writ doctor`." };
+
+static JAILER: OnceLock<Jailer> = OnceLock::new();
+
+struct Jailer {
+    socket: Mutex<UnixStream>,
+    /// The workspace's directories by path, on the only mounts of theirs that this process can write to.
+    directories: BTreeMap<String, OwnedFd>,
+}
+
+/// Comes first in a workspace helper. Gives a path to the directory of its plans, if it has one.
+pub fn connect(access: WorkspaceAccess) -> Result<Option<PathBuf>, Refusal> {
+    seccomp::for_workspace_helper()?;
+    let socket = Mutex::new(access.jailer.try_clone().map_err(WALL.cannot("reach the jailer"))?);
+    privileged::get_from(JAILER.get_or_init(|| Jailer { socket, directories: access.directories }));
+    Ok(access.plans.map(path_of))
+}
+
+pub fn is_connected() -> bool {
+    JAILER.get().is_some()
+}
+
+/// A name for an open file, for the calls that take no descriptor.
+pub fn path_of(file: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+}
+
+/// A path to one of the workspace's directories that does not lead through those above it.
+pub fn path_to(directory: &Directory) -> PathBuf {
+    let held = JAILER.get().and_then(|jailer| jailer.directories.get(&directory.path));
+    held.map_or_else(|| PathBuf::from(&directory.path), path_of)
+}
+
+pub fn ask<T: DeserializeOwned>(request: &Request) -> Result<T, Refusal> {
+    exchange(request, None).map(|(answer, _)| answer)
+}
+
+/// For a request whose answer comes with a socket.
+pub fn ask_for_socket<T: DeserializeOwned>(request: &Request) -> Result<(T, UnixStream), Refusal> {
+    let (answer, mut descriptors) = exchange(request, None)?;
+    let socket = descriptors.pop().ok_or("none came").map_err(WALL.cannot("get a socket from the jailer"))?;
+    Ok((answer, socket.into()))
+}
+
+pub fn exchange<T: DeserializeOwned>(
+    request: &Request,
+    file: Option<BorrowedFd>,
+) -> Result<(T, Vec<OwnedFd>), Refusal> {
+    let talk = || {
+        let socket =
+            JAILER.get().and_then(|jailer| jailer.socket.lock().ok()).ok_or(io::ErrorKind::NotConnected)?;
+        channel::send(&socket, request, file.map(|file| file.try_clone_to_owned()).transpose()?.as_slice())?;
+        channel::receive::<Result<T, Refusal>>(&socket)
+    };
+    let (answer, descriptors) = talk().map_err(WALL.cannot("get an answer from the jailer"))?;
+    Ok((answer?, descriptors))
+}
+
+impl Privileged for Jailer {
+    fn open_directory(&self, granted: &Directory) -> Result<OwnedFd, Refusal> {
+        ask::<()>(&Request::CheckDirectory(granted.clone()))?;
+        let is_granted =
+            |held: &&OwnedFd| Directory::of(&granted.path, held).is_ok_and(|held| held.is_same(granted));
+        let held = self.directories.get(&granted.path).filter(is_granted);
+        let held = held.ok_or_else(|| granted.unusable("was not at its path a moment ago"))?;
+        rustix::fs::openat(held, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).map_err(|error| {
+            granted.unusable(&format!("cannot be opened by its owner: {}", io::Error::from(error)))
+        })
+    }
+
+    fn marks(&self, file: BorrowedFd) -> io::Result<Marks> {
+        let (requests::Marks { opaque, redirect, origin }, _) =
+            exchange(&Request::ReadMarks, Some(file)).map_err(as_error)?;
+        Ok(Marks { opaque, redirect, origin })
+    }
+
+    fn give_back(&self, file: BorrowedFd, uid: u32, gid: u32) -> io::Result<()> {
+        exchange::<()>(&Request::GiveBack { uid, gid }, Some(file)).map(drop).map_err(as_error)
+    }
+}
+
+fn as_error(refusal: Refusal) -> io::Error {
+    io::Error::other(refusal.message.trim_end_matches('.').to_owned())
+}
