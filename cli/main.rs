@@ -4,6 +4,7 @@ mod agent;
 mod context;
 mod deploy;
 mod jobs;
+mod logging;
 mod operate;
 mod progress;
 mod roles;

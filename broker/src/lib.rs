@@ -31,7 +31,7 @@ use crate::notices::Notices;
 use crate::records::JobRecord;
 use crate::sockets::Broker;
 use crate::work::Work;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
@@ -39,7 +39,7 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 use writ_ipc::link::AsyncLink;
 use writ_ipc::{Layout, files, socket};
-use writ_protocol::{Refusal, text};
+use writ_protocol::Refusal;
 
 type Result<T> = std::result::Result<T, Refusal>;
 
@@ -62,6 +62,7 @@ pub fn serve(layout: Layout, control: UnixStream, ready: impl FnOnce()) -> io::R
         }
     });
     broker.journal.checkpoint();
+    tracing::info!("stopped");
     served
 }
 
@@ -102,6 +103,7 @@ async fn run(broker: &'static Broker, ready: impl FnOnce()) -> io::Result<()> {
         broker.notices.warn_of_secrets()?;
         broker.work.prune().await
     }));
+    tracing::info!("ready");
     ready();
     std::future::pending().await
 }
@@ -112,7 +114,7 @@ async fn repeat(pause: Duration, work: impl AsyncFn() -> Result<()>) {
     loop {
         let now = work().await.err().map(|why| why.message);
         if let Some(message) = now.as_ref().filter(|_| now != trouble) {
-            let _ = writeln!(io::stderr(), "writ broker: {}", text::visible(message));
+            tracing::warn!("{message}");
         }
         trouble = now;
         sleep(pause).await;

@@ -1,6 +1,7 @@
 //! How a role's process starts clean, and how it is tied to whatever started it.
 
 use super::directory;
+use crate::logging;
 use anyhow::{Context as _, Result, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::{prctl, stat};
@@ -17,7 +18,11 @@ const NOTIFY_SOCKET: &str = "NOTIFY_SOCKET";
 pub fn command(role: &str, layout: &Layout) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("writ").arg(role).current_dir("/");
-    command.env_clear().env("WRIT_DIR", layout.root()).envs(fault::environment());
+    command
+        .env_clear()
+        .env("WRIT_DIR", layout.root())
+        .envs(fault::environment())
+        .envs(logging::environment());
     command
 }
 
@@ -26,14 +31,16 @@ pub fn begin(role: &str, layout: &Layout) -> Result<(Layout, Instance)> {
     layout.instance()?;
     let layout = Layout::new(layout.root().canonicalize()?);
     let faults = fault::environment().map(|(name, _)| name);
-    let kept = [Some("WRIT_DIR"), Some(NOTIFY_SOCKET), faults];
-    if std::env::vars_os().any(|(name, _)| !kept.into_iter().flatten().any(|kept| name == kept)) {
+    let kept: Vec<_> =
+        ["WRIT_DIR", NOTIFY_SOCKET].into_iter().chain(logging::VARIABLES).chain(faults).collect();
+    if std::env::vars_os().any(|(name, _)| !kept.iter().any(|kept| name == *kept)) {
         let notify = std::env::var_os(NOTIFY_SOCKET).map(|socket| (NOTIFY_SOCKET, socket));
         let arguments = std::env::args_os().skip_while(|argument| argument != role).skip(1);
         return Err(command(role, &layout).args(arguments).envs(notify).exec())
             .context("cannot start again with a clean environment");
     }
     close_inherited()?;
+    logging::start(role);
     std::env::set_current_dir("/")?;
     stat::umask(stat::Mode::from_bits_truncate(0o022));
     SigSet::empty().thread_set_mask()?;

@@ -35,10 +35,16 @@ pub struct Up {
     /// How many distinct operators must approve each grant
     #[arg(long, value_name = "N")]
     approvers: Option<u32>,
+    /// How much to log: off, error, warn, info, debug or trace [default: WRIT_LOG, or else warn]
+    #[arg(long, value_name = "LEVEL", value_parser = crate::logging::parse_level)]
+    log: Option<tracing::level_filters::LevelFilter>,
 }
 
 impl Up {
     pub fn run(self) -> Result<()> {
+        if let Some(level) = self.log {
+            crate::logging::choose(level);
+        }
         let layout = Layout::new(&self.dir);
         // Made before the directory, so that a wrong option leaves nothing behind.
         let new = if directory::load(&layout)?.is_none() { Some(self.new_instance()?) } else { None };

@@ -15,6 +15,7 @@ use writ_ipc::link::Link;
 use writ_ipc::wire::{Answer, Lines};
 use writ_ipc::{Layout, socket};
 use writ_protocol::instance::Instance;
+use writ_protocol::report::name_of;
 use writ_protocol::{Code, Refusal};
 
 const MAX_CONNECTIONS: usize = 32;
@@ -26,6 +27,7 @@ pub fn serve(layout: Layout, ready: impl FnOnce()) -> io::Result<()> {
     let signer = Mutex::new(Signer::open(layout.clone())?);
     let listener = socket::listen(&layout.issuer_socket())?;
     let connections = AtomicUsize::new(0);
+    tracing::info!("ready");
     ready();
     std::thread::scope(|scope| {
         loop {
@@ -37,6 +39,7 @@ pub fn serve(layout: Layout, ready: impl FnOnce()) -> io::Result<()> {
             let Ok((mut link, uid)) = identify(stream) else { continue };
             // Anyone but an operator is turned away unread, and so never holds a connection.
             if let Err(refusal) = admit(&layout, uid).and_then(|_| room(&connections)) {
+                tracing::info!(uid, code = name_of(refusal.code), "turned a connection away");
                 turn_away(&mut link, refusal);
                 continue;
             }
@@ -97,6 +100,9 @@ fn converse(mut link: Link, uid: u32, layout: &Layout, signer: &Mutex<Signer>) {
             signer.lock().unwrap_or_else(PoisonError::into_inner).answer(&instance, uid, frame.body)
         });
         drop(place);
+        if let Err(refusal) = &answer {
+            tracing::info!(uid, code = name_of(refusal.code), "refused a request");
+        }
         if link.send(frame.id, &answer).is_err() {
             return;
         }

@@ -25,5 +25,8 @@ pub fn append(layout: &Layout, key: &PrivateKey, kind: &str, data: Value) -> io:
         file.write_all(format!("{start}{entry}\n").as_bytes())?;
         file.sync_data()
     };
-    write().map_err(files::at(&path))
+    write().map_err(files::at(&path))?;
+    let [grant, attempt, agent, job] = ["grant", "attempt", "agent", "job"].map(|name| data[name].as_str());
+    tracing::info!(kind, grant, attempt, agent, job, "signed");
+    Ok(())
 }

@@ -175,6 +175,7 @@ fn new_grant(instance: &Instance, approvers: Vec<u32>, job: Job, trial: Option<T
 }
 
 fn storage(error: io::Error) -> Refusal {
+    tracing::error!("cannot use its files: {error}");
     let message = format!("The issuer signed nothing, because it cannot use its files: {error}.");
     Refusal::new(Code::StorageUnavailable, message, "Mend that, and run the command again.")
 }

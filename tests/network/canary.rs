@@ -22,6 +22,11 @@ pub fn tests() -> Vec<Test> {
 
 const WAYS: [&str; 9] = ["plain", "chunks", "gzip", "deflate", "base64", "url", "head", "long", "brotli"];
 
+/// With the most detailed log, which is among the places where no secret may show.
+fn logging_all() -> Writ {
+    Setup { env: vec![("WRIT_LOG".into(), "trace".into())], ..Setup::default() }.start()
+}
+
 fn url_encoded(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
@@ -102,7 +107,7 @@ fn echoing(writ: &Writ, step: &str) -> (Server, Mcp) {
 }
 
 fn an_echoed_secret_reaches_no_result_artifact_or_record() {
-    let writ = Writ::start();
+    let writ = logging_all();
     let step = "[steps.get]\nhttp = { service = 'api', method = 'GET', path = '/{way}' }\nparams.way.type = 'string'";
     let (server, mut agent) = echoing(&writ, step);
     for way in WAYS {
@@ -129,7 +134,7 @@ fn unmask(text: &str) -> Vec<u8> {
 
 fn an_echoed_secret_does_not_reach_the_steps_own_processes() {
     needs::program("curl");
-    let writ = Writ::start();
+    let writ = logging_all();
     let (server, mut agent) = echoing(&writ, &shell_step(WITH_API));
     let leaked = agent.sh(&format!("echo '{CANARY}' | {DISGUISE}")).ok();
     assert!(shows(&unmask(leaked.text("output")), CANARY), "this test would not notice a leak");
@@ -145,7 +150,7 @@ fn an_echoed_secret_does_not_reach_the_steps_own_processes() {
 
 fn no_process_of_a_step_holds_a_services_secret() {
     needs::program("curl");
-    let writ = Writ::start();
+    let writ = logging_all();
     let (_server, mut agent) = echoing(&writ, &shell_step(WITH_API));
     // Twice: the second sandbox is made by a supervisor that has held the secret.
     for _ in 0..2 {
@@ -161,7 +166,7 @@ fn no_process_of_a_step_holds_a_services_secret() {
 }
 
 fn a_basic_password_and_a_secret_url_are_scrubbed_too() {
-    let (writ, server) = (Writ::start(), Server::start(echo));
+    let (writ, server) = (logging_all(), Server::start(echo));
     let hidden = "T01/B02/Xq7Hn3Vd9Kp5Rw2Zs8Lc";
     set_secret(&writ, "token", CANARY, &["--for", &server.url]).ok();
     set_secret(&writ, "hook", &format!("{}/{hidden}", server.url), &["--for", &server.url]).ok();
@@ -191,7 +196,7 @@ fn a_basic_password_and_a_secret_url_are_scrubbed_too() {
 
 fn a_secret_in_the_environment_is_scrubbed_from_output_and_denials() {
     needs::program("curl");
-    let (writ, server) = (Writ::start(), Server::start(echo));
+    let (writ, server) = (logging_all(), Server::start(echo));
     let secret = "k8Hq2vNc5Xr9Tb4Wm7Zd";
     set_secret(&writ, "token", CANARY, &["--for", &server.url]).ok();
     set_secret(&writ, "key", secret, &["--for", "/bin/sh", "--for", &server.url])
@@ -208,7 +213,7 @@ fn a_secret_in_the_environment_is_scrubbed_from_output_and_denials() {
 }
 
 fn output_that_is_cut_inside_a_secret_shows_none_of_it() {
-    let writ = Writ::start();
+    let writ = logging_all();
     set_secret(&writ, "key", CANARY, &["--for", "/bin/sh"]).ok();
     let step =
         "[steps.pad]\nrun = ['/bin/sh', '-c', 'printf %0980d 0; echo $KEY $KEY $KEY']\nsecrets.KEY = 'key'";

@@ -4,12 +4,20 @@ mod fixture;
 mod grants;
 mod issuer;
 mod limits;
+mod logs;
 mod release;
 mod up;
 mod users;
 
 fn main() -> std::process::ExitCode {
-    let modules =
-        [users::tests(), grants::tests(), issuer::tests(), up::tests(), limits::tests(), release::tests()];
+    let modules = [
+        users::tests(),
+        grants::tests(),
+        issuer::tests(),
+        up::tests(),
+        limits::tests(),
+        logs::tests(),
+        release::tests(),
+    ];
     writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules)
 }

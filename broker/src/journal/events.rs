@@ -66,6 +66,7 @@ impl Journal {
             let row = (event.seq.cast_signed(), event.at.as_millisecond(), job.as_deref(), hash.0, body);
             self.execute("INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5)", row)?;
             self.unsigned.set(Some((event.seq, hash)));
+            log(&event);
             Ok(())
         })
     }
@@ -140,4 +141,11 @@ impl Journal {
         let last = query.and_then(|mut query| query.query_row((), row).optional());
         Ok(last.map_err(|error| self.failed(error))?.unwrap_or_else(|| (0, Digest::of(&self.instance))))
     }
+}
+
+/// An event's data can hold parameters and an agent's prose, so the log gets only its ids and codes.
+fn log(event: &Event) {
+    let Event { seq, kind, agent, job, operator, data, .. } = event;
+    let [execution, outcome, code] = ["execution", "outcome", "code"].map(|name| data[name].as_str());
+    tracing::info!(seq, agent, job, operator, execution, outcome, code, "{kind}");
 }

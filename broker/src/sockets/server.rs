@@ -12,11 +12,12 @@ use std::time::Duration;
 use tokio::net::UnixListener;
 use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::task::{spawn_local, yield_now};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use writ_ipc::link::AsyncLink;
 use writ_ipc::wire::{self, Answer};
+use writ_protocol::report::name_of;
 use writ_protocol::tools::Call;
-use writ_protocol::{Code, Refusal};
+use writ_protocol::{Code, Refusal, text};
 
 /// Connections of one agent, and of all operators together.
 const MAX_CONNECTIONS: usize = 128;
@@ -51,7 +52,7 @@ pub async fn serve_agents(broker: &'static Broker, listener: UnixListener) {
             Ok(share) => {
                 drop(spawn_local(converse(link, async move |link| agent_call(broker, &share, link).await)))
             }
-            Err(why) => turn_away(&link, why),
+            Err(why) => refuse_connection(&link, uid, why),
         }
     }
 }
@@ -67,7 +68,7 @@ pub async fn serve_operators(broker: &'static Broker, listener: UnixListener) {
                     operator_call(&mut operator, &large_calls, link).await
                 }));
             }
-            Err(why) => turn_away(&link, why),
+            Err(why) => refuse_connection(&link, uid, why),
         }
     }
 }
@@ -81,12 +82,15 @@ async fn agent_call(broker: &'static Broker, share: &Share, link: &mut AsyncLink
     drop(turnstile);
     let Some(frame) = timeout(PATIENCE, link.receive::<Call>()).await?? else { return Ok(false) };
     let withdrawn = Notify::new();
+    let (tool, started) = (text::clip(&frame.body.tool, 200), Instant::now());
     // Steps belong to the broker and run in tasks of their own, so a caller that leaves ends only its wait.
     let result = tokio::select! {
         biased;
         result = share.caller.call(broker, frame.body, &withdrawn) => result,
         () = link.closed_hearing(wire::WITHDRAW, || withdrawn.notify_one()) => return Ok(false),
     };
+    let (code, ms) = (result["code"].as_str(), started.elapsed().as_millis());
+    tracing::debug!(uid = share.caller.uid, tool, code, ms, "agent's call");
     answer(link, wire::MAX_FRAME, frame.id, Ok(result)).await
 }
 
@@ -109,6 +113,9 @@ async fn operator_call(
         result = operator.serve(frame.body) => result,
         () = link.closed() => return Ok(false),
     };
+    if let Err(why) = &result {
+        tracing::debug!(code = name_of(why.code), "refused an operator's request");
+    }
     answer(link, wire::MAX_REPORT, frame.id, result).await
 }
 
@@ -168,6 +175,11 @@ fn counted<T>(shared: &Rc<T>, limit: usize) -> Answer<Rc<T>> {
         return Err(Refusal::new(Code::LimitReached, message, "Close some, and try again."));
     }
     Ok(shared.clone())
+}
+
+fn refuse_connection(link: &AsyncLink, uid: u32, why: Refusal) {
+    tracing::info!(uid, code = name_of(why.code), "turned a connection away");
+    turn_away(link, why);
 }
 
 fn turn_away(link: &AsyncLink, why: Refusal) {

@@ -35,7 +35,7 @@ const SEEN_WITHIN: u64 = 60;
 
 /// An agent, over all its connections.
 pub struct Caller {
-    uid: u32,
+    pub uid: u32,
     /// How many refusals may still be recorded, and when that was reckoned.
     allowance: Cell<(f64, Instant)>,
     unrecorded: Cell<u64>,
