@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use writ_ipc::Layout;
 use writ_ipc::client::{Client, Door};
+use writ_operator::resolve::Resolver;
 use writ_protocol::{Refusal, issuing, operator, text};
 
 pub struct Context {
@@ -23,6 +24,11 @@ impl Context {
     pub fn issuer<T: DeserializeOwned>(&self, request: &issuing::Request) -> Result<T, Refusal> {
         let _progress = Progress::start("Waiting for the issuer");
         Client::connect(&self.layout, Door::Issuer)?.call(request)
+    }
+
+    pub fn resolver(&self) -> Result<Resolver, Refusal> {
+        let agents = self.broker(&operator::Request::Agents)?;
+        Ok(Resolver { agents, directory: self.layout.root().to_owned() })
     }
 
     /// Whether this instance limits the memory of a step as a whole. In doubt, it does not.

@@ -24,6 +24,12 @@ pub fn hide() {
     TAKEN.store(true, Ordering::Relaxed);
 }
 
+/// Shows a spinner while `work` takes its time.
+pub fn while_waiting<T>(doing: &str, work: impl FnOnce() -> T) -> T {
+    let _progress = Progress::start(doing);
+    work()
+}
+
 /// A spinner, with a percentage once [`Progress::reach`] knows how far the work is. It goes when dropped.
 pub struct Progress(Option<(Sender<()>, JoinHandle<()>)>);
 

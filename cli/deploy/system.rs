@@ -1,6 +1,6 @@
 //! Running the machine's own administration tools.
 
-use crate::operate::style;
+use crate::progress::while_waiting;
 use anyhow::{Context, Result, bail, ensure};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -52,8 +52,7 @@ pub fn output(command: &mut Command) -> Result<String> {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
     let doing = format!("Running {}", command.get_program().display());
-    let ran =
-        style::while_waiting(&doing, || command.output()).with_context(|| format!("cannot run `{line}`"))?;
+    let ran = while_waiting(&doing, || command.output()).with_context(|| format!("cannot run `{line}`"))?;
     let (out, errors) = (String::from_utf8_lossy(&ran.stdout), String::from_utf8_lossy(&ran.stderr));
     if !ran.status.success() {
         bail!("`{line}` failed:\n{}", format!("{out}{errors}").trim());

@@ -1,10 +1,12 @@
 //! `prepare` and `authorize`: show a job, get a person's word, have it signed, and register the grant.
 
-use super::page::{self, Page, Tone};
+use super::page::Page;
+use super::review::with_notes;
 use super::terminal::{self, Terminal};
-use super::{resolve, review};
 use crate::context::Context;
 use crate::operate::style;
+use crate::progress::while_waiting;
+use crate::roles::users::sudoer;
 use anyhow::{Context as _, Result, bail};
 use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};
@@ -14,6 +16,9 @@ use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use writ_operator::resolve::{self, JobFile, Person};
+use writ_operator::review;
+use writ_operator::words;
 use writ_protocol::issuing::{self, Signing};
 use writ_protocol::job::Job;
 use writ_protocol::operator::{Approval, Request};
@@ -86,7 +91,7 @@ impl Preview {
 
 impl Prepare {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
-        let job = resolve::file(context, &self.file)?;
+        let job = resolve_file(context, &self.file)?;
         let digest = job.digest();
         if let Some(out) = &self.out {
             let preview =
@@ -97,8 +102,8 @@ impl Prepare {
         context.broker::<()>(&Request::Prepare { job: Box::new(job.clone()) })?;
         let mut page = with_notes(context, &job)?;
         let what = match &self.out {
-            Some(out) => format!("--preview {}", page::word(&out.to_string_lossy())),
-            None => page::word(&self.file.to_string_lossy()),
+            Some(out) => format!("--preview {}", words::word(&out.to_string_lossy())),
+            None => words::word(&self.file.to_string_lossy()),
         };
         page.heading(format!("Not granted yet. To sign it: writ authorize {what}"));
         context.show(&json!({ "job": job.id, "digest": digest }), || terminal::render(&page))
@@ -124,7 +129,7 @@ impl Authorize {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let job = match &self.preview {
             Some(preview) => Preview::read(preview)?,
-            None => resolve::file(context, &self.file)?,
+            None => resolve_file(context, &self.file)?,
         };
         let complete = self.consent.obtain(&job, || with_notes(context, &job))?;
         let others = "They run `writ authorize --preview PREVIEW`, on the file from your `writ prepare JOB.toml --out PREVIEW`.";
@@ -132,16 +137,11 @@ impl Authorize {
     }
 }
 
-/// The review, and under it what this machine adds to it.
-pub fn with_notes(context: &Context, job: &Job) -> Result<Page> {
-    let (mut page, notes) = (review::page(job, context.steps_have_cgroups()), resolve::notes(context, job)?);
-    if !notes.is_empty() {
-        page.heading("Notes");
-    }
-    for note in notes {
-        page.marked("  * ", "    ", Tone::Plain, note);
-    }
-    Ok(page)
+/// The job in a file, ready to be signed.
+pub fn resolve_file(context: &Context, path: &Path) -> Result<Job> {
+    let file = JobFile::read(path, &Person::current(sudoer()))?;
+    let resolver = context.resolver()?;
+    Ok(while_waiting("Checking the job's files", || resolver.file(file))?)
 }
 
 impl Consent {

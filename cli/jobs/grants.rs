@@ -2,18 +2,17 @@
 
 use super::authorize::{self, Consent};
 use super::page::{self, Look, Page};
-use super::{resolve, review, terminal};
+use super::{review, terminal};
 use crate::context::{self, Context};
 use crate::operate::style;
+use crate::progress::while_waiting;
 use anyhow::{Result, anyhow};
 use serde_json::json;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::Job;
 use writ_protocol::operator::Request;
 use writ_protocol::report::{GrantReport, SignedGrant, name_of};
-use writ_protocol::rules::Fault;
 use writ_protocol::{jobfile, text};
 
 #[derive(clap::Subcommand)]
@@ -132,16 +131,10 @@ fn renew(
     consent: &Consent,
 ) -> Result<ExitCode> {
     let (signed, Grant { job: old, .. }) = fetch(context, id)?;
-    let mut job = Job { lifetime: expires.unwrap_or(old.lifetime), ..old.clone() };
-    let gone = |fault: Fault| anyhow!("{} cannot be renewed: {fault}", old.id);
-    job.agent = resolve::grantee(&context.broker::<Vec<_>>(&Request::Agents)?, Some(&old.agent.name))
-        .map_err(gone)?;
-    if let Some(workspace) = &mut job.workspace {
-        resolve::workspace::bind(workspace, &PathBuf::from(&workspace.root.path)).map_err(gone)?;
-    }
-    let job = resolve::finish(context, job, &old.id, &jobfile::Lines::default())?;
+    let resolver = context.resolver()?;
+    let job = while_waiting("Checking the job's files", || resolver.renewal(&old, expires))?;
 
-    let mut page = authorize::with_notes(context, &job)?;
+    let mut page = review::with_notes(context, &job)?;
     let last = format!("grant {} ({})", signed.report.id, name_of(signed.report.state));
     if job == old {
         page.heading(format!("Nothing has changed since {last}."));

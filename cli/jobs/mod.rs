@@ -6,7 +6,6 @@ mod inbox;
 mod init;
 mod keys;
 pub mod page;
-pub mod resolve;
 mod review;
 pub mod terminal;
 mod trial;

@@ -64,14 +64,6 @@ impl Page {
         self.marked(&lead, &" ".repeat(COLUMN), Tone::Plain, text);
     }
 
-    /// A row of words, unless there are none.
-    pub fn list<'a>(&mut self, label: &str, items: impl IntoIterator<Item = &'a String>) {
-        let items = list(items);
-        if !items.is_empty() {
-            self.row(label, items);
-        }
-    }
-
     /// Someone else's prose, behind a bar.
     pub fn quoted(&mut self, prose: &str) {
         for line in prose.lines().filter(|line| !line.trim_ascii().is_empty()) {
@@ -176,19 +168,6 @@ fn wrap(text: &str, width: usize) -> Vec<&str> {
         rows.push(row);
         rest = after;
     }
-}
-
-/// One argument, path or pattern, in quotes unless it is plain where it starts and ends.
-pub fn word(text: &str) -> String {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=@%+~*{}[]?".contains(c);
-    if !text.is_empty() && text.chars().all(plain) {
-        return text.to_owned();
-    }
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
-}
-
-pub fn list<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
-    items.into_iter().map(|it| word(it)).collect::<Vec<_>>().join(", ")
 }
 
 /// Rows in columns under their headings.

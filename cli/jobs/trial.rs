@@ -1,15 +1,18 @@
 //! `writ try`: run a job's steps before granting it, on a view that is thrown away.
 
 use super::authorize::{self, Consent};
-use super::page::{self, Page, Tone};
-use super::{resolve, review, terminal};
+use super::page::{Page, Tone};
+use super::review::{lay_out, with_notes};
+use super::terminal;
 use crate::context::{self, Context};
-use crate::operate::style;
+use crate::progress::while_waiting;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use writ_ipc::client::{Client, Door};
+use writ_operator::words;
+use writ_operator::{resolve, review};
 use writ_protocol::envelope::Envelope;
 use writ_protocol::job::{Job, Target, Task};
 use writ_protocol::params::{self, Values};
@@ -42,11 +45,11 @@ pub fn assignment(text: &str) -> Result<(String, String), String> {
 
 impl Try {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
-        let job = resolve::file(context, &self.file)?;
+        let job = authorize::resolve_file(context, &self.file)?;
         let plan = self.plan(&job)?;
         if self.live {
             Consent { digest: self.digest, complete: false }.authorize(&job, "run it now", || {
-                let mut page = authorize::with_notes(context, &job)?;
+                let mut page = with_notes(context, &job)?;
                 page.heading(
                     "This is a live trial: the agent gets nothing, but outside effects will be real.",
                 );
@@ -68,7 +71,7 @@ impl Try {
                 continue;
             }
             let request = operator::Request::Try { grant: grant.clone(), target, params };
-            let Tried { ran, output } = style::while_waiting("Running", || broker.call(&request))?;
+            let Tried { ran, output } = while_waiting("Running", || broker.call(&request))?;
             if !context.json {
                 context::print(&text::visible_lines(&output))?;
             }
@@ -146,7 +149,7 @@ fn intention(name: &str, task: Task<'_>, params: &Values) -> Page {
 
 fn description(job: &Job, task: Task<'_>, params: &Values) -> Page {
     let mut page = Page::default();
-    review::request(job, task, params, &mut page);
+    lay_out(review::request(job, task, params), &mut page);
     page.say(Tone::Risk, "Not run, as it reaches outside. Add --live to run it.");
     page
 }
@@ -174,10 +177,12 @@ fn explanation(job: &Job, name: &str, ran: &Ran, outcome: Outcome, output: &str)
     if let Some(problem) = &ran.problem {
         page.row("cause", format!("{} {}", problem.message, problem.next));
     }
-    page.list("would commit", ran.changes.iter().take(50).map(|it| &it.path));
+    if !ran.changes.is_empty() {
+        page.row("would commit", words::list(ran.changes.iter().take(50).map(|change| &change.path)));
+    }
     more(ran.changes.len() as u64, 50, &mut page);
     for discarded in ran.discarded.iter().take(10) {
-        page.row("discarded", format!("{}: {}", page::word(&discarded.path), discarded.reason));
+        page.row("discarded", format!("{}: {}", words::word(&discarded.path), discarded.reason));
     }
     more(ran.discarded_total, 10, &mut page);
     if let Some(status) = ran.discarding_exit() {

@@ -1,19 +1,18 @@
 //! `writ audit`: the journal as JSON Lines, and its verification.
 
-use super::style::{self, count};
-use super::verify::{Header, Keys, Trailer, Verifier};
+use super::style;
 use crate::context::{Context, print};
 use crate::progress::Progress;
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, anyhow};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use writ_ipc::{files, wire};
+use writ_operator::audit::{self, Keys, Verifier};
+use writ_operator::words::count;
 use writ_protocol::keys::{KeyRing, PublicKey};
 use writ_protocol::operator::Request;
-use writ_protocol::receipt::Head;
-use writ_protocol::report::Events;
 use writ_protocol::text;
 
 #[derive(clap::Subcommand)]
@@ -51,30 +50,10 @@ impl Audit {
     }
 }
 
-/// Gives each line of an export to `take`. The export ends at the head that was newest when it began.
-fn export(
-    context: &Context,
-    doing: Option<&'static str>,
-    mut take: impl FnMut(&str) -> Result<()>,
-) -> Result<()> {
+fn export(context: &Context, doing: Option<&str>, take: impl FnMut(&str) -> Result<()>) -> Result<()> {
     let progress = doing.map_or_else(Progress::hidden, Progress::start);
-    let page = |after| context.broker::<Events>(&Request::Log { after, job: None, since: None, wait: false });
-    let Events { mut lines, head: signed, .. } = page(0)?;
-    let head: Head = signed.peek().map_err(|why| anyhow!("The broker's head cannot be read: {why}."))?;
-    take(&text::json(&Header::new(head.instance)))?;
-    let mut taken = 0;
-    while taken < head.seq {
-        ensure!(!lines.is_empty(), "The journal ends at event {taken}, before its head, {}.", head.seq);
-        for line in lines.drain(..).take((head.seq - taken) as usize) {
-            take(&line)?;
-            taken += 1;
-        }
-        progress.reach(taken, head.seq);
-        if taken < head.seq {
-            lines = page(taken)?.lines;
-        }
-    }
-    take(&text::json(&Trailer { head: signed }))
+    let fetch = |after| context.broker(&Request::Log { after, job: None, since: None, wait: false });
+    audit::export(fetch, |done, total| progress.reach(done, total), take)
 }
 
 fn verify(context: &Context, file: Option<&Path>, key_files: &[PathBuf]) -> Result<ExitCode> {

@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 use serde_json::Value;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
+use writ_operator::words;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::Target;
@@ -109,11 +110,11 @@ fn receipt(receipt: &Receipt) -> String {
     parts.extend(receipt.ran.problem.iter().map(|problem| name_of(problem.code)));
     let changed = receipt.ran.changes_total();
     parts.extend(
-        (receipt.committed && changed > 0).then(|| format!("{} changed", style::count(changed, "file"))),
+        (receipt.committed && changed > 0).then(|| format!("{} changed", words::count(changed, "file"))),
     );
     parts.extend(receipt.outside.then(|| "reached outside".to_owned()));
     if receipt.ran.discarded_total > 0 {
-        let count = style::count(receipt.ran.discarded_total, "file");
+        let count = words::count(receipt.ran.discarded_total, "file");
         parts.push(format!("{count} discarded [{}]", Discarded::in_words(&receipt.ran.discarded, 3)));
     }
     if let Some(status) = receipt.ran.discarding_exit() {

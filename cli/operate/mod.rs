@@ -7,12 +7,13 @@ pub mod diff;
 mod log;
 mod status;
 pub mod style;
-mod verify;
 
 use crate::context::Context;
+use crate::progress::while_waiting;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use std::process::ExitCode;
+use writ_operator::words;
 use writ_protocol::ids::ExecutionId;
 use writ_protocol::operator::Request;
 use writ_protocol::receipt::{Outcome, Receipt, is_in_git};
@@ -104,7 +105,7 @@ impl Command {
 }
 
 fn undo(context: &Context, id: String) -> Result<ExitCode> {
-    let receipt: Receipt = style::while_waiting("Undoing", || context.broker(&Request::Undo { id }))?;
+    let receipt: Receipt = while_waiting("Undoing", || context.broker(&Request::Undo { id }))?;
     ensure!(
         receipt.outcome == Outcome::Succeeded,
         "The undo {} did not finish. `writ status` says what to do.",
@@ -112,7 +113,7 @@ fn undo(context: &Context, id: String) -> Result<ExitCode> {
     );
     context.show(&receipt, || {
         let ran = &receipt.ran;
-        let mut words = format!("Took back the changes to {}.\n", style::count(ran.changes_total(), "file"));
+        let mut words = format!("Took back the changes to {}.\n", words::count(ran.changes_total(), "file"));
         let (in_git, sources): (Vec<_>, Vec<_>) =
             ran.changes.iter().partition(|change| is_in_git(&change.path));
         for change in sources {
@@ -130,7 +131,7 @@ fn undo(context: &Context, id: String) -> Result<ExitCode> {
 }
 
 fn move_on(context: &Context, request: &Request) -> Result<ExitCode> {
-    let job: JobStatus = style::while_waiting("Waiting for the job", || context.broker(request))?;
+    let job: JobStatus = while_waiting("Waiting for the job", || context.broker(request))?;
     context.show(&job, || status::job(&job, &status::View::now(false)))
 }
 
@@ -145,7 +146,7 @@ fn pause(context: &Context, job: Option<String>, paused: bool) -> Result<ExitCod
 }
 
 fn backup(context: &Context) -> Result<ExitCode> {
-    let path: String = style::while_waiting("Copying the journal", || context.broker(&Request::Backup))?;
+    let path: String = while_waiting("Copying the journal", || context.broker(&Request::Backup))?;
     context.show(&json!({ "path": path }), || {
         let journal = context.layout.journal();
         format!(

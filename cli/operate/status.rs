@@ -1,9 +1,10 @@
 //! `writ status`: the morning report.
 
-use super::style::{self, Paint, count, relative};
+use super::style::{self, Paint, relative};
 use crate::context::Context;
 use anyhow::Result;
 use std::process::ExitCode;
+use writ_operator::words::count;
 use writ_protocol::operator::Request;
 use writ_protocol::receipt::is_in_git;
 use writ_protocol::report::{

@@ -1,6 +1,5 @@
-//! Colour, times, counts, quoting and progress, for a person at a terminal.
+//! Colour, times and quoting, for a person at a terminal.
 
-use crate::progress::Progress;
 use jiff::tz::TimeZone;
 use std::io::IsTerminal;
 use writ_protocol::{Timestamp, seconds_between, text};
@@ -46,10 +45,6 @@ pub fn relative(at: Timestamp, now: Timestamp) -> String {
     if at > now { format!("in {span}") } else { format!("{span} ago") }
 }
 
-pub fn count(number: u64, thing: &str) -> String {
-    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
-}
-
 /// A word for a command line that the reader will paste into a shell, perhaps root's.
 pub fn shell_word(word: impl AsRef<std::ffi::OsStr>) -> String {
     let word = word.as_ref().to_string_lossy();
@@ -57,12 +52,6 @@ pub fn shell_word(word: impl AsRef<std::ffi::OsStr>) -> String {
         return word.into_owned();
     }
     format!("'{}'", word.replace('\'', r"'\''"))
-}
-
-/// Shows a spinner while `work` takes its time.
-pub fn while_waiting<T>(doing: &str, work: impl FnOnce() -> T) -> T {
-    let _progress = Progress::start(doing);
-    work()
 }
 
 #[cfg(test)]

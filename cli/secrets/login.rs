@@ -5,6 +5,7 @@ use super::say;
 use super::store::{self, Binding};
 use crate::context::Context;
 use crate::operate::style;
+use crate::progress::while_waiting;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use oauth2::basic::BasicClient;
 use oauth2::{
@@ -71,7 +72,7 @@ impl Web {
 
     fn send(&self, request: HttpRequest) -> io::Result<HttpResponse> {
         let send = || writ_egress::client::exchange(request, self.ca.as_deref(), self.upstream.clone());
-        style::while_waiting("Waiting for the server", send)
+        while_waiting("Waiting for the server", send)
     }
 
     fn metadata(&self, issuer: &str) -> Result<Value> {

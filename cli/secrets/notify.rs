@@ -2,9 +2,9 @@
 
 use super::{say, store};
 use crate::context::Context;
-use crate::jobs::resolve::{self, Person, programs};
 use crate::roles::users;
 use anyhow::{Context as _, Result, anyhow, ensure};
+use writ_operator::resolve::{self, Person, programs};
 
 use serde_json::{Value, json};
 use std::io;
@@ -159,7 +159,8 @@ fn save(context: &Context, instance: &Instance, mut file: Value) -> Result<()> {
     let toml = toml::to_string(&file).context("Nothing was changed: --body may not hold null")?;
     let draft =
         jobfile::parse(toml.as_bytes()).map_err(|it| refuse(it.into_iter().map(|it| it.fault).collect()))?;
-    let job = resolve::look_up(draft, &std::env::current_dir()?, &Person::current()).map_err(refuse)?;
+    let job = resolve::look_up(draft, &std::env::current_dir()?, &Person::current(users::sudoer()))
+        .map_err(refuse)?;
     let faults = rules::resolved(&job, &[0]);
     ensure!(faults.is_empty(), refuse(faults));
     if let Some((Work::Run(command), Some(user))) =

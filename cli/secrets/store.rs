@@ -3,7 +3,6 @@
 use super::{copies, say};
 use crate::context::Context;
 use crate::jobs::page::table;
-use crate::jobs::resolve::{certificates, programs};
 use crate::operate::style;
 use crate::roles::users;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
@@ -11,6 +10,7 @@ use rustix::termios::{self, LocalModes, OptionalActions};
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use writ_operator::resolve::{certificates, programs};
 use writ_protocol::net::Address;
 use writ_protocol::operator::Request;
 use writ_protocol::secret::{EXPIRY_WARNING, MAX_VALUE, Receiver, SecretInfo, SecretValue};

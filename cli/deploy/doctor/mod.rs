@@ -10,7 +10,7 @@ mod state;
 
 use super::{accounts, system};
 use crate::context::Context;
-use crate::operate::style;
+use crate::progress::while_waiting;
 use access::Person;
 use anyhow::Result;
 use filesystems::Filesystem;
@@ -76,9 +76,7 @@ pub fn examine(context: &Context, prospect: Option<Person>) -> Vec<Finding> {
     // No owner or mode keeps root out, so there is nothing to mend for it, and nothing to call safe.
     findings.extend(examine_executable(layout, &people).filter(|it| !root_is_agent || it.remedy.is_some()));
     findings.extend(people.iter().filter_map(|agent| examine_place(layout, agent)));
-    findings.extend(style::while_waiting("Looking over the grants", || {
-        grants::examine(context, &kernel.release)
-    }));
+    findings.extend(while_waiting("Looking over the grants", || grants::examine(context, &kernel.release)));
     findings
 }
 

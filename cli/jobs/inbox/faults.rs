@@ -6,7 +6,7 @@
 use super::item;
 use crate::context::Context;
 use crate::jobs::page::{Page, Tone};
-use crate::jobs::resolve;
+use crate::jobs::review;
 use crate::jobs::terminal::Terminal;
 use anyhow::Result;
 use std::io::{self, Write};
@@ -25,7 +25,7 @@ pub fn of(context: &Context, item: &InboxItem) -> Option<String> {
 /// For a job that can be granted: what the review says will not work as it is written.
 pub fn doubts(context: &Context, item: &InboxItem) -> Option<String> {
     let job = item::resolve_as_proposed(context, item).ok()??;
-    let doubts = resolve::doubts(context, &job).ok()?;
+    let doubts = review::doubts(context, &job).ok()?;
     if doubts.is_empty() {
         return None;
     }

@@ -1,19 +1,18 @@
 //! One inbox item, in a line and in full.
 
-use super::narrow::Narrowing;
 use crate::context::Context;
 use crate::jobs::page::{Page, Tone};
-use crate::jobs::resolve::{self, Person};
-use crate::jobs::{authorize, grants, review};
+use crate::jobs::{grants, review};
 use crate::operate::{diff, style};
+use crate::progress::while_waiting;
 use anyhow::{Result, bail};
-use std::path::Path;
+use writ_operator::narrow::Narrowing;
+use writ_operator::review::request;
+use writ_operator::words;
+use writ_protocol::Digest;
 use writ_protocol::job::{Job, Target};
-use writ_protocol::operator::Request;
 use writ_protocol::params::{self, Values};
 use writ_protocol::report::{InboxItem, Proposal, Waiting, name_of};
-use writ_protocol::rules::Fault;
-use writ_protocol::{Digest, jobfile};
 
 /// How much of an agent's prose may stand above a review: lines, and bytes in each.
 const EXCERPT: (usize, usize) = (8, 240);
@@ -79,7 +78,7 @@ pub fn open(context: &Context, item: InboxItem, narrowing: &Narrowing, in_full: 
         if !narrowing.is_empty() {
             page.heading("This is the job as you narrowed it:");
         }
-        page.append(authorize::with_notes(context, &job)?);
+        page.append(review::with_notes(context, &job)?);
         return Ok(Opened { item, page, job: Some(job) });
     }
     if !narrowing.is_empty() {
@@ -110,7 +109,8 @@ pub fn open(context: &Context, item: InboxItem, narrowing: &Narrowing, in_full: 
         Waiting::Held { step, params, grant, staged } => {
             page.heading(format!("Held {id}: agent {agent} asks for step {step} of {job}"));
             let (_, grant) = grants::fetch(context, grant)?;
-            review::request(&grant.job, grant.job.task(&Target::Step(step.clone()))?, params, &mut page);
+            let task = grant.job.task(&Target::Step(step.clone()))?;
+            review::lay_out(request(&grant.job, task, params), &mut page);
             if *staged {
                 changes(context, id, "Changes, not yet committed", &mut page)?;
             }
@@ -141,7 +141,6 @@ pub fn resolve_as_proposed(context: &Context, item: &InboxItem) -> Result<Option
     proposed_job(context, item, proposal, file, &Narrowing::default()).map(Some)
 }
 
-/// Faults found here are shown to the operator first: they tell of files that the agent may not see.
 fn proposed_job(
     context: &Context,
     item: &InboxItem,
@@ -149,23 +148,8 @@ fn proposed_job(
     file: &str,
     narrowing: &Narrowing,
 ) -> Result<Job> {
-    let name = format!("Proposal {}", item.id);
-    let draft = jobfile::parse(file.as_bytes()).map_err(|faults| resolve::invalid(&name, &faults))?;
-    let lines = draft.lines.clone();
-    let located = |faults| resolve::invalid(&name, &lines.locate(faults));
-    let agents: Vec<_> = context.broker(&Request::Agents)?;
-    let agent = resolve::grantee(&agents, Some(&item.agent)).map_err(|it| located(vec![it]))?;
-    if draft.agent.as_ref().is_some_and(|it| *it != agent.name && *it != agent.uid.to_string()) {
-        bail!(located(vec![Fault::new("agent", "An agent can propose only for itself.", "Reject it.")]));
-    }
-    let mut job = resolve::look_up(draft, Path::new("/"), &Person::agent(agent.uid)).map_err(located)?;
-    job.agent = agent;
-    // Again, now that a name may have turned out to be a directory.
-    let faults = jobfile::type_faults(proposal, &job);
-    if !faults.is_empty() {
-        bail!(located(faults));
-    }
-    Ok(resolve::finish(context, narrowing.apply(job)?, &name, &lines)?)
+    let resolver = context.resolver()?;
+    while_waiting("Checking the job's files", || resolver.proposal(item, proposal, file, narrowing))
 }
 
 /// What the agent says for its proposal. It binds nothing, so above a review it is cut short.
@@ -216,7 +200,7 @@ fn unknown(item: &InboxItem, step: &str, values: &Values, cause: &str, page: &mu
     page.row("when", style::time(item.since));
     page.row("cause", cause);
     for (name, value) in values {
-        page.row(&format!("{{{name}}}"), crate::jobs::page::word(&params::word(value)));
+        page.row(&format!("{{{name}}}"), words::word(&params::word(value)));
     }
     page.heading(
         "Look where it would have acted. Approve if it did; reject if it did not, and it may run again.",
@@ -226,7 +210,7 @@ fn unknown(item: &InboxItem, step: &str, values: &Values, cause: &str, page: &mu
 
 fn changes(context: &Context, id: &str, heading: &str, page: &mut Page) -> Result<()> {
     let (diff, files) = diff::for_an_item(context, id)?;
-    page.heading(format!("{heading}: {}", style::count(files, "file")));
+    page.heading(format!("{heading}: {}", words::count(files, "file")));
     for line in diff.lines() {
         let tone = match line.as_bytes().first() {
             Some(b'+') => Tone::Added,

@@ -1,8 +1,8 @@
 //! `inbox`, `approve` and `reject`: all that waits for a person.
 
 mod faults;
+mod flags;
 mod item;
-mod narrow;
 mod screen;
 
 use super::authorize::{self, Consent};
@@ -11,12 +11,14 @@ use super::terminal::{self, Terminal};
 use crate::context::Context;
 use crate::operate::style;
 use anyhow::{Result, bail};
+use flags::NarrowingFlags;
 use item::Opened;
-use narrow::Narrowing;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
+use writ_operator::narrow::Narrowing;
+use writ_operator::words;
 use writ_protocol::operator::{Approval, Request, Seen};
 use writ_protocol::report::{Decided, InboxItem, Waiting};
 use writ_protocol::{Code, Refusal, issuing, text};
@@ -35,7 +37,7 @@ pub struct Inbox {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
-    narrowing: Narrowing,
+    narrowing: NarrowingFlags,
 }
 
 #[derive(clap::Args)]
@@ -47,7 +49,7 @@ pub struct Approve {
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
-    narrowing: Narrowing,
+    narrowing: NarrowingFlags,
 }
 
 #[derive(clap::Args)]
@@ -112,16 +114,17 @@ fn table<'a>(items: impl Iterator<Item = &'a InboxItem>) -> Vec<String> {
 
 impl Inbox {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
+        let narrowing = Narrowing::from(self.narrowing.clone());
         if let Some(id) = &self.id {
             let item = find(context, id)?;
-            let opened = match item::open(context, item.clone(), &self.narrowing, self.all) {
+            let opened = match item::open(context, item.clone(), &narrowing, self.all) {
                 Ok(opened) => opened,
                 Err(error) => return faults::report(context, &item, error, None),
             };
             let data = json!({ "id": opened.item.id, "digest": opened.digest(), "item": opened.item, "job": opened.job });
             return context.show(&data, || terminal::render(&opened.page));
         }
-        if !self.narrowing.is_empty() {
+        if !narrowing.is_empty() {
             bail!("name the proposal to narrow: `writ inbox ID ...`");
         }
         let items = fetch(context)?;
@@ -153,7 +156,7 @@ impl Inbox {
 impl Approve {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let item = find(context, &self.id)?;
-        match item::open(context, item.clone(), &self.narrowing, false) {
+        match item::open(context, item.clone(), &self.narrowing.into(), false) {
             Ok(opened) => approve(context, opened, &self.consent, self.note),
             Err(error) => {
                 let is_script = self.consent.digest.is_some() || context.json;
@@ -234,7 +237,7 @@ fn reject_all(context: &Context, agent: &str, reason: &str) -> Result<ExitCode> 
     let theirs = items.iter().filter(|it| it.agent == agent && is_request(it));
     let decided = theirs.map(|it| reject(context, it, reason)).collect::<Result<Vec<_>, _>>()?;
     context.show(&decided, || {
-        let (count, agent) = (style::count(decided.len() as u64, "item"), text::visible(agent));
+        let (count, agent) = (words::count(decided.len() as u64, "item"), text::visible(agent));
         format!("Rejected {count} from {agent}. `writ agents pause {agent}` stops more from coming.")
     })
 }

@@ -2,8 +2,8 @@
 //! then made on the ordinary screen, exactly as `writ approve` and `writ reject` make it.
 
 use super::faults;
+use super::flags::NarrowingFlags;
 use super::item::{self, Opened};
-use super::narrow::Narrowing;
 use crate::context::Context;
 use crate::jobs::authorize::Consent;
 use crate::jobs::page::{self, Look, Page, Tone};
@@ -15,6 +15,7 @@ use crossterm::terminal::{Clear, ClearType, EnterAlternateScreen, LeaveAlternate
 use crossterm::{cursor, execute, queue};
 use std::io::{self, Write};
 use std::process::ExitCode;
+use writ_operator::narrow::Narrowing;
 use writ_protocol::report::InboxItem;
 
 #[derive(PartialEq, Eq)]
@@ -59,7 +60,7 @@ fn decide(context: &Context, item: &InboxItem, choice: Choice, terminal: &mut Te
     #[command(name = "narrow", no_binary_name = true)]
     struct Flags {
         #[command(flatten)]
-        narrowing: Narrowing,
+        narrowing: NarrowingFlags,
     }
     let narrowing = match choice {
         Choice::Reject | Choice::RejectAll => {
@@ -83,7 +84,7 @@ fn decide(context: &Context, item: &InboxItem, choice: Choice, terminal: &mut Te
         Choice::Narrow => {
             let line = terminal.ask("Narrow it, as in: --expires 1h --write src/api --without push --param post.room=ops --rate post=1/1h")?;
             let words = shlex::split(&line).context("a quote is not closed")?;
-            Flags::try_parse_from(words).map_err(|error| anyhow!("{error}"))?.narrowing
+            Flags::try_parse_from(words).map_err(|error| anyhow!("{error}"))?.narrowing.into()
         }
         _ => Narrowing::default(),
     };

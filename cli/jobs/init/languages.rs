@@ -1,9 +1,9 @@
 //! What each language's tests need in a sandbox. Found by looking only: nothing of the project's is run.
 
 use super::{Plan, Project};
-use crate::jobs::resolve::{programs, read_small};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
+use writ_operator::resolve::{programs, read_small};
 
 pub struct Language {
     pub name: &'static str,

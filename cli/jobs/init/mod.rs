@@ -3,8 +3,8 @@
 mod languages;
 
 use super::page;
-use super::resolve::{Person, programs};
 use crate::context::Context;
+use crate::roles::users::sudoer;
 use anyhow::{Context as _, Result, anyhow, bail};
 use languages::Language;
 use serde_json::json;
@@ -13,6 +13,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use writ_operator::resolve::{self, Person, programs};
+use writ_operator::words;
 use writ_protocol::text;
 
 macro_rules! templates {
@@ -70,7 +72,7 @@ impl Init {
                 page::table(&["TEMPLATE", "JOB"], rows.chain(TEMPLATES.iter().map(about))).join("\n")
             });
         }
-        let (wanted, file) = (self.template.as_deref(), page::word(&self.out.to_string_lossy()));
+        let (wanted, file) = (self.template.as_deref(), words::word(&self.out.to_string_lossy()));
         if let Some((name, text)) = TEMPLATES.iter().find(|it| Some(it.0) == wanted) {
             create(&self.out, text)?;
             return context.show(&json!({ "file": self.out, "template": name }), || {
@@ -81,7 +83,7 @@ impl Init {
         let folder = self.out.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let project = Project {
             root: folder.canonicalize().context("cannot open the folder")?,
-            person: Person::current(),
+            person: Person::current(sudoer()),
         };
         let language = match wanted {
             Some(name) => Some(Language::ALL.iter().find(|it| it.name == name).ok_or_else(|| {
@@ -192,7 +194,7 @@ impl Project {
     }
 
     fn read(&self, name: &str) -> String {
-        super::resolve::read_small(&self.root.join(name)).unwrap_or_default()
+        resolve::read_small(&self.root.join(name)).unwrap_or_default()
     }
 
     /// Those of `names` that exist, as patterns.

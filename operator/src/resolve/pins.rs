@@ -1,6 +1,5 @@
 //! Binding a job to the contents of the files that must not change.
 
-use crate::operate::style;
 use std::collections::BTreeSet;
 use std::path::Path;
 use writ_protocol::job::Job;
@@ -18,13 +17,11 @@ pub fn bind(job: &mut Job) -> Result<(), Fault> {
     let loose = named.iter().filter(|it| !is_writable(job, it) && !matches(&left_alone, it));
     patterns.extend(loose.map(|path| rules::literal(path)));
 
-    let pin = |(at, pattern): (usize, &String)| {
-        survey::pin(job, pattern)
-            .map_err(|Refusal { message, next, .. }| Fault::new(format!("pin[{at}]"), message, next))
-    };
-    let pins = style::while_waiting("Reading the pinned files", || {
-        patterns.iter().enumerate().map(pin).collect::<Result<_, _>>()
-    })?;
+    let mut pins = Vec::new();
+    for (at, pattern) in patterns.iter().enumerate() {
+        let fault = |Refusal { message, next, .. }| Fault::new(format!("pin[{at}]"), message, next);
+        pins.push(survey::pin(job, pattern).map_err(fault)?);
+    }
     if let Some(workspace) = &mut job.workspace {
         workspace.pin = pins;
     }

@@ -1,5 +1,6 @@
-//! Judging an export, line by line, with nothing but public keys.
+//! Exporting the journal, and verifying an export line by line with nothing but public keys.
 
+use anyhow::{anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::{HashMap, HashSet};
@@ -7,29 +8,52 @@ use writ_protocol::envelope::{Envelope, Payload};
 use writ_protocol::grant::{Acceptance, Completion, Grant};
 use writ_protocol::keys::PublicKey;
 use writ_protocol::receipt::{Event, Head, Receipt};
-use writ_protocol::{Digest, Timestamp, text};
+use writ_protocol::report::Events;
+use writ_protocol::{Digest, Refusal, Timestamp, text};
 
 /// The first line of an export.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Header {
+struct Header {
     writ_audit: u32,
     instance: String,
 }
 
 impl Header {
     const FORMAT: u32 = 1;
-
-    pub fn new(instance: String) -> Self {
-        Self { writ_audit: Self::FORMAT, instance }
-    }
 }
 
 /// The last line.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Trailer {
-    pub head: Envelope,
+struct Trailer {
+    head: Envelope,
+}
+
+/// Gives each line of an export to `take`. The export ends at the head that was newest when it began.
+///
+/// `fetch` asks the broker for the events after a sequence number. `reach` is told how many of how many are done.
+pub fn export(
+    fetch: impl Fn(u64) -> Result<Events, Refusal>,
+    reach: impl Fn(u64, u64),
+    mut take: impl FnMut(&str) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let Events { mut lines, head: signed, .. } = fetch(0)?;
+    let head: Head = signed.peek().map_err(|why| anyhow!("The broker's head cannot be read: {why}."))?;
+    take(&text::json(&Header { writ_audit: Header::FORMAT, instance: head.instance }))?;
+    let mut taken = 0;
+    while taken < head.seq {
+        ensure!(!lines.is_empty(), "The journal ends at event {taken}, before its head, {}.", head.seq);
+        for line in lines.drain(..).take((head.seq - taken) as usize) {
+            take(&line)?;
+            taken += 1;
+        }
+        reach(taken, head.seq);
+        if taken < head.seq {
+            lines = fetch(taken)?.lines;
+        }
+    }
+    take(&text::json(&Trailer { head: signed }))
 }
 
 #[derive(Default, Serialize)]
@@ -56,8 +80,12 @@ impl Keys {
             let Some((label, rest)) = block.split_once(BEGIN) else { continue };
             let key = PublicKey::try_from(format!("{BEGIN}{rest}"))?;
             let role = label.split_whitespace().next();
-            self.issuer.extend((role != Some("broker")).then(|| key.clone()));
-            self.broker.extend((role != Some("issuer")).then_some(key));
+            if role != Some("broker") {
+                self.issuer.push(key.clone());
+            }
+            if role != Some("issuer") {
+                self.broker.push(key);
+            }
         }
         Ok(())
     }
@@ -105,10 +133,10 @@ impl Verifier {
     }
 
     pub fn finish(self) -> Result<Verified, String> {
-        let whole = self.so_far.filter(|_| self.sealed);
-        whole.ok_or_else(|| {
-            format!("it ends after {} lines with no signed head, so it was cut short", self.lines)
-        })
+        match self.so_far {
+            Some(verified) if self.sealed => Ok(verified),
+            _ => Err(format!("it ends after {} lines with no signed head, so it was cut short", self.lines)),
+        }
     }
 
     fn event(&mut self, line: &[u8], mut so_far: Verified) -> Result<Verified, String> {

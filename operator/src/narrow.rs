@@ -1,8 +1,7 @@
 //! Granting less than was proposed. Each change is refused unless it is certain to allow no more.
 
-use crate::jobs::resolve::{git, pins, workspace};
-use crate::jobs::review::git_controls;
-use crate::jobs::trial::assignment;
+use crate::resolve::{git, pins, workspace};
+use crate::review::git_controls;
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -13,39 +12,28 @@ use writ_protocol::text::{self, quote};
 use writ_protocol::{jobfile, rules};
 use writ_workspace::hooks::{Place, Role};
 
-#[derive(clap::Args, Clone, Debug, Default, PartialEq)]
-#[command(next_help_heading = "Narrowing a proposal")]
+/// What an operator takes away from a proposal. Refusals call each field by its option in `writ approve`.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Narrowing {
-    /// Let the grant end sooner
-    #[arg(long, value_name = "DURATION", value_parser = jobfile::duration)]
-    expires: Option<u64>,
-    /// Keep only these of the job's own steps
-    #[arg(long, value_name = "STEP,...", value_delimiter = ',')]
-    steps: Vec<String>,
-    /// Take a step out
-    #[arg(long, value_name = "STEP,...", value_delimiter = ',')]
-    without: Vec<String>,
-    /// Let it change only these paths; may be repeated
-    #[arg(long, value_name = "PATTERN")]
-    write: Vec<String>,
-    /// Let it change no file
-    #[arg(long, conflicts_with = "write")]
-    no_write: bool,
-    /// Hide these workspace paths too
-    #[arg(long, value_name = "PATTERN")]
-    hide: Vec<String>,
-    /// Allow only this value; repeat it for more. An integer takes MIN..MAX
-    #[arg(long, value_name = "STEP.NAME=VALUE", value_parser = assignment)]
-    param: Vec<(String, String)>,
-    /// Let a step run less often, as in notify=1/1h
-    #[arg(long, value_name = "STEP=RATE", value_parser = assignment)]
-    rate: Vec<(String, String)>,
-    /// Have a step wait for approval each time
-    #[arg(long, value_name = "STEP,...", value_delimiter = ',')]
-    hold: Vec<String>,
-    /// Have a person accept the result
-    #[arg(long)]
-    review: bool,
+    /// A shorter lifetime, in seconds.
+    pub expires: Option<u64>,
+    /// The only steps to keep. If it is empty, all are kept.
+    pub steps: Vec<String>,
+    /// Steps to take out.
+    pub without: Vec<String>,
+    /// The only patterns that may be changed. If it is empty, they stay as proposed.
+    pub write: Vec<String>,
+    pub no_write: bool,
+    /// Further patterns to hide.
+    pub hide: Vec<String>,
+    /// A parameter, as `STEP.NAME` or `NAME`, with one value to allow. A parameter may come several times.
+    pub param: Vec<(String, String)>,
+    /// A step with its slower rate, such as `1/1h`.
+    pub rate: Vec<(String, String)>,
+    /// Steps that must wait for approval each time.
+    pub hold: Vec<String>,
+    /// Whether a person must accept the result.
+    pub review: bool,
 }
 
 impl Narrowing {

@@ -1,6 +1,5 @@
 //! Whose `~` and whose `PATH` a job is resolved with.
 
-use crate::roles::users::sudoer;
 use nix::unistd::{Uid, User, geteuid};
 use std::collections::BTreeMap;
 use std::env;
@@ -12,13 +11,14 @@ pub struct Person {
     pub path: Vec<PathBuf>,
     /// The variables that tell this person's git where its config is.
     pub git_env: BTreeMap<String, String>,
+    is_under_sudo: bool,
 }
 
 impl Person {
-    /// Who typed the command, also under sudo.
-    pub fn current() -> Self {
+    /// Who typed the command. `sudoer` is their uid if sudo made this process root.
+    pub fn current(sudoer: Option<u32>) -> Self {
         let variable = |name| env::var_os(name).map(PathBuf::from);
-        let home = match sudoer() {
+        let home = match sudoer {
             Some(uid) => account_home(uid).or_else(|| variable("SUDO_HOME")).or_else(|| variable("HOME")),
             None => {
                 variable("HOME").filter(|it| it.is_absolute()).or_else(|| account_home(geteuid().as_raw()))
@@ -27,9 +27,15 @@ impl Person {
         let path = env::split_paths(&env::var_os("PATH").unwrap_or_default())
             .filter(|it| it.is_absolute())
             .collect();
-        let git_env =
-            git::VARIABLES.into_iter().filter_map(|name| Some((name.to_owned(), env::var(name).ok()?)));
-        Self { git_env: git_env.filter(|(_, path)| path.starts_with('/')).collect(), ..Self::new(home, path) }
+        let mut person = Self { is_under_sudo: sudoer.is_some(), ..Self::new(home, path) };
+        for name in git::VARIABLES {
+            if let Ok(path) = env::var(name)
+                && path.starts_with('/')
+            {
+                person.git_env.insert(name.to_owned(), path);
+            }
+        }
+        person
     }
 
     /// The author of a proposal. Nothing of the operator's enters, so each operator gets the same job.
@@ -40,7 +46,12 @@ impl Person {
     fn new(home: Option<PathBuf>, path: Vec<PathBuf>) -> Self {
         let home =
             home.filter(|it| it.is_absolute()).and_then(|it| super::real(&it).ok()).filter(|it| it != "/");
-        Self { home: home.unwrap_or_else(|| "/home/writ".to_owned()), path, git_env: BTreeMap::new() }
+        Self {
+            home: home.unwrap_or_else(|| "/home/writ".to_owned()),
+            path,
+            git_env: BTreeMap::new(),
+            is_under_sudo: false,
+        }
     }
 
     /// `text`, with the home directory for a leading `~`.
@@ -65,7 +76,7 @@ impl Person {
         let usual = [".cargo/bin", ".pyenv/shims", ".local/bin", "go/bin"].map(|it| home.join(it));
         let usual = usual.into_iter().chain(nvm(home)).chain([PathBuf::from("/usr/local/go/bin")]);
         let path = self.path.iter().cloned();
-        if sudoer().is_some() { usual.chain(path).collect() } else { path.chain(usual).collect() }
+        if self.is_under_sudo { usual.chain(path).collect() } else { path.chain(usual).collect() }
     }
 }
 

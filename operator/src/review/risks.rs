@@ -1,6 +1,6 @@
 //! The powers in a job that deserve a second look, gravest first.
 
-use crate::jobs::page::{list, word};
+use crate::words::{list, word};
 use std::collections::BTreeSet;
 use writ_protocol::job::{Action, Job, Step, Work};
 use writ_protocol::params::{self, Piece};
@@ -37,6 +37,7 @@ impl Kind {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Risk {
     pub kind: Kind,
     pub words: String,

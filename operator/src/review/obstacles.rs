@@ -1,6 +1,6 @@
 //! Terms that a job cannot meet. It can still be signed, but the review says what will not happen.
 
-use crate::operate::style::count;
+use crate::words::count;
 use jiff::tz::TimeZone;
 use std::collections::BTreeSet;
 use writ_protocol::instance::{Instance, Users};

@@ -1,0 +1,64 @@
+//! Laying a job's review out for a terminal.
+
+use super::page::{Page, Tone};
+use crate::context::Context;
+use crate::progress::while_waiting;
+use anyhow::Result;
+use writ_ipc::clock;
+use writ_operator::review::{self, Circumstances, Entries, Entry, Review};
+use writ_protocol::job::Job;
+use writ_protocol::operator::Request;
+
+pub fn page(job: &Job, has_cgroups: bool) -> Page {
+    let review = Review::of(job, has_cgroups, clock::now());
+    let mut page = Page::default();
+    page.heading(review.summary.heading);
+    lay_out(review.summary.entries, &mut page);
+    page.heading("Risks");
+    if review.risks.is_empty() {
+        page.marked("  ", "  ", Tone::Plain, review::NO_RISKS);
+    }
+    for risk in review.risks {
+        page.marked("  ! ", "    ", Tone::Risk, risk.words);
+    }
+    for section in review.sections {
+        page.heading(section.heading);
+        lay_out(section.entries, &mut page);
+    }
+    page
+}
+
+pub fn lay_out(entries: Entries, page: &mut Page) {
+    for entry in entries.0 {
+        match entry {
+            Entry::Row { label, text } => page.row(&label, text),
+            Entry::Quote(prose) => page.quoted(&prose),
+        }
+    }
+}
+
+/// The review, and under it what this machine adds to it.
+pub fn with_notes(context: &Context, job: &Job) -> Result<Page> {
+    let mut page = page(job, context.steps_have_cgroups());
+    let circumstances = circumstances(context, job)?;
+    let notes = while_waiting("Looking over the workspace", || review::notes(job, &circumstances));
+    if !notes.is_empty() {
+        page.heading("Notes");
+    }
+    for note in notes {
+        page.marked("  * ", "    ", Tone::Plain, note);
+    }
+    Ok(page)
+}
+
+pub fn doubts(context: &Context, job: &Job) -> Result<Vec<String>> {
+    let circumstances = circumstances(context, job)?;
+    Ok(while_waiting("Checking the patterns", || review::doubts(job, &circumstances)))
+}
+
+fn circumstances(context: &Context, job: &Job) -> Result<Circumstances> {
+    let grants = context.broker(&Request::Grants)?;
+    let has_secrets = !review::secrets_named(job).is_empty();
+    let secrets = if has_secrets { context.broker(&Request::Secrets)? } else { Vec::new() };
+    Ok(Circumstances { now: clock::now(), instance: context.layout.instance()?, grants, secrets })
+}

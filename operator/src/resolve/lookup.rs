@@ -1,0 +1,136 @@
+//! Looking up the paths, users and time zone that a job file names.
+
+use super::files::{certificates, real};
+use super::{Person, links, programs, workspace};
+use nix::unistd::{Uid, User};
+use std::path::Path;
+use std::{fs, io};
+use writ_protocol::job::{Action, Job, SystemUser};
+use writ_protocol::jobfile::Draft;
+use writ_protocol::rules::{self, Fault, below};
+use writ_protocol::text::quote;
+
+/// Resolves all but the agent and the pins. Relative paths start at `folder`.
+pub fn look_up(draft: Draft, folder: &Path, person: &Person) -> Result<Job, Vec<Fault>> {
+    let Draft { mut job, ca_files, lines, .. } = draft;
+    let mut faults = Vec::new();
+    job.home = person.home.clone();
+    let locate = |written: &str| folder.join(person.expand(written));
+    if let Some(it) = &mut job.workspace {
+        faults.extend(workspace::bind(it, &locate(&it.root.path)).err());
+        it.git_env = person.git_env.clone();
+    }
+    let has_workspace = faults.is_empty();
+    workspace::spell_out(&mut job);
+
+    let written = job.tools.iter().chain(&job.cache).map(|path| locate(path)).collect();
+    for (at, tool) in job.tools.iter_mut().enumerate() {
+        match fs::canonicalize(locate(tool)).and_then(|it| real(&it)) {
+            Ok(path) => *tool = path,
+            Err(error) => faults.push(unreadable(format!("tools[{at}]"), tool, &error)),
+        }
+    }
+    outside_paths(&mut job, person, &mut faults);
+    for (name, file) in ca_files {
+        match certificates(&locate(&file)) {
+            Ok(pem) => drop(job.services.entry(name).and_modify(|it| it.ca = Some(pem))),
+            Err(error) => faults.push(unreadable(format!("services.{name}.ca"), &file, &error)),
+        }
+    }
+    if let Some(schedule) = &mut job.schedule {
+        faults.extend(time_zone(&mut schedule.timezone, lines.has("timezone")).err());
+    }
+
+    let steps = job.steps.iter_mut().map(|(name, it)| (format!("steps.{name}"), &mut it.action));
+    let checks = job.checks.iter_mut().map(|(name, it)| (format!("checks.{name}"), &mut it.action));
+    for (key, it) in steps.chain(checks) {
+        faults.extend(action(&key, it, person).err());
+    }
+    job.env.values_mut().for_each(|value| *value = expand_list(person, value));
+    if has_workspace {
+        programs::resolve(&mut job, person, &mut faults);
+        job.links = links::find(&job, written);
+    }
+    if faults.is_empty() { Ok(job) } else { Err(faults) }
+}
+
+/// Makes caches and hidden paths absolute, or relative where they lie in the workspace.
+fn outside_paths(job: &mut Job, person: &Person, faults: &mut Vec<Fault>) {
+    let root = job.workspace.as_ref().map(|it| it.root.path.clone());
+    let inside = |path: &str| Some(below(path, root.as_ref()?).filter(|it| !it.is_empty())?.to_owned());
+    for (at, cache) in job.cache.iter_mut().enumerate() {
+        let path = person.expand(cache);
+        if path.starts_with('/') {
+            match real(Path::new(&path)) {
+                Ok(path) => *cache = inside(&path).unwrap_or(path),
+                Err(error) => faults.push(unreadable(format!("cache[{at}]"), cache, &error)),
+            }
+        }
+    }
+    for pattern in std::mem::take(&mut job.hide) {
+        let pattern = person.expand(&pattern);
+        // Only the directories are followed: a link that is hidden is hidden by its own name.
+        let followed =
+            pattern.rsplit_once('/').filter(|it| it.0.starts_with('/')).and_then(|(directory, name)| {
+                Some(format!("{}/{name}", real(Path::new(directory)).ok()?.trim_end_matches('/')))
+            });
+        let pattern = followed.unwrap_or(pattern);
+        match inside(&pattern).zip(job.workspace.as_mut()) {
+            Some((relative, workspace)) => workspace.hide.push(relative),
+            None => job.hide.push(match below(&pattern, &person.home).filter(|it| !it.is_empty()) {
+                Some(rest) => format!("{}/{rest}", rules::literal(&person.home)),
+                None => pattern,
+            }),
+        }
+    }
+}
+
+fn action(key: &str, action: &mut Action, person: &Person) -> Result<(), Fault> {
+    action.env.values_mut().for_each(|value| *value = expand_list(person, value));
+    action.reach.sockets.iter_mut().for_each(|socket| *socket = person.expand(socket));
+    let Some(user) = &mut action.reach.user else { return Ok(()) };
+    *user = account(&user.name).ok_or_else(|| {
+        Fault::new(
+            format!("{key}.user"),
+            format!("There is no user {}.", quote(&user.name)),
+            "Name an account of this machine.",
+        )
+    })?;
+    Ok(())
+}
+
+fn account(name: &str) -> Option<SystemUser> {
+    let user = name
+        .parse()
+        .map_or_else(|_| User::from_name(name), |uid| User::from_uid(Uid::from_raw(uid)))
+        .ok()??;
+    let groups =
+        nix::unistd::getgrouplist(&std::ffi::CString::new(user.name.as_str()).ok()?, user.gid).ok()?;
+    let groups = groups.into_iter().map(nix::unistd::Gid::as_raw).collect();
+    Some(SystemUser { name: user.name, uid: user.uid.as_raw(), gid: user.gid.as_raw(), groups })
+}
+
+/// Expands `~` in each part of a value such as `PATH`'s.
+fn expand_list(person: &Person, value: &str) -> String {
+    value.split(':').map(|it| person.expand(it)).collect::<Vec<_>>().join(":")
+}
+
+fn time_zone(name: &mut String, is_given: bool) -> Result<(), Fault> {
+    use jiff::tz::{self, TimeZone};
+    let zone = if is_given { TimeZone::get(name) } else { Ok(TimeZone::system()) };
+    let zone = zone.map_err(|_| {
+        let all: Vec<_> = tz::db().available().map(|it| it.as_str().to_owned()).collect();
+        let near = all.iter().min_by_key(|it| strsim::levenshtein(it, name)).map_or("UTC", String::as_str);
+        Fault::new(
+            "timezone",
+            format!("This machine knows no time zone {}.", quote(name)),
+            format!("Did you mean `{near}`?"),
+        )
+    })?;
+    *name = zone.iana_name().unwrap_or("UTC").to_owned();
+    Ok(())
+}
+
+fn unreadable(key: String, path: &str, error: &io::Error) -> Fault {
+    Fault::new(key, format!("{} cannot be used: {error}.", quote(path)), "Check the path, or remove it.")
+}

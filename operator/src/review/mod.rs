@@ -1,0 +1,179 @@
+//! A job in words. It comes from the job that will be signed alone, and leaves out no power.
+
+mod actions;
+mod notes;
+mod obstacles;
+mod risks;
+mod section;
+
+use crate::words::{self, count, word};
+use writ_protocol::grant::GRACE;
+use writ_protocol::job::{Job, Schedule, UNDO};
+use writ_protocol::{Digest, Timestamp, rules, text};
+
+pub use actions::{command_line, filled, request};
+pub use notes::{Circumstances, doubts, notes, secrets_named};
+pub(crate) use risks::git_controls;
+pub use risks::{Kind as RiskKind, Risk};
+pub use section::{Entries, Entry, Section};
+
+/// What stands in place of the risks when there are none.
+pub const NO_RISKS: &str = "No network, secret or socket. Every change can be undone.";
+
+/// The parts, in the order in which they are to be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Review {
+    /// Which job this is, for whom, and for how long.
+    pub summary: Section,
+    /// The gravest come first.
+    pub risks: Vec<Risk>,
+    /// The files, each service, step and check, and the terms, which end with the job's digest.
+    pub sections: Vec<Section>,
+}
+
+impl Review {
+    /// Without `has_cgroups`, the instance can limit memory only for each process.
+    /// A schedule's next times are those after `now`.
+    pub fn of(job: &Job, has_cgroups: bool, now: Timestamp) -> Self {
+        let mut sections = vec![files(job)];
+        sections.extend(job.services.iter().map(|(name, service)| actions::service(name, service)));
+        sections.extend(job.steps.iter().map(|(name, step)| actions::step(name, step)));
+        sections.extend(job.checks.iter().map(|(name, check)| actions::check(name, check)));
+        sections.push(terms(job, has_cgroups, now));
+        Self { summary: summary(job), risks: risks::of(job), sections }
+    }
+}
+
+fn summary(job: &Job) -> Section {
+    let mut entries = Entries::default();
+    if job.title != job.id {
+        entries.quote(&job.title);
+    }
+    let (agent, life) = (&job.agent, text::duration(job.lifetime));
+    entries.under(format!("Job {}, for agent {} (uid {}), for {life}", job.id, agent.name, agent.uid))
+}
+
+/// The risks in one short sentence, for the foot of a long review.
+pub fn gist(job: &Job) -> String {
+    let mut kinds: Vec<_> = risks::of(job).into_iter().map(|risk| risk.kind.name()).collect();
+    kinds.dedup();
+    if kinds.is_empty() { String::new() } else { format!("Risks: {}.", kinds.join(", ")) }
+}
+
+fn short(digest: Digest) -> String {
+    digest.hex()[..12].to_owned()
+}
+
+fn files(job: &Job) -> Section {
+    let mut entries = Entries::default();
+    match &job.workspace {
+        None => entries.row("workspace", "none"),
+        Some(workspace) => {
+            let root = &workspace.root;
+            entries.row("workspace", format!("{}, owned by uid {}", word(&root.path), root.uid));
+            if let Some(git) = &workspace.git {
+                entries.row(
+                    "repository",
+                    format!("{}, seen as .git, owned by uid {}", word(&git.path), git.uid),
+                );
+            }
+            entries.row(
+                "may read",
+                if workspace.hide.is_empty() { "all of it" } else { "all that is not hidden" },
+            );
+            entries.row("may edit", patterns(&workspace.write));
+            for pin in &workspace.pin {
+                let state = match pin.files {
+                    0 => "matches no file now, and must stay so".to_owned(),
+                    files => format!("{}, {}", count(files, "file"), short(pin.digest)),
+                };
+                entries.row("pinned", format!("{} ({state})", word(&pin.pattern)));
+            }
+        }
+    }
+    entries.list("hidden", job.workspace.iter().flat_map(|it| &it.hide).chain(&job.hide));
+    let tools: String = job.tools.iter().map(|it| format!("{}, ", word(it))).collect();
+    entries.row("also reads", format!("{tools}the system's programs and public settings"));
+    for (link, target) in &job.links {
+        entries.row("link", format!("{} -> {}", word(link), word(target)));
+    }
+    if !job.cache.is_empty() {
+        entries.row("caches", format!("{} (private copies)", words::list(&job.cache)));
+    }
+    actions::env(&job.env, &mut entries);
+    entries.under("Files")
+}
+
+fn patterns(write: &[String]) -> String {
+    if write.is_empty() { "nothing".to_owned() } else { words::list(write) }
+}
+
+fn terms(job: &Job, has_cgroups: bool, now: Timestamp) -> Section {
+    let mut entries = Entries::default();
+    let proof = proof(job);
+    entries.row(
+        "done when",
+        if proof.is_empty() { "never: there is no proof".to_owned() } else { proof.join(" and ") },
+    );
+    if job.review {
+        entries.row("review", "a person must then accept the result");
+    }
+    if !job.after.is_empty() {
+        entries.row("starts after", format!("{} completes", words::list(&job.after)));
+    }
+    if let Some(schedule) = &job.schedule {
+        let meaning = rules::cron(&schedule.cron).map(|it| it.describe()).unwrap_or_default();
+        entries.row("schedule", format!("{meaning} ({}, {})", word(&schedule.cron), schedule.timezone));
+        entries.row("next times", next_times(schedule, now));
+        let each = match schedule.steps.as_slice() {
+            [] => "the agent may run the job once, with fresh limits".to_owned(),
+            steps => format!("writ runs {} and the checks, with no agent", words::list(steps)),
+        };
+        entries.row("each time", each);
+    }
+    if !job.on_failure.is_empty() {
+        let deed =
+            |it: &String| if it == UNDO { "undoes the changes".to_owned() } else { format!("runs {it}") };
+        let deeds: Vec<_> = job.on_failure.iter().map(deed).collect();
+        let (deeds, grace) = (deeds.join(", then "), text::duration(GRACE));
+        entries.row(
+            "on failure",
+            format!("writ {deeds}, up to {grace} after expiry. After a revocation no step runs."),
+        );
+    }
+    let limits = &job.limits;
+    let (attempts, actions) = (count(limits.attempts, "attempt"), count(limits.actions, "step"));
+    let (duration, lease) = (text::duration(limits.duration), text::duration(limits.lease));
+    entries.row("limits", format!("{attempts}, each of {actions} and {duration}, idle for at most {lease}"));
+    let [memory, disk, output] = [limits.memory, limits.disk, limits.output].map(text::size);
+    let shared = format!("{} processes, {disk} disk, {output} output", limits.processes);
+    if has_cgroups {
+        entries.row("each step", format!("{memory} memory, {shared}"));
+    } else {
+        entries.row("each step", shared);
+        entries.row("each process", format!("{memory} memory (no cgroup limits their sum)"));
+    }
+    if job.approvers > 1 {
+        entries.row("approvers", format!("{} different operators must sign", job.approvers));
+    }
+    if let Some(source) = &job.source {
+        entries.row("job file", word(source));
+    }
+    entries.row("digest", job.digest().to_string());
+    entries.under("Terms")
+}
+
+fn next_times(schedule: &Schedule, now: Timestamp) -> String {
+    let following = |time: &_| rules::next_occurrence(schedule, *time);
+    let times = std::iter::successors(following(&now), following);
+    let times: Vec<_> = times.take(3).map(|time| obstacles::local_time(schedule, time)).collect();
+    if times.is_empty() { "never".to_owned() } else { times.join(", ") }
+}
+
+/// Each part of the proof, as a clause.
+pub fn proof(job: &Job) -> Vec<String> {
+    let checks = job.checks.iter().filter(|(_, it)| it.required).map(|(name, _)| format!("{name} passes"));
+    let steps =
+        job.steps.iter().filter(|(_, it)| it.required).map(|(name, _)| format!("{name} has succeeded"));
+    checks.chain(steps).collect()
+}
