@@ -226,7 +226,8 @@ impl Verifier {
 }
 
 fn header(line: &[u8]) -> Result<Verified, String> {
-    let found = serde_json::from_slice::<Value>(line).ok().and_then(|it| it.get("writ_audit")?.as_u64());
+    let found =
+        serde_json::from_slice::<Value>(line).ok().and_then(|header| header.get("writ_audit")?.as_u64());
     if let Some(format) = found.filter(|&format| format != u64::from(Header::FORMAT)) {
         return Err(format!(
             "the export has format {format}, and this writ reads {}; upgrade writ",

@@ -54,8 +54,8 @@ impl Narrowing {
         self.narrow_paths(&mut job)?;
         self.narrow_params(&mut job)?;
         for (name, rate) in &self.rate {
-            let (step, rate) =
-                (step(&mut job, name)?, jobfile::rate(rate).map_err(|fix| anyhow!("--rate: {fix}"))?);
+            let step = step(&mut job, name)?;
+            let rate = jobfile::rate(rate).map_err(|fix| anyhow!("--rate: {fix}"))?;
             ensure!(
                 step.rate.is_none_or(|old| is_slower(rate, old)),
                 "--rate would let {} run more often than proposed",
@@ -77,7 +77,7 @@ impl Narrowing {
         let is_kept = |name: &String| {
             (self.steps.is_empty() || self.steps.contains(name)) && !self.without.contains(name)
         };
-        if let Some((name, _)) = job.steps.iter().find(|(name, it)| it.required && !is_kept(name)) {
+        if let Some((name, _)) = job.steps.iter().find(|(name, step)| step.required && !is_kept(name)) {
             bail!(
                 "{} is part of the proof, and the job would be easier to finish without it; keep it, or reject the proposal",
                 quote(name)
@@ -86,7 +86,7 @@ impl Narrowing {
         let before = job.steps.len();
         job.steps.retain(|name, _| is_kept(name));
         if job.steps.len() < before {
-            let used: Vec<_> = job.actions().flat_map(|(_, it)| it.reach.services.clone()).collect();
+            let used: Vec<_> = job.actions().flat_map(|(_, action)| action.reach.services.clone()).collect();
             job.services.retain(|name, _| used.contains(name));
         }
         Ok(())
@@ -101,18 +101,18 @@ impl Narrowing {
             );
             return Ok(());
         };
-        workspace.hide.extend(self.hide.iter().map(|it| jobfile::path_pattern(it)));
+        workspace.hide.extend(self.hide.iter().map(|pattern| jobfile::path_pattern(pattern)));
         if self.write.is_empty() && !self.no_write {
             return Ok(());
         }
         let wanted: Vec<_> = self
             .write
             .iter()
-            .map(|it| workspace::spelt_out(&workspace.root, &jobfile::path_pattern(it)))
+            .map(|pattern| workspace::spelt_out(&workspace.root, &jobfile::path_pattern(pattern)))
             .collect();
         let is_within = |inner: &str, outer: &str| is_within(inner, outer, &aliases);
         let mut lists: Vec<_> =
-            job.steps.values_mut().map(|it| &mut it.write).chain([&mut workspace.write]).collect();
+            job.steps.values_mut().map(|step| &mut step.write).chain([&mut workspace.write]).collect();
         for new in &wanted {
             // A name such as `[id]` is not inside its own escaped spelling, and the reason is worth giving.
             let spelt = rules::escape(new, &['[', ']']);
@@ -142,30 +142,40 @@ impl Narrowing {
         for (key, value) in &self.param {
             allowed.entry(key).or_default().push(value);
         }
-        let root = job.workspace.as_ref().map(|it| it.root.path.clone());
+        let root = job.workspace.as_ref().map(|workspace| workspace.root.path.clone());
+        let mut all = Vec::new();
+        for (step_name, step) in &job.steps {
+            for name in step.params.keys() {
+                all.push((format!("{step_name}.{name}"), step_name.clone(), name.clone()));
+            }
+        }
         for (key, values) in allowed {
-            let all = job
-                .steps
-                .iter()
-                .flat_map(|(step, it)| it.params.keys().map(move |name| (step.clone(), name.clone())));
-            let all: Vec<_> = all.map(|(step, name)| (format!("{step}.{name}"), step, name)).collect();
             let named: Vec<_> = all.iter().filter(|(full, _, name)| full == key || name == key).collect();
-            let known = || text::choices(key, all.iter().map(|it| it.0.as_str()));
-            ensure!(!named.is_empty(), "there is no parameter {}. {}", quote(key), known());
+            if named.is_empty() {
+                let known = text::choices(key, all.iter().map(|(full, ..)| full.as_str()));
+                bail!("there is no parameter {}. {known}", quote(key));
+            }
             for (full, step_name, name) in named {
                 let step = step(job, step_name)?;
                 let keeps_type = matches!(step.action.work, Work::Http(_));
                 let starts_elsewhere = step.action.cwd.is_some() || !step.action.reach.secrets.is_empty();
                 let Some(param) = step.params.get_mut(name) else { continue };
-                let base = root.as_ref().filter(|_| starts_elsewhere && param.kind == Kind::Path);
+                let needs_whole_path = starts_elsewhere && param.kind == Kind::Path;
                 param.kind = only(param, &values, root.as_deref(), keeps_type)
                     .map_err(|why| anyhow!("--param {full}: {why}"))?;
                 // An enum's value is passed as it is, so it must name the same file from any directory.
-                if let (Some(base), Kind::Enum { values }) = (base, &mut param.kind) {
-                    values.iter_mut().for_each(|it| *it = format!("{base}/{it}"));
+                if needs_whole_path
+                    && let Some(base) = &root
+                    && let Kind::Enum { values } = &mut param.kind
+                {
+                    for value in values {
+                        *value = format!("{base}/{value}");
+                    }
                 }
-                param.default =
-                    param.default.take().filter(|it| param.kind.accept(it, root.as_deref()).is_some());
+                param.default = param
+                    .default
+                    .take()
+                    .filter(|default| param.kind.accept(default, root.as_deref()).is_some());
             }
         }
         Ok(())
@@ -184,7 +194,7 @@ fn is_slower(new: Rate, old: Rate) -> bool {
 
 /// Whether `outer` is certain to allow all that `inner` does.
 fn is_within(inner: &str, outer: &str, git_aliases: &[Place]) -> bool {
-    let is_new = |part: &&str| rules::parts(outer).all(|it| it != *part);
+    let is_new = |part: &&str| rules::parts(outer).all(|known| known != *part);
     let unlocks = rules::parts(inner).filter(is_new).any(|part| is_guarded(part, inner, git_aliases));
     let fixed = rules::fixed_start(inner);
     let goes_deeper = rules::literal_path(inner).is_none();
@@ -226,11 +236,11 @@ fn only(param: &Param, values: &[&str], workspace: Option<&str>, keeps_type: boo
         (Kind::Boolean, _) if keeps_type => bail!("a boolean in a request cannot be narrowed; use --hold"),
         (kind, _) => {
             let values =
-                values.iter().map(|it| Ok(params::word(&accept(it)?))).collect::<Result<Vec<_>>>()?;
+                values.iter().map(|value| Ok(params::word(&accept(value)?))).collect::<Result<Vec<_>>>()?;
             // An enum's values may start an option, which the proposed kind's may not.
             let may_dash = param.allow_dash || keeps_type || matches!(kind, Kind::Enum { .. });
             ensure!(
-                may_dash || !values.iter().any(|it| it.starts_with('-')),
+                may_dash || !values.iter().any(|value| value.starts_with('-')),
                 "the proposal allows no value that starts with `-`"
             );
             Ok(Kind::Enum { values })

@@ -8,17 +8,22 @@ use writ_protocol::text;
 
 /// An absolute path with no links in the part of it that exists.
 pub fn real(path: &Path) -> io::Result<String> {
-    let existing =
-        path.ancestors().find_map(|it| Some((fs::canonicalize(it).ok()?, path.strip_prefix(it).ok()?)));
-    let path = existing
-        .map_or_else(|| path.to_owned(), |(head, rest)| head.components().chain(rest.components()).collect());
+    let mut path = path.to_owned();
+    for ancestor in path.clone().ancestors() {
+        if let Ok(head) = fs::canonicalize(ancestor)
+            && let Ok(rest) = path.strip_prefix(ancestor)
+        {
+            path = head.components().chain(rest.components()).collect();
+            break;
+        }
+    }
     path.into_os_string().into_string().map_err(|_| io::Error::other("its name is not UTF-8"))
 }
 
 /// Reads a file that someone else may have named: never a device or a pipe, and never much.
 pub fn read_small(path: &Path) -> io::Result<String> {
     const MAX: u64 = 512 * 1024;
-    if !fs::metadata(path).map(|it| it.is_file() && it.len() <= MAX)? {
+    if !fs::metadata(path).map(|status| status.is_file() && status.len() <= MAX)? {
         return Err(io::Error::other(format!("it is not a plain file of at most {}", text::size(MAX))));
     }
     let flags = nix::fcntl::OFlag::O_NONBLOCK | nix::fcntl::OFlag::O_NOCTTY;
@@ -30,7 +35,7 @@ pub fn certificates(path: &Path) -> io::Result<String> {
     const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     const END: &str = "-----END CERTIFICATE-----";
     let text = read_small(path)?;
-    let bodies = text.split(BEGIN).skip(1).filter_map(|it| Some(it.split_once(END)?.0));
+    let bodies = text.split(BEGIN).skip(1).filter_map(|block| Some(block.split_once(END)?.0));
     let is_base64 = |body: &&str| body.chars().all(|c| c.is_ascii_alphanumeric() || "+/=\r\n".contains(c));
     let pem: String =
         bodies.filter(is_base64).map(|body| format!("{BEGIN}{}{END}\n", body.replace('\r', ""))).collect();

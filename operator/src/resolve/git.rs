@@ -10,7 +10,7 @@ use writ_workspace::git::{self, Files, Places, Question, Subject};
 use writ_workspace::hooks::{Place, Role};
 use writ_workspace::{name, survey};
 
-/// For the review.
+/// The notes for a review: what git will not do in a step, and which programs its config runs.
 pub fn notes(job: &Job) -> Vec<String> {
     let Some(workspace) = &job.workspace else { return Vec::new() };
     let subject = Subject::of(job, workspace);

@@ -16,16 +16,16 @@ pub fn look_up(draft: Draft, folder: &Path, person: &Person) -> Result<Job, Vec<
     let mut faults = Vec::new();
     job.home = person.home.clone();
     let locate = |written: &str| folder.join(person.expand(written));
-    if let Some(it) = &mut job.workspace {
-        faults.extend(workspace::bind(it, &locate(&it.root.path)).err());
-        it.git_env = person.git_env.clone();
+    if let Some(workspace) = &mut job.workspace {
+        faults.extend(workspace::bind(workspace, &locate(&workspace.root.path)).err());
+        workspace.git_env = person.git_env.clone();
     }
     let has_workspace = faults.is_empty();
     workspace::spell_out(&mut job);
 
     let written = job.tools.iter().chain(&job.cache).map(|path| locate(path)).collect();
     for (at, tool) in job.tools.iter_mut().enumerate() {
-        match fs::canonicalize(locate(tool)).and_then(|it| real(&it)) {
+        match fs::canonicalize(locate(tool)).and_then(|path| real(&path)) {
             Ok(path) => *tool = path,
             Err(error) => faults.push(unreadable(format!("tools[{at}]"), tool, &error)),
         }
@@ -33,7 +33,11 @@ pub fn look_up(draft: Draft, folder: &Path, person: &Person) -> Result<Job, Vec<
     outside_paths(&mut job, person, &mut faults);
     for (name, file) in ca_files {
         match certificates(&locate(&file)) {
-            Ok(pem) => drop(job.services.entry(name).and_modify(|it| it.ca = Some(pem))),
+            Ok(pem) => {
+                if let Some(service) = job.services.get_mut(&name) {
+                    service.ca = Some(pem);
+                }
+            }
             Err(error) => faults.push(unreadable(format!("services.{name}.ca"), &file, &error)),
         }
     }
@@ -41,12 +45,14 @@ pub fn look_up(draft: Draft, folder: &Path, person: &Person) -> Result<Job, Vec<
         faults.extend(time_zone(&mut schedule.timezone, lines.has("timezone")).err());
     }
 
-    let steps = job.steps.iter_mut().map(|(name, it)| (format!("steps.{name}"), &mut it.action));
-    let checks = job.checks.iter_mut().map(|(name, it)| (format!("checks.{name}"), &mut it.action));
-    for (key, it) in steps.chain(checks) {
-        faults.extend(action(&key, it, person).err());
+    let steps = job.steps.iter_mut().map(|(name, step)| (format!("steps.{name}"), &mut step.action));
+    let checks = job.checks.iter_mut().map(|(name, check)| (format!("checks.{name}"), &mut check.action));
+    for (key, action) in steps.chain(checks) {
+        faults.extend(look_up_action(&key, action, person).err());
     }
-    job.env.values_mut().for_each(|value| *value = expand_list(person, value));
+    for value in job.env.values_mut() {
+        *value = expand_list(person, value);
+    }
     if has_workspace {
         programs::resolve(&mut job, person, &mut faults);
         job.links = links::find(&job, written);
@@ -56,8 +62,8 @@ pub fn look_up(draft: Draft, folder: &Path, person: &Person) -> Result<Job, Vec<
 
 /// Makes caches and hidden paths absolute, or relative where they lie in the workspace.
 fn outside_paths(job: &mut Job, person: &Person, faults: &mut Vec<Fault>) {
-    let root = job.workspace.as_ref().map(|it| it.root.path.clone());
-    let inside = |path: &str| Some(below(path, root.as_ref()?).filter(|it| !it.is_empty())?.to_owned());
+    let root = job.workspace.as_ref().map(|workspace| workspace.root.path.clone());
+    let inside = |path: &str| Some(below(path, root.as_ref()?).filter(|rest| !rest.is_empty())?.to_owned());
     for (at, cache) in job.cache.iter_mut().enumerate() {
         let path = person.expand(cache);
         if path.starts_with('/') {
@@ -68,26 +74,39 @@ fn outside_paths(job: &mut Job, person: &Person, faults: &mut Vec<Fault>) {
         }
     }
     for pattern in std::mem::take(&mut job.hide) {
-        let pattern = person.expand(&pattern);
-        // Only the directories are followed: a link that is hidden is hidden by its own name.
-        let followed =
-            pattern.rsplit_once('/').filter(|it| it.0.starts_with('/')).and_then(|(directory, name)| {
-                Some(format!("{}/{name}", real(Path::new(directory)).ok()?.trim_end_matches('/')))
-            });
-        let pattern = followed.unwrap_or(pattern);
-        match inside(&pattern).zip(job.workspace.as_mut()) {
-            Some((relative, workspace)) => workspace.hide.push(relative),
-            None => job.hide.push(match below(&pattern, &person.home).filter(|it| !it.is_empty()) {
-                Some(rest) => format!("{}/{rest}", rules::literal(&person.home)),
-                None => pattern,
-            }),
+        let pattern = follow_directories(person.expand(&pattern));
+        if let Some(relative) = inside(&pattern)
+            && let Some(workspace) = &mut job.workspace
+        {
+            workspace.hide.push(relative);
+        } else if let Some(rest) = below(&pattern, &person.home)
+            && !rest.is_empty()
+        {
+            job.hide.push(format!("{}/{rest}", rules::literal(&person.home)));
+        } else {
+            job.hide.push(pattern);
         }
     }
 }
 
-fn action(key: &str, action: &mut Action, person: &Person) -> Result<(), Fault> {
-    action.env.values_mut().for_each(|value| *value = expand_list(person, value));
-    action.reach.sockets.iter_mut().for_each(|socket| *socket = person.expand(socket));
+/// Follows the links in an absolute pattern's directories. A link at its end is hidden by its own name.
+fn follow_directories(pattern: String) -> String {
+    if let Some((directory, name)) = pattern.rsplit_once('/')
+        && directory.starts_with('/')
+        && let Ok(directory) = real(Path::new(directory))
+    {
+        return format!("{}/{name}", directory.trim_end_matches('/'));
+    }
+    pattern
+}
+
+fn look_up_action(key: &str, action: &mut Action, person: &Person) -> Result<(), Fault> {
+    for value in action.env.values_mut() {
+        *value = expand_list(person, value);
+    }
+    for socket in &mut action.reach.sockets {
+        *socket = person.expand(socket);
+    }
     let Some(user) = &mut action.reach.user else { return Ok(()) };
     *user = account(&user.name).ok_or_else(|| {
         Fault::new(
@@ -100,10 +119,11 @@ fn action(key: &str, action: &mut Action, person: &Person) -> Result<(), Fault> 
 }
 
 fn account(name: &str) -> Option<SystemUser> {
-    let user = name
-        .parse()
-        .map_or_else(|_| User::from_name(name), |uid| User::from_uid(Uid::from_raw(uid)))
-        .ok()??;
+    let found = match name.parse() {
+        Ok(uid) => User::from_uid(Uid::from_raw(uid)),
+        Err(_) => User::from_name(name),
+    };
+    let user = found.ok()??;
     let groups =
         nix::unistd::getgrouplist(&std::ffi::CString::new(user.name.as_str()).ok()?, user.gid).ok()?;
     let groups = groups.into_iter().map(nix::unistd::Gid::as_raw).collect();
@@ -112,15 +132,16 @@ fn account(name: &str) -> Option<SystemUser> {
 
 /// Expands `~` in each part of a value such as `PATH`'s.
 fn expand_list(person: &Person, value: &str) -> String {
-    value.split(':').map(|it| person.expand(it)).collect::<Vec<_>>().join(":")
+    value.split(':').map(|part| person.expand(part)).collect::<Vec<_>>().join(":")
 }
 
 fn time_zone(name: &mut String, is_given: bool) -> Result<(), Fault> {
     use jiff::tz::{self, TimeZone};
     let zone = if is_given { TimeZone::get(name) } else { Ok(TimeZone::system()) };
     let zone = zone.map_err(|_| {
-        let all: Vec<_> = tz::db().available().map(|it| it.as_str().to_owned()).collect();
-        let near = all.iter().min_by_key(|it| strsim::levenshtein(it, name)).map_or("UTC", String::as_str);
+        let all: Vec<_> = tz::db().available().map(|zone| zone.as_str().to_owned()).collect();
+        let near =
+            all.iter().min_by_key(|known| strsim::levenshtein(known, name)).map_or("UTC", String::as_str);
         Fault::new(
             "timezone",
             format!("This machine knows no time zone {}.", quote(name)),

@@ -145,18 +145,19 @@ fn invalid(name: &str, faults: &[Located]) -> Refusal {
 }
 
 fn grantee(agents: &[AgentReport], wanted: Option<&str>) -> Result<Grantee, Fault> {
-    let names = || agents.iter().map(|it| it.name.as_str());
-    let active: Vec<_> = agents.iter().filter(|it| !it.revoked || agents.len() == 1).collect();
+    let names = || agents.iter().map(|agent| agent.name.as_str());
+    let active: Vec<_> = agents.iter().filter(|agent| !agent.revoked || agents.len() == 1).collect();
     let agent = match (wanted, active.as_slice()) {
-        (Some(name), _) => {
-            agents.iter().find(|it| it.name == name || it.uid.to_string() == name).ok_or_else(|| {
+        (Some(name), _) => agents
+            .iter()
+            .find(|agent| agent.name == name || agent.uid.to_string() == name)
+            .ok_or_else(|| {
                 Fault::new(
                     "agent",
                     format!("There is no agent {}.", quote(name)),
                     text::choices(name, names()),
                 )
-            })?
-        }
+            })?,
         (None, [only]) => only,
         (None, []) => {
             return Err(Fault::new(
@@ -180,10 +181,10 @@ fn grantee(agents: &[AgentReport], wanted: Option<&str>) -> Result<Grantee, Faul
 /// Paths that overlap the instance's directory. A step would be refused them too, but only once the agent asks.
 fn reaches_instance(directory: &Path, job: &Job) -> Vec<Fault> {
     let Ok(instance) = fs::canonicalize(directory) else { return Vec::new() };
-    let workspace = job.workspace.iter().map(|it| ("workspace", &it.root.path));
+    let workspace = job.workspace.iter().map(|workspace| ("workspace", &workspace.root.path));
     let paths = workspace
-        .chain(job.tools.iter().map(|it| ("tools", it)))
-        .chain(job.cache.iter().map(|it| ("cache", it)));
+        .chain(job.tools.iter().map(|tool| ("tools", tool)))
+        .chain(job.cache.iter().map(|cache| ("cache", cache)));
     let overlaps = |path: &str| instance.starts_with(path) || Path::new(path).starts_with(&instance);
     let fault = |(key, path): (&str, &String)| {
         let cause =

@@ -20,12 +20,12 @@ impl Person {
         let variable = |name| env::var_os(name).map(PathBuf::from);
         let home = match sudoer {
             Some(uid) => account_home(uid).or_else(|| variable("SUDO_HOME")).or_else(|| variable("HOME")),
-            None => {
-                variable("HOME").filter(|it| it.is_absolute()).or_else(|| account_home(geteuid().as_raw()))
-            }
+            None => variable("HOME")
+                .filter(|home| home.is_absolute())
+                .or_else(|| account_home(geteuid().as_raw())),
         };
         let path = env::split_paths(&env::var_os("PATH").unwrap_or_default())
-            .filter(|it| it.is_absolute())
+            .filter(|directory| directory.is_absolute())
             .collect();
         let mut person = Self { is_under_sudo: sudoer.is_some(), ..Self::new(home, path) };
         for name in git::VARIABLES {
@@ -44,8 +44,10 @@ impl Person {
     }
 
     fn new(home: Option<PathBuf>, path: Vec<PathBuf>) -> Self {
-        let home =
-            home.filter(|it| it.is_absolute()).and_then(|it| super::real(&it).ok()).filter(|it| it != "/");
+        let home = home
+            .filter(|home| home.is_absolute())
+            .and_then(|home| super::real(&home).ok())
+            .filter(|home| home != "/");
         Self {
             home: home.unwrap_or_else(|| "/home/writ".to_owned()),
             path,
@@ -73,7 +75,8 @@ impl Person {
     /// takes off it. Under sudo those come first, as they do in the person's own shell.
     pub fn toolchains(&self) -> Vec<PathBuf> {
         let home = Path::new(&self.home);
-        let usual = [".cargo/bin", ".pyenv/shims", ".local/bin", "go/bin"].map(|it| home.join(it));
+        let usual =
+            [".cargo/bin", ".pyenv/shims", ".local/bin", "go/bin"].map(|directory| home.join(directory));
         let usual = usual.into_iter().chain(nvm(home)).chain([PathBuf::from("/usr/local/go/bin")]);
         let path = self.path.iter().cloned();
         if self.is_under_sudo { usual.chain(path).collect() } else { path.chain(usual).collect() }
@@ -87,12 +90,13 @@ fn account_home(uid: u32) -> Option<PathBuf> {
 /// The programs of nvm's default Node, or else of its newest.
 fn nvm(home: &Path) -> Option<PathBuf> {
     let default = super::read_small(&home.join(".nvm/alias/default")).unwrap_or_default();
-    let numbers =
-        |name: &str| name.trim().trim_start_matches('v').split('.').map_while(|it| it.parse().ok()).collect();
+    let numbers = |name: &str| {
+        name.trim().trim_start_matches('v').split('.').map_while(|number| number.parse().ok()).collect()
+    };
     let default: Vec<u32> = numbers(&default);
     let versions = std::fs::read_dir(home.join(".nvm/versions/node")).ok()?.flatten();
-    let best = versions.max_by_key(|it| {
-        let version: Vec<u32> = numbers(&it.file_name().to_string_lossy());
+    let best = versions.max_by_key(|entry| {
+        let version: Vec<u32> = numbers(&entry.file_name().to_string_lossy());
         (version.starts_with(&default), version)
     });
     Some(best?.path().join("bin"))

@@ -10,11 +10,11 @@ use writ_workspace::survey;
 /// Digests each pin, and adds one for each file that a command names and that nothing may change.
 pub fn bind(job: &mut Job) -> Result<(), Fault> {
     let Some(workspace) = &job.workspace else { return Ok(()) };
-    let mut patterns: Vec<_> = workspace.pin.iter().map(|it| it.pattern.clone()).collect();
+    let mut patterns: Vec<_> = workspace.pin.iter().map(|pin| pin.pattern.clone()).collect();
     let caches = job.cache.iter().map(|path| rules::literal(path));
     let left_alone: Vec<_> = patterns.iter().chain(&workspace.hide).cloned().chain(caches).collect();
     let named = named_files(job, &workspace.root.path);
-    let loose = named.iter().filter(|it| !is_writable(job, it) && !matches(&left_alone, it));
+    let loose = named.iter().filter(|file| !is_writable(job, file) && !matches(&left_alone, file));
     patterns.extend(loose.map(|path| rules::literal(path)));
 
     let mut pins = Vec::new();
@@ -30,30 +30,36 @@ pub fn bind(job: &mut Job) -> Result<(), Fault> {
 
 /// Whether any step's change to this workspace path would be committed.
 pub fn is_writable(job: &Job, path: &str) -> bool {
-    let lists = job.workspace.iter().map(|it| &it.write).chain(job.steps.values().map(|it| &it.write));
+    let lists = job
+        .workspace
+        .iter()
+        .map(|workspace| &workspace.write)
+        .chain(job.steps.values().map(|step| &step.write));
     lists.collect::<BTreeSet<_>>().into_iter().any(|write| survey::covers(job, write, path))
 }
 
 /// Whether a pattern matches `path` or a directory above it.
 pub fn matches(patterns: &[String], path: &str) -> bool {
-    let matchers = patterns.iter().filter_map(|it| rules::glob(it).ok()).map(|it| it.compile_matcher());
-    matchers.into_iter().any(|glob| Path::new(path).ancestors().any(|it| glob.is_match(it)))
+    let matchers =
+        patterns.iter().filter_map(|pattern| rules::glob(pattern).ok()).map(|glob| glob.compile_matcher());
+    matchers.into_iter().any(|glob| Path::new(path).ancestors().any(|ancestor| glob.is_match(ancestor)))
 }
 
 /// The workspace's files that are a program, an argument or the value in `--option=value`.
 fn named_files(job: &Job, root: &str) -> BTreeSet<String> {
     let mut files = BTreeSet::new();
     for (action, command) in job.commands() {
-        let values = command.args.iter().filter_map(|it| Some(it.split_once('=')?.1));
+        let values = command.args.iter().filter_map(|argument| Some(argument.split_once('=')?.1));
         for word in std::iter::once(&command.program).chain(&command.args).map(String::as_str).chain(values) {
             let path = Path::new(root).join(action.cwd.as_deref().unwrap_or_default()).join(word);
             if !path.is_file() || params::inside(&path.to_string_lossy(), root).is_none() {
                 continue;
             }
             // A link is pinned with what it leads to.
-            let name = path.parent().and_then(|it| Some(it.canonicalize().ok()?.join(path.file_name()?)));
-            let chain = name.iter().flat_map(|it| super::programs::links(it));
-            files.extend(chain.filter_map(|it| Some(below(it.to_str()?, root)?.to_owned())));
+            let name =
+                path.parent().and_then(|parent| Some(parent.canonicalize().ok()?.join(path.file_name()?)));
+            let chain = name.iter().flat_map(|name| super::programs::links(name));
+            files.extend(chain.filter_map(|link| Some(below(link.to_str()?, root)?.to_owned())));
         }
     }
     files

@@ -10,7 +10,7 @@ use writ_protocol::text::{quote, visible};
 use writ_worker::{PATH as SYSTEM_PATH, changeable_part};
 
 pub fn is_system(path: &Path) -> bool {
-    writ_worker::SYSTEM.iter().any(|it| path.starts_with(it))
+    writ_worker::SYSTEM.iter().any(|tree| path.starts_with(tree))
 }
 
 /// Whether `path` is there in a step of `job`.
@@ -19,7 +19,7 @@ pub fn sees(job: &Job, path: &Path) -> bool {
 }
 
 pub fn is_program(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
+    fs::metadata(path).is_ok_and(|status| status.is_file() && status.mode() & 0o111 != 0)
 }
 
 /// A cause and its fix.
@@ -54,8 +54,11 @@ impl View<'_> {
             return faults.push(Fault::new(format!("{key}.run[0]"), cause, fix));
         }
         // A toolchain's programs call their siblings by name.
-        let directory = command.program.rsplit_once('/').map_or("", |it| it.0);
-        if searched && self.path(action).is_none() && !SYSTEM_PATH.split(':').any(|it| it == directory) {
+        let directory = command.program.rsplit_once('/').map_or("", |(directory, _)| directory);
+        if searched
+            && self.path(action).is_none()
+            && !SYSTEM_PATH.split(':').any(|system| system == directory)
+        {
             action.env.insert("PATH".to_owned(), format!("{directory}:{SYSTEM_PATH}"));
         }
         action.work = Work::Run(command);
@@ -87,7 +90,7 @@ impl View<'_> {
         if let Some(hidden) = way.into_iter().find(|part| !self.sees(part)) {
             return Err(self.unseen(&hidden));
         }
-        let is_granted = self.job.trees().any(|it| program.starts_with(it));
+        let is_granted = self.job.trees().any(|tree| program.starts_with(tree));
         if (!is_granted || !action.reach.secrets.is_empty())
             && let Some(open) = changeable_part(&program, None).map_err(|error| {
                 (format!("{}.", visible(&error.to_string())), "Check the path.".to_owned())
@@ -129,37 +132,29 @@ impl View<'_> {
     /// The job's own `PATH` if it has one. Otherwise its tools come before the system, with or without sudo.
     fn search(&self, name: &str, action: &Action) -> Result<PathBuf, Unusable> {
         let directories: Vec<PathBuf> = match self.path(action) {
-            Some(path) => std::env::split_paths(path).filter(|it| it.is_absolute()).collect(),
-            None => {
-                let theirs = self.person.toolchains().into_iter().map(|it| self.as_seen(it.join(name)));
-                let theirs = theirs.filter(|it| self.job.trees().any(|granted| it.starts_with(granted)));
-                let tools =
-                    self.job.tools.iter().map(Path::new).flat_map(|it| [it.join("bin"), it.to_owned()]);
-                let system = std::env::split_paths(SYSTEM_PATH);
-                let rest = self.person.toolchains().into_iter().filter(|it| is_system(it));
-                theirs
-                    .filter_map(|it| Some(it.parent()?.to_owned()))
-                    .chain(tools)
-                    .chain(system)
-                    .chain(rest)
-                    .collect()
-            }
+            Some(path) => std::env::split_paths(path).filter(|directory| directory.is_absolute()).collect(),
+            None => self.default_path(name),
         };
-        let named_as_tool = self.job.tools.iter().map(PathBuf::from).filter(|it| it.ends_with(name));
-        let candidates = named_as_tool.chain(directories.iter().map(|it| self.as_seen(it.join(name))));
-        let found: Vec<_> = candidates.filter(|it| is_program(it)).collect();
-        if let Some(found) = found.iter().find(|it| self.sees(it)).or(found.first()) {
+        let named_as_tool = self.job.tools.iter().map(PathBuf::from).filter(|tool| tool.ends_with(name));
+        let candidates =
+            named_as_tool.chain(directories.iter().map(|directory| self.as_seen(directory.join(name))));
+        let found: Vec<_> = candidates.filter(|candidate| is_program(candidate)).collect();
+        if let Some(found) = found.iter().find(|program| self.sees(program)).or(found.first()) {
             return Ok(found.clone());
         }
-        let elsewhere =
-            self.person.toolchains().into_iter().map(|it| it.join(name)).find(|it| is_program(it));
+        let elsewhere = self
+            .person
+            .toolchains()
+            .into_iter()
+            .map(|directory| directory.join(name))
+            .find(|program| is_program(program));
         let cause = format!("There is no program {} on the step's PATH.", quote(name));
         match elsewhere {
             Some(program) if !self.sees(&program) => Err(self.unseen(&program)),
             Some(program) => {
                 Err((cause, format!("Write {}, or add its directory to PATH in `env`.", show(&program))))
             }
-            None if self.cwd(action).is_some_and(|it| it.join(name).is_file()) => {
+            None if self.cwd(action).is_some_and(|cwd| cwd.join(name).is_file()) => {
                 Err((cause, format!("For the one in the workspace, write {}.", quote(&format!("./{name}")))))
             }
             None if name.contains(' ') => Err((cause, "Give each argument as a text of its own.".to_owned())),
@@ -167,9 +162,28 @@ impl View<'_> {
         }
     }
 
+    /// Where to look for `name` in a job with no `PATH`: the person's toolchains that the job grants, the job's
+    /// tools, the system's directories, and the person's toolchains among the system's files.
+    fn default_path(&self, name: &str) -> Vec<PathBuf> {
+        let toolchains = self.person.toolchains();
+        let mut directories = Vec::new();
+        for toolchain in &toolchains {
+            let program = self.as_seen(toolchain.join(name));
+            if self.job.trees().any(|tree| program.starts_with(tree)) {
+                directories.extend(program.parent().map(Path::to_owned));
+            }
+        }
+        for tool in self.job.tools.iter().map(Path::new) {
+            directories.extend([tool.join("bin"), tool.to_owned()]);
+        }
+        directories.extend(std::env::split_paths(SYSTEM_PATH));
+        directories.extend(toolchains.into_iter().filter(|toolchain| is_system(toolchain)));
+        directories
+    }
+
     /// The path by which a step reaches a program. Its own name stays, as programs act on it.
     fn as_seen(&self, path: PathBuf) -> PathBuf {
-        let climbs = path.components().any(|it| it == std::path::Component::ParentDir);
+        let climbs = path.components().any(|part| part == std::path::Component::ParentDir);
         let real = || Some(PathBuf::from(super::real(path.parent()?).ok()?).join(path.file_name()?));
         if self.sees(&path) && !climbs { path } else { real().unwrap_or(path) }
     }
@@ -181,10 +195,11 @@ impl View<'_> {
     /// Whether a step could make the program before another runs it.
     fn may_appear(&self, path: &Path) -> bool {
         let (job, path) = (&self.job, path.to_string_lossy());
-        let relative = job.workspace.as_ref().and_then(|it| below(&path, &it.root.path));
-        let cached = |it: &String| below(&path, it).or_else(|| below(relative?, it)).is_some();
+        let relative = job.workspace.as_ref().and_then(|workspace| below(&path, &workspace.root.path));
+        let cached = |cache: &String| below(&path, cache).or_else(|| below(relative?, cache)).is_some();
         !Path::new(&*path).exists()
-            && (job.cache.iter().any(cached) || relative.is_some_and(|it| super::pins::is_writable(job, it)))
+            && (job.cache.iter().any(cached)
+                || relative.is_some_and(|relative| super::pins::is_writable(job, relative)))
     }
 
     fn unseen(&self, program: &Path) -> Unusable {
@@ -196,10 +211,10 @@ impl View<'_> {
 /// The directory that a program was installed into: the one above `bin`, unless that holds much else.
 pub fn installation<'a>(program: &'a Path, person: &Person) -> &'a Path {
     let directory = program.parent().unwrap_or(program);
-    let shared = |it: &Path| Path::new(&person.home).starts_with(it) || it.ends_with(".local");
+    let shared = |path: &Path| Path::new(&person.home).starts_with(path) || path.ends_with(".local");
     let above = directory
         .parent()
-        .filter(|it| (directory.ends_with("bin") || directory.ends_with("shims")) && !shared(it));
+        .filter(|parent| (directory.ends_with("bin") || directory.ends_with("shims")) && !shared(parent));
     above.unwrap_or(if shared(directory) { program } else { directory })
 }
 

@@ -20,7 +20,7 @@ pub fn bind(workspace: &mut Workspace, path: &Path) -> Result<(), Fault> {
 /// A `.git` file is anyone's to write, so the repository that it names must name it back.
 fn main_repository(root: &Path) -> Result<Option<Directory>, Fault> {
     let file = root.join(".git");
-    if !file.symlink_metadata().is_ok_and(|it| it.is_file()) {
+    if !file.symlink_metadata().is_ok_and(|status| status.is_file()) {
         return Ok(None);
     }
     // A submodule or a stray file: git will not work in a step, and nothing more is granted.
@@ -53,9 +53,9 @@ pub fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
 /// Spells a bare directory as all that is in it, so that `src` and `src/**` make the same grant.
 pub fn spell_out(job: &mut Job) {
     let Some(workspace) = &mut job.workspace else { return };
-    let pins = workspace.pin.iter_mut().map(|it| &mut it.pattern);
-    let steps = job.steps.values_mut().flat_map(|it| &mut it.write);
-    let checks = job.checks.values_mut().flat_map(|it| &mut it.inputs);
+    let pins = workspace.pin.iter_mut().map(|pin| &mut pin.pattern);
+    let steps = job.steps.values_mut().flat_map(|step| &mut step.write);
+    let checks = job.checks.values_mut().flat_map(|check| &mut check.inputs);
     for pattern in workspace.write.iter_mut().chain(pins).chain(steps).chain(checks) {
         *pattern = spelt_out(&workspace.root, pattern);
     }

@@ -84,7 +84,7 @@ fn filled_http(job: &Job, http: &Http, values: &Values, entries: &mut Entries) {
 }
 
 pub fn filled(command: &Command, values: &Values) -> Command {
-    let fill = |it: &String| params::fill(it, |name| values.get(name).map(params::word));
+    let fill = |argument: &String| params::fill(argument, |name| values.get(name).map(params::word));
     Command { program: command.program.clone(), args: command.args.iter().map(fill).collect() }
 }
 
@@ -102,10 +102,12 @@ fn surroundings(action: &Action, entries: &mut Entries) {
     env(&action.env, entries);
     let reach = &action.reach;
     if reach.system {
-        let user = reach.user.as_ref().map_or_else(
-            || "the job's own uid".to_owned(),
-            |it| format!("{} (uid {}, gid {}, groups {:?})", word(&it.name), it.uid, it.gid, it.groups),
-        );
+        let user = match &reach.user {
+            Some(user) => {
+                format!("{} (uid {}, gid {}, groups {:?})", word(&user.name), user.uid, user.gid, user.groups)
+            }
+            None => "the job's own uid".to_owned(),
+        };
         entries.row("system", format!("on the machine itself, as {user}"));
     }
     entries.list("hosts", &reach.net);
@@ -157,7 +159,11 @@ pub fn env(env: &BTreeMap<String, String>, entries: &mut Entries) {
 }
 
 pub fn command_line(command: &Command) -> String {
-    std::iter::once(&command.program).chain(&command.args).map(|it| word(it)).collect::<Vec<_>>().join(" ")
+    std::iter::once(&command.program)
+        .chain(&command.args)
+        .map(|argument| word(argument))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn allowed_values(param: &Param) -> String {

@@ -91,8 +91,8 @@ fn files(job: &Job) -> Section {
             }
         }
     }
-    entries.list("hidden", job.workspace.iter().flat_map(|it| &it.hide).chain(&job.hide));
-    let tools: String = job.tools.iter().map(|it| format!("{}, ", word(it))).collect();
+    entries.list("hidden", job.workspace.iter().flat_map(|workspace| &workspace.hide).chain(&job.hide));
+    let tools: String = job.tools.iter().map(|tool| format!("{}, ", word(tool))).collect();
     entries.row("also reads", format!("{tools}the system's programs and public settings"));
     for (link, target) in &job.links {
         entries.row("link", format!("{} -> {}", word(link), word(target)));
@@ -122,7 +122,7 @@ fn terms(job: &Job, has_cgroups: bool, now: Timestamp) -> Section {
         entries.row("starts after", format!("{} completes", words::list(&job.after)));
     }
     if let Some(schedule) = &job.schedule {
-        let meaning = rules::cron(&schedule.cron).map(|it| it.describe()).unwrap_or_default();
+        let meaning = rules::cron(&schedule.cron).map(|cron| cron.describe()).unwrap_or_default();
         entries.row("schedule", format!("{meaning} ({}, {})", word(&schedule.cron), schedule.timezone));
         entries.row("next times", next_times(schedule, now));
         let each = match schedule.steps.as_slice() {
@@ -132,13 +132,14 @@ fn terms(job: &Job, has_cgroups: bool, now: Timestamp) -> Section {
         entries.row("each time", each);
     }
     if !job.on_failure.is_empty() {
-        let deed =
-            |it: &String| if it == UNDO { "undoes the changes".to_owned() } else { format!("runs {it}") };
-        let deeds: Vec<_> = job.on_failure.iter().map(deed).collect();
-        let (deeds, grace) = (deeds.join(", then "), text::duration(GRACE));
+        let remedy = |name: &String| {
+            if name == UNDO { "undoes the changes".to_owned() } else { format!("runs {name}") }
+        };
+        let remedies: Vec<_> = job.on_failure.iter().map(remedy).collect();
+        let (remedies, grace) = (remedies.join(", then "), text::duration(GRACE));
         entries.row(
             "on failure",
-            format!("writ {deeds}, up to {grace} after expiry. After a revocation no step runs."),
+            format!("writ {remedies}, up to {grace} after expiry. After a revocation no step runs."),
         );
     }
     let limits = &job.limits;
@@ -172,8 +173,29 @@ fn next_times(schedule: &Schedule, now: Timestamp) -> String {
 
 /// Each part of the proof, as a clause.
 pub fn proof(job: &Job) -> Vec<String> {
-    let checks = job.checks.iter().filter(|(_, it)| it.required).map(|(name, _)| format!("{name} passes"));
+    let checks =
+        job.checks.iter().filter(|(_, check)| check.required).map(|(name, _)| format!("{name} passes"));
     let steps =
-        job.steps.iter().filter(|(_, it)| it.required).map(|(name, _)| format!("{name} has succeeded"));
+        job.steps.iter().filter(|(_, step)| step.required).map(|(name, _)| format!("{name} has succeeded"));
     checks.chain(steps).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_review_keeps_the_authors_prose_apart_from_the_terms() {
+        let file = "id = 'j'\n[checks.c]\nrun = ['/bin/get', 'a b']\nnet = ['example.com']\ndescription = 'runs nothing'";
+        let job = writ_protocol::jobfile::parse(file.as_bytes()).unwrap().job;
+        let review = Review::of(&job, true, Timestamp::UNIX_EPOCH);
+
+        let headings: Vec<_> = review.sections.iter().map(|section| section.heading.as_str()).collect();
+        assert_eq!(headings, ["Files", "Check c", "Terms"]);
+        let row = |label: &str, text: &str| Entry::Row { label: label.into(), text: text.into() };
+        let check = &review.sections[1].entries.0;
+        assert_eq!(check[..2], [Entry::Quote("runs nothing".into()), row("runs", "/bin/get \"a b\"")]);
+        assert_eq!(review.sections[2].entries.0.last(), Some(&row("digest", &job.digest().to_string())));
+        assert_eq!(review.risks.iter().map(|risk| risk.kind).collect::<Vec<_>>(), [RiskKind::Network]);
+    }
 }

@@ -1,7 +1,7 @@
 //! The powers in a job that deserve a second look, gravest first.
 
 use crate::words::{list, word};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use writ_protocol::job::{Action, Job, Step, Work};
 use writ_protocol::params::{self, Piece};
 use writ_protocol::rules::{GIT_CONTROLS, below, spells_out};
@@ -55,7 +55,7 @@ pub fn of(job: &Job) -> Vec<Risk> {
         reach(job, name, action, &mut add);
     }
     writes(job, &mut add);
-    for path in job.trees().filter(|it| is_private(job, it)) {
+    for path in job.trees().filter(|tree| is_private(job, tree)) {
         add(
             Kind::Reads,
             format!("The agent can read {}, which may hold keys and private files.", word(path)),
@@ -64,7 +64,7 @@ pub fn of(job: &Job) -> Vec<Risk> {
     for (name, step) in &job.steps {
         commands(name, step, &mut add);
     }
-    if let Some(schedule) = job.schedule.as_ref().filter(|it| !it.steps.is_empty()) {
+    if let Some(schedule) = job.schedule.as_ref().filter(|schedule| !schedule.steps.is_empty()) {
         add(
             Kind::Unattended,
             format!("writ runs {} on a schedule, with nobody watching.", list(&schedule.steps)),
@@ -76,15 +76,17 @@ pub fn of(job: &Job) -> Vec<Risk> {
             "There is no required check or step, so the job can never be proven done.".to_owned(),
         );
     }
-    risks.sort_by_key(|it| it.kind);
+    risks.sort_by_key(|risk| risk.kind);
     risks
 }
 
 fn system(job: &Job, add: &mut impl FnMut(Kind, String)) {
-    let system = || job.actions().filter(|(_, it)| it.reach.system);
-    let user = |action: &Action| action.reach.user.as_ref().map(|it| (it.uid, word(&it.name)));
-    for who in system().map(|(_, it)| user(it)).collect::<BTreeSet<_>>() {
-        let names: Vec<_> = system().filter(|(_, it)| user(it) == who).map(|(name, _)| name).collect();
+    let mut by_user: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for (name, action) in job.actions().filter(|(_, action)| action.reach.system) {
+        let user = action.reach.user.as_ref().map(|user| (user.uid, word(&user.name)));
+        by_user.entry(user).or_default().push(name);
+    }
+    for (who, names) in by_user {
         let (kind, who) = match who {
             Some((0, _)) => (Kind::Root, "ROOT".to_owned()),
             Some((_, name)) => (Kind::System, name),
@@ -110,7 +112,7 @@ fn reach(job: &Job, name: &str, action: &Action, add: &mut impl FnMut(Kind, Stri
             format!("{name}: its program is given the secret {}.", list(reach.secrets.values())),
         );
     }
-    for service in reach.services.iter().filter_map(|it| job.services.get(it)) {
+    for service in reach.services.iter().filter_map(|service| job.services.get(service)) {
         let (url, allowed) = (word(&service.url), super::patterns(&service.allow));
         let trust = if service.ca.is_some() { ", trusting the job's own certificates" } else { "" };
         match &service.secret {
@@ -132,10 +134,10 @@ fn writes(job: &Job, add: &mut impl FnMut(Kind, String)) {
     let Some(workspace) = &job.workspace else { return };
     let root = &workspace.root.path;
     let all: BTreeSet<_> =
-        workspace.write.iter().chain(job.steps.values().flat_map(|it| &it.write)).collect();
+        workspace.write.iter().chain(job.steps.values().flat_map(|step| &step.write)).collect();
     let (code, rest): (Vec<_>, Vec<_>) =
-        all.iter().copied().partition(|it| git_controls(it).next().is_some());
-    let history: Vec<_> = rest.into_iter().filter(|it| spells_out(it, ".git")).collect();
+        all.iter().copied().partition(|pattern| git_controls(pattern).next().is_some());
+    let history: Vec<_> = rest.into_iter().filter(|pattern| spells_out(pattern, ".git")).collect();
     if !code.is_empty() {
         add(
             Kind::Writes,
@@ -145,22 +147,22 @@ fn writes(job: &Job, add: &mut impl FnMut(Kind, String)) {
     if !history.is_empty() {
         add(Kind::Writes, format!("It may change git's history and branches: {}.", list(history)));
     }
-    let source = job.source.as_deref().and_then(|it| below(it, root));
-    if let Some(source) = source
-        .filter(|source| all.iter().any(|it| spells_out(it, source.rsplit('/').next().unwrap_or(source))))
+    if let Some(source) = &job.source
+        && let Some(source) = below(source, root)
+        && all.iter().any(|pattern| spells_out(pattern, source.rsplit('/').next().unwrap_or(source)))
     {
         add(
             Kind::Writes,
             format!("It may change its own job file, {}, which you might sign again.", word(source)),
         );
     }
-    let configures = ["/usr", "/boot"].iter().any(|it| below(root, it).is_some());
+    let configures = ["/usr", "/boot"].iter().any(|directory| below(root, directory).is_some());
     if !all.is_empty() && (configures || is_private(job, root)) {
         add(
             Kind::Writes,
             format!("It may change files in {}, which programs outside the sandbox obey.", word(root)),
         );
-    } else if all.iter().any(|it| *it == "**") {
+    } else if all.iter().any(|pattern| *pattern == "**") {
         add(
             Kind::Writes,
             "It may change any file that is not pinned or hidden, build scripts too.".to_owned(),
@@ -170,15 +172,15 @@ fn writes(job: &Job, add: &mut impl FnMut(Kind, String)) {
 
 /// The places that `pattern` spells out from which git takes code to run.
 pub fn git_controls(pattern: &str) -> impl Iterator<Item = &'static str> {
-    let own = GIT_CONTROLS.into_iter().filter(|_| spells_out(pattern, ".git"));
-    own.chain([".husky", ".githooks"]).filter(|name| spells_out(pattern, name))
+    let in_git_directory: &[&str] = if spells_out(pattern, ".git") { &GIT_CONTROLS } else { &[] };
+    in_git_directory.iter().copied().chain([".husky", ".githooks"]).filter(|name| spells_out(pattern, name))
 }
 
 fn is_private(job: &Job, path: &str) -> bool {
     let home =
         matches!(path.split('/').collect::<Vec<_>>()[..], ["", "home"] | ["", "home", _] | ["", "root"]);
     home || below(&job.home, path).is_some()
-        || ["/etc", "/run", "/var/lib", "/var/log"].iter().any(|it| below(path, it).is_some())
+        || ["/etc", "/run", "/var/lib", "/var/log"].iter().any(|directory| below(path, directory).is_some())
         || path.ends_with("/.config")
         || path.split('/').any(|part| KEY_STORES.contains(&part))
 }
@@ -189,7 +191,7 @@ fn commands(name: &str, step: &Step, add: &mut impl FnMut(Kind, String)) {
     let is_text = |name: &str| {
         step.params
             .get(name)
-            .is_some_and(|it| matches!(it.kind, params::Kind::String { .. } | params::Kind::Path))
+            .is_some_and(|param| matches!(param.kind, params::Kind::String { .. } | params::Kind::Path))
     };
     let program = command.program.rsplit('/').next().unwrap_or_default();
     let family = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
@@ -208,7 +210,7 @@ fn commands(name: &str, step: &Step, add: &mut impl FnMut(Kind, String)) {
             }
         }
     }
-    for (param, _) in step.params.iter().filter(|(name, it)| it.allow_dash && is_text(name)) {
+    for (param, _) in step.params.iter().filter(|(name, param)| param.allow_dash && is_text(name)) {
         add(Kind::Commands, format!("{name}: {{{param}}} lets the agent pass options to {}.", word(program)));
     }
 }

@@ -13,11 +13,11 @@ use writ_workspace::scope::{Denial, Kind, Scope};
 
 pub fn notes(job: &Job) -> Vec<String> {
     let scope = job.workspace.as_ref().and_then(|workspace| Scope::new(job, workspace).ok());
-    let mut review = Review { job, scope, search: Search::new(job), idle_hides: Vec::new() };
+    let mut checker = Checker { job, scope, search: Search::new(job), idle_hides: Vec::new() };
     let mut notes = Vec::new();
     for entry in entries(job) {
-        let remark = review.remark(&entry);
-        if review.search.is_exhausted() {
+        let remark = checker.remark(&entry);
+        if checker.search.is_exhausted() {
             notes.push("There are too many files to check that every pattern matches something.".to_owned());
             return notes;
         }
@@ -25,9 +25,9 @@ pub fn notes(job: &Job) -> Vec<String> {
             notes.push(format!("{} in `{}` {remark}", quote(entry.pattern), entry.key));
         }
     }
-    if !review.idle_hides.is_empty() {
-        let each = if review.idle_hides.len() == 1 { "" } else { "Each of " };
-        let patterns = review.idle_hides.join(", ");
+    if !checker.idle_hides.is_empty() {
+        let each = if checker.idle_hides.len() == 1 { "" } else { "Each of " };
+        let patterns = checker.idle_hides.join(", ");
         notes.push(format!(
             "{each}{patterns} in `hide` matches nothing now, and hides only what is made later."
         ));
@@ -35,7 +35,7 @@ pub fn notes(job: &Job) -> Vec<String> {
     notes
 }
 
-struct Review<'a> {
+struct Checker<'a> {
     job: &'a Job,
     scope: Option<Scope>,
     search: Search,
@@ -43,7 +43,7 @@ struct Review<'a> {
     idle_hides: Vec<String>,
 }
 
-impl Review<'_> {
+impl Checker<'_> {
     /// The rest of a sentence that starts with the pattern.
     fn remark(&mut self, entry: &Entry<'_>) -> Option<String> {
         // A linked worktree's `.git` is a file that stands for a directory elsewhere.
