@@ -3,6 +3,7 @@
 //! Only headings start at the margin and only labels start at the indent, so no text in a job
 //! can pass for either. Long text is wrapped, not cut.
 
+use crate::operate::style::Paint;
 use unicode_width::UnicodeWidthChar;
 use writ_protocol::text;
 
@@ -124,15 +125,17 @@ impl Page {
 }
 
 fn paint(row: &str, tone: Tone, look: Look) -> String {
-    let code = match tone {
-        _ if !look.colour || row.is_empty() => return row.to_owned(),
-        Tone::Plain => return row.to_owned(),
-        Tone::Strong => "1",
-        Tone::Risk => "1;33",
-        Tone::Added => "32",
-        Tone::Removed => "31",
-    };
-    format!("\x1b[{code}m{row}\x1b[0m")
+    if !look.colour || row.is_empty() {
+        return row.to_owned();
+    }
+    match tone {
+        Tone::Plain => row.to_owned(),
+        Tone::Strong => Paint::Bold.on(row, true),
+        // Bold and yellow in one sequence, which anstyle would write as two.
+        Tone::Risk => format!("\x1b[1;33m{row}{}", anstyle::Reset),
+        Tone::Added => Paint::Green.on(row, true),
+        Tone::Removed => Paint::Red.on(row, true),
+    }
 }
 
 fn count_spaces(text: &str) -> String {

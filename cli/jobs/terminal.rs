@@ -2,19 +2,19 @@
 
 use super::page::{Look, Page, Tone};
 use crate::operate::style;
+use anstream::stream::RawStream;
 use anyhow::Result;
 use crossterm::event::{self, Event, KeyCode};
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 
 /// How a page should look on `stream`.
-pub fn look(stream: impl AsFd) -> Look {
-    let size = rustix::termios::tcgetwinsize(&stream).ok().filter(|it| it.ws_col > 0);
-
-    Look {
-        width: size.map_or(100, |it| usize::from(it.ws_col).min(120)),
-        colour: style::colour(stream.as_fd()),
-    }
+pub fn look(stream: &(impl AsFd + RawStream)) -> Look {
+    let width = match rustix::termios::tcgetwinsize(stream) {
+        Ok(size) if size.ws_col > 0 => usize::from(size.ws_col).min(120),
+        _ => 100,
+    };
+    Look { width, colour: style::colour(stream) }
 }
 
 pub fn height(stream: impl AsFd) -> usize {
@@ -23,7 +23,7 @@ pub fn height(stream: impl AsFd) -> usize {
 
 /// A page as standard output should have it.
 pub fn render(page: &Page) -> String {
-    page.render(look(io::stdout()))
+    page.render(look(&io::stdout()))
 }
 
 /// Someone who types on standard input and can see what is shown. A pipe is nobody.
@@ -35,7 +35,7 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn open() -> Option<Self> {
-        fn on(stream: impl Write + AsFd + 'static) -> Option<Terminal> {
+        fn on(stream: impl RawStream + AsFd + 'static) -> Option<Terminal> {
             let (look, height) = (look(&stream), height(&stream));
             stream.as_fd().is_terminal().then(|| Terminal { look, height, screen: Box::new(stream) })
         }

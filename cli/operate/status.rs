@@ -23,7 +23,7 @@ impl View {
     pub fn now(in_full: bool) -> Self {
         Self {
             now: writ_ipc::clock::now(),
-            colour: style::colour(std::io::stdout()),
+            colour: style::colour(&std::io::stdout()),
             items: if in_full { usize::MAX } else { 5 },
         }
     }

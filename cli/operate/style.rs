@@ -1,29 +1,38 @@
 //! Colour, times and quoting, for a person at a terminal.
 
+use anstream::stream::RawStream;
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
 use jiff::tz::TimeZone;
-use std::io::IsTerminal;
 use writ_protocol::{Timestamp, seconds_between, text};
 
 #[derive(Clone, Copy)]
 pub enum Paint {
-    Bold = 1,
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-    Cyan = 36,
+    Bold,
+    Inverted,
+    Red,
+    Green,
+    Yellow,
+    Cyan,
 }
 
-pub fn takes_escapes(stream: impl IsTerminal) -> bool {
-    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|it| it != "dumb")
-}
-
-pub fn colour(stream: impl IsTerminal) -> bool {
-    takes_escapes(stream) && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
+/// Whether to colour what goes to `stream`. This heeds `NO_COLOR`, `CLICOLOR`, `CLICOLOR_FORCE` and `TERM`.
+pub fn colour(stream: &impl RawStream) -> bool {
+    AutoStream::choice(stream) != ColorChoice::Never
 }
 
 impl Paint {
     pub fn on(self, words: &str, colour: bool) -> String {
-        if colour { format!("\x1b[{}m{words}\x1b[0m", self as u8) } else { words.to_owned() }
+        let style = match self {
+            _ if !colour => Style::new(),
+            Self::Bold => Style::new().bold(),
+            Self::Inverted => Style::new().invert(),
+            Self::Red => AnsiColor::Red.on_default(),
+            Self::Green => AnsiColor::Green.on_default(),
+            Self::Yellow => AnsiColor::Yellow.on_default(),
+            Self::Cyan => AnsiColor::Cyan.on_default(),
+        };
+        format!("{style}{words}{style:#}")
     }
 }
 
@@ -48,10 +57,11 @@ pub fn relative(at: Timestamp, now: Timestamp) -> String {
 /// A word for a command line that the reader will paste into a shell, perhaps root's.
 pub fn shell_word(word: impl AsRef<std::ffi::OsStr>) -> String {
     let word = word.as_ref().to_string_lossy();
-    if word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c)) {
-        return word.into_owned();
+    match shlex::try_quote(&word) {
+        Ok(quoted) if !word.contains('\'') => quoted.into_owned(),
+        // shlex would change to double quotes, in which a reader has to check what the shell expands.
+        _ => format!("'{}'", word.replace('\'', r"'\''")),
     }
-    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]

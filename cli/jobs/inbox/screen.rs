@@ -8,6 +8,7 @@ use crate::context::Context;
 use crate::jobs::authorize::Consent;
 use crate::jobs::page::{self, Look, Page, Tone};
 use crate::jobs::terminal::{self, Terminal};
+use crate::operate::style::Paint;
 use anyhow::{Context as _, Result, anyhow};
 use clap::Parser;
 use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
@@ -103,7 +104,11 @@ fn browse(context: &Context, items: &[InboxItem], selected: &mut usize) -> Resul
         let width = screen.look().width.saturating_sub(3);
         let row = |at: usize| {
             let text = page::fit(&rows[at], width);
-            if at == *selected + 1 { format!("\x1b[7m> {text}\x1b[0m") } else { format!("  {text}") }
+            if at == *selected + 1 {
+                Paint::Inverted.on(&format!("> {text}"), true)
+            } else {
+                format!("  {text}")
+            }
         };
         let body: Vec<_> = std::iter::once(0).chain((top + 1..rows.len()).take(room)).map(row).collect();
         let keys = "Enter open  a approve  n narrow  r reject  R reject agent's all  g reload  q quit";
@@ -210,7 +215,7 @@ impl Screen {
     }
 
     fn look(&self) -> Look {
-        terminal::look(io::stdout())
+        terminal::look(&io::stdout())
     }
 
     /// The rows between the title and the keys.
@@ -219,8 +224,7 @@ impl Screen {
     }
 
     fn draw(&self, title: &str, body: &[String], keys: &str) -> io::Result<()> {
-        let bar =
-            |text: &str| format!("\x1b[1m{}\x1b[0m", page::fit(text, self.look().width.saturating_sub(1)));
+        let bar = |text: &str| Paint::Bold.on(page::fit(text, self.look().width.saturating_sub(1)), true);
         let body = body.iter().cloned().chain(std::iter::repeat(String::new())).take(self.room() + 1);
         let mut frame = Vec::new();
         for (row, line) in (0..=u16::MAX).zip([bar(title)].into_iter().chain(body).chain([bar(keys)])) {

@@ -87,7 +87,7 @@ fn print_patch(files: &mut Files) -> Result<u64> {
 }
 
 fn print_for_a_person(files: &mut Files) -> Result<u64> {
-    describe(files, style::colour(io::stdout()), usize::MAX, context::print)
+    describe(files, style::colour(&io::stdout()), usize::MAX, context::print)
 }
 
 /// The diff of an inbox item, with no colour, and how many files changed.

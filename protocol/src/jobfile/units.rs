@@ -1,6 +1,7 @@
 //! Durations, sizes, rates and paths as people type them. An error says what to write instead.
 
 use crate::job::Rate;
+use jiff::{Span, SpanRelativeTo};
 
 /// Seconds, from `90s`, `1h30m`, `8 hours` or `1.5h`.
 pub fn duration(text: &str) -> Result<u64, String> {
@@ -8,22 +9,26 @@ pub fn duration(text: &str) -> Result<u64, String> {
     let (mut rest, mut total) = (text.trim(), 0u64);
     loop {
         let (number, unit, after) = quantity(rest);
-        let seconds = match unit.to_lowercase().as_str() {
-            // Months to systemd, minutes to others.
-            "m" if unit == "M" => return Err("Write `m` for minutes, or give months in days.".to_owned()),
-            "s" | "sec" | "secs" | "second" | "seconds" => 1,
-            "m" | "min" | "mins" | "minute" | "minutes" => 60,
-            "h" | "hr" | "hrs" | "hour" | "hours" => 3_600,
-            "d" | "day" | "days" => 86_400,
-            "w" | "week" | "weeks" => 7 * 86_400,
-            _ => return Err(wrong()),
-        };
-        total = scale(number, seconds).and_then(|it| total.checked_add(it)).ok_or_else(wrong)?;
+        // `M` is months to systemd, and minutes to others.
+        if unit == "M" {
+            return Err("Write `m` for minutes, or give months in days.".to_owned());
+        }
+        let term = seconds_in(unit).and_then(|seconds| scale(number, seconds));
+        total = term.and_then(|term| total.checked_add(term)).ok_or_else(wrong)?;
         rest = after.strip_prefix(", ").unwrap_or(after).trim_start();
         if rest.is_empty() {
             return Ok(total);
         }
     }
+}
+
+/// The length of a unit from a second to a week, in any of jiff's spellings.
+///
+/// jiff reads only the unit, since a job file may also have a fraction of a day, or terms in any order.
+fn seconds_in(unit: &str) -> Option<u64> {
+    let one: Span = format!("1 {}", unit.to_lowercase()).parse().ok()?;
+    let length = one.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+    u64::try_from(length.as_secs()).ok().filter(|&seconds| seconds > 0)
 }
 
 /// Like [`duration`], where a bare number can only mean seconds.
@@ -108,6 +113,27 @@ mod tests {
             assert_eq!(duration(text), Ok(5400), "{text}");
         }
         for text in ["", "8", "h", "1h30", "1M", "-1h", "1,5h", "1.2.3h", "500ms", "99999999999999999999d"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn each_unit_has_its_short_and_long_spellings() {
+        for (units, seconds) in [
+            ("s sec secs second seconds S", 1),
+            ("m min mins minute minutes MIN", 60),
+            ("h hr hrs hour hours", 3_600),
+            ("d day days Days", 86_400),
+            ("w week weeks", 604_800),
+        ] {
+            for unit in units.split(' ') {
+                assert_eq!(duration(&format!("2{unit}")), Ok(2 * seconds), "{unit}");
+            }
+        }
+        for text in ["1.5d", "12h 1d", "1d 6h 6h", ".5d 1.d", "1.5000000000001d"] {
+            assert_eq!(duration(text), Ok(129_600), "{text}");
+        }
+        for text in ["1mo", "1y", "1h ago", "1 ago", "PT1H", "01:30:00"] {
             assert!(duration(text).is_err(), "{text}");
         }
     }
