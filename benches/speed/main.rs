@@ -6,6 +6,7 @@ mod history;
 mod job;
 mod measure;
 mod peers;
+mod search;
 mod steps;
 mod workloads;
 
@@ -14,11 +15,12 @@ use measure::Row;
 /// An error says what the group needs that this machine lacks.
 type Group = fn() -> Result<Vec<Row>, String>;
 
-const GROUPS: [(&str, Group); 9] = [
+const GROUPS: [(&str, Group); 10] = [
     ("step", steps::against_bubblewrap),
     ("workspace", steps::in_a_large_workspace),
     ("journal", steps::with_a_long_journal),
     ("history", history::reports),
+    ("search", search::against_ripgrep),
     ("cargo", workloads::cargo_test),
     ("python", workloads::python_suite),
     ("tunnel", workloads::tunnel),

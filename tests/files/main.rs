@@ -14,6 +14,7 @@ mod ordinary;
 mod patches;
 mod property;
 mod scope;
+mod search;
 mod undo;
 
 use std::process::ExitCode;
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
         patches::tests,
         property::tests,
         scope::tests,
+        search::tests,
         undo::tests,
     ];
     writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules.map(|tests| tests()))

@@ -186,7 +186,7 @@ mod tests {
 
     #[test]
     fn a_review_keeps_the_authors_prose_apart_from_the_terms() {
-        let file = "id = 'j'\n[checks.c]\nrun = ['/bin/get', 'a b']\nnet = ['example.com']\ndescription = 'runs nothing'";
+        let file = "id = 'j'\n[checks.c]\nrun = ['/bin/get', 'a b']\nnet = ['example.com:443']\ndescription = 'runs nothing'";
         let job = writ_protocol::jobfile::parse(file.as_bytes()).unwrap().job;
         let review = Review::of(&job, true, Timestamp::UNIX_EPOCH);
 

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 pub const NAMES: [&str; 4] = ["utf-16le", "utf-16be", "latin-1", "utf-8 with stray bytes"];
-const BOM: &str = "\u{feff}";
+pub const BOM: &str = "\u{feff}";
 /// A stray byte is carried as this private-use character plus its value.
 const STRAY: u32 = 0x10_fe00;
 

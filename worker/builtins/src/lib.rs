@@ -6,6 +6,7 @@ mod encoding;
 mod look;
 pub mod patch;
 mod patching;
+mod search;
 mod twins;
 mod view;
 
@@ -33,7 +34,7 @@ pub fn run(builtin: Builtin, params: &Values, job: &Job) -> Vec<u8> {
     let result = View::new(job, builtin).and_then(|view| match builtin {
         Builtin::Read => look::read(&view, params),
         Builtin::List => look::list(&view, params),
-        Builtin::Search => look::search(&view, params),
+        Builtin::Search => search::search(&view, params, &job.limits),
         Builtin::Write => change::write(&view, params),
         Builtin::Edit => change::edit(&view, params),
         Builtin::Patch => patching::patch(&view, params),

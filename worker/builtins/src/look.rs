@@ -1,4 +1,4 @@
-//! `file.read`, `file.list` and `file.search`. Each answer fits in one tool result.
+//! `file.read` and `file.list`, and what `file.search` shares with them. Each answer fits in one tool result.
 
 use super::view::{MAX_FILE, View};
 use super::{Params, Report, encoding, invalid};
@@ -12,22 +12,22 @@ use writ_workspace::{name, node};
 
 /// Of a line that is longer than a page, this much is given, as an artifact.
 const MAX_LINE: u64 = 128 << 10;
-/// How much of a matching line is shown.
-const MATCH_WIDTH: usize = 300;
+/// A NUL within so many bytes of its start marks a file as binary, however large it is.
+const SNIFFED: usize = 8 << 10;
 
 /// Output that takes whole lines for as long as they fit.
 #[derive(Default)]
-struct Page {
+pub struct Page {
     text: String,
     /// As JSON.
     size: usize,
-    lines: u64,
+    pub lines: u64,
     full: bool,
 }
 
 impl Page {
     /// The first line always fits. Room is left for a closing note.
-    fn push(&mut self, line: &str) -> bool {
+    pub fn push(&mut self, line: &str) -> bool {
         self.size += text::json(&line).len() - 2;
         self.full = self.size > MAX_INLINE_OUTPUT - 200 && self.lines > 0;
         if !self.full {
@@ -37,7 +37,7 @@ impl Page {
         !self.full
     }
 
-    fn finish(mut self, if_empty: &str, if_full: &str) -> Report {
+    pub fn finish(mut self, if_empty: &str, if_full: &str) -> Report {
         self.text += if self.full {
             if_full
         } else if self.lines == 0 {
@@ -50,18 +50,18 @@ impl Page {
 }
 
 /// A file as lines of text.
-struct Text {
+pub struct Text {
     lines: Box<dyn BufRead>,
     encoding: Option<&'static str>,
 }
 
 impl Text {
     /// `None` for a binary file. One too large to hold is taken for UTF-8.
-    fn open(view: &View<'_>, path: &Path) -> Result<Option<Self>, Refusal> {
+    pub fn open(view: &View<'_>, path: &Path) -> Result<Option<Self>, Refusal> {
         let (file, size) = view.open(path)?;
-        let mut lines = BufReader::new(file);
+        let mut lines = BufReader::with_capacity(SNIFFED, file);
         let start = lines.fill_buf().map_err(view.failed(path))?;
-        if start.contains(&0) && !matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        if starts_as_binary(start) {
             return Ok(None);
         }
         if size > MAX_FILE {
@@ -70,16 +70,22 @@ impl Text {
         let mut bytes = Vec::new();
         lines.read_to_end(&mut bytes).map_err(view.failed(path))?;
         Ok(encoding::decode(&bytes)
-            .map(|(text, it)| Self { lines: Box::new(Cursor::new(text)), encoding: it.name() }))
+            .map(|(text, encoding)| Self { lines: Box::new(Cursor::new(text)), encoding: encoding.name() }))
     }
 
     /// The next line with its ending, and whether it was cut at `most` bytes.
-    fn next(&mut self, most: u64) -> io::Result<Option<(String, bool)>> {
+    pub fn next(&mut self, most: u64) -> io::Result<Option<(String, bool)>> {
         let mut line = Vec::new();
         self.lines.by_ref().take(most).read_until(b'\n', &mut line)?;
         let cut = !line.ends_with(b"\n") && self.lines.skip_until(b'\n')? > 0;
         Ok((!line.is_empty()).then(|| (String::from_utf8_lossy(&line).into_owned(), cut)))
     }
+}
+
+/// UTF-16 has NULs too, and is known by its byte order mark.
+pub fn starts_as_binary(bytes: &[u8]) -> bool {
+    let start = &bytes[..bytes.len().min(SNIFFED)];
+    start.contains(&0) && !matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
 }
 
 pub fn read(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
@@ -110,18 +116,23 @@ pub fn read(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
         .with("encoding", text.encoding))
 }
 
-/// All beneath `start` that git would not ignore, in order, with paths relative to the workspace.
+/// A walk over all beneath `start` that git would not ignore.
+pub fn walker(view: &View<'_>, start: &Path) -> Result<WalkBuilder, Refusal> {
+    view.at(start).metadata().map_err(view.failed(start))?;
+    let mut walker = WalkBuilder::new(view.at(start));
+    walker.hidden(false).git_global(false).require_git(false);
+    walker.filter_entry(|entry| !is_git(entry.file_name()) && !is_installed(entry));
+    Ok(walker)
+}
+
+/// The entries of that walk in order, with paths relative to the workspace.
 fn walk<'a>(
     view: &'a View<'_>,
     start: &Path,
     depth: Option<usize>,
 ) -> Result<impl Iterator<Item = (PathBuf, DirEntry)> + use<'a>, Refusal> {
-    view.at(start).metadata().map_err(view.failed(start))?;
-    let mut walk = WalkBuilder::new(view.at(start));
-    walk.hidden(false).git_global(false).require_git(false).max_depth(depth).sort_by_file_name(Ord::cmp);
-    walk.filter_entry(|it| !is_git(it.file_name()) && !is_installed(it));
-    let root = view.root();
-    Ok(walk.build().flatten().filter_map(move |it| Some((it.path().strip_prefix(root).ok()?.to_owned(), it))))
+    let entries = walker(view, start)?.max_depth(depth).sort_by_file_name(Ord::cmp).build().flatten();
+    Ok(entries.filter_map(|entry| Some((entry.path().strip_prefix(view.root()).ok()?.to_owned(), entry))))
 }
 
 /// Dependencies and build output, which a tree without a .gitignore has too.
@@ -131,11 +142,11 @@ fn is_installed(entry: &DirEntry) -> bool {
 }
 
 fn is_dir(entry: &DirEntry) -> bool {
-    entry.file_type().is_some_and(|it| it.is_dir())
+    entry.file_type().is_some_and(|kind| kind.is_dir())
 }
 
 /// A name on one line.
-fn shown(path: &Path) -> String {
+pub fn shown(path: &Path) -> String {
     name::show_escaping(path, |c| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'))
 }
 
@@ -161,7 +172,7 @@ pub fn list(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
                 Some(glob) => {
                     !is_dir(&entry)
                         && (glob.is_match(&path)
-                            || path.strip_prefix(&start).is_ok_and(|it| glob.is_match(it)))
+                            || path.strip_prefix(&start).is_ok_and(|rest| glob.is_match(rest)))
                 }
                 None => !is_dir(&entry) || Some(entry.depth()) == depth,
             };
@@ -185,38 +196,4 @@ pub fn list(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
         "… and more in each directory that ends in `/`. Give one as `path`.\n"
     };
     Ok(Page { full: true, ..top }.finish(none, note))
-}
-
-pub fn search(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
-    let pattern = regex::Regex::new(params.text("pattern")).map_err(|error| {
-        invalid(
-            format!("The pattern is not a valid regular expression: {error}"),
-            "Put `\\` before each of `.*+?()[]{}|^$\\` that is meant literally.",
-        )
-    })?;
-    let (start, mut page) = (view.resolve(params.text("path"))?, Page::default());
-    'files: for (path, _) in
-        walk(view, &start, None)?.filter(|(_, it)| it.file_type().is_some_and(|it| it.is_file()))
-    {
-        let Ok(Some(mut text)) = Text::open(view, &path) else { continue };
-        let mut number = 0_u64;
-        while let Some((line, _)) = text.next(MAX_FILE).map_err(view.failed(&path))? {
-            number += 1;
-            let line = line.trim_end_matches(['\n', '\r']);
-            let Some(found) = pattern.find(line) else { continue };
-            let from = if found.end() > MATCH_WIDTH {
-                line.floor_char_boundary(found.start().saturating_sub(80))
-            } else {
-                0
-            };
-            let (gap, line) = (if from > 0 { "…" } else { "" }, text::clip(&line[from..], MATCH_WIDTH));
-            if !page.push(&format!("{}:{number}:{gap}{line}\n", shown(&path))) {
-                break 'files;
-            }
-        }
-    }
-    let matches = page.lines;
-    Ok(page
-        .finish("No matches.\n", "… and more. Give a narrower `pattern` or `path`.\n")
-        .with("matches", Some(matches)))
 }
