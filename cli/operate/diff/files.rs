@@ -58,7 +58,7 @@ pub struct Files {
 impl Files {
     /// Contents of over `largest` bytes are left out.
     pub fn of(context: &Context, id: &str, largest: u64) -> Result<(DiffOf, Self), Refusal> {
-        let _progress = Progress::start("Waiting for the broker");
+        let _progress = Progress::start("Comparing");
         let mut broker = Client::connect(&context.layout, Door::Operator)?;
         let of = broker.call(&Request::Diff { id: id.to_owned(), largest })?;
         Ok((of, Self { broker, page: Vec::new().into_iter(), current: None }))
