@@ -1,6 +1,7 @@
 //! Measures writ beside its peers in one run, and prints a Markdown table.
 //! `cargo bench -- WORD` runs only the groups whose name has that word.
 
+mod commits;
 mod footprint;
 mod history;
 mod job;
@@ -15,12 +16,14 @@ use measure::Row;
 /// An error says what the group needs that this machine lacks.
 type Group = fn() -> Result<Vec<Row>, String>;
 
-const GROUPS: [(&str, Group); 10] = [
+const GROUPS: [(&str, Group); 12] = [
     ("step", steps::against_bubblewrap),
     ("workspace", steps::in_a_large_workspace),
     ("journal", steps::with_a_long_journal),
     ("history", history::reports),
     ("search", search::against_ripgrep),
+    ("commit", commits::small_files),
+    ("undo", commits::many_files),
     ("cargo", workloads::cargo_test),
     ("python", workloads::python_suite),
     ("tunnel", workloads::tunnel),

@@ -36,6 +36,12 @@ impl Row {
         }
     }
 
+    pub fn peak(measure: &str, bytes: u64, mebibytes: u64) -> Self {
+        let (ours, target) =
+            (format!("{} MiB", bytes >> 20), (format!("{mebibytes} MiB"), bytes < mebibytes << 20));
+        Self { measure: measure.into(), ours, peer: String::new(), ratio: None, target: Some(target) }
+    }
+
     pub fn reference(name: &str, time: Duration) -> Self {
         let (measure, peer) = ("For reference".into(), format!("{name}: {}", words(time)));
         Self { measure, ours: String::new(), peer, ratio: None, target: None }

@@ -87,6 +87,7 @@ fn leak<T>(part: T) -> &'static T {
 
 async fn run(broker: &'static Broker, ready: impl FnOnce()) -> io::Result<()> {
     spawn_local(repeat(work::TICK, async || broker.work.tick()));
+    spawn_local(repeat(Duration::ZERO, async || broker.work.watch_disk().await));
     let recovered = || Ok(broker.journal.open_ones::<JobRecord>()?.is_empty().then_some(()));
     broker.journal.watch(Instant::now() + RECOVERY_PATIENCE, recovered).await.map_err(io::Error::other)?;
 

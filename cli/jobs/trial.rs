@@ -180,7 +180,7 @@ fn explanation(job: &Job, name: &str, ran: &Ran, outcome: Outcome, output: &str)
     if !ran.changes.is_empty() {
         page.row("would commit", words::list(ran.changes.iter().take(50).map(|change| &change.path)));
     }
-    more(ran.changes.len() as u64, 50, &mut page);
+    more(ran.changes_total(), 50, &mut page);
     for discarded in ran.discarded.iter().take(10) {
         page.row("discarded", format!("{}: {}", words::word(&discarded.path), discarded.reason));
     }

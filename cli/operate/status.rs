@@ -8,7 +8,7 @@ use writ_operator::words::count;
 use writ_protocol::operator::Request;
 use writ_protocol::receipt::is_in_git;
 use writ_protocol::report::{
-    AttemptState, EarlierAttempt, ExecutionSummary, GrantState, JobStatus, Status, name_of,
+    AttemptState, DroppedUndoData, EarlierAttempt, ExecutionSummary, GrantState, JobStatus, Status, name_of,
 };
 use writ_protocol::{Timestamp, text};
 
@@ -126,6 +126,7 @@ fn rows(job: &JobStatus, view: &View) -> Vec<(&'static str, Vec<String>)> {
         ("refused", some(refusals, job.refusals_total, view)),
         ("proof", Vec::from_iter((!proof.is_empty()).then(|| proof.join(", ")))),
         ("earlier", earlier(job, view)),
+        ("undo data", job.undo_dropped.iter().map(|dropped| undo_dropped(dropped, view)).collect()),
         ("schedule", schedule),
         ("next", job.next.iter().cloned().collect()),
     ]
@@ -138,6 +139,11 @@ fn changed(job: &JobStatus, view: &View) -> Vec<String> {
         lines.push(format!("{} of git's own files", job.changed_in_git));
     }
     lines
+}
+
+fn undo_dropped(DroppedUndoData { attempts, latest, at, cause }: &DroppedUndoData, view: &View) -> String {
+    let (attempts, when) = (count(*attempts, "attempt"), relative(*at, view.now));
+    format!("dropped for {attempts}; last for {latest}, {when}, {cause}")
 }
 
 /// The overview of all jobs has room for the latest one only.

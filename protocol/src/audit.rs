@@ -9,7 +9,7 @@ use crate::launch::WhenStuck;
 use crate::operator::AgentChange;
 use crate::params::Values;
 use crate::receipt::{Destination, End, Event, Receipt};
-use crate::report::{AttemptState, Proposal};
+use crate::report::{AttemptState, DropCause, Proposal};
 use crate::{Code, Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -112,6 +112,10 @@ pub enum Audit {
     },
     AttemptPruned {
         attempt: AttemptId,
+    },
+    UndoDataDropped {
+        attempt: AttemptId,
+        cause: DropCause,
     },
     LeaseLapsed {
         attempt: AttemptId,

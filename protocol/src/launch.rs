@@ -8,7 +8,7 @@
 use crate::envelope::Envelope;
 use crate::job::Target;
 use crate::params::Values;
-use crate::receipt::{Change, Ran};
+use crate::receipt::{Change, PathHash, Ran};
 use crate::report::DiffPart;
 use crate::secret::SecretValue;
 use crate::{Digest, Refusal};
@@ -36,7 +36,8 @@ pub enum Request {
     /// plan is intact, and all other files still have the digest `untouched`. Answers `Digest`.
     DigestResult { execution: String, untouched: Digest },
     /// Applies a plan that was staged under the session's grant, unless that has expired.
-    /// Answers `Settled`, or refuses with nothing applied.
+    /// Answers `Settled`, or refuses with nothing applied. After `limit_reached`, which says that the job
+    /// has too much undo data, the plan is still staged.
     Commit { execution: String },
 
     // The rest act on plans that the launcher made, and need no grant.
@@ -97,12 +98,26 @@ pub enum Reply {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
 pub enum Settled {
-    /// An undo can change more files than a receipt lists. `unlisted` counts the rest.
-    Applied { changes: Vec<Change>, unlisted: u64 },
+    /// A plan can change more files than a receipt lists. `unlisted` counts the rest.
+    Applied {
+        changes: Vec<Change>,
+        unlisted: u64,
+        #[serde(default)]
+        summary: PlanSummary,
+    },
     /// The commit never began, or was rolled back.
     Untouched,
     /// Half applied. Says which files stand in the way, or what failed.
     Stuck(String),
+}
+
+/// What the broker needs to know of a step's applied plan, beyond its receipt.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PlanSummary {
+    pub unlisted_paths: Vec<PathHash>,
+    /// The size of its contents, whether or not another plan shares them.
+    pub undo_bytes: u64,
 }
 
 pub(crate) mod base64_bytes {

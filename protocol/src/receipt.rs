@@ -8,10 +8,10 @@ use crate::{Digest, Refusal, Timestamp, text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// The most files that one commit may change.
-pub const MAX_CHANGES: usize = 20_000;
+/// The most changes that a receipt lists.
+pub const MAX_LISTED_CHANGES: usize = 20_000;
 /// The most that their names may take together, as JSON.
-pub const MAX_NAME_BYTES: usize = 2 << 20;
+pub const MAX_LISTED_NAME_BYTES: usize = 2 << 20;
 /// The most discarded paths that a receipt lists.
 pub const MAX_DISCARDED: usize = 200;
 
@@ -32,9 +32,9 @@ pub struct Ran {
     pub retry_after: Option<String>,
     /// Why it failed, where the end and the output do not say.
     pub problem: Option<Refusal>,
-    /// What a commit would apply.
+    /// What a commit would apply, with git's own files last.
     pub changes: Vec<Change>,
-    /// For an undo, the files that it changed beyond those in `changes`.
+    /// The number of further changes, for which the receipt has no room.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unlisted_changes: u64,
     pub discarded: Vec<Discarded>,
@@ -277,4 +277,21 @@ impl Payload for Head {
 /// Whether a path in a receipt lies in a repository's own directory.
 pub fn is_in_git(path: &str) -> bool {
     path.split('/').any(|name| name == ".git")
+}
+
+/// Stands for a changed path where paths are only compared and counted.
+/// The lowest bit says whether it is in git's directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PathHash(u64);
+
+impl PathHash {
+    pub fn of(path: &str) -> Self {
+        let digest = Digest::of(path);
+        let hash = u64::from_be_bytes(std::array::from_fn(|at| digest.0[at]));
+        Self(hash << 1 | u64::from(is_in_git(path)))
+    }
+
+    pub fn is_in_git(self) -> bool {
+        self.0 & 1 == 1
+    }
 }

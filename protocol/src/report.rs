@@ -133,6 +133,8 @@ pub struct JobStatus {
     pub discarded_total: u64,
     /// The latest attempts before this one whose changes can still be shown and undone, newest first.
     pub earlier: Vec<EarlierAttempt>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo_dropped: Option<DroppedUndoData>,
     pub outside: Vec<ExecutionSummary>,
     pub outside_total: u64,
     pub unknown: Vec<ExecutionSummary>,
@@ -154,6 +156,33 @@ pub struct EarlierAttempt {
     pub attempt: AttemptId,
     pub state: AttemptState,
     pub since: Timestamp,
+}
+
+/// A job's attempts whose undo data was deleted before the retention time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DroppedUndoData {
+    pub attempts: u64,
+    /// The last of them to lose its data, and when and why it did.
+    pub latest: AttemptId,
+    pub at: Timestamp,
+    pub cause: DropCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DropCause {
+    Limit,
+    Space,
+}
+
+impl std::fmt::Display for DropCause {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Limit => "to keep within `limits.disk`",
+            Self::Space => "to free space on the disk",
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

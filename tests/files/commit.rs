@@ -140,13 +140,15 @@ fn a_step_that_makes_too_many_files_meets_its_limit() {
     let spawn = compile("spawn-files", SPAWN);
     let mut job = Job::start(&writ, &format!("write = ['in/**']\ntools = ['{}']", tools().display()));
     let mut make = |directory| {
-        let mut reply = job.sh(&format!("mkdir {directory}; cd {directory}; {} {count}", spawn.display()));
+        let mut reply = job.sh(&format!("mkdir -p {directory}; cd {directory}; {} {count}", spawn.display()));
         while !reply["running"].is_null() || reply["outcome"] == "running" {
             reply = job.0.call("work_status", json!({ "job": ID, "wait": 100 }));
         }
         writ.receipts().pop().unwrap()["ran"].take()
     };
-    assert_eq!(make("in")["problem"]["code"], "limit_reached");
+    // So many paths of this length are more than one commit may name.
+    let deep = format!("in{}", format!("/{}", "d".repeat(249)).repeat(7));
+    assert_eq!(make(deep.as_str())["problem"]["code"], "limit_reached");
     let ran = make("out");
     assert_eq!(
         (ran["discarded_total"].as_u64(), ran["discarded"].as_array().unwrap().len()),

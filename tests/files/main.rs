@@ -9,12 +9,14 @@ mod discards;
 mod encodings;
 mod evidence;
 mod job;
+mod large;
 mod names;
 mod ordinary;
 mod patches;
 mod property;
 mod scope;
 mod search;
+mod space;
 mod undo;
 
 use std::process::ExitCode;
@@ -29,12 +31,14 @@ fn main() -> ExitCode {
         discards::tests,
         encodings::tests,
         evidence::tests,
+        large::tests,
         names::tests,
         ordinary::tests,
         patches::tests,
         property::tests,
         scope::tests,
         search::tests,
+        space::tests,
         undo::tests,
     ];
     writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules.map(|tests| tests()))

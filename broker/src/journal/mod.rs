@@ -185,7 +185,8 @@ impl Journal {
         except: &AttemptId,
         count: u32,
     ) -> Result<Vec<Attempt>> {
-        let clause = "WHERE parent = ?1 AND id != ?2 AND EXISTS (SELECT 1 FROM retained WHERE retained.id = attempts.id) \
+        let clause = "WHERE parent = ?1 AND id != ?2 \
+            AND EXISTS (SELECT 1 FROM retained WHERE retained.id = attempts.id AND doc ->> 'dropped' IS NULL) \
             AND EXISTS (SELECT 1 FROM commits WHERE commits.parent = attempts.id) ORDER BY n DESC LIMIT ?3";
         self.select(clause, (job.as_str(), except.as_str(), count))
     }

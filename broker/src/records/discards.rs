@@ -3,7 +3,7 @@
 use crate::records::Execution;
 use serde::{Deserialize, Serialize};
 use writ_protocol::job::Target;
-use writ_protocol::receipt::Discarded;
+use writ_protocol::receipt::{Discarded, PathHash};
 use writ_protocol::text;
 
 /// The paths that an attempt's record lists, and the bytes that it keeps of each.
@@ -34,7 +34,11 @@ impl Discards {
         }
         let ran = &execution.receipt.ran;
         if execution.committed() {
-            self.listed.retain(|earlier| !ran.changes.iter().any(|change| change.path == earlier.path));
+            let is_committed = |path: &str| {
+                ran.changes.iter().any(|change| change.path == path)
+                    || execution.plan.unlisted_paths.contains(&PathHash::of(path))
+            };
+            self.listed.retain(|earlier| !is_committed(&earlier.path));
         }
         let clipped = |discard: &Discarded| Discarded {
             path: text::clip(&discard.path, PATH_BYTES),

@@ -5,6 +5,7 @@ use writ_protocol::audit::Done;
 use writ_protocol::builtin::Builtin;
 use writ_protocol::ids::JobKey;
 use writ_protocol::job::Target;
+use writ_protocol::launch::PlanSummary;
 use writ_protocol::params::Values;
 use writ_protocol::receipt::{Change, Outcome, Receipt};
 use writ_protocol::report::ExecutionSummary;
@@ -28,6 +29,9 @@ pub struct Execution {
     pub read_only: bool,
     #[serde(flatten)]
     pub commit: CommitState,
+    /// What the launcher said of its applied plan. This is stored with its commit, and not here.
+    #[serde(skip)]
+    pub plan: PlanSummary,
     /// The job's replay window just after it ended.
     #[serde(rename = "era")]
     pub replay_window: u64,
@@ -77,11 +81,13 @@ impl Execution {
         self.commit = CommitState::None;
         self.receipt.outcome = Outcome::Failed;
         self.receipt.ran.changes.clear();
+        self.receipt.ran.unlisted_changes = 0;
         self.receipt.ran.problem = Some(why);
     }
 
     /// The launcher has applied the whole plan, which made these changes.
-    pub fn mark_applied(&mut self, changes: Vec<Change>, unlisted: u64) {
+    pub fn mark_applied(&mut self, changes: Vec<Change>, unlisted: u64, plan: PlanSummary) {
+        self.plan = plan;
         self.commit = CommitState::Applied;
         self.receipt.committed = true;
         self.receipt.outcome = Outcome::Succeeded;

@@ -16,8 +16,10 @@ use writ_protocol::audit::{Done, Evidence};
 use writ_protocol::envelope::Envelope;
 use writ_protocol::ids::{AttemptId, ExecutionId, GrantId, JobKey};
 use writ_protocol::job::Job;
+use writ_protocol::receipt::PathHash;
 use writ_protocol::report::{
-    AttemptState, ExecutionSummary, GrantReport, GrantState, Mode, Occurrence, Refused,
+    AttemptState, DropCause, DroppedUndoData, ExecutionSummary, GrantReport, GrantState, Mode, Occurrence,
+    Refused,
 };
 use writ_protocol::{Code, Refusal, Timestamp, text};
 
@@ -70,6 +72,8 @@ pub struct JobRecord {
     /// The occurrence whose one run has not been used.
     pub due: Option<Timestamp>,
     pub occurrences: Vec<Occurrence>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo_dropped: Option<DroppedUndoData>,
 }
 
 /// A job that is listed for its agent and has not been signed.
@@ -155,15 +159,34 @@ pub struct Commit {
     pub execution: ExecutionId,
     pub attempt: AttemptId,
     pub paths: Vec<String>,
+    /// The further paths, which its receipt does not list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unlisted_paths: Vec<PathHash>,
 }
 
 /// An attempt whose output and undo data are still kept.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Retained {
     pub attempt: AttemptId,
     pub ended_at: Option<Timestamp>,
     /// Plans besides its commits: undone ones, and the undos themselves.
     pub plans: Vec<ExecutionId>,
+    /// How many of those, from the first, have been deleted to make room.
+    #[serde(default)]
+    pub plans_deleted: usize,
+    /// The size of all that its commits have stored.
+    #[serde(default)]
+    pub undo_bytes: u64,
+    /// Why all its undo data was deleted before the retention time, if it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dropped: Option<DropCause>,
+}
+
+impl Attempt {
+    /// Whether its `on_failure`, or one of the `unsettled` executions, may still act on its plans.
+    pub fn needs_its_plans(&self, unsettled: &[Execution]) -> bool {
+        !self.cleanup.is_empty() || unsettled.iter().any(|execution| execution.receipt.attempt == self.id)
+    }
 }
 
 impl GrantRecord {

@@ -145,6 +145,7 @@ impl Work {
             reaches_outside: false,
             read_only: false,
             commit: CommitState::None,
+            plan: Default::default(),
             replay_window: job.replay_window,
             output: String::new(),
             cut: false,

@@ -106,10 +106,9 @@ impl Work {
                     "Call work_start for a new one.",
                 );
                 self.drop_held(&attempt.key, &why)?;
-                let plans =
-                    self.journal.find::<Retained>(id)?.map(|retained| retained.plans).unwrap_or_default();
+                let retained = self.retained(id)?;
                 self.journal.delete::<Retained>(id)?;
-                self.journal.put(&Retained { attempt: id.clone(), ended_at: Some(now), plans })?;
+                self.journal.put(&Retained { ended_at: Some(now), ..retained })?;
             }
             self.notices.announce_discards(&attempt, operator)?;
             self.notices.announce_state(&attempt, operator)

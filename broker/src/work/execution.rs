@@ -10,15 +10,12 @@ use crate::records::{Attempt, CommitState, Execution, JobRecord};
 use crate::work::{Answer, Turn, Work};
 use std::time::Duration;
 use writ_ipc::fault;
+use writ_protocol::Refusal;
 use writ_protocol::grant::Grant;
 use writ_protocol::ids::{ExecutionId, GrantId};
 use writ_protocol::job::Task;
 use writ_protocol::launch::Request;
 use writ_protocol::receipt::{End, Outcome, Ran, Receipt};
-use writ_protocol::{Code, Refusal, text};
-
-/// The most JSON that a receipt's list of changes may take, so that every event fits in a message.
-const MAX_CHANGES_BYTES: usize = 6 << 20;
 
 pub struct Executed {
     pub execution: Execution,
@@ -33,6 +30,10 @@ impl Work {
         }
         let grant = self.authorize(turn, &order.cause)?.grant;
         let task = grant.job.task(&order.target)?;
+        if !task.is_builtin_read() {
+            // The step may well fit as it is. If the failure lasts, the watch on the disk reports it.
+            let _ = self.make_room(true).await;
+        }
         let bound = bound_to_files(&grant.job, order, task);
         let digests =
             if bound.is_empty() { Digests::new() } else { self.digests(turn, &grant, &bound).await? };
@@ -54,7 +55,7 @@ impl Work {
 
         let Ran { succeeded, changes, .. } = &execution.receipt.ran;
         if *succeeded && !changes.is_empty() {
-            match self.may_commit(turn, &order.cause, &execution) {
+            match self.may_commit(turn, &order.cause) {
                 Ok(()) if order.is_held(task) => {
                     let execution = self.persist(turn, || self.hold(execution.clone())).await;
                     return Ok(Executed { execution, replayed: false });
@@ -120,7 +121,7 @@ impl Work {
         }
     }
 
-    fn may_commit(&self, turn: &Turn, cause: &Cause, execution: &Execution) -> Result<()> {
+    fn may_commit(&self, turn: &Turn, cause: &Cause) -> Result<()> {
         self.catch_up(&turn.key)?;
         turn.check_not_stopped()?;
         // A `read_only` step may run while an outcome is unknown, but nothing may change the files then.
@@ -129,10 +130,6 @@ impl Work {
             if !job.unknown.is_empty() {
                 check_outcomes_known(&job)?;
             }
-        }
-        if text::json(&execution.receipt.ran.changes).len() > MAX_CHANGES_BYTES {
-            let message = "The step changed too many files, with names too long, for one receipt.";
-            return Err(Refusal::new(Code::LimitReached, message, "Make the change in smaller steps."));
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ mod admission;
 mod alarms;
 mod attempts;
 mod chores;
+mod eviction;
 mod execution;
 mod finish;
 mod grants;

@@ -11,6 +11,7 @@ use writ_ipc::clock;
 use writ_protocol::audit::Audit;
 use writ_protocol::ids::ExecutionId;
 use writ_protocol::later;
+use writ_protocol::launch::Settled;
 use writ_protocol::receipt::{Outcome, Receipt};
 use writ_protocol::report::AttemptState;
 
@@ -49,13 +50,38 @@ impl Work {
         readback: Option<ExecutionId>,
         operator: Option<u32>,
     ) -> Result<()> {
+        self.resolve_record(self.journal.get(id)?, applied, readback, operator)
+    }
+
+    /// Records which of its ends a half-applied plan has come to.
+    pub(super) fn record_settled_plan(
+        &self,
+        id: &ExecutionId,
+        settled: Settled,
+        operator: Option<u32>,
+    ) -> Result<()> {
+        let mut execution: Execution = self.journal.get(id)?;
+        let applied = settled != Settled::Untouched;
+        if let Settled::Applied { summary, .. } = settled {
+            execution.plan = summary;
+        }
+        self.resolve_record(execution, applied, None, operator)
+    }
+
+    fn resolve_record(
+        &self,
+        mut execution: Execution,
+        applied: bool,
+        readback: Option<ExecutionId>,
+        operator: Option<u32>,
+    ) -> Result<()> {
         self.journal.write(|| {
-            let mut execution: Execution = self.journal.get(id)?;
             let mut job: JobRecord = self.journal.get(&execution.key)?;
             let mut attempt: Attempt = self.journal.get(&execution.receipt.attempt)?;
             note_resolution(&mut job, &mut attempt, &mut execution, applied);
             self.store(&job, &attempt, &execution)?;
-            let audit = Audit::OutcomeSettled { execution: id.clone(), applied, readback };
+            let audit =
+                Audit::OutcomeSettled { execution: execution.receipt.execution.clone(), applied, readback };
             self.journal.event(Subject::job(&job.key).by(operator), audit)
         })
     }
@@ -65,7 +91,16 @@ impl Work {
         let Receipt { execution: id, target, about, ran, .. } = &execution.receipt;
         if execution.committed() && target.is_some() {
             let paths = ran.changes.iter().map(|change| change.path.clone()).collect();
-            self.journal.put(&Commit { execution: id.clone(), attempt: attempt.id.clone(), paths })?;
+            let unlisted_paths = execution.plan.unlisted_paths.clone();
+            self.journal.put(&Commit {
+                execution: id.clone(),
+                attempt: attempt.id.clone(),
+                paths,
+                unlisted_paths,
+            })?;
+            let mut retained = self.retained(&attempt.id)?;
+            retained.undo_bytes += execution.plan.undo_bytes;
+            self.journal.put(&retained)?;
         } else if execution.committed() {
             for undone in about {
                 self.journal.delete::<Commit>(undone)?;

@@ -75,8 +75,8 @@ impl Work {
             Refusal::new(Code::ReconciliationRequired, format!("The change is half applied: {why}"), next)
         };
         match self.send_plan_request(turn, execution, request).await {
-            Ok(Settled::Applied { changes, unlisted }) => {
-                execution.mark_applied(changes, unlisted);
+            Ok(Settled::Applied { changes, unlisted, summary }) => {
+                execution.mark_applied(changes, unlisted, summary);
             }
             Ok(Settled::Stuck(why)) => {
                 execution.commit = CommitState::Applying;
@@ -107,15 +107,17 @@ impl Work {
         let receipt = &execution.receipt;
         let when_stuck = match request {
             Request::Recover { when_stuck, .. } => when_stuck,
-            _ => {
+            _ => loop {
                 let grant = matches!(request, Request::Commit { .. }).then_some(&receipt.grant);
                 let answer =
                     self.with_session(turn, grant, async |session| Ok(session.apply_plan(&request).await));
-                if let Some(settled) = answer.await? {
+                let Some(settled) = answer.await? else { break WhenStuck::Ask };
+                // A commit that would pass the limit on undo data is tried again while old data can go.
+                let is_over_limit = matches!(settled, Err(Refusal { code: Code::LimitReached, .. }));
+                if !is_over_limit || !self.drop_oldest_undo_data(&turn.key).await? {
                     return settled;
                 }
-                WhenStuck::Ask
-            }
+            },
         };
         let recover = Request::Recover { execution: receipt.execution.to_string(), when_stuck };
         let mut why = "its supervisor died.".to_owned();
@@ -217,7 +219,7 @@ impl Work {
         let request = Request::Recover { execution: id.to_string(), when_stuck: WhenStuck::GiveUp };
         match self.send_plan_request(turn, &execution, request).await? {
             Settled::Stuck(_) => self.record_given_up(execution, operator),
-            settled => self.record_resolution(id, settled != Settled::Untouched, None, Some(operator)),
+            settled => self.record_settled_plan(id, settled, Some(operator)),
         }
     }
 
@@ -260,7 +262,7 @@ impl Work {
                 let next = format!("Mend that, and try again. {}", ways_out(id));
                 Err(Refusal::new(Code::ReconciliationRequired, message, next))
             }
-            settled => self.record_resolution(id, settled != Settled::Untouched, None, operator),
+            settled => self.record_settled_plan(id, settled, operator),
         }
     }
 

@@ -15,14 +15,19 @@ use writ_protocol::{Code, Refusal, later};
 const FORGOTTEN_AT_ONCE: usize = 10_000;
 
 impl Work {
+    /// What is kept of an attempt. The record is stored only once there is something to say.
+    pub(super) fn retained(&self, attempt: &AttemptId) -> Result<Retained> {
+        let empty = || Retained { attempt: attempt.clone(), ..Retained::default() };
+        Ok(self.journal.find(attempt)?.unwrap_or_else(empty))
+    }
+
     /// Marks plans that are no longer commits, to be deleted with the rest of their attempt's data.
     pub fn forget_later(
         &self,
         attempt: &AttemptId,
         plans: impl IntoIterator<Item = ExecutionId>,
     ) -> Result<()> {
-        let open = Retained { attempt: attempt.clone(), ended_at: None, plans: Vec::new() };
-        let mut retained = self.journal.find(attempt)?.unwrap_or(open);
+        let mut retained = self.retained(attempt)?;
         retained.plans.extend(plans);
         self.journal.put(&retained)
     }
@@ -37,8 +42,7 @@ impl Work {
         let unsettled = self.journal.open_ones::<Execution>()?;
         for retained in self.journal.open_ones::<Retained>()?.into_iter().filter(is_old) {
             let attempt: Attempt = self.journal.get(&retained.attempt)?;
-            let in_use = !attempt.cleanup.is_empty()
-                || unsettled.iter().any(|execution| execution.receipt.attempt == attempt.id);
+            let in_use = attempt.needs_its_plans(&unsettled);
             if !in_use && let Some(_turn) = self.slot(&attempt.key).try_turn(&attempt.key, None) {
                 self.prune_attempt(&attempt, retained.plans).await?;
             }
@@ -48,9 +52,7 @@ impl Work {
 
     async fn prune_attempt(&self, attempt: &Attempt, mut plans: Vec<ExecutionId>) -> Result<()> {
         plans.extend(self.journal.commit_ids(&attempt.id)?);
-        for plans in plans.chunks(FORGOTTEN_AT_ONCE) {
-            self.launcher.open_session()?.tell(&Request::Forget { plans: plan_names(plans) }).await?;
-        }
+        self.forget_plans(&plans).await?;
         let _ = std::fs::remove_dir_all(self.output_dir(&attempt.id));
         self.journal.write(|| {
             self.journal.drop_output(&attempt.id)?;
@@ -60,12 +62,24 @@ impl Work {
         })
     }
 
-    /// Refuses once an attempt's output and undo data are gone.
-    pub fn check_kept(&self, attempt: &Attempt) -> Result<()> {
-        if !attempt.state.is_final() || self.journal.find::<Retained>(&attempt.id)?.is_some() {
-            return Ok(());
+    pub(super) async fn forget_plans(&self, plans: &[ExecutionId]) -> Result<()> {
+        for plans in plans.chunks(FORGOTTEN_AT_ONCE) {
+            self.launcher.open_session()?.tell(&Request::Forget { plans: plan_names(plans) }).await?;
         }
-        let message = format!("The changes of {} are past their retention, and no longer kept.", attempt.id);
+        Ok(())
+    }
+
+    /// Refuses once an attempt's undo data is gone.
+    pub fn check_kept(&self, attempt: &Attempt) -> Result<()> {
+        let message = match self.journal.find::<Retained>(&attempt.id)? {
+            Some(Retained { dropped: Some(cause), .. }) => {
+                format!("The undo data of {} was dropped {cause}.", attempt.id)
+            }
+            None if attempt.state.is_final() => {
+                format!("The changes of {} are past their retention, and no longer kept.", attempt.id)
+            }
+            _ => return Ok(()),
+        };
         Err(Refusal::new(Code::NotFound, message, "`writ log` still shows which files they were."))
     }
 }

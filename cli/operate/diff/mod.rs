@@ -73,7 +73,8 @@ fn print_patch(files: &mut Files) -> Result<u64> {
         }
         let Some(patch) = unified.patch(&file) else {
             bail!(
-                "the patch is not whole: {} is over {}, the most that a patch holds of one file",
+                "the patch is not whole: {} is over {}, the most that a patch holds of one file, \
+                 or the disk had no room to keep its old content",
                 text::quote(&file.versions.path),
                 text::size(LARGEST_IN_A_PATCH)
             );

@@ -188,7 +188,7 @@ impl Caches {
     pub fn note_edits(mut self, workspace: &Path, upper: &Path, set: &ChangeSet) -> Option<Self> {
         let Touched::Files(discarded) = &set.touched else { return None };
         // Whether these will be committed is not known here. If they are, they will be newer still.
-        let staged = set.changes().into_iter().filter(|it| it.before.is_some()).map(|it| it.path.into());
+        let staged = set.changes().filter(|it| it.before.is_some()).map(|it| it.path.into());
         // With coarse times, a source that is edited just after the step would look no newer than its build.
         let now = match moment::outlast_writes(&[workspace, &self.directory]).ok()? {
             Some(time) => {

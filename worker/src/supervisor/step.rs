@@ -46,7 +46,7 @@ impl Execution<'_> {
         Outside::start(&Reaching { job, action, command, run, values }, sockets)
     }
 
-    fn stage(&self, set: &ChangeSet, plans: &Plans) -> Result<(), Refusal> {
+    fn stage(&self, set: &ChangeSet, plans: &Plans) -> Result<Option<String>, Refusal> {
         plans.stage(&self.run.execution, set, self.authority.origin(&self.run.target)?)
     }
 }
@@ -103,7 +103,7 @@ impl Session<'_> {
         };
 
         if let Some(before) = before
-            && let Err(refusal) = self.digest_again(&execution, before, &mut ran)
+            && let Err(refusal) = self.digest_again(&execution, before, plans, &mut ran)
         {
             fail(&mut ran, refusal);
         }
@@ -118,11 +118,20 @@ impl Session<'_> {
     }
 
     /// Notes whether the inputs of a check, or of a step that another requires, stayed as they were `before`.
-    fn digest_again(&mut self, execution: &Execution, before: Digest, ran: &mut Ran) -> Result<(), Refusal> {
+    fn digest_again(
+        &mut self,
+        execution: &Execution,
+        before: Digest,
+        plans: &Plans,
+        ran: &mut Ran,
+    ) -> Result<(), Refusal> {
         let after = match (&mut self.tree, &execution.began, execution.task) {
             (Some(tree), Some(began), Task::Check(check)) => tree.digest_after(check, began)?,
             (Some(tree), Some(began), _) => {
-                let (after, untouched) = tree.digest_apart_from(&ran.changes, Some(began))?;
+                let (after, untouched) = match ran.unlisted_changes {
+                    0 => tree.digest_apart_from(&ran.changes, Some(began))?,
+                    _ => tree.digest_apart_from(&plans.changes(&execution.run.execution)?, Some(began))?,
+                };
                 ran.untouched = Some(untouched);
                 after
             }
@@ -289,16 +298,22 @@ fn stage(execution: &Execution, set: ChangeSet, plans: &Plans, ran: &mut Ran) {
     {
         fail(ran, refusal);
     }
+    let (changes, unlisted) = set.listed_changes();
+    ran.discarded_total = set.discarded_total;
     if ran.succeeded {
-        match if execution.authority.is_trial() { Ok(()) } else { execution.stage(&set, plans) } {
-            Ok(()) => ran.changes = set.changes(),
+        match if execution.authority.is_trial() { Ok(None) } else { execution.stage(&set, plans) } {
+            Ok(warning) => {
+                (ran.changes, ran.unlisted_changes) = (changes, unlisted);
+                ran.warnings.extend(warning);
+            }
             Err(refusal) => fail(ran, refusal),
         }
     } else {
         let failed = |path| Discarded { path, reason: Discarded::STEP_FAILED.to_owned() };
-        ran.discarded.extend(set.changes().into_iter().map(|change| failed(change.path)));
+        ran.discarded.extend(changes.into_iter().map(|change| failed(change.path)));
+        ran.discarded_total += unlisted;
     }
-    ran.discarded_total = set.discarded_total + ran.discarded.len() as u64;
+    ran.discarded_total += ran.discarded.len() as u64;
     ran.discarded.extend(set.discarded);
     ran.discarded.truncate(MAX_DISCARDED);
 }

@@ -83,6 +83,13 @@ impl Opened {
         }
     }
 
+    pub fn content_size(&self) -> u64 {
+        match &self.file {
+            Some(_) if !self.status.is_dir() => self.status.size,
+            _ => self.target.len() as u64,
+        }
+    }
+
     pub fn node(&self) -> io::Result<Node> {
         let (size, digest) = copy(self.content(), io::sink())?;
         let xattrs = self.file.as_ref().map_or(Ok(Vec::new()), xattrs)?;

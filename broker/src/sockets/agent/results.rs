@@ -43,7 +43,8 @@ pub fn step(execution: &Execution, replayed: bool, budget: usize) -> ToolResult 
             (Some(failure), Some(text::clip(&next, 600)))
         }
     };
-    let changed = if execution.committed() { ran.changes.as_slice() } else { &[] };
+    let (changed, changed_total) =
+        if execution.committed() { (&ran.changes[..], ran.changes_total()) } else { (&[][..], 0) };
     let discarded_because = discarded_because(&ran.discarded);
     // The names in a long explanation take their room from the output.
     let excess = text::json(&discarded_because).len().saturating_sub(REASONS_BUDGET);
@@ -53,7 +54,7 @@ pub fn step(execution: &Execution, replayed: bool, budget: usize) -> ToolResult 
         step: execution.name().to_owned(),
         outcome: if outcome == Outcome::Held { Outcome::Running } else { outcome },
         exit_code: exit_code(ran),
-        changed: paths(changed.iter().map(|change| &change.path), changed.len() as u64),
+        changed: paths(changed.iter().map(|change| &change.path), changed_total),
         discarded: paths(ran.discarded.iter().map(|discard| &discard.path), ran.discarded_total),
         replayed,
         run: run_output(execution, budget.saturating_sub(excess)),

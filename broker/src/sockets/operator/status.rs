@@ -4,8 +4,8 @@ use crate::Result;
 use crate::notices::expiry_warning;
 use crate::records::{Attempt, Commit, Execution, GrantRecord, JobRecord};
 use crate::sockets::Broker;
-use std::collections::BTreeSet;
-use writ_protocol::receipt::{Outcome, is_in_git};
+use std::collections::{BTreeSet, HashSet};
+use writ_protocol::receipt::{Outcome, PathHash, is_in_git};
 use writ_protocol::report::{AgentReport, AttemptState, EarlierAttempt, GrantState, JobStatus, Status};
 
 /// Changed files that a job's report lists.
@@ -49,7 +49,8 @@ pub fn job_status(broker: &Broker, job: &JobRecord) -> Result<JobStatus> {
         Some(attempt) => broker.journal.under(&attempt.id)?,
         None => Vec::new(),
     };
-    let changed: BTreeSet<String> = commits.into_iter().flat_map(|commit| commit.paths).collect();
+    let (changed, unlisted) = changed_paths(commits);
+    let unlisted_in_git = unlisted.iter().filter(|path| path.is_in_git()).count();
     let (in_git, sources): (Vec<_>, Vec<_>) = changed.into_iter().partition(|path| is_in_git(path));
     let latest = job.attempt.clone().unwrap_or_default();
     let earlier = broker.journal.attempts_with_commits(&job.key, &latest, LISTED_ATTEMPTS)?;
@@ -71,13 +72,14 @@ pub fn job_status(broker: &Broker, job: &JobRecord) -> Result<JobStatus> {
         running: running.as_ref().map(Execution::summary),
         discarded: attempt.map(|attempt| attempt.discards.listed.clone()).unwrap_or_default(),
         discarded_total: attempt.map_or(0, |attempt| attempt.discards.total()),
-        changed_total: (sources.len() + in_git.len()) as u64,
-        changed_in_git: in_git.len() as u64,
+        changed_total: (sources.len() + in_git.len() + unlisted.len()) as u64,
+        changed_in_git: (in_git.len() + unlisted_in_git) as u64,
         changed: sources.into_iter().chain(in_git).take(LISTED_CHANGES).collect(),
         earlier: earlier
             .into_iter()
             .map(|Attempt { id, state, since, .. }| EarlierAttempt { attempt: id, state, since })
             .collect(),
+        undo_dropped: job.undo_dropped.clone(),
         outside: attempt.map(|attempt| attempt.outside.clone()).unwrap_or_default(),
         outside_total: attempt.map_or(0, |attempt| attempt.outside_total),
         unknown: unknown.iter().map(Execution::summary).collect(),
@@ -99,6 +101,21 @@ pub fn job_status(broker: &Broker, job: &JobRecord) -> Result<JobStatus> {
     status.next =
         next_command(&status, job, pins_changed, if is_shared { job.key.as_str() } else { job.id.as_str() });
     Ok(status)
+}
+
+/// The paths that receipts list, and the further ones that none of them does.
+fn changed_paths(commits: Vec<Commit>) -> (BTreeSet<String>, HashSet<PathHash>) {
+    let (mut listed, mut unlisted) = (BTreeSet::new(), HashSet::new());
+    for commit in commits {
+        listed.extend(commit.paths);
+        unlisted.extend(commit.unlisted_paths);
+    }
+    if !unlisted.is_empty() {
+        for path in &listed {
+            unlisted.remove(&PathHash::of(path));
+        }
+    }
+    (listed, unlisted)
 }
 
 pub fn agent_reports(broker: &Broker) -> Result<Vec<AgentReport>> {
@@ -125,7 +142,8 @@ pub fn agent_reports(broker: &Broker) -> Result<Vec<AgentReport>> {
 fn next_command(status: &JobStatus, job: &JobRecord, pins_changed: bool, name: &str) -> Option<String> {
     let attempt = status.attempt.as_deref().unwrap_or_default();
     let expired = status.grant.as_ref().is_some_and(|grant| grant.state == GrantState::Expired);
-    let has_changes = status.changed_total > 0;
+    let is_dropped = status.undo_dropped.as_ref().is_some_and(|dropped| dropped.latest.as_str() == attempt);
+    let has_changes = status.changed_total > 0 && !is_dropped;
     Some(match (status.unknown.first(), job.held.first(), status.state) {
         (Some(unknown), ..) => format!("writ resolve {} --applied  # or --not-applied", unknown.execution),
         _ if pins_changed => format!("writ grants renew {name}  # a pinned file has changed"),

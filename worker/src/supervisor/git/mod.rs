@@ -121,6 +121,8 @@ impl Git {
         let mut set = tree.changes(step.began, write, step.upper, step.git_upper, &facts)?;
         let has_news = self.guard.borrow_mut().learn(tree.repositories_above(&set));
         if has_news {
+            // Two change sets of the largest size would double the memory that a step needs.
+            drop(set);
             set = tree.changes(step.began, write, step.upper, step.git_upper, &facts)?;
         }
         if !ran.succeeded {

@@ -3,6 +3,7 @@
 mod compare;
 mod git;
 mod layer;
+pub(super) mod listing;
 
 pub use git::{GitFacts, Uppers};
 
@@ -19,9 +20,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 use writ_protocol::Refusal;
 use writ_protocol::job::{Directory, Workspace};
-use writ_protocol::receipt::{Change, Discarded, MAX_DISCARDED, is_in_git};
+use writ_protocol::receipt::{Change, Discarded, MAX_DISCARDED};
 
 const MAX_TOUCHED: usize = 1000;
 /// Names looked up to judge one commit's links. A step can build chains that would take hours.
@@ -37,6 +39,18 @@ pub struct Entry {
     pub path: PathBuf,
     pub before: Option<Node>,
     pub after: Option<Node>,
+}
+
+impl Entry {
+    /// The old version and the new one, as far as they exist.
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.before.iter().chain(&self.after)
+    }
+}
+
+/// Whether sorted `entries` have one for `path`.
+pub(super) fn has_entry(entries: &[Entry], path: &Path) -> bool {
+    entries.binary_search_by(|entry| entry.path.as_path().cmp(path)).is_ok()
 }
 
 /// The real files that a step wrote to, but that its change set leaves as they are.
@@ -56,7 +70,7 @@ pub struct ChangeSet {
     pub lost: Option<Vec<PathBuf>>,
     /// The first path that is discarded because git's config or links lead to it.
     pub guarded: Option<(PathBuf, Denial)>,
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Arc<Vec<Entry>>,
     pub(super) job: String,
     pub(super) disk: u64,
     pub(super) root: Directory,
@@ -79,7 +93,8 @@ pub(super) struct Rules<'a> {
 /// What a comparison has found so far.
 #[derive(Default)]
 struct Found {
-    entries: BTreeMap<PathBuf, Entry>,
+    /// The old and the new version of each path.
+    entries: BTreeMap<PathBuf, (Option<Node>, Option<Node>)>,
     moved: BTreeMap<PathBuf, PathBuf>,
     /// The targets of new links, which can be judged only when all else is known.
     links: BTreeMap<PathBuf, PathBuf>,
@@ -116,6 +131,7 @@ impl ChangeSet {
         if !found.conflicts.is_empty() {
             return Err(conflict(found.conflicts.iter().map(PathBuf::as_path)));
         }
+        let entries = found.entries.into_iter().map(|(path, (before, after))| Entry { path, before, after });
         found.discarded.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(Self {
             discarded: found.discarded,
@@ -127,7 +143,7 @@ impl ChangeSet {
             },
             lost: (found.lost_bytes <= MAX_LOST_BYTES).then_some(found.lost),
             guarded: found.guarded,
-            entries: found.entries.into_values().collect(),
+            entries: Arc::new(entries.collect()),
             job: rules.job.to_owned(),
             disk: rules.disk,
             root: rules.workspace.root.clone(),
@@ -137,9 +153,15 @@ impl ChangeSet {
         })
     }
 
-    /// What a commit would apply.
-    pub fn changes(&self) -> Vec<Change> {
-        changes(&self.entries)
+    /// All that a commit would apply.
+    pub fn changes(&self) -> impl Iterator<Item = Change> {
+        listing::changes(&self.entries)
+    }
+
+    /// As many of the changes as a receipt lists, and the number of the rest.
+    pub fn listed_changes(&self) -> (Vec<Change>, u64) {
+        let (listed, rest) = listing::split(self.changes());
+        (listed, rest.count() as u64)
     }
 
     /// Opens the new version of `path`.
@@ -151,28 +173,6 @@ impl ChangeSet {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
         layer.folder(parent)?.map_or(Ok(None), |folder| Opened::at(&folder, name))
     }
-}
-
-/// Entries as a receipt lists them, with git's own files last. A directory appears only if nothing in it does.
-pub(super) fn changes(entries: &[Entry]) -> Vec<Change> {
-    let digest = |node: &Option<Node>| node.as_ref().map(|it| it.digest);
-    let change = |it: &Entry| Change {
-        path: name::show(&it.path),
-        before: digest(&it.before),
-        after: digest(&it.after),
-    };
-    let mut changes: Vec<Change> = notable(entries).map(change).collect();
-    changes.sort_by_key(|change| is_in_git(&change.path));
-    changes
-}
-
-pub(super) fn notable(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
-    let notable = |(at, entry): &(usize, &Entry)| {
-        let only_directories = entry.before.iter().chain(&entry.after).all(Node::is_dir);
-        let holds_more = entries.get(at + 1).is_some_and(|next| next.path.starts_with(&entry.path));
-        entry.before != entry.after && !(only_directories && holds_more)
-    };
-    entries.iter().enumerate().filter(notable).map(|(_, entry)| entry)
 }
 
 impl Found {
@@ -233,7 +233,7 @@ impl Found {
             }
             for path in astray {
                 self.links.remove(&path);
-                if self.entries.remove(&path).is_some_and(|entry| entry.before.is_some()) {
+                if self.entries.remove(&path).is_some_and(|(before, _)| before.is_some()) {
                     self.touch(&path);
                 }
                 self.discard(&path, Denial::LinkLeaves);

@@ -1,31 +1,36 @@
 //! What a run of plans amounts to, for showing it and for taking it back.
 
-use super::git::{may_be_index, spare_objects};
+use super::git::{SameEntries, StoredVersions, spare_objects};
 use super::pages::Pages;
-use super::store::{Body, Draft, Origin, Plan, State};
+use super::store::{self, Body, Location, Origin, Plan, State};
+use super::writer::PlanWriter;
 use super::{Plans, storage};
-use crate::changes::{Entry, notable};
+use crate::changes::{Entry, has_entry, listing};
 use crate::node::Node;
 use crate::pattern::parents;
 use crate::roots::Roots;
 use crate::scope::is_git;
 use crate::{failed, name};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use writ_protocol::report::DiffPart;
 use writ_protocol::{Code, Digest, Refusal};
 
 /// A larger file of git's own is a pack or an index, which no diff shows.
 const LARGEST_IN_GIT: u64 = 1 << 20;
-const MAX_OPEN: usize = 128;
 
 /// Plans, oldest first, folded into one. There may be too many to hold open at once.
 pub struct History<'a> {
     plans: &'a Plans,
-    /// Each path before the first plan that changed it and after the last.
+    /// The job and the workspace. It has no entries.
     body: Body,
-    /// A plan that holds each content.
-    holders: BTreeMap<Digest, &'a str>,
+    /// Each path before the first plan that changed it and after the last.
+    entries: Vec<Entry>,
+    /// For each content, a plan that holds it and where.
+    contents: BTreeMap<Digest, (&'a String, Location)>,
     /// What someone else changed between two of the plans.
     interrupted: Vec<Entry>,
     unapplied: Option<&'a str>,
@@ -34,71 +39,98 @@ pub struct History<'a> {
 impl<'a> History<'a> {
     /// `None` for no plans.
     pub fn read(plans: &'a Plans, executions: &'a [String]) -> Result<Option<Self>, Refusal> {
-        let (mut history, mut entries) = (None, BTreeMap::<PathBuf, Entry>::new());
+        let (mut history, mut folded) = (None, 0);
         for execution in executions {
-            let Plan { state, body, .. } = plans.get(execution)?;
-            let history = history.get_or_insert_with(|| Self {
-                plans,
-                body: Body {
-                    job: body.job,
-                    origin: Some(Origin::Undo),
-                    root: body.root.clone(),
-                    git: body.git.clone(),
-                    entries: Vec::new(),
-                },
-                holders: BTreeMap::new(),
-                interrupted: Vec::new(),
-                unapplied: None,
-            });
-            if !history.body.root.is_same(&body.root) {
-                let message = "These executions changed different workspaces.";
-                return Err(Refusal::new(Code::InvalidParams, message, "Name one execution at a time."));
-            }
-            // Undoing an undo would commit a step's changes again, with no grant.
-            if state != State::Applied || body.origin == Some(Origin::Undo) {
-                history.unapplied.get_or_insert(execution);
-            }
-            for entry in body.entries {
-                let nodes = entry.before.iter().chain(&entry.after);
-                history
-                    .holders
-                    .extend(nodes.filter(|it| it.size > 0).map(|it| (it.digest, execution.as_str())));
-                match entries.get_mut(&entry.path) {
-                    Some(earlier) => {
-                        let left = std::mem::replace(&mut earlier.after, entry.after);
-                        if !alike(&left, &entry.before) {
-                            history.interrupted.push(Entry {
-                                path: entry.path,
-                                before: left,
-                                after: entry.before,
-                            });
-                        }
-                    }
-                    None => drop(entries.insert(entry.path.clone(), entry)),
-                }
+            let plan = plans.get(execution)?;
+            let history = history.get_or_insert_with(|| Self::new(plans, &plan.body));
+            history.add(execution, plan)?;
+            // Folding only when the entries have doubled keeps both the time and the memory linear.
+            if history.entries.len() > 2 * folded {
+                history.fold();
+                folded = history.entries.len();
             }
         }
-        Ok(history
-            .map(|it| Self { body: Body { entries: entries.into_values().collect(), ..it.body }, ..it }))
+        if let Some(history) = &mut history {
+            history.fold();
+        }
+        Ok(history)
     }
 
-    /// Sends each file that differs, git's own last, with each content of up to `largest` bytes.
+    fn new(plans: &'a Plans, first: &Body) -> Self {
+        let body = Body {
+            job: first.job.clone(),
+            origin: Some(Origin::Undo),
+            root: first.root.clone(),
+            git: first.git.clone(),
+            entries: Arc::default(),
+        };
+        Self {
+            plans,
+            body,
+            entries: Vec::new(),
+            contents: BTreeMap::new(),
+            interrupted: Vec::new(),
+            unapplied: None,
+        }
+    }
+
+    fn add(
+        &mut self,
+        execution: &'a String,
+        Plan { state, body, locations, .. }: Plan,
+    ) -> Result<(), Refusal> {
+        if !self.body.root.is_same(&body.root) {
+            let message = "These executions changed different workspaces.";
+            return Err(Refusal::new(Code::InvalidParams, message, "Name one execution at a time."));
+        }
+        // Undoing an undo would commit a step's changes again, with no grant.
+        if state != State::Applied || body.origin == Some(Origin::Undo) {
+            self.unapplied.get_or_insert(execution);
+        }
+        self.contents.extend(locations.into_iter().map(|(digest, location)| (digest, (execution, location))));
+        let entries = Arc::unwrap_or_clone(body.entries);
+        if self.entries.is_empty() {
+            self.entries = entries;
+        } else {
+            self.entries.extend(entries);
+        }
+        Ok(())
+    }
+
+    /// Joins the entries of each path into one. The sort is stable, so it leaves those oldest first.
+    fn fold(&mut self) {
+        self.entries.sort_by(|one, other| one.path.cmp(&other.path));
+        self.entries.dedup_by(|later, earlier| {
+            if later.path != earlier.path {
+                return false;
+            }
+            let left = std::mem::replace(&mut earlier.after, later.after.take());
+            if !alike(&left, &later.before) {
+                self.interrupted.push(Entry {
+                    path: later.path.clone(),
+                    before: left,
+                    after: later.before.take(),
+                });
+            }
+            true
+        });
+    }
+
+    /// Sends each file that differs, git's own last, with each kept content of up to `largest` bytes.
     pub fn diff(&self, largest: u64, pages: &mut Pages) -> Result<(), Refusal> {
-        let mut entries: Vec<_> = notable(&self.body.entries).collect();
-        entries.sort_by_key(|entry| entry.path.iter().any(is_git));
-        let mut open = BTreeMap::new();
-        for Entry { path, before, after } in entries {
+        for Entry { path, before, after } in listing::notable(&self.entries) {
             let [before, after] = [before, after].map(|node| node.clone().filter(|node| !node.is_dir()));
             if alike(&before, &after) {
                 continue;
             }
             pages.file(path, before.as_ref(), after.as_ref()).map_err(failed(path))?;
             let largest = if path.iter().any(is_git) { largest.min(LARGEST_IN_GIT) } else { largest };
-            if let Some(node) = before.filter(|node| node.size <= largest) {
-                self.copy(&mut open, path, &node, pages.content(DiffPart::Before))?;
+            let is_shown = |node: &Node| node.size <= largest && self.contents.contains_key(&node.digest);
+            if let Some(node) = before.filter(is_shown) {
+                self.copy(&node, pages.content(DiffPart::Before)).map_err(failed(path))?;
             }
-            if let Some(node) = after.filter(|node| node.size <= largest) {
-                self.copy(&mut open, path, &node, pages.content(DiffPart::After))?;
+            if let Some(node) = after.filter(is_shown) {
+                self.copy(&node, pages.content(DiffPart::After)).map_err(failed(path))?;
             }
         }
         pages.flush().map_err(failed(".".as_ref()))
@@ -106,118 +138,144 @@ impl<'a> History<'a> {
 
     /// Stages the plan that leads from the files as they are back to how they were.
     /// False if they are there already.
-    pub fn stage_undo(&self, at: &Path) -> Result<bool, Refusal> {
+    pub fn stage_undo(mut self, directory: &File, at: &Path) -> Result<bool, Refusal> {
         if let Some(execution) = self.unapplied {
             let message =
                 format!("The changes of {execution} were not applied, or only in part, or are an undo.");
             return Err(Refusal::new(Code::Conflict, message, "See `writ status` for what it needs."));
         }
         let roots = Roots::open(&self.body.root, self.body.git.as_ref())?;
-        let now = |path: &Path| roots.open_at(path).and_then(|it| it.map(|it| it.node()).transpose());
-        let (mut entries, mut strangers) = (BTreeMap::new(), BTreeSet::new());
-        for change in self.interrupted.iter().filter(|change| !self.only_refreshes(change)) {
-            strangers.insert(change.path.clone());
-        }
-        let is_refreshed = |path: &Path, version: &Option<Node>| {
-            let stored = version.as_ref().and_then(|node| Some((self.holder_of_index(path, node)?, node)));
-            stored.is_some_and(|(plan, node)| plan.is_refreshed(&roots, path, node))
-        };
-        for Entry { path, before, after } in &self.body.entries {
-            let both_directories =
-                |a: &Option<Node>| a.iter().chain(after).filter(|it| it.is_dir()).count() == 2;
-            match now(path) {
-                _ if alike(before, after) => {}
-                Ok(now) if alike(&now, before) => drop(strangers.remove(path)),
-                Ok(now) if alike(&now, after) || both_directories(&now) => {
-                    entries.insert(
-                        path.clone(),
-                        Entry { path: path.clone(), before: now, after: before.clone() },
-                    );
-                }
-                Ok(_) if is_refreshed(path, before) => drop(strangers.remove(path)),
-                Ok(_) if is_refreshed(path, after) => {
-                    let entry = Entry { path: path.clone(), before: after.clone(), after: before.clone() };
-                    entries.insert(path.clone(), entry);
-                }
-                _ => drop(strangers.insert(path.clone())),
-            }
-        }
-        if !strangers.is_empty() {
-            let files = name::list(strangers.iter().map(PathBuf::as_path));
-            let message = format!("Someone else has changed {files} since, so nothing was undone.");
-            let next = "Put those files back as the job left them, or undo the other executions one by one.";
-            return Err(Refusal::new(Code::Conflict, message, next));
-        }
+        let mut entries = self.reverse(&roots)?;
         spare_objects(&roots, &mut entries);
-        let above: BTreeSet<PathBuf> =
-            entries.keys().flat_map(|it| parents(it)).map(Path::to_owned).collect();
-        for path in above {
-            if let Ok(Some(locked)) =
-                now(&path).map(|it| it.filter(|it| it.is_dir() && it.mode & 0o700 != 0o700))
-            {
-                entries.entry(path.clone()).or_insert(Entry {
-                    path,
-                    before: Some(locked.clone()),
-                    after: Some(locked),
-                });
-            }
-        }
+        add_read_only_directories(&roots, &mut entries);
         if entries.is_empty() {
             return Ok(false);
         }
-        let (mut draft, mut open) = (Draft::create(at).map_err(storage(at))?, BTreeMap::new());
-        for entry in entries.values() {
-            for node in entry.before.iter().chain(&entry.after) {
-                draft.add(node, |out| self.copy(&mut open, &entry.path, node, out))?;
+        self.check_kept(&entries)?;
+        let mut writer = PlanWriter::create(directory, at).map_err(storage(at))?;
+        for entry in &entries {
+            for node in entry.nodes() {
+                if writer.lacks(node) {
+                    let (source, location) = self.find(node).map_err(failed(&entry.path))?;
+                    writer.add_from(node, &source, location).map_err(failed(&entry.path))?;
+                }
             }
         }
-        let Body { job, origin, root, git, .. } = &self.body;
-        let body = Body {
-            job: job.clone(),
-            origin: origin.clone(),
-            root: root.clone(),
-            git: git.clone(),
-            entries: entries.into_values().collect(),
-        };
-        draft.finish(&body).map(|()| true).map_err(storage(at))
+        writer.finish(&Body { entries: Arc::new(entries), ..self.body }).map_err(storage(at))?;
+        Ok(true)
     }
 
-    /// Whether a change is one that `git status` makes to an index.
-    fn only_refreshes(&self, Entry { path, before, after }: &Entry) -> bool {
-        let Some((before, after)) = before.as_ref().zip(after.as_ref()) else { return false };
-        let content = self.holder_of_index(path, after).and_then(|plan| plan.content(after).ok());
-        let both = self.holder_of_index(path, before).zip(content);
-        both.is_some_and(|(plan, content)| plan.has_same_entries(path, before, content))
-    }
-
-    /// The plan that holds a version of git's index. `None` for any other file.
-    fn holder_of_index(&self, path: &Path, node: &Node) -> Option<Plan> {
-        let holder = self.holders.get(&node.digest).filter(|_| may_be_index(path, node))?;
-        self.plans.get(holder).ok()
-    }
-
-    /// `open` keeps the plans that were lately read from.
-    fn copy(
-        &self,
-        open: &mut BTreeMap<&'a str, Plan>,
-        path: &Path,
-        node: &Node,
-        to: impl std::io::Write,
-    ) -> Result<(), Refusal> {
-        let Some(&holder) = self.holders.get(&node.digest) else { return Ok(()) };
-        if !open.contains_key(holder) {
-            if open.len() == MAX_OPEN {
-                open.clear();
+    /// Turns the entries into those of the undo, or refuses if someone else has changed one of their paths.
+    fn reverse(&mut self, roots: &Roots) -> Result<Vec<Entry>, Refusal> {
+        let interrupted = self.interrupted.iter().filter(|change| !self.only_refreshes(change));
+        let mut conflicts: BTreeSet<PathBuf> = interrupted.map(|change| change.path.clone()).collect();
+        let mut entries = std::mem::take(&mut self.entries);
+        entries.retain_mut(|Entry { path, before, after }| {
+            if alike(before, after) {
+                return false;
             }
-            open.insert(holder, self.plans.get(holder)?);
+            let Ok(mut now) = node_at(roots, path) else {
+                conflicts.insert(path.clone());
+                return false;
+            };
+            let is_refreshed = |version: &Option<Node>| {
+                version.as_ref().is_some_and(|node| self.is_refreshed(roots, path, node))
+            };
+            let both_directories = is_dir(&now) && is_dir(after);
+            let is_as_left = alike(&now, after) || both_directories;
+            if alike(&now, before) || (!is_as_left && is_refreshed(before)) {
+                conflicts.remove(path);
+                return false;
+            }
+            if !is_as_left {
+                if !is_refreshed(after) {
+                    conflicts.insert(path.clone());
+                    return false;
+                }
+                now = after.take();
+            }
+            *after = std::mem::replace(before, now);
+            true
+        });
+        if conflicts.is_empty() {
+            return Ok(entries);
         }
-        open[holder].copy(node, to).map_err(failed(path))
+        let files = name::list(conflicts.iter().map(PathBuf::as_path));
+        let message = format!("Someone else has changed {files} since, so nothing was undone.");
+        let next = "Put those files back as the job left them, or undo the other executions one by one.";
+        Err(Refusal::new(Code::Conflict, message, next))
+    }
+
+    /// Refuses an undo that needs an old content which was left out of its plan.
+    fn check_kept(&self, undo: &[Entry]) -> Result<(), Refusal> {
+        let is_lost = |node: &Node| node.size > 0 && !self.contents.contains_key(&node.digest);
+        let lost = undo.iter().filter(|entry| entry.after.as_ref().is_some_and(is_lost));
+        let files = name::list(lost.map(|entry| entry.path.as_path()));
+        if files.is_empty() {
+            return Ok(());
+        }
+        let message =
+            format!("The disk had no room to keep the old content of {files}, so nothing was undone.");
+        Err(Refusal::new(Code::NotFound, message, "Undo the other executions one by one."))
+    }
+
+    /// The path of a plan that holds the content of `node`, and where it does.
+    fn find(&self, node: &Node) -> io::Result<(PathBuf, &Location)> {
+        let (execution, location) = self.contents.get(&node.digest).ok_or_else(store::damaged_content)?;
+        Ok((self.plans.directory.join(execution), location))
+    }
+
+    fn copy(&self, node: &Node, to: impl Write) -> io::Result<()> {
+        let (plan, location) = self.find(node)?;
+        location.copy(&plan, &File::open(&plan)?, node, to)
     }
 }
 
-fn alike(a: &Option<Node>, b: &Option<Node>) -> bool {
-    match (a, b) {
-        (Some(a), Some(b)) => a.same(b),
-        _ => a.is_none() && b.is_none(),
+impl StoredVersions for History<'_> {
+    fn body(&self) -> &Body {
+        &self.body
+    }
+
+    fn same_entries(&self) -> SameEntries {
+        self.plans.same_entries
+    }
+
+    fn read(&self, node: &Node) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.copy(node, &mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+/// The commit must know the mode of each read-only directory that it has to open up for a moment.
+fn add_read_only_directories(roots: &Roots, entries: &mut Vec<Entry>) {
+    let above: HashSet<&Path> = entries.iter().flat_map(|entry| parents(&entry.path)).collect();
+    let mut read_only = Vec::new();
+    for path in above.into_iter().filter(|path| !has_entry(entries, path)) {
+        if let Ok(Some(node)) = node_at(roots, path)
+            && node.is_dir()
+            && node.mode & 0o700 != 0o700
+        {
+            read_only.push(Entry { path: path.to_owned(), before: Some(node.clone()), after: Some(node) });
+        }
+    }
+    if !read_only.is_empty() {
+        entries.append(&mut read_only);
+        entries.sort_unstable_by(|one, other| one.path.cmp(&other.path));
+    }
+}
+
+fn node_at(roots: &Roots, path: &Path) -> io::Result<Option<Node>> {
+    roots.open_at(path)?.map(|opened| opened.node()).transpose()
+}
+
+fn is_dir(version: &Option<Node>) -> bool {
+    version.as_ref().is_some_and(Node::is_dir)
+}
+
+fn alike(one: &Option<Node>, other: &Option<Node>) -> bool {
+    match (one, other) {
+        (Some(one), Some(other)) => one.same(other),
+        _ => one.is_none() && other.is_none(),
     }
 }

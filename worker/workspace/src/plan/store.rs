@@ -1,24 +1,25 @@
-//! A plan on disk: one file with a head line, every old and new content, then the entries as JSON.
+//! A plan on disk: one file with a head line, the small contents, and then the entries as JSON.
+//! Large contents are beside it, in [`chunks`].
 //!
 //! Its state is one byte of the head line. Changing that is atomic and needs no free space.
 
-use super::git::SameEntries;
+use super::chunks;
+use super::git::{SameEntries, StoredVersions};
 use crate::changes::Entry;
 use crate::node::{self, Node};
-use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::fs::{File, OpenOptions};
-use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use writ_ipc::{fault, files};
+use std::sync::Arc;
 use writ_protocol::job::Directory;
 use writ_protocol::{Digest, Timestamp};
 
 const MAGIC: &str = "writ-plan";
-/// Format 1 differs only in having no `origin`, and no state `GivenUp`.
-const FORMAT: u32 = 2;
+/// Format 2 has no chunks, and holds every old content. Format 1 also has no `origin` and no state `GivenUp`.
+const FORMAT: u32 = 3;
 const STATE_AT: u64 = "writ-plan 1 ".len() as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,47 +55,82 @@ pub struct Body {
     pub origin: Option<Origin>,
     pub root: Directory,
     pub git: Option<Directory>,
-    pub entries: Vec<Entry>,
+    /// Shared with the change set that the plan is made from, as there may be very many.
+    #[serde(with = "shared")]
+    pub entries: Arc<Vec<Entry>>,
 }
 
-/// Where each content starts.
-type Offsets = BTreeMap<Digest, u64>;
+mod shared {
+    use super::{Arc, Deserialize, Entry, Serialize};
+
+    pub fn serialize<S: serde::Serializer>(entries: &[Entry], to: S) -> Result<S::Ok, S::Error> {
+        entries.serialize(to)
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Arc<Vec<Entry>>, D::Error> {
+        Vec::deserialize(from).map(Arc::new)
+    }
+}
+
+/// Where a plan keeps one content.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Location {
+    /// In the plan's own file.
+    Offset(u64),
+    Chunks(Box<[Digest]>),
+}
+
+pub type Locations = BTreeMap<Digest, Location>;
 
 #[derive(Debug)]
 pub struct Plan {
-    /// When it was read.
+    /// The state that it had when it was read.
     pub state: State,
     pub body: Body,
-    pub same_entries: SameEntries,
-    offsets: Offsets,
+    pub locations: Locations,
+    same_entries: SameEntries,
+    path: PathBuf,
     file: File,
+    /// Where the JSON starts in the file.
+    body_at: u64,
 }
 
-fn head(state: State, body_at: u64) -> String {
+pub fn head(state: State, body_at: u64) -> String {
     format!("{MAGIC} {FORMAT} {} {body_at:020}\n", char::from(state as u8))
 }
 
+/// The name that a plan has while it is being written.
+pub fn partial_path(path: &Path) -> PathBuf {
+    path.with_added_extension("new")
+}
+
+/// A plan's state and where its JSON starts. `None` for an empty file, which marks a name as dead.
+pub fn read_head(file: &File) -> io::Result<Option<(State, u64)>> {
+    let mut line = String::new();
+    read_at(file, 0, head(State::Staged, 0).len() as u64)?.read_to_string(&mut line)?;
+    let (letter, body_at) = match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
+        [] => return Ok(None),
+        [MAGIC, format, ..] if !format.parse().is_ok_and(|format| (1..=FORMAT).contains(&format)) => {
+            let why = format!("the plan has format {format}, and this writ reads {FORMAT}; upgrade writ");
+            return Err(io::Error::other(why));
+        }
+        [MAGIC, _, letter, body_at] => (letter, body_at.parse().map_err(|_| damaged_plan())?),
+        _ => return Err(damaged_plan()),
+    };
+    let states =
+        [State::Staged, State::Applying, State::RollingBack, State::Applied, State::Dead, State::GivenUp];
+    let state = states.into_iter().find(|&state| letter.as_bytes() == [state as u8]);
+    Ok(Some((state.ok_or_else(damaged_plan)?, body_at)))
+}
+
 impl Plan {
-    /// `None` for an empty file, which marks a name as dead.
-    pub fn read(file: File, same_entries: SameEntries) -> io::Result<Option<Self>> {
-        let mut line = String::new();
-        (&file).take(head(State::Staged, 0).len() as u64).read_to_string(&mut line)?;
-        let damaged = || io::Error::other("the plan is damaged");
-        let (state, body_at) = match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
-            [] => return Ok(None),
-            [MAGIC, format, ..] if !format.parse().is_ok_and(|format| (1..=FORMAT).contains(&format)) => {
-                let why = format!("the plan has format {format}, and this writ reads {FORMAT}; upgrade writ");
-                return Err(io::Error::other(why));
-            }
-            [MAGIC, _, state, body_at] => (state, body_at.parse().map_err(|_| damaged())?),
-            _ => return Err(damaged()),
-        };
-        let states =
-            [State::Staged, State::Applying, State::RollingBack, State::Applied, State::Dead, State::GivenUp];
-        let state = states.into_iter().find(|&it| state.as_bytes() == [it as u8]).ok_or_else(damaged)?;
-        (&file).seek(SeekFrom::Start(body_at))?;
-        let (body, offsets) = serde_json::from_reader(BufReader::new(&file)).map_err(|_| damaged())?;
-        Ok(Some(Self { state, body, same_entries, offsets, file }))
+    /// `None` for an empty file.
+    pub fn read(path: PathBuf, file: File, same_entries: SameEntries) -> io::Result<Option<Self>> {
+        let Some((state, body_at)) = read_head(&file)? else { return Ok(None) };
+        let json = BufReader::with_capacity(64 << 10, read_at(&file, body_at, u64::MAX)?);
+        let (body, locations) = serde_json::from_reader(json).map_err(|_| damaged_plan())?;
+        Ok(Some(Self { state, body, locations, same_entries, path, file, body_at }))
     }
 
     pub fn set_state(&self, state: State) -> io::Result<()> {
@@ -102,72 +138,97 @@ impl Plan {
         self.file.sync_data()
     }
 
+    /// False for an old content that was left out because the disk was full.
+    pub fn holds(&self, node: &Node) -> bool {
+        node.size == 0 || self.locations.contains_key(&node.digest)
+    }
+
+    /// The bytes of its contents, whether or not another plan shares them.
+    pub fn size(&self) -> u64 {
+        let mut chunked = BTreeMap::new();
+        for node in self.body.entries.iter().flat_map(Entry::nodes) {
+            if let Some(Location::Chunks(_)) = self.locations.get(&node.digest) {
+                chunked.insert(node.digest, node.size);
+            }
+        }
+        self.body_at + chunked.values().sum::<u64>()
+    }
+
     /// Copies out a file's content or a link's target, and fails if it is not what was stored.
     pub fn copy(&self, node: &Node, to: impl Write) -> io::Result<()> {
-        let at = self.offsets.get(&node.digest).copied().unwrap_or_default();
-        (&self.file).seek(SeekFrom::Start(at))?;
-        match node::copy((&self.file).take(node.size), to)? {
-            (_, digest) if digest == node.digest => Ok(()),
-            _ => Err(io::Error::other("its copy in the plan is damaged")),
+        match self.locations.get(&node.digest) {
+            Some(location) => location.copy(&self.path, &self.file, node, to),
+            None if node.size == 0 => Ok(()),
+            None => Err(damaged_content()),
         }
     }
 
     pub fn content(&self, node: &Node) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.copy(node, &mut bytes).map(|()| bytes)
+        self.copy(node, &mut bytes)?;
+        Ok(bytes)
     }
 }
 
-/// A plan that is being written. It has its name only once it is whole and durable.
-pub struct Draft {
-    path: PathBuf,
-    out: BufWriter<File>,
-    written: u64,
-    offsets: Offsets,
-}
-
-pub fn draft_path(path: &Path) -> PathBuf {
-    path.with_added_extension("new")
-}
-
-impl Draft {
-    pub fn create(path: &Path) -> io::Result<Self> {
-        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(draft_path(path))?;
-        let head = head(State::Staged, 0);
-        let (out, written) = (BufWriter::new(file), head.len() as u64);
-        let mut draft = Self { path: path.to_owned(), out, written, offsets: Offsets::new() };
-        draft.out.write_all(head.as_bytes())?;
-        Ok(draft)
+impl StoredVersions for Plan {
+    fn body(&self) -> &Body {
+        &self.body
     }
 
-    /// Has `write` supply the content of `node`, unless it has none or the plan holds it already.
-    pub fn add<E>(
-        &mut self,
-        node: &Node,
-        write: impl FnOnce(&mut dyn Write) -> Result<(), E>,
-    ) -> Result<(), E> {
-        if node.size > 0 && !self.offsets.contains_key(&node.digest) {
-            write(&mut self.out)?;
-            self.offsets.insert(node.digest, self.written);
-            self.written += node.size;
+    fn same_entries(&self) -> SameEntries {
+        self.same_entries
+    }
+
+    fn read(&self, node: &Node) -> io::Result<Vec<u8>> {
+        self.content(node)
+    }
+}
+
+impl Location {
+    /// Copies the content of `node` out of the plan at `path`, which is open as `file`.
+    pub fn copy(&self, path: &Path, file: &File, node: &Node, to: impl Write) -> io::Result<()> {
+        let (_, digest) = match self {
+            Self::Offset(offset) => node::copy(read_at(file, *offset, node.size)?, to)?,
+            Self::Chunks(digests) => {
+                let chunks = ChunkReader { plan: path, unread: digests.iter(), current: None };
+                node::copy(chunks.take(node.size), to)?
+            }
+        };
+        if digest == node.digest { Ok(()) } else { Err(damaged_content()) }
+    }
+}
+
+/// Reads the chunks of one content as if they were one file.
+struct ChunkReader<'a> {
+    plan: &'a Path,
+    unread: std::slice::Iter<'a, Digest>,
+    current: Option<File>,
+}
+
+impl Read for ChunkReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if let Some(chunk) = &mut self.current {
+                let read = chunk.read(buffer)?;
+                if read > 0 {
+                    return Ok(read);
+                }
+            }
+            let Some(digest) = self.unread.next() else { return Ok(0) };
+            self.current = Some(File::open(chunks::path(self.plan, digest))?);
         }
-        Ok(())
-    }
-
-    pub fn finish(mut self, body: &Body) -> io::Result<()> {
-        fault::point("commit.staging");
-        serde_json::to_writer(&mut self.out, &(body, &self.offsets))?;
-        self.out.flush()?;
-        self.out.get_ref().write_all_at(head(State::Staged, self.written).as_bytes(), 0)?;
-        self.out.get_ref().sync_all()?;
-        renameat_with(CWD, draft_path(&self.path), CWD, &self.path, RenameFlags::NOREPLACE)?;
-        files::sync_parent(&self.path)
     }
 }
 
-impl Drop for Draft {
-    fn drop(&mut self) {
-        // Forgetting the plan removes what this cannot.
-        let _ = files::remove(&draft_path(&self.path));
-    }
+pub fn read_at(mut file: &File, offset: u64, size: u64) -> io::Result<impl Read> {
+    file.seek(SeekFrom::Start(offset))?;
+    Ok(file.take(size))
+}
+
+fn damaged_plan() -> io::Error {
+    io::Error::other("the plan is damaged")
+}
+
+pub fn damaged_content() -> io::Error {
+    io::Error::other("its copy in the plan is damaged")
 }

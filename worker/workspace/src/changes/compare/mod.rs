@@ -33,7 +33,8 @@ pub(super) fn layers(
         rules,
         found,
         base: Path::new(""),
-        bytes: 0,
+        old_bytes: 0,
+        new_bytes: 0,
         name_bytes: 0,
     };
     for (upper, base) in layers {
@@ -63,7 +64,9 @@ struct Walk<'a> {
     found: &'a mut Found,
     /// Where this layer's root is in the workspace.
     base: &'a Path,
-    bytes: u64,
+    /// The sizes of the files that the commit replaces or removes, and of those that it writes.
+    old_bytes: u64,
+    new_bytes: u64,
     name_bytes: usize,
 }
 

@@ -5,12 +5,16 @@ use crate::changes::{Entry, layer};
 use crate::folder::{Folder, Status, path_of};
 use crate::node::{Node, Opened, SET_ID, kind_of};
 use crate::scope::{Denial, Kind};
-use crate::{failed, moment, name};
+use crate::{failed, moment};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use std::os::fd::AsFd;
 use std::path::Path;
-use writ_protocol::receipt::{MAX_CHANGES, MAX_NAME_BYTES};
 use writ_protocol::{Code, Digest, Refusal, text};
+
+/// The most files and directories in one commit. All of them are held in memory.
+const MAX_ENTRIES: usize = 250_000;
+/// The most that their paths may take together.
+const MAX_NAME_BYTES: usize = 32 << 20;
 
 impl Walk<'_> {
     /// Deals with a directory that was made, removed or kept, once its contents are judged.
@@ -66,9 +70,11 @@ impl Walk<'_> {
         old: Option<Item<'_>>,
         new: Option<Item<'_>>,
     ) -> Result<bool, Refusal> {
-        let size: u64 = old.iter().chain(&new).fold(0, |sum, it| sum.saturating_add(it.status.size));
-        if self.bytes.saturating_add(size) > self.rules.disk {
-            let limit = format!("{} of old and new content (`limits.disk`)", text::size(self.rules.disk));
+        let size = |item: Option<Item<'_>>| item.map_or(0, |item| item.status.size);
+        let (old_bytes, new_bytes) =
+            (self.old_bytes.saturating_add(size(old)), self.new_bytes.saturating_add(size(new)));
+        if old_bytes.max(new_bytes) > self.rules.disk {
+            let limit = format!("{} of old or of new content (`limits.disk`)", text::size(self.rules.disk));
             return Err(too_much(&limit));
         }
         let (before, after) = (self.node(path, old)?, self.node(path, new)?);
@@ -122,7 +128,7 @@ impl Walk<'_> {
         if let Some((moved, source)) = moved.zip(level.source) {
             self.found.moved.insert(path.to_owned(), source.join(moved.name));
         }
-        self.bytes += size;
+        (self.old_bytes, self.new_bytes) = (old_bytes, new_bytes);
         self.add(Entry { path: path.to_owned(), before: before.map(|it| it.0), after })?;
         Ok(true)
     }
@@ -161,10 +167,10 @@ impl Walk<'_> {
     }
 
     fn add(&mut self, entry: Entry) -> Result<(), Refusal> {
-        self.name_bytes += text::json(&name::show(&entry.path)).len();
-        self.found.entries.insert(entry.path.clone(), entry);
-        if self.found.entries.len() > MAX_CHANGES {
-            return Err(too_much(&format!("{MAX_CHANGES} files and directories")));
+        self.name_bytes += entry.path.as_os_str().len();
+        self.found.entries.insert(entry.path, (entry.before, entry.after));
+        if self.found.entries.len() > MAX_ENTRIES {
+            return Err(too_much(&format!("{MAX_ENTRIES} files and directories")));
         }
         if self.name_bytes > MAX_NAME_BYTES {
             return Err(too_much(&format!("{} of file names", text::size(MAX_NAME_BYTES as u64))));

@@ -3,25 +3,28 @@
 //! What is left to do is read from the files, never remembered, so the same code commits, finishes
 //! after a crash and rolls back. All that needs space is done before anything is replaced or removed.
 
+mod look;
 mod make;
+mod spare;
 
+pub use spare::{delete_set_aside, sweep};
+
+use super::git::StoredVersions;
 use super::store::Plan;
+use super::sync::SyncBatch;
 use crate::folder::{Folder, Status};
+use crate::name;
 use crate::node::Node;
-use crate::pattern::parents;
 use crate::roots::Roots;
-use crate::{moment, name};
 use rustix::fs::{self, AtFlags, Mode, RenameFlags};
 use rustix::io::Errno;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use writ_ipc::fault;
 use writ_protocol::Digest;
-
-/// Files synced together, so that they share the filesystem's journal commits.
-const BATCH: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -35,8 +38,9 @@ pub enum Failure {
     Io(PathBuf, io::Error),
 }
 
-/// One path on its way.
+/// One path on its way from one side of the plan to the other.
 struct Move<'a> {
+    /// Its entry's place in the plan.
     number: usize,
     path: &'a Path,
     to: Option<&'a Node>,
@@ -45,22 +49,28 @@ struct Move<'a> {
     /// Its content then, if its times were too coarse and too recent to show a further edit.
     content: Option<Digest>,
     arrived: bool,
+    /// The plan does not hold its old content, so the old file itself is kept under a spare name.
+    sets_aside: bool,
 }
 
 pub struct Pass<'a> {
     plan: &'a Plan,
     roots: &'a Roots,
     execution: &'a str,
+    direction: Direction,
     moves: Vec<Move<'a>>,
     /// Paths that match neither side. They are never touched.
-    pub strangers: BTreeSet<&'a Path>,
+    pub conflicts: BTreeSet<&'a Path>,
     /// One of them that is there only because it could not be read, and why.
     pub unreadable: Option<(&'a Path, io::Error)>,
 }
 
+/// For each file that waits under a spare name, by its entry's number, the directory that it waits in.
+type Waiting<'a> = HashMap<usize, &'a Path>;
+
 impl Move<'_> {
     fn found_dir(&self) -> bool {
-        self.found.is_some_and(|it| it.is_dir())
+        self.found.is_some_and(|found| found.is_dir())
     }
 
     fn wants_dir(&self) -> bool {
@@ -69,175 +79,128 @@ impl Move<'_> {
 
     /// The file or link that must still be put in place.
     fn wanted_file(&self) -> Option<&Node> {
-        self.to.filter(|it| !it.is_dir() && !self.arrived)
+        self.to.filter(|node| !node.is_dir() && !self.arrived)
+    }
+
+    /// Whether what is there must go first, since no rename can replace it.
+    fn needs_removal(&self) -> bool {
+        !self.arrived && self.found.is_some() && (self.to.is_none() || self.found_dir() != self.wants_dir())
     }
 }
 
 impl<'a> Pass<'a> {
-    /// Looks at every path in the plan. Unless it has `begun`, each must be exactly as it was staged.
-    pub fn look(
-        plan: &'a Plan,
-        roots: &'a Roots,
-        execution: &'a str,
-        direction: Direction,
-        begun: bool,
-    ) -> Self {
-        let mut pass =
-            Self { plan, roots, execution, moves: Vec::new(), strangers: BTreeSet::new(), unreadable: None };
-        let (mut directories, looked_at) = (BTreeSet::new(), moment::now());
-        for (number, entry) in plan.body.entries.iter().enumerate() {
-            let (path, sides) = (entry.path.as_path(), (entry.before.as_ref(), entry.after.as_ref()));
-            let (from, to) = if direction == Direction::Forward { sides } else { (sides.1, sides.0) };
-            let seen =
-                roots.open_at(path).and_then(|it| it.map(|it| Ok((it.node()?, it.status))).transpose());
-            let (now, found) = match seen {
-                Ok(seen) => seen.unzip(),
-                Err(error) => {
-                    // No plan holds a special file, so one of those is surely someone else's.
-                    if error.kind() != io::ErrorKind::Unsupported {
-                        pass.unreadable = Some((path, error));
-                    }
-                    pass.strangers.insert(path);
-                    continue;
-                }
-            };
-            // An index that `git status` has rewritten counts as the version whose entries it holds.
-            let now = match now {
-                Some(now) if !from.into_iter().chain(to).any(|side| now.same(side)) => {
-                    let side = to.filter(|to| begun && plan.is_refreshed(roots, path, to));
-                    Some(
-                        side.or(from.filter(|from| plan.is_refreshed(roots, path, from)))
-                            .cloned()
-                            .unwrap_or(now),
-                    )
-                }
-                now => now,
-            };
-            let is = |side: Option<&Node>| match (&now, side) {
-                (Some(now), Some(side)) => now.same(side) || (begun && now.is_dir() && side.is_dir()),
-                (now, side) => now.is_none() && side.is_none(),
-            };
-            let swapping = now.is_none() && from.zip(to).is_some_and(|(a, b)| a.is_dir() != b.is_dir());
-            let expected = if begun { is(from) || is(to) || swapping } else { now.as_ref() == from };
-            let has_parent =
-                |parent| directories.contains(parent) || matches!(roots.folder(parent), Ok(Some(_)));
-            if !expected || (now.is_none() && to.is_some() && !path.parent().is_some_and(has_parent)) {
-                pass.strangers.insert(path);
-                continue;
-            }
-            directories.extend(to.is_some_and(Node::is_dir).then_some(path));
-            let is_ambiguous =
-                found.is_some_and(|found| moment::ambiguous_until(found.changed) > Some(looked_at));
-            let content = if is_ambiguous { now.as_ref().map(|node| node.digest) } else { None };
-            pass.moves.push(Move { number, path, to, found, content, arrived: begun && is(to) });
-        }
-        pass.find_crowded();
-        pass
-    }
-
-    pub fn has_arrived(&self) -> bool {
-        self.strangers.is_empty() && self.moves.iter().all(|it| it.arrived)
-    }
-
-    /// A directory cannot give way to a file while it holds something that the plan does not remove.
-    fn find_crowded(&mut self) {
-        let leaving: BTreeSet<&Path> =
-            self.moves.iter().filter(|it| it.to.is_none()).map(|it| it.path).collect();
-        let crowded = |path: &Path| {
-            let Ok(Some(folder)) = self.roots.folder(path) else { return true };
-            let stays = |name: &OsStr| !leaving.contains(path.join(name).as_path());
-            folder.names().map_or(true, |mut names| names.any(|it| it.map_or(true, |(name, _)| stays(&name))))
-        };
-        let replaced = self.moves.iter().filter(|it| it.found_dir() && it.wanted_file().is_some());
-        let replaced: BTreeSet<&Path> = replaced.map(|it| it.path).collect();
-        for it in self.moves.iter().filter(|it| it.found_dir()) {
-            if let Some(top) = it.path.ancestors().find_map(|path| replaced.get(path))
-                && crowded(it.path)
-            {
-                self.strangers.insert(top);
-            }
-        }
-        self.moves.retain(|it| !self.strangers.contains(it.path));
-    }
-
     pub fn run(&self) -> Result<(), Failure> {
-        self.each(self.moves.iter().filter(|it| it.found_dir()), |it| self.open_up(it))?;
-        let mut made = BTreeSet::new();
-        for it in self.moves.iter().filter(|it| it.wants_dir() && it.found.is_none()) {
-            if self.roots.parent(it.path).map_err(io_at(it.path))?.is_some() {
-                self.make_directory(it).map_err(io_at(it.path))?;
-                made.insert(it.number);
-            }
-        }
-        let beside = self.prepare()?;
+        self.open_directories()?;
+        let made = self.make_directories()?;
+        let waiting = self.prepare()?;
         fault::point("commit.prepared");
 
-        let pending = || self.moves.iter().filter(|it| !it.arrived);
-        pending().try_for_each(|it| self.check(it))?;
-        let removals = pending()
-            .rev()
-            .filter(|it| it.found.is_some() && (it.to.is_none() || it.found_dir() != it.wants_dir()));
-        let arrivals = pending().filter(|it| {
-            it.to.is_some() && !(it.wants_dir() && (it.found_dir() || made.contains(&it.number)))
-        });
-        for (done, (it, removing)) in
-            removals.map(|it| (it, true)).chain(arrivals.map(|it| (it, false))).enumerate()
-        {
+        for change in self.moves.iter().filter(|change| !change.arrived) {
+            self.check(change)?;
+        }
+        let mut done = 0;
+        let mut count = || {
             if done == 1 {
                 fault::point("commit.between");
             }
-            let moved = match beside.get(&it.number) {
-                _ if removing => self.check(it).map(|()| self.remove(it))?,
-                Some(directory) => self.check(it).map(|()| self.rename(it, directory))?,
-                None => self.make_directory(it),
-            };
-            moved.map_err(io_at(it.path))?;
+            done += 1;
+        };
+        for change in self.moves.iter().rev().filter(|change| change.needs_removal()) {
+            count();
+            self.check(change)?;
+            self.remove(change).map_err(io_at(change.path))?;
         }
-        self.each(self.moves.iter().rev().filter(|it| it.wants_dir()), |it| self.close_up(it))?;
+        for change in self.moves.iter().filter(|change| !change.arrived) {
+            if let Some(directory) = waiting.get(&change.number) {
+                count();
+                self.check(change)?;
+                self.rename(change, directory).map_err(io_at(change.path))?;
+            } else if change.wants_dir() && !change.found_dir() && !made.contains(&change.number) {
+                count();
+                self.make_directory(change).map_err(io_at(change.path))?;
+            }
+        }
+        for change in self.moves.iter().rev().filter(|change| change.wants_dir()) {
+            self.close_up(change).map_err(io_at(change.path))?;
+        }
         fault::point("commit.renamed");
-        self.sync(beside.into_values())
+        self.sync_directories(&waiting)
     }
 
     /// Removes what is only to go, before the rest is written: a full disk may be why a commit failed.
     pub fn make_room(&self) -> Result<(), Failure> {
-        self.each(self.moves.iter().filter(|it| it.found_dir()), |it| self.open_up(it))?;
-        let mut going = self.moves.iter().rev().filter(|it| it.to.is_none() && it.found.is_some());
-        going.try_for_each(|it| self.check(it).and_then(|()| self.remove(it).map_err(io_at(it.path))))
+        self.open_directories()?;
+        for change in self.moves.iter().rev().filter(|change| change.to.is_none() && change.found.is_some()) {
+            self.check(change)?;
+            self.remove(change).map_err(io_at(change.path))?;
+        }
+        Ok(())
     }
 
-    fn each<'m>(
-        &self,
-        mut moves: impl Iterator<Item = &'m Move<'m>>,
-        action: impl Fn(&Move<'_>) -> io::Result<()>,
-    ) -> Result<(), Failure> {
-        moves.try_for_each(|it| action(it).map_err(io_at(it.path)))
+    fn open_directories(&self) -> Result<(), Failure> {
+        for change in self.moves.iter().filter(|change| change.found_dir()) {
+            self.open_up(change).map_err(io_at(change.path))?;
+        }
+        Ok(())
+    }
+
+    /// Makes the new directories that have no file in their way, and returns their numbers.
+    fn make_directories(&self) -> Result<HashSet<usize>, Failure> {
+        let mut made = HashSet::new();
+        for change in self.moves.iter().filter(|change| change.wants_dir() && change.found.is_none()) {
+            if self.roots.parent(change.path).map_err(io_at(change.path))?.is_some() {
+                self.make_directory(change).map_err(io_at(change.path))?;
+                made.insert(change.number);
+            }
+        }
+        Ok(made)
+    }
+
+    /// Writes each new file under a spare name, in the nearest directory that exists, and syncs them all.
+    fn prepare(&self) -> Result<Waiting<'a>, Failure> {
+        let (mut waiting, mut unsynced) = (Waiting::new(), self.sync_batch());
+        for change in &self.moves {
+            let Some(node) = change.wanted_file() else { continue };
+            if self.comes_from_aside(change) {
+                waiting.insert(change.number, spare::aside_directory(self.plan, change.path));
+                continue;
+            }
+            let mut above = change.path.ancestors().skip(1);
+            let nearest = above.find_map(|directory| Some((directory, self.roots.folder(directory).ok()??)));
+            let (directory, folder) = nearest.ok_or_else(|| Failure::Changed(change.path.to_owned()))?;
+            let name = spare::new_name(self.execution, change.number);
+            if let Some(file) = self.write(&folder, &name, node).map_err(io_at(change.path))? {
+                unsynced.add(file).map_err(io_at(change.path))?;
+            }
+            waiting.insert(change.number, directory);
+        }
+        unsynced.sync().map_err(io_at("".as_ref()))?;
+        Ok(waiting)
     }
 
     /// Refuses to replace or remove a file that has changed since it was looked at.
-    fn check(&self, it: &Move<'_>) -> Result<(), Failure> {
-        // Not the ctime: replacing one hard link moves that of the others.
-        let key =
-            |it: Status| (it.inode, it.mode, it.size, it.modified, (it.links == 1).then_some(it.changed));
-        let Some(found) = it.found.filter(|it| !it.is_dir()) else { return Ok(()) };
-        let unless_refreshed = || {
-            let entry = &self.plan.body.entries[it.number];
-            let mut sides = entry.before.iter().chain(&entry.after);
-            match sides.any(|side| self.plan.is_refreshed(self.roots, it.path, side)) {
-                true => Ok(()),
-                false => Err(Failure::Changed(it.path.to_owned())),
-            }
-        };
-        if let Some(content) = it.content {
-            let opened = self.roots.open_at(it.path).map_err(io_at(it.path))?;
-            let node = opened.map(|opened| opened.node()).transpose().map_err(io_at(it.path))?;
-            if node.is_none_or(|node| node.digest != content) {
-                return unless_refreshed();
-            }
+    fn check(&self, change: &Move<'_>) -> Result<(), Failure> {
+        if self.is_as_found(change).map_err(io_at(change.path))? {
+            return Ok(());
         }
-        match self.roots.status(it.path).map_err(io_at(it.path))? {
-            Some(now) if key(Status { links: found.links, ..now }) == key(found) => Ok(()),
-            _ => unless_refreshed(),
+        let mut sides = self.plan.body.entries[change.number].nodes();
+        if sides.any(|side| self.plan.is_refreshed(self.roots, change.path, side)) {
+            return Ok(());
         }
+        Err(Failure::Changed(change.path.to_owned()))
+    }
+
+    fn is_as_found(&self, change: &Move<'_>) -> io::Result<bool> {
+        let Some(found) = change.found.filter(|found| !found.is_dir()) else { return Ok(true) };
+        if let Some(content) = change.content
+            && self.read(change.path)?.is_none_or(|(node, _)| node.digest != content)
+        {
+            return Ok(false);
+        }
+        let Some(now) = self.roots.status(change.path)? else { return Ok(false) };
+        let version = |status: Status| (status.inode, status.mode, status.size, status.modified);
+        // Replacing one hard link moves the ctime of the others, so that counts only for a file with one name.
+        Ok(version(now) == version(found) && (found.links != 1 || now.changed == found.changed))
     }
 
     fn parent<'p>(&self, path: &'p Path) -> io::Result<(Folder, &'p OsStr)> {
@@ -252,70 +215,75 @@ impl<'a> Pass<'a> {
         self.roots.owner.act(|| Ok(action()?))
     }
 
-    fn make_directory(&self, it: &Move<'_>) -> io::Result<()> {
-        let (parent, name) = self.parent(it.path)?;
+    fn make_directory(&self, change: &Move<'_>) -> io::Result<()> {
+        let (parent, name) = self.parent(change.path)?;
         self.act(|| fs::mkdirat(&parent, name, Mode::RWXU))
     }
 
-    /// Writes each new file under a spare name, in the nearest directory that exists, and says where.
-    fn prepare(&self) -> Result<BTreeMap<usize, &'a Path>, Failure> {
-        let (mut beside, mut unsynced) = (BTreeMap::new(), Vec::new());
-        let mut wanted = self.moves.iter().filter_map(|it| Some((it, it.wanted_file()?))).peekable();
-        while let Some((it, node)) = wanted.next() {
-            let nearest = it.path.ancestors().skip(1).find_map(|at| Some((at, self.roots.folder(at).ok()??)));
-            let (at, folder) = nearest.ok_or_else(|| Failure::Changed(it.path.to_owned()))?;
-            let file =
-                self.write(&folder, &spare_name(self.execution, it.number), node).map_err(io_at(it.path))?;
-            unsynced.extend(file.map(|file| (it.path, file)));
-            beside.insert(it.number, at);
-            if unsynced.len() == BATCH || wanted.peek().is_none() {
-                unsynced.drain(..).try_for_each(|(path, file)| file.sync_all().map_err(io_at(path)))?;
-            }
-        }
-        Ok(beside)
+    fn goes_aside(&self, change: &Move<'_>) -> bool {
+        change.sets_aside && self.direction == Direction::Forward
     }
 
-    fn remove(&self, it: &Move<'_>) -> io::Result<()> {
-        let (parent, name) = self.parent(it.path)?;
-        let flags = if it.found_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+    fn comes_from_aside(&self, change: &Move<'_>) -> bool {
+        change.sets_aside && self.direction == Direction::Back
+    }
+
+    fn remove(&self, change: &Move<'_>) -> io::Result<()> {
+        let (parent, name) = self.parent(change.path)?;
+        if self.goes_aside(change) {
+            let target = self.folder(spare::aside_directory(self.plan, change.path))?;
+            let aside = spare::aside_name(self.execution, change.number);
+            return self.act(|| fs::renameat(&parent, name, &target, aside));
+        }
+        let flags = if change.found_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         match self.act(|| fs::unlinkat(&parent, name, flags)) {
-            // It holds someone else's files now, and they keep it.
-            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty && it.to.is_none() => Ok(()),
+            // The directory holds someone else's files now, and they keep it.
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty && change.to.is_none() => Ok(()),
             removed => removed,
         }
     }
 
-    fn rename(&self, it: &Move<'_>, from: &Path) -> io::Result<()> {
-        let (source, (parent, name)) = (self.folder(from)?, self.parent(it.path)?);
-        let replaces = it.found.is_some() && !it.found_dir();
+    /// Puts the file that waits in `directory` in its place.
+    fn rename(&self, change: &Move<'_>, directory: &Path) -> io::Result<()> {
+        let mut replaces = change.found.is_some() && !change.found_dir();
+        if replaces && self.goes_aside(change) {
+            self.remove(change)?;
+            replaces = false;
+        }
+        let spare_name = if self.comes_from_aside(change) { spare::aside_name } else { spare::new_name };
+        let spare_name = spare_name(self.execution, change.number);
+        let (parent, name) = self.parent(change.path)?;
+        let elsewhere =
+            if change.path.parent() == Some(directory) { None } else { Some(self.folder(directory)?) };
         let flags = if replaces { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
-        self.act(|| fs::renameat_with(&source, spare_name(self.execution, it.number), &parent, name, flags))
-    }
-
-    /// Also for what had arrived already: whoever put it there may have died before this.
-    fn sync(&self, beside: impl Iterator<Item = &'a Path>) -> Result<(), Failure> {
-        let own = self.moves.iter().filter(|it| it.wants_dir()).map(|it| it.path);
-        let directories: BTreeSet<&Path> =
-            self.moves.iter().filter_map(|it| it.path.parent()).chain(own).chain(beside).collect();
-        directories.into_iter().try_for_each(|path| {
-            let synced = self.roots.folder(path).and_then(|it| Ok(it.map(fs::fsync).transpose()?));
-            synced.map(drop).map_err(io_at(path))
+        self.act(|| {
+            fs::renameat_with(elsewhere.as_ref().unwrap_or(&parent), spare_name, &parent, name, flags)
         })
     }
-}
 
-fn spare_name(execution: &str, number: usize) -> String {
-    format!(".writ-{execution}-{number}")
-}
-
-/// Removes the spare files of an earlier pass, wherever it may have put them.
-pub fn sweep(plan: &Plan, roots: &Roots, execution: &str) {
-    for (number, entry) in plan.body.entries.iter().enumerate() {
-        for folder in parents(&entry.path).chain([Path::new("")]).filter_map(|at| roots.folder(at).ok()?) {
-            let name = spare_name(execution, number);
-            // One that stays makes the next pass fail, with the cause.
-            let _ = roots.owner.act(|| Ok(fs::unlinkat(&folder, name, AtFlags::empty())?));
+    /// Syncs those of paths that had arrived already too: whoever put them there may have died before this.
+    fn sync_directories(&self, waiting: &Waiting<'a>) -> Result<(), Failure> {
+        let mut directories: HashSet<&Path> = waiting.values().copied().collect();
+        for change in &self.moves {
+            directories.extend(change.path.parent());
+            if change.wants_dir() {
+                directories.insert(change.path);
+            }
+            if change.sets_aside {
+                directories.insert(spare::aside_directory(self.plan, change.path));
+            }
         }
+        let mut unsynced = self.sync_batch();
+        for path in directories {
+            if let Some(Folder(directory)) = self.roots.folder(path).map_err(io_at(path))? {
+                unsynced.add(directory).map_err(io_at(path))?;
+            }
+        }
+        unsynced.sync().map_err(io_at("".as_ref()))
+    }
+
+    fn sync_batch(&self) -> SyncBatch<'a> {
+        SyncBatch::new(std::iter::once(&self.roots.root).chain(&self.roots.git).map(Folder::as_fd))
     }
 }
 
