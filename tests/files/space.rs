@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
     let mut tests = tests![
         one_changed_byte_and_its_undo_cost_little_more_than_the_file,
         what_was_undone_gives_way_within_its_attempt,
+        a_plan_whose_writer_was_killed_takes_no_space,
         a_dump_that_is_rotated_under_a_limit_runs_for_ever,
         a_delete_works_on_a_nearly_full_disk_and_says_that_it_cannot_be_undone,
         a_delete_on_a_nearly_full_disk_is_finished_or_taken_back_after_a_kill,
@@ -73,6 +74,20 @@ fn what_was_undone_gives_way_within_its_attempt() {
         writ.run(&["undo", step.text("execution")]).ok();
     }
     writ.run(&["undo", ID]).ok().says("small");
+}
+
+fn a_plan_whose_writer_was_killed_takes_no_space() {
+    let writ = Writ::start();
+    let mut job = Job::start(&writ, "write = ['**']");
+    let paused = writ.pause_at("commit.staging");
+    job.send("head -c 5M /dev/urandom >large");
+    paused.wait();
+    writ.kill_all();
+    drop(paused);
+    assert!(undo_data(&writ) > 5 * MIB);
+    writ.restart();
+    writ.mcp().reconcile(ID).has("state", "running");
+    assert!(undo_data(&writ) < MIB);
 }
 
 fn a_dump_that_is_rotated_under_a_limit_runs_for_ever() {

@@ -85,10 +85,13 @@ impl Store {
     pub(crate) fn find(paths: &Paths, plans: &[String], job: Option<&str>) -> io::Result<Option<Self>> {
         let plain: Vec<_> =
             plans.iter().filter(|name| !name.contains(['/', '.']) && !name.is_empty()).collect();
+        // A helper that was killed leaves its plan under the name that it had while it was being written.
+        let names: Vec<String> =
+            plain.into_iter().flat_map(|name| [name.clone(), format!("{name}.new")]).collect();
         let prefix = job.map(Self::prefix).unwrap_or_default();
         for path in entries(&paths.stores()) {
             let is_jobs = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix));
-            if is_jobs && plain.iter().any(|name| path.join(PLANS).join(name).symlink_metadata().is_ok()) {
+            if is_jobs && names.iter().any(|name| path.join(PLANS).join(name).symlink_metadata().is_ok()) {
                 return Ok(Some(Self {
                     path: path.clone(),
                     ..files::read_versioned(&path.join(RECORD), FORMAT)?

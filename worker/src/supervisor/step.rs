@@ -103,7 +103,7 @@ impl Session<'_> {
         };
 
         if let Some(before) = before
-            && let Err(refusal) = self.digest_again(&execution, before, plans, &mut ran)
+            && let Err(refusal) = self.digest_again(&execution, before, &mut ran)
         {
             fail(&mut ran, refusal);
         }
@@ -118,19 +118,15 @@ impl Session<'_> {
     }
 
     /// Notes whether the inputs of a check, or of a step that another requires, stayed as they were `before`.
-    fn digest_again(
-        &mut self,
-        execution: &Execution,
-        before: Digest,
-        plans: &Plans,
-        ran: &mut Ran,
-    ) -> Result<(), Refusal> {
+    fn digest_again(&mut self, execution: &Execution, before: Digest, ran: &mut Ran) -> Result<(), Refusal> {
         let after = match (&mut self.tree, &execution.began, execution.task) {
             (Some(tree), Some(began), Task::Check(check)) => tree.digest_after(check, began)?,
             (Some(tree), Some(began), _) => {
-                let (after, untouched) = match ran.unlisted_changes {
-                    0 => tree.digest_apart_from(&ran.changes, Some(began))?,
-                    _ => tree.digest_apart_from(&plans.changes(&execution.run.execution)?, Some(began))?,
+                let (after, untouched) = match &self.plans {
+                    Some(plans) if ran.unlisted_changes > 0 => {
+                        tree.digest_apart_from(&plans.changes(&execution.run.execution)?, Some(began))?
+                    }
+                    _ => tree.digest_apart_from(&ran.changes, Some(began))?,
                 };
                 ran.untouched = Some(untouched);
                 after
