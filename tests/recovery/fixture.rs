@@ -235,20 +235,27 @@ pub fn cut_power(writ: &Writ) {
 pub enum Victim {
     Broker,
     Launcher,
-    /// The job's supervisor, which commits, and all in its sandbox.
+    /// The job's jailer, and all that it has started.
     Worker,
+    /// Only the plan helper if there is one, or else only the supervisor. One of the two commits.
+    Helper,
     /// The front end, or the operator's command.
     Caller,
 }
 
 impl Victim {
-    pub const ALL: [Self; 4] = [Self::Broker, Self::Launcher, Self::Worker, Self::Caller];
+    pub const ALL: [Self; 5] = [Self::Broker, Self::Launcher, Self::Worker, Self::Helper, Self::Caller];
 
     pub fn kill(self, writ: &Writ, caller: Process) {
         match self {
             Self::Broker => writ.kill(writ.broker()),
             Self::Launcher => writ.kill(writ.launcher()),
             Self::Worker => sandboxes(writ).into_iter().for_each(|process| writ.kill(process)),
+            Self::Helper => {
+                if let Some(&helper) = [writ.helpers("writ-plans"), writ.supervisors()].concat().first() {
+                    writ.kill(helper);
+                }
+            }
             Self::Caller => caller.kill(),
         }
     }
@@ -260,7 +267,7 @@ impl Victim {
                 eventually("the instance ends", || scene.writ.exit_status().is_some());
                 scene.writ.restart();
             }
-            Self::Worker => {}
+            Self::Worker | Self::Helper => {}
             Self::Caller => scene.agent = scene.writ.mcp(),
         }
     }

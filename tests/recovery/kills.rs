@@ -37,6 +37,8 @@ const IN_RECOVERY: &[&str] =
     &["broker.recovering", "commit.recovering", "commit.between", "broker.recovered"];
 const IN_AN_UNDO: &[&str] = &["commit.undo", "commit.between", "commit.applied"];
 const IN_A_ROLLBACK: &[&str] = &["commit.rolling_back"];
+/// A session comes here only when git's files have changed, so it has a test of its own.
+const GIT_READER_STARTED: &str = "git.confined";
 /// Other tests hold a process at these. No job has work under way there.
 const OUTSIDE_A_JOB: [&str; 2] = ["broker.reading_proposal", "cli.agent_added"];
 
@@ -50,7 +52,8 @@ const MATRIX: [(&str, &[&str], Scenario); 4] = [
 ];
 
 pub fn tests() -> Vec<Test> {
-    let mut tests = tests![every_point_in_the_source_is_in_the_matrix];
+    let mut tests =
+        tests![every_point_in_the_source_is_in_the_matrix, a_killed_git_reader_refuses_only_its_step];
     for (during, points, scenario) in MATRIX {
         for (&point, victim) in points.iter().flat_map(|point| Victim::ALL.map(|victim| (point, victim))) {
             let name =
@@ -59,6 +62,19 @@ pub fn tests() -> Vec<Test> {
         }
     }
     tests
+}
+
+fn a_killed_git_reader_refuses_only_its_step() {
+    let mut scene = Scene::new();
+    let paused = scene.writ.pause_at(GIT_READER_STARTED);
+    let call = scene.agent.send_step(JOB, "set", word("new"));
+    paused.wait();
+    scene.writ.helpers("writ-git-reader")[0].kill();
+    drop(paused);
+    scene.agent.read(call).refused("sandbox_unavailable");
+    scene.assert_version("old");
+    scene.step("set", "new").has("outcome", "succeeded");
+    scene.assert_version("new");
 }
 
 fn every_point_in_the_source_is_in_the_matrix() {
@@ -78,7 +94,7 @@ fn every_point_in_the_source_is_in_the_matrix() {
             }
         }
     }
-    let listed = MATRIX.iter().flat_map(|row| row.1).chain(&OUTSIDE_A_JOB);
+    let listed = MATRIX.iter().flat_map(|row| row.1).chain(&OUTSIDE_A_JOB).chain([&GIT_READER_STARTED]);
     assert_eq!(found, listed.map(|&point| point.to_owned()).collect());
 }
 

@@ -42,6 +42,19 @@ impl Launcher {
         Self { process, control: Some(control), writ }
     }
 
+    /// One whose confined processes obey the test. See `impostor.rs`.
+    pub fn of_impostors() -> Self {
+        let writ = Writ::start();
+        writ.stop();
+        let (control, theirs) = UnixStream::pair().unwrap();
+        let mut launcher = writ.command_as(0, std::env::current_exe().unwrap());
+        let process = launcher.arg("launcher").stdin(OwnedFd::from(theirs)).spawn().unwrap();
+        let launcher = Self { process, control: Some(control), writ };
+        // It answers only once it has cleared up after its predecessor.
+        launcher.session().refuses(&sh("true"), Code::InvalidRequest);
+        launcher
+    }
+
     /// The operator's, for an hour. Its step `sh` runs the parameter `line` and may write in `out`.
     pub fn grant(&self) -> Grant {
         let (writ, write) = (&self.writ, vec!["out/**".to_owned()]);

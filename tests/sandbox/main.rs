@@ -4,6 +4,8 @@ mod bursts;
 mod caches;
 mod direct;
 mod disk;
+mod helpers;
+mod impostor;
 mod launcher;
 mod limits;
 mod links;
@@ -13,8 +15,12 @@ mod shell;
 mod walls;
 
 fn main() -> std::process::ExitCode {
+    if let Some(status) = impostor::play_role() {
+        return status;
+    }
     let modules = [
         launcher::tests(),
+        helpers::tests(),
         ordinary::tests(),
         walls::tests(),
         caches::tests(),

@@ -3,6 +3,7 @@
 mod fixture;
 mod grants;
 mod issuer;
+mod jailer;
 mod limits;
 mod logs;
 mod release;
@@ -18,6 +19,7 @@ fn main() -> std::process::ExitCode {
         limits::tests(),
         logs::tests(),
         release::tests(),
+        jailer::tests(),
     ];
     writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules)
 }

@@ -71,7 +71,9 @@ pub fn exchange<T: DeserializeOwned>(
         channel::send(&socket, request, file.map(|file| file.try_clone_to_owned()).transpose()?.as_slice())?;
         channel::receive::<Result<T, Refusal>>(&socket)
     };
-    let (answer, descriptors) = talk().map_err(WALL.cannot("get an answer from the jailer"))?;
+    // The jailer is gone, and this process is about to be killed. Until then it must not tell the broker
+    // that nothing was done, since a plan helper may have done half of it.
+    let Ok((answer, descriptors)) = talk() else { std::process::exit(1) };
     Ok((answer?, descriptors))
 }
 

@@ -62,7 +62,8 @@ impl Run {
             }),
         };
         // A call that is answered first, or that has no worker, gives nothing to kill.
-        let killed = reached && (victim != Victim::Worker || !sandboxes(writ).is_empty());
+        let killed = reached
+            && (![Victim::Worker, Victim::Helper].contains(&victim) || !writ.supervisors().is_empty());
         if killed {
             victim.kill(writ, agent.process());
         }

@@ -38,18 +38,25 @@ impl Design<'_> {
 
         // Inside the workspace a tool is in the view already, and a mount there would show what is hidden.
         let in_workspace = |path: &Path| views.iter().any(|view| path.starts_with(&view.at));
-        let tools = job.tools.iter().map(Path::new).filter(|it| !in_workspace(it) && !covers(&hidden, it));
+        let tools =
+            job.tools.iter().map(Path::new).filter(|path| !in_workspace(path) && !covers(&hidden, path));
         let tool = |at: &Path| Ok(View { at: at.into(), lower: Some(reach.tool(at)?), ..View::default() });
         let mut tools: Vec<_> = tools.map(tool).collect::<Result<_, Refusal>>()?;
-        for at in ADD_ONS.map(Path::new).into_iter().filter(|it| !in_workspace(it) && !covers(&hidden, it)) {
-            if let Some(lower) = Source::at(at).ok().filter(|_| tools.iter().all(|it| it.at != at)) {
+        for at in
+            ADD_ONS.map(Path::new).into_iter().filter(|path| !in_workspace(path) && !covers(&hidden, path))
+        {
+            if let Some(lower) = Source::at(at).ok().filter(|_| tools.iter().all(|tool| tool.at != at)) {
                 tools.push(View { at: at.into(), lower: Some(lower), ..View::default() });
             }
         }
         for path in &job.cache {
             let at = workspace.unwrap_or(Path::new("/")).join(path);
             if !covers(&hidden, &at) && views.iter().all(|view| view.at != at) {
-                views.extend(self.cache_view(at, identity.uid, views.first().filter(|it| !it.is_cache))?);
+                views.extend(self.cache_view(
+                    at,
+                    identity.uid,
+                    views.first().filter(|view| !view.is_cache),
+                )?);
             }
         }
         hidden.extend(reach.own.iter().cloned());
@@ -77,15 +84,15 @@ impl Design<'_> {
         });
         let places: Vec<_> = views.iter().map(|view| view.at.clone()).collect();
         views.iter_mut().chain(&mut tools).for_each(|view| cover(view, &hidden, &places));
-        let sockets = outside.iter().flat_map(|it| &it.sockets).map(Path::new);
+        let sockets = outside.iter().flat_map(|reach| &reach.sockets).map(Path::new);
         let sockets = sockets.map(|path| Ok((path.to_owned(), reach.socket(path)?)));
         let accounts =
-            ["/etc/passwd", "/etc/group"].into_iter().filter_map(|it| Source::at(it.as_ref()).ok());
+            ["/etc/passwd", "/etc/group"].into_iter().filter_map(|path| Source::at(path.as_ref()).ok());
 
         Ok(Blueprint {
             identity,
-            user: user.map_or("writ", |it| &it.name).to_owned(),
-            groups: user.map(|it| it.groups.clone()).unwrap_or_default(),
+            user: user.map_or("writ", |user| &user.name).to_owned(),
+            groups: user.map(|user| user.groups.clone()).unwrap_or_default(),
             git_settings: disk::beneath(&self.bound.scratch(own.uid), &self.wishes.git_settings)?,
             system,
             home,
@@ -124,15 +131,15 @@ impl Design<'_> {
         let (job, reach) = (&self.bound.authority.grant.job, &self.bound.reach);
         let Some(layers) = &self.wishes.cache_layers else { return Ok(None) };
         let upper = self.bound.in_caches(uid, layers)?.join(layer_name(&at));
-        let (lower, owner) = match workspace.filter(|it| at.starts_with(&it.at)) {
+        let (lower, owner) = match workspace.filter(|view| at.starts_with(&view.at)) {
             Some(workspace) => match Source::at(&at) {
                 Ok(lower) if lower.kind().is_dir() => {
                     // The view opens its top to the step, so all on the way there must be the owner's.
-                    let owner = workspace.owner.map(|it| it.0);
-                    let is_owners = |path| Source::at(path).is_ok_and(|it| Some(it.owner.0) == owner);
-                    let mut way = at.ancestors().skip(1).take_while(|it| *it != workspace.at);
+                    let owner = workspace.owner.map(|(uid, _)| uid);
+                    let is_owners = |path| Source::at(path).is_ok_and(|found| Some(found.owner.0) == owner);
+                    let mut way = at.ancestors().skip(1).take_while(|above| *above != workspace.at);
                     (
-                        Some(lower).filter(|it| Some(it.owner.0) == owner && way.all(is_owners)),
+                        Some(lower).filter(|lower| Some(lower.owner.0) == owner && way.all(is_owners)),
                         workspace.owner,
                     )
                 }
@@ -143,7 +150,7 @@ impl Design<'_> {
             None => {
                 let lower = reach.cache(&at)?;
                 let may_own = |(uid, _): &(u32, u32)| *uid == job.agent.uid || reach.may_act_as(*uid);
-                let owner = lower.as_ref().map(|it| reach.own_ids(it.owner)).filter(may_own);
+                let owner = lower.as_ref().map(|lower| reach.own_ids(lower.owner)).filter(may_own);
                 (lower, owner)
             }
         };
@@ -156,7 +163,7 @@ fn cover(view: &mut View, hidden: &BTreeSet<PathBuf>, views: &[PathBuf]) {
     let is_inner = |path: &&Path| !path.as_os_str().is_empty();
     let inside = |path: &PathBuf| path.strip_prefix(&view.at).ok().filter(is_inner).map(Path::to_owned);
     let is_topmost = |path: &PathBuf| {
-        !path.ancestors().skip(1).filter(is_inner).any(|it| hidden.contains(&view.at.join(it)))
+        !path.ancestors().skip(1).filter(is_inner).any(|above| hidden.contains(&view.at.join(above)))
     };
     view.hidden = hidden.iter().filter_map(inside).filter(is_topmost).collect();
     let inner: Vec<_> = views.iter().filter_map(inside).collect();
@@ -164,10 +171,10 @@ fn cover(view: &mut View, hidden: &BTreeSet<PathBuf>, views: &[PathBuf]) {
         .hidden
         .iter()
         .chain(&view.substitutes)
-        .filter_map(|it| it.parent())
+        .filter_map(|path| path.parent())
         .chain(inner.iter().map(PathBuf::as_path));
     for path in parents.flat_map(Path::ancestors).filter(is_inner) {
-        let real = || Source::at(&view.at.join(path)).ok().filter(|it| it.kind().is_dir());
+        let real = || Source::at(&view.at.join(path)).ok().filter(|real| real.kind().is_dir());
         view.mirrored.entry(path.to_owned()).or_insert_with(real);
     }
 }

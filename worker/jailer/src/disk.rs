@@ -55,8 +55,8 @@ fn open(at: BorrowedFd, name: impl rustix::path::Arg) -> rustix::io::Result<Dir>
 
 /// The next name, and the directory to find it in.
 fn next(directory: &mut Dir) -> Option<(CString, BorrowedFd<'_>)> {
-    let mut names = directory.by_ref().map_while(Result::ok).map(|it| it.file_name().to_owned());
-    let name = names.find(|it| ![c".", c".."].contains(&it.as_c_str()))?;
+    let mut names = directory.by_ref().map_while(Result::ok).map(|entry| entry.file_name().to_owned());
+    let name = names.find(|name| ![c".", c".."].contains(&name.as_c_str()))?;
     Some((name, directory.fd().ok()?))
 }
 

@@ -129,7 +129,7 @@ pub fn launch(paths: &Paths, programs: &Programs, control: &UnixStream) -> io::R
         let keep = [broker.as_fd(), lifeline.as_fd(), lock.as_fd()];
         match (Fork { keep: &keep, ..Fork::default() }).run(|| be_jailer(&session)) {
             Ok(child) => children.push((child, Some(place))),
-            Err(error) => eprintln!("writ: the launcher cannot start a jailer: {error}"),
+            Err(error) => tracing::error!(%error, "cannot start a jailer"),
         }
     }
     drop(held);
@@ -146,7 +146,7 @@ fn be_jailer(session: &Session) -> i32 {
     // the kernel itself continues a group that is stopped.
     let _ = rustix::process::setpgid(None, None);
     if let Some(error) = session.serve().err().filter(|error| error.kind() == io::ErrorKind::InvalidData) {
-        eprintln!("writ: the jailer ends a session: {error}");
+        tracing::warn!(%error, "a jailer ends its session");
     }
     let _ = session.broker.shutdown(std::net::Shutdown::Both);
     session.place.clear(QUICKLY_CLEARED)

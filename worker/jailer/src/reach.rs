@@ -83,7 +83,7 @@ impl Reach {
         if let Some(own) = self.own.iter().find(|own| path.starts_with(own)) {
             return Err(reaches_writ(key, path, own));
         }
-        if !path.is_absolute() || path.components().any(|it| it == Component::ParentDir) {
+        if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
             return Err(unusable(key, path, "it is not a plain absolute path"));
         }
         let check = || {
@@ -141,7 +141,7 @@ fn acting_as<T>(uid: u32, groups: &[u32], action: impl FnOnce() -> io::Result<T>
 fn through_root_links(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |real, part| {
         let next = real.join(part);
-        let is_roots = next.symlink_metadata().is_ok_and(|it| it.is_symlink() && it.uid() == 0);
+        let is_roots = next.symlink_metadata().is_ok_and(|status| status.is_symlink() && status.uid() == 0);
         is_roots.then(|| next.canonicalize().ok()).flatten().unwrap_or(next)
     })
 }

@@ -70,11 +70,12 @@ fn find(all: &Path, key: Digest, count: u32) -> io::Result<Option<(u32, PathBuf,
     let mut taken: Vec<_> = fs::read_dir(all)?.filter_map(|entry| parse(entry.ok()?.path())).collect();
     taken.retain(|(number, _)| *number < count);
     let path = |number| all.join(format!("{number}-{}", key.hex()));
-    let own = taken.iter().find(|(number, it)| *it == path(*number)).map(|it| it.0);
+    let own = taken.iter().find(|(number, found)| *found == path(*number)).map(|(number, _)| *number);
     // Instances on one machine may share a range of uids, so each job starts somewhere else in it.
     let start = u32::from_le_bytes([key.0[0], key.0[1], key.0[2], 0]);
-    let free =
-        || (0..count).map(|it| (start + it) % count).find(|it| taken.iter().all(|(used, _)| used != it));
+    let free = || {
+        (0..count).map(|step| (start + step) % count).find(|next| taken.iter().all(|(used, _)| used != next))
+    };
     let Some(number) = own.or_else(free).or_else(|| evict(&taken)) else { return Ok(None) };
     fs::create_dir_all(path(number))?;
     let held = File::open(path(number))?;
@@ -85,9 +86,9 @@ fn find(all: &Path, key: Digest, count: u32) -> io::Result<Option<(u32, PathBuf,
 
 fn evict(taken: &[(u32, PathBuf)]) -> Option<u32> {
     let mut oldest_first: Vec<_> = taken.iter().collect();
-    oldest_first.sort_by_cached_key(|(_, path)| path.metadata().and_then(|it| it.modified()).ok());
-    let is_idle = |path: &Path| File::open(path).is_ok_and(|it| it.try_lock().is_ok());
-    let (number, path) = oldest_first.into_iter().find(|it| is_idle(&it.1))?;
+    oldest_first.sort_by_cached_key(|(_, path)| path.metadata().and_then(|status| status.modified()).ok());
+    let is_idle = |path: &Path| File::open(path).is_ok_and(|slot| slot.try_lock().is_ok());
+    let (number, path) = oldest_first.into_iter().find(|(_, path)| is_idle(path))?;
     disk::remove(path);
     (!path.exists()).then_some(*number)
 }

@@ -52,7 +52,7 @@ pub fn serve(access: WorkspaceAccess, given: Supervision) -> i32 {
         Ok(mut session) => {
             let served = broker.answer(&Reply::Done).and_then(|()| session.converse(&mut broker));
             if let Some(error) = served.err().filter(|error| error.kind() == io::ErrorKind::InvalidData) {
-                eprintln!("writ: a supervisor ends its session: {error}");
+                tracing::warn!(%error, "a supervisor ends its session");
             }
             0
         }

@@ -269,7 +269,15 @@ impl Session<'_> {
         let (upper, is_trial) = (&views.first()?.upper, execution.authority.is_trial());
         let git_upper = workspace.git.as_ref().and(views.get(1)).map(|view| view.upper.as_path());
         let step = Finished { task: execution.task, began, upper, git_upper };
-        let set = self.git.changes(tree, &step, is_trial, ran).map_err(|refusal| fail(ran, refusal)).ok()?;
+        let set = match self.git.changes(tree, &step, is_trial, ran) {
+            Ok(set) => set,
+            // The broker knows why it was killed, and that is what the agent must hear.
+            Err(_) if ran.end == End::Killed => return None,
+            Err(refusal) => {
+                fail(ran, refusal);
+                return None;
+            }
+        };
         // A trial's view keeps its edits, so they never leave a cache stale.
         let caches = match caches {
             Some(caches) if !is_trial => caches.note_edits(&jailer::path_to(&workspace.root), upper, &set),

@@ -11,7 +11,6 @@ pub mod links;
 pub mod moment;
 pub mod name;
 pub mod node;
-mod owner;
 pub mod pattern;
 mod plan;
 pub mod privileged;
@@ -21,7 +20,6 @@ pub mod survey;
 mod tree;
 
 pub use changes::{ChangeSet, GitFacts, Touched, Uppers};
-pub use owner::Owner;
 pub use plan::{Origin, Plans};
 pub use roots::open_directory;
 pub use tree::{Began, Tree};

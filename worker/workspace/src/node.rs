@@ -1,7 +1,6 @@
 //! One version of a file, link or directory: all that a commit must compare or keep.
 
 use super::folder::{Folder, Status};
-use super::owner::Owner;
 use super::scope::Kind;
 use rustix::fs::{self, FileType};
 use rustix::io::Errno;
@@ -69,10 +68,6 @@ impl Opened {
             }),
             None => return Err(io::Error::new(io::ErrorKind::Unsupported, "it is a special file")),
         })
-    }
-
-    pub fn as_owner(owner: &Owner, folder: &Folder, name: &OsStr) -> io::Result<Option<Self>> {
-        owner.act(|| Self::at(folder, name))
     }
 
     /// Never more than it had when it was opened, so a file that grows cannot hold the reader.

@@ -2,7 +2,6 @@
 
 use super::folder::{Folder, Status};
 use super::node::Opened;
-use super::owner::Owner;
 use super::scope::GIT;
 use std::ffi::OsStr;
 use std::io;
@@ -16,6 +15,19 @@ pub fn open_directory(granted: &Directory) -> Result<OwnedFd, Refusal> {
     crate::privileged::provider().open_directory(granted)
 }
 
+/// The workspace's owner. The jailer has given this process their access to files, so the kernel decides the rest.
+#[derive(Debug)]
+pub struct Owner {
+    pub uid: u32,
+}
+
+impl Owner {
+    /// Whether the owner may do anything at all to a file of this uid.
+    pub fn controls(&self, uid: u32) -> bool {
+        self.uid == uid || self.uid == 0
+    }
+}
+
 /// The workspace, with a linked worktree's git directory standing in for `.git`.
 #[derive(Debug)]
 pub struct Roots {
@@ -26,18 +38,16 @@ pub struct Roots {
 
 impl Roots {
     pub fn open(root: &Directory, git: Option<&Directory>) -> Result<Self, Refusal> {
-        let owner =
-            Owner::of(root).map_err(|error| root.unusable(&format!("has an unknown owner: {error}")))?;
+        let owner = Owner { uid: root.uid };
         let git = git.map(open_directory).transpose()?.map(Folder);
         Ok(Self { root: Folder(open_directory(root)?), git, owner })
     }
 
-    /// A directory, opened as the owner.
     pub fn folder(&self, path: &Path) -> io::Result<Option<Folder>> {
-        self.owner.act(|| match (&self.git, path.strip_prefix(GIT)) {
+        match (&self.git, path.strip_prefix(GIT)) {
             (Some(git), Ok(inside)) => git.folder(inside),
             _ => self.root.folder(path),
-        })
+        }
     }
 
     /// The directory that holds `path`, and its name there.
@@ -56,8 +66,7 @@ impl Roots {
         folder.link(name).ok()?
     }
 
-    /// What is at `path`, opened as the owner.
     pub fn open_at(&self, path: &Path) -> io::Result<Option<Opened>> {
-        self.parent(path)?.map_or(Ok(None), |(folder, name)| Opened::as_owner(&self.owner, &folder, name))
+        self.parent(path)?.map_or(Ok(None), |(folder, name)| Opened::at(&folder, name))
     }
 }

@@ -52,7 +52,7 @@ impl Delegated {
     pub fn find() -> Option<Self> {
         let unit = &delegated()?;
         let divided = divide(unit);
-        let warn = |error: &io::Error| eprintln!("writ: steps get no cgroup: {}: {error}", unit.display());
+        let warn = |error: &io::Error| tracing::warn!(%error, ?unit, "steps get no cgroup");
         divided.inspect_err(warn).ok().map(|()| Self(unit.to_owned()))
     }
 

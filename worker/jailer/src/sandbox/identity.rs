@@ -60,7 +60,7 @@ impl Identity {
         if held.contains(CapabilitySet::SETPCAP) {
             // By number, so that capabilities newer than this program go too.
             let unwanted = (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
-            for capability in unwanted.filter(|it| !keep.contains(*it)) {
+            for capability in unwanted.filter(|capability| !keep.contains(*capability)) {
                 match thread::remove_capability_from_bounding_set(capability) {
                     Err(rustix::io::Errno::INVAL) => break,
                     dropped => dropped.map_err(WALL.cannot("empty the bounding set"))?,
@@ -69,7 +69,7 @@ impl Identity {
         }
         if !self.single_user {
             let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
-            let groups: Vec<_> = groups.iter().map(|&it| Gid::from_raw(it)).collect();
+            let groups: Vec<_> = groups.iter().map(|&gid| Gid::from_raw(gid)).collect();
             thread::set_thread_groups(&groups).map_err(WALL.cannot("set the groups"))?;
             thread::set_thread_res_gid(gid, gid, gid)
                 .map_err(WALL.cannot(format!("become gid {}", self.gid)))?;

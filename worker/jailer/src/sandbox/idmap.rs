@@ -59,7 +59,7 @@ fn namespace((owner, step): Pair) -> io::Result<File> {
 /// The ids that a step sees on a file, in a view that gives it the files of `owner`.
 pub fn seen(file: (u32, u32), owner: Option<(u32, u32)>, step: Identity) -> (u32, u32) {
     let swapped = |owner: (u32, u32)| (swap(file.0, owner.0, step.uid), swap(file.1, owner.1, step.gid));
-    owner.filter(|it| it.0 != step.uid).map_or(file, swapped)
+    owner.filter(|owner| owner.0 != step.uid).map_or(file, swapped)
 }
 
 /// `id`, with `a` and `b` exchanged.
@@ -74,12 +74,12 @@ fn swap(id: u32, a: u32, b: u32) -> u32 {
 /// A map that exchanges `a` and `b` and leaves alone every other id in `ours`. An id left out
 /// would make its files impossible to copy up or rename.
 fn swapping(ours: &str, a: u32, b: u32) -> String {
-    let numbers: Vec<u64> = ours.split_whitespace().filter_map(|it| it.parse().ok()).collect();
+    let numbers: Vec<u64> = ours.split_whitespace().filter_map(|word| word.parse().ok()).collect();
     let mut map = String::new();
     for extent in numbers.chunks_exact(3) {
         let (start, end) = (extent[0], extent[0] + extent[2]);
         let around = [a, b].into_iter().flat_map(|id| [u64::from(id), u64::from(id) + 1]);
-        let mut cuts: Vec<_> = around.filter(|it| (start..end).contains(it)).chain([start, end]).collect();
+        let mut cuts: Vec<_> = around.filter(|id| (start..end).contains(id)).chain([start, end]).collect();
         cuts.sort_unstable();
         cuts.dedup();
         for piece in cuts.windows(2) {

@@ -123,7 +123,7 @@ fn end_all() {
         } else {
             // A child's pid cannot be reused before it is reaped here. Its own children come next.
             let children = std::fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
-            for child in children.split_whitespace().filter_map(|it| Pid::from_raw(it.parse().ok()?)) {
+            for child in children.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)) {
                 let _ = process::kill_process(child, Signal::KILL);
             }
         }

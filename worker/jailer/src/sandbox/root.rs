@@ -95,21 +95,22 @@ impl Root {
             mounts.push(Mount { at: view.at.clone(), tree, access: Access::All, real: false });
         }
         mounts.extend(private(blueprint, stage)?);
-        mounts.sort_by_key(|it| it.at.components().count());
+        mounts.sort_by_key(|mount| mount.at.components().count());
         for mask in &blueprint.masks {
-            let shown_by = mounts.iter().rposition(|it| mask.path.starts_with(&it.at));
-            if shown_by.is_some_and(|it| mounts[it].real) {
+            let shown_by = mounts.iter().rposition(|mount| mask.path.starts_with(&mount.at));
+            if shown_by.is_some_and(|number| mounts[number].real) {
                 let empty =
                     if mask.kind().is_dir() { skeleton::EMPTY_DIRECTORY } else { skeleton::EMPTY_FILE };
-                let after =
-                    mounts.partition_point(|it| it.at.components().count() <= mask.path.components().count());
+                let after = mounts
+                    .partition_point(|mount| mount.at.components().count() <= mask.path.components().count());
                 mounts.insert(after, staged(&stage.join(empty), &mask.path, Access::Read)?);
             }
         }
         pivot(&stage.join(skeleton::ROOT)).map_err(WALL.cannot("enter the new root"))?;
 
-        let in_view =
-            |it: &Mount| blueprint.views.iter().any(|view| it.at != view.at && it.at.starts_with(&view.at));
+        let in_view = |mount: &Mount| {
+            blueprint.views.iter().any(|view| mount.at != view.at && mount.at.starts_with(&view.at))
+        };
         let (waiting, now): (Vec<_>, Vec<_>) = mounts.into_iter().partition(in_view);
         for mount in now {
             match mount.attach(blueprint) {
@@ -146,7 +147,7 @@ fn of_the_machine(builder: &Builder) -> Result<(Vec<Mount>, Links), Refusal> {
         Ok::<_, Refusal>(())
     };
     let machine = MACHINE.into_iter().filter(|_| blueprint.system);
-    for (path, access) in SYSTEM.map(|it| (it, Access::Read)).into_iter().chain(machine) {
+    for (path, access) in SYSTEM.map(|path| (path, Access::Read)).into_iter().chain(machine) {
         match open_path(path.as_ref()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {
@@ -177,15 +178,16 @@ fn tool(builder: &Builder, number: usize, tool: &View, mount_table: &str) -> Res
     let (Some(source), at) = (&tool.lower, tool.at.clone()) else { return Ok(None) };
     let real = source.open().map_err(WALL.cannot(format!("open {}", at.display())))?;
     if !source.kind().is_dir() {
-        let tree = mount::copy_one(real).and_then(|it| mount::restrict(&it, READ_ONLY, None).map(|()| it));
+        let tree =
+            mount::copy_one(real).and_then(|tree| mount::restrict(&tree, READ_ONLY, None).map(|()| tree));
         let tree = tree.map_err(WALL.cannot(format!("bind {} read-only", at.display())))?;
         return Ok(Some(Mount { at, tree, access: Access::Read, real: true }));
     }
     let overlay = || builder.read_only(number, tool, &real);
     let tree = if is_system(&at) {
         let inside = format!("{}/", at.display());
-        let mut points = mount_table.lines().filter_map(|it| it.split(' ').nth(4));
-        if points.any(|it| it.starts_with(&inside)) { None } else { overlay().ok() }
+        let mut points = mount_table.lines().filter_map(|line| line.split(' ').nth(4));
+        if points.any(|point| point.starts_with(&inside)) { None } else { overlay().ok() }
     } else if tool.is_setting {
         overlay().ok()
     } else {
@@ -197,7 +199,7 @@ fn tool(builder: &Builder, number: usize, tool: &View, mount_table: &str) -> Res
 }
 
 pub fn is_system(path: &Path) -> bool {
-    SYSTEM.iter().any(|it| path.starts_with(it))
+    SYSTEM.iter().any(|system| path.starts_with(system))
 }
 
 /// A socket that not everyone may use is shown as the step's own. The approvers could all use it.
@@ -227,13 +229,13 @@ fn private(blueprint: &Blueprint, stage: &Path) -> Result<Vec<Mount>, Refusal> {
     }
     mounts.push(staged(&blueprint.git_settings, GIT_SETTINGS.as_ref(), Access::Read)?);
     let is_home = |tool: &View| {
-        blueprint.home.starts_with(&tool.at) && !ADD_ONS.iter().any(|it| tool.at == Path::new(it))
+        blueprint.home.starts_with(&tool.at) && !ADD_ONS.iter().any(|add_on| tool.at == Path::new(add_on))
     };
-    let in_view = |path: &Path| blueprint.views.iter().any(|it| path.starts_with(&it.at));
+    let in_view = |path: &Path| blueprint.views.iter().any(|view| path.starts_with(&view.at));
     if !in_view(&blueprint.home) && !blueprint.tools.iter().any(is_home) {
         mounts.push(staged(&stage.join(skeleton::HOME), &blueprint.home, Access::All)?);
     }
-    for file in blueprint.accounts.iter().filter(|it| !in_view(&it.path)) {
+    for file in blueprint.accounts.iter().filter(|file| !in_view(&file.path)) {
         let made = skeleton::account(blueprint, stage, &file.path)
             .map_err(WALL.cannot(format!("add the step's user to its {}", file.path.display())))?;
         // A file that is masked stays masked.
@@ -299,7 +301,7 @@ fn make_link(link: &Path, target: &Path, blueprint: &Blueprint) -> io::Result<()
 }
 
 fn make_place(path: &Path, is_directory: bool, blueprint: &Blueprint) -> io::Result<()> {
-    if let Some(parent) = path.parent().filter(|it| !it.exists()) {
+    if let Some(parent) = path.parent().filter(|parent| !parent.exists()) {
         make_place(parent, true, blueprint)?;
     }
     if is_directory {

@@ -49,7 +49,7 @@ pub fn make(
     file(&stage.join(EMPTY_FILE), b"")?;
 
     // A `system` step has the machine's /var, read-only.
-    let temporary = TEMPORARY.into_iter().filter(|it| !(blueprint.system && it.starts_with("/var")));
+    let temporary = TEMPORARY.into_iter().filter(|path| !(blueprint.system && path.starts_with("/var")));
     Ok(temporary.map(|path| (path.into(), Access::All)).chain([("/".into(), Access::List)]).collect())
 }
 

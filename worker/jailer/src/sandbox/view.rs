@@ -42,7 +42,7 @@ impl Builder<'_> {
             .then(|| self.cover(&format!("cover{number}"), view))
             .transpose()
             .map_err(WALL.cannot(format!("place the hidden files and caches of {at}")))?;
-        let mode = view.lower.as_ref().map_or(0o755, |it| it.mode & 0o7777);
+        let mode = view.lower.as_ref().map_or(0o755, |lower| lower.mode & 0o7777);
         let upper =
             own_directory(&self.directory.join(&view.upper), mode, (identity.uid, Some(identity.gid)))
                 .map_err(STORAGE.cannot(format!("make a place for changes to {at}")))?;
@@ -98,9 +98,11 @@ impl Builder<'_> {
         let (cover, step) = (self.stage.join(name), self.blueprint.identity);
         // A directory in the cover stands in for the real one, so it gets its owner and mode.
         for (path, real) in [(&PathBuf::new(), &view.lower)].into_iter().chain(&view.mirrored) {
-            let owner =
-                real.as_ref().filter(|_| !step.single_user).map(|it| idmap::seen(it.owner, view.owner, step));
-            let mode = real.as_ref().map_or(0o755, |it| it.mode & 0o7777);
+            let owner = real
+                .as_ref()
+                .filter(|_| !step.single_user)
+                .map(|real| idmap::seen(real.owner, view.owner, step));
+            let mode = real.as_ref().map_or(0o755, |real| real.mode & 0o7777);
             let (uid, gid) = owner.unwrap_or((step.uid, step.gid));
             own_directory(&cover.join(path), mode, (uid, Some(gid)))?;
         }

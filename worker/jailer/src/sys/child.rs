@@ -110,7 +110,7 @@ impl Drop for Child {
 /// Waits until one of `fds` can be read or has closed, and says which. It may wake early.
 pub fn readable(fds: &[BorrowedFd], timeout: Option<Duration>) -> Vec<bool> {
     let mut polled: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
-    let timeout = timeout.and_then(|it| Timespec::try_from(it).ok());
+    let timeout = timeout.and_then(|time| Timespec::try_from(time).ok());
     let _ = rustix::event::poll(&mut polled, timeout.as_ref());
-    polled.iter().map(|it| !it.revents().is_empty()).collect()
+    polled.iter().map(|fd| !fd.revents().is_empty()).collect()
 }

@@ -19,7 +19,7 @@ pub fn set_mount_attributes(tree: BorrowedFd, flags: u64, idmap: Option<Borrowed
         attr_set: flags | idmap.map_or(0, |_| libc::MOUNT_ATTR_IDMAP),
         attr_clr: 0,
         propagation: 0,
-        userns_fd: idmap.map_or(0, |it| it.as_raw_fd() as u64),
+        userns_fd: idmap.map_or(0, |namespace| namespace.as_raw_fd() as u64),
     };
     let (at, size) = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE, size_of_val(&attributes));
     // SAFETY: the path is a C string, and the kernel reads `size` bytes of `attributes`.
@@ -51,7 +51,7 @@ pub fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
 pub fn reset_signals() -> io::Result<()> {
     // The kernel's `struct sigaction` for SIG_DFL, and its empty mask. The C library would skip its own signals.
     let (zeroes, mask_size) = ([0_u64; 4], size_of::<u64>());
-    for signal in (1..=64).filter(|it| ![libc::SIGKILL, libc::SIGSTOP].contains(it)) {
+    for signal in (1..=64).filter(|signal| ![libc::SIGKILL, libc::SIGSTOP].contains(signal)) {
         // SAFETY: the kernel reads one `struct sigaction`, which names no handler.
         checked(unsafe {
             libc::syscall(libc::SYS_rt_sigaction, signal, zeroes.as_ptr(), 0_usize, mask_size)

@@ -217,11 +217,10 @@ impl Walk<'_> {
         if let Some(why) = level.blocked {
             return Err(why);
         }
-        let owner = &self.roots.owner;
         for item in
             old.iter().chain(&new).filter(|it| !it.in_upper && kind_of(it.status.mode) == Some(Kind::File))
         {
-            let readable = owner.act(|| item.folder.file(item.name));
+            let readable = item.folder.file(item.name);
             if readable
                 .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied || is_mount(&error))
             {
@@ -241,8 +240,7 @@ impl Walk<'_> {
         verdict: Result<(), Denial>,
     ) -> Result<Option<bool>, Refusal> {
         let open = |item: Option<Item<'_>>| match item.filter(|it| it.status.is_dir()) {
-            Some(it) if it.in_upper => it.folder.folder(it.name),
-            Some(it) => self.roots.owner.act(|| it.folder.folder(it.name)),
+            Some(item) => item.folder.folder(item.name),
             None => Ok(None),
         };
         let (real, view) = match open(old).and_then(|real| Ok((real, open(new)?))) {

@@ -159,8 +159,7 @@ impl Walk<'_> {
 
     fn node(&self, path: &Path, item: Option<Item<'_>>) -> Result<Option<(Node, Opened)>, Refusal> {
         let opened = match item {
-            Some(it) if it.in_upper => Opened::at(it.folder, it.name),
-            Some(it) => Opened::as_owner(&self.roots.owner, it.folder, it.name),
+            Some(item) => Opened::at(item.folder, item.name),
             None => Ok(None),
         };
         opened.and_then(|it| it.map(|it| Ok((it.node()?, it))).transpose()).map_err(failed(path))
@@ -194,7 +193,7 @@ impl Walk<'_> {
 
     /// Asks about the open file, as its name may be another's by now.
     fn owner_may(&self, file: impl AsFd, access: Access) -> bool {
-        self.roots.owner.act(|| Ok(accessat(CWD, path_of(&file), access, AtFlags::EACCESS)?)).is_ok()
+        accessat(CWD, path_of(&file), access, AtFlags::EACCESS).is_ok()
     }
 }
 

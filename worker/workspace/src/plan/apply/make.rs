@@ -20,7 +20,7 @@ impl Pass<'_> {
     pub(super) fn write(&self, folder: &Folder, name: &str, node: &Node) -> io::Result<Option<File>> {
         if node.is_link() {
             let target = self.plan.content(node)?;
-            self.act(|| fs::symlinkat(OsStr::from_bytes(&target), folder, name))?;
+            fs::symlinkat(OsStr::from_bytes(&target), folder, name)?;
             // A link has its name from the start, so it changes hands only where the owner is root.
             if let Some(kept) = node.kept.as_ref().filter(|_| self.roots.owner.uid == 0) {
                 let link = fs::openat(
@@ -38,11 +38,10 @@ impl Pass<'_> {
         let (at, flags) =
             if unnamed { (".", OFlags::TMPFILE) } else { (name, OFlags::CREATE | OFlags::EXCL) };
         let flags = flags | OFlags::WRONLY | OFlags::CLOEXEC;
-        let file = File::from(self.act(|| fs::openat(folder, at, flags, Mode::RUSR | Mode::WUSR))?);
-        // As the owner, so that quotas hold and root's reserve is not spent.
-        self.roots.owner.act(|| self.plan.copy(node, &file))?;
+        let file = File::from(fs::openat(folder, at, flags, Mode::RUSR | Mode::WUSR)?);
+        self.plan.copy(node, &file)?;
         match &node.kept {
-            Some(kept) => self.dress(&file, node.mode, kept)?,
+            Some(kept) => self.restore_metadata(&file, node.mode, kept)?,
             None => fs::fchmod(&file, Mode::from_raw_mode(node.mode))?,
         }
         if unnamed {
@@ -52,7 +51,7 @@ impl Pass<'_> {
     }
 
     /// Gives something that this plan has just made the owner, group, attributes and mode of the old one.
-    fn dress(&self, file: impl AsFd, mode: u32, kept: &Kept) -> io::Result<()> {
+    fn restore_metadata(&self, file: impl AsFd, mode: u32, kept: &Kept) -> io::Result<()> {
         for inherited in ACLS {
             match fs::fremovexattr(&file, inherited) {
                 Ok(()) | Err(Errno::NODATA | Errno::NOTSUP) => {}
@@ -87,7 +86,7 @@ impl Pass<'_> {
             return Ok(());
         };
         let folder = self.folder(it.path)?;
-        self.act(|| fs::fchmod(&folder, Mode::from_raw_mode(found.mode | 0o700)))
+        Ok(fs::fchmod(&folder, Mode::from_raw_mode(found.mode | 0o700))?)
     }
 
     /// Gives a directory its final mode and, if this plan brings it back, its old group and ACLs.
@@ -104,11 +103,10 @@ impl Pass<'_> {
         match &node.kept {
             Some(kept) if revived => {
                 let uid = if self.roots.owner.uid == 0 { kept.uid } else { status.uid };
-                self.dress(&folder, node.mode, &Kept { uid, ..kept.clone() })
+                self.restore_metadata(&folder, node.mode, &Kept { uid, ..kept.clone() })
             }
             _ if status.mode & !SET_ID == node.mode & !SET_ID => Ok(()),
-            _ => self
-                .act(|| fs::fchmod(&folder, Mode::from_raw_mode(node.mode & !SET_ID | status.mode & SET_ID))),
+            _ => Ok(fs::fchmod(&folder, Mode::from_raw_mode(node.mode & !SET_ID | status.mode & SET_ID))?),
         }
     }
 }

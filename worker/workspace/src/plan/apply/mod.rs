@@ -17,7 +17,6 @@ use crate::name;
 use crate::node::Node;
 use crate::roots::Roots;
 use rustix::fs::{self, AtFlags, Mode, RenameFlags};
-use rustix::io::Errno;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io;
@@ -211,13 +210,9 @@ impl<'a> Pass<'a> {
         self.roots.folder(path)?.ok_or_else(|| io::Error::other(format!("{} is gone", name::quote(path))))
     }
 
-    fn act<T>(&self, action: impl FnOnce() -> Result<T, Errno>) -> io::Result<T> {
-        self.roots.owner.act(|| Ok(action()?))
-    }
-
     fn make_directory(&self, change: &Move<'_>) -> io::Result<()> {
         let (parent, name) = self.parent(change.path)?;
-        self.act(|| fs::mkdirat(&parent, name, Mode::RWXU))
+        Ok(fs::mkdirat(&parent, name, Mode::RWXU)?)
     }
 
     fn goes_aside(&self, change: &Move<'_>) -> bool {
@@ -233,10 +228,10 @@ impl<'a> Pass<'a> {
         if self.goes_aside(change) {
             let target = self.folder(spare::aside_directory(self.plan, change.path))?;
             let aside = spare::aside_name(self.execution, change.number);
-            return self.act(|| fs::renameat(&parent, name, &target, aside));
+            return Ok(fs::renameat(&parent, name, &target, aside)?);
         }
         let flags = if change.found_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        match self.act(|| fs::unlinkat(&parent, name, flags)) {
+        match fs::unlinkat(&parent, name, flags).map_err(io::Error::from) {
             // The directory holds someone else's files now, and they keep it.
             Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty && change.to.is_none() => Ok(()),
             removed => removed,
@@ -256,9 +251,7 @@ impl<'a> Pass<'a> {
         let elsewhere =
             if change.path.parent() == Some(directory) { None } else { Some(self.folder(directory)?) };
         let flags = if replaces { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
-        self.act(|| {
-            fs::renameat_with(elsewhere.as_ref().unwrap_or(&parent), spare_name, &parent, name, flags)
-        })
+        Ok(fs::renameat_with(elsewhere.as_ref().unwrap_or(&parent), spare_name, &parent, name, flags)?)
     }
 
     /// Syncs those of paths that had arrived already too: whoever put them there may have died before this.

@@ -58,6 +58,6 @@ pub fn delete_set_aside(plan: &Plan, roots: &Roots, execution: &str) {
 
 fn delete(roots: &Roots, directory: &Path, name: &str) {
     if let Ok(Some(folder)) = roots.folder(directory) {
-        let _ = roots.owner.act(|| Ok(fs::unlinkat(&folder, name, AtFlags::empty())?));
+        let _ = fs::unlinkat(&folder, name, AtFlags::empty());
     }
 }
