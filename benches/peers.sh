@@ -12,4 +12,7 @@ cp -r "$(dirname "$crate")" "$peers/crate"
 python3 -m pip download --quiet --no-deps --no-binary idna --dest "$peers" idna==3.10
 tar -xzf "$peers/idna-3.10.tar.gz" -C "$peers/python" --strip-components 1 --no-same-owner
 
+python3 -m venv "$peers/sandlock"
+"$peers/sandlock/bin/pip" install --quiet sandlock==0.9.0
+
 npm install --silent --prefix "$peers" @openai/codex@0.177.3 @anthropic-ai/sandbox-runtime@0.0.78

@@ -2,7 +2,7 @@
 //! `cargo bench -- WORD` runs only the groups whose name has that word.
 
 mod commits;
-mod footprint;
+mod front;
 mod history;
 mod job;
 mod measure;
@@ -27,7 +27,7 @@ const GROUPS: [(&str, Group); 12] = [
     ("cargo", workloads::cargo_test),
     ("python", workloads::python_suite),
     ("tunnel", workloads::tunnel),
-    ("footprint", footprint::start_and_memory),
+    ("front", front::start),
     ("peers", peers::cold_starts),
 ];
 

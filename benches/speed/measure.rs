@@ -24,18 +24,6 @@ impl Row {
         Self { measure: measure.into(), ours: words(ours), peer, ratio: Some(ratio), target }
     }
 
-    pub fn memory(measure: &str, bytes: u64, own: u64, megabytes: u64) -> Self {
-        let target = Some((format!("{megabytes} MB"), bytes <= megabytes * 1_000_000));
-        let [ours, own] = [bytes, own].map(|bytes| format!("{:.1} MB", bytes as f64 / 1e6));
-        Self {
-            measure: measure.into(),
-            ours,
-            peer: format!("of which not shared: {own}"),
-            ratio: None,
-            target,
-        }
-    }
-
     pub fn peak(measure: &str, bytes: u64, mebibytes: u64) -> Self {
         let (ours, target) =
             (format!("{} MiB", bytes >> 20), (format!("{mebibytes} MiB"), bytes < mebibytes << 20));

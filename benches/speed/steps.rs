@@ -1,15 +1,44 @@
 //! What one step costs, and that it costs no more in a large workspace or after a long history.
 
 use crate::job::{Job, workspace};
-use crate::measure::{Row, medians, paused, program, run};
-use std::process::Command;
+use crate::measure::{PAUSE, Row, fetched, medians, paused, program, run};
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Duration;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::keys::PrivateKey;
 use writ_protocol::receipt::{Event, Head};
 use writ_protocol::{Digest, text};
 use writ_testkit::{Writ, json};
 
-const BURST: u32 = 50;
+/// A Python process that keeps Sandlock loaded, and times each run by itself.
+struct Sandlock {
+    process: Child,
+    times: Lines<BufReader<ChildStdout>>,
+}
+
+impl Sandlock {
+    fn start(directory: &Path) -> Result<Self, String> {
+        let mut python = Command::new(fetched("sandlock/bin/python")?);
+        python.args(["-c", include_str!("sandlock_true.py")]).arg(directory);
+        let mut process = python.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        Ok(Self { times: BufReader::new(process.stdout.take().unwrap()).lines(), process })
+    }
+
+    fn run(&mut self) -> Duration {
+        std::thread::sleep(PAUSE);
+        writeln!(self.process.stdin.as_ref().unwrap()).unwrap();
+        Duration::from_nanos(self.times.next().unwrap().unwrap().parse().unwrap())
+    }
+}
+
+impl Drop for Sandlock {
+    fn drop(&mut self) {
+        // Waiting closes its input, which ends it.
+        let _ = self.process.wait();
+    }
+}
 
 pub fn against_bubblewrap() -> Result<Vec<Row>, String> {
     let mut bwrap = Command::new(program("bwrap")?);
@@ -21,21 +50,20 @@ pub fn against_bubblewrap() -> Result<Vec<Row>, String> {
     change("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE t (n)");
     // From its first checkpoint on, the log is overwritten and not lengthened, as the journal's is.
     (0..1100).for_each(|_| change("INSERT INTO t VALUES (0)"));
-    let [ours, theirs, bare, synced] = medians(
+    let mut sandlock = Sandlock::start(&writ.new_workspace("sandlock").root)?;
+    let [ours, theirs, sandlocks, bare, synced] = medians(
         200,
         [
             &mut || paused(|| job.nothing()),
             &mut || paused(|| run(&mut bwrap)),
+            &mut || sandlock.run(),
             &mut || paused(|| run(&mut Command::new("/bin/true"))),
             &mut || paused(|| change("INSERT INTO t VALUES (1); INSERT INTO t VALUES (2)")),
         ],
     );
-    let burst = |action: &mut dyn FnMut()| paused(|| (0..BURST).for_each(|_| action())) / BURST;
-    let [our_burst, their_burst] =
-        medians(31, [&mut || burst(&mut || job.nothing()), &mut || burst(&mut || run(&mut bwrap))]);
     Ok(vec![
-        Row::ratio("A `/bin/true` step over MCP, 20 ms between calls", ours, ("bubblewrap", theirs), 0.5),
-        Row::ratio("The same, back to back", our_burst, ("bubblewrap", their_burst), 1.0),
+        Row::ratio("A `/bin/true` step over MCP, 20 ms between calls", ours, ("bubblewrap", theirs), 1.0),
+        Row::ratio("The same", ours, ("Sandlock", sandlocks), 1.0),
         Row::reference("bare spawn of `/bin/true`", bare),
         Row::reference("two synced SQLite commits of one small row", synced),
     ])

@@ -51,7 +51,10 @@ def try_the_hog(vm, name, user, starter="setsid --fork"):
         sh(f"writ authorize --preview preview --digest {digest}")
         assert call("work_start")["ok"]
         cgroup = vm.sh(f"cut -d: -f3 /proc/$(pgrep -P {up} -x writ-broker)/cgroup")
-        return row, call("work_step", step="hog", wait=240), cgroup
+        result = call("work_step", step="hog", wait=240)
+        # Each job has a cgroup beside the broker's. Only with the cpu controller does it have a weight.
+        result["weights"] = vm.attempt(f"cat /sys/fs/cgroup{cgroup}/../s-*/cpu.weight")[1].split()
+        return row, result, cgroup
     finally:
         vm.sh(f"kill {up}")
         vm.wait_for(f"! test -e /proc/{up}")
@@ -71,6 +74,7 @@ def root_gets_a_scope_that_goes_with_the_instance(vm):
     row, result, cgroup = try_the_hog(vm, "root", "root")
     assert_limited_as_a_whole(row, result)
     assert "/writ-up-" in cgroup, cgroup
+    assert result["weights"] == ["100"], result
     vm.wait_for(f"! test -e /sys/fs/cgroup{cgroup}")
 
 
