@@ -9,6 +9,7 @@ use serde_json::Value;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use writ_operator::words;
+use writ_protocol::audit::Audit;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::Target;
@@ -75,10 +76,12 @@ fn since(given: &str, now: Timestamp) -> Result<Timestamp, String> {
 }
 
 fn words(event: &Event) -> String {
-    let details = match event.kind.as_str() {
-        "receipt" => serde_json::from_value(event.data.clone()).ok().map(|it| receipt(&it)),
-        "execution_started" => started(&event.data),
-        "grant_registered" => grant(&event.data),
+    let details = match Audit::decode(event) {
+        Ok(Audit::Receipt(ended)) => Some(receipt(&ended)),
+        Ok(Audit::ExecutionStarted { execution, target: started, .. }) => {
+            Some(format!("{} ({execution})", target(started.as_ref())))
+        }
+        Ok(Audit::GrantRegistered { grant: signed, completion, .. }) => grant(&signed, completion.is_some()),
         _ => None,
     };
     let about = event.job.as_deref().or(event.agent.as_deref()).unwrap_or("-");
@@ -95,11 +98,6 @@ fn target(target: Option<&Target>) -> String {
         Some(Target::Readback(name)) => format!("readback of {name}"),
         None => "undo".to_owned(),
     }
-}
-
-fn started(data: &Value) -> Option<String> {
-    let what: Option<Target> = serde_json::from_value(data["target"].clone()).ok()?;
-    Some(format!("{} ({})", target(what.as_ref()), data["execution"].as_str()?))
 }
 
 fn receipt(receipt: &Receipt) -> String {
@@ -123,9 +121,9 @@ fn receipt(receipt: &Receipt) -> String {
     format!("{}: {} ({})", format!("{what} {params}").trim_end(), parts.join(", "), receipt.execution)
 }
 
-fn grant(data: &Value) -> Option<String> {
-    let grant: Grant = serde_json::from_value::<Envelope>(data["grant"].clone()).ok()?.peek().ok()?;
-    let completion = if data["completion"].is_null() { "" } else { ", with completion" };
+fn grant(signed: &Envelope, has_completion: bool) -> Option<String> {
+    let grant: Grant = signed.peek().ok()?;
+    let completion = if has_completion { ", with completion" } else { "" };
     Some(format!("{} until {}{completion}", grant.id, style::time(grant.expires_at)))
 }
 

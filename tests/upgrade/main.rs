@@ -19,7 +19,7 @@ type Case = fn(&Writ) -> AfterUpgrade;
 
 /// They begin in this order and end in the opposite one. So the schedule moves the clock while no other
 /// case is under way, and the last can kill the instance.
-const CASES: [Case; 13] = [
+const CASES: [Case; 14] = [
     records::a_schedule,
     records::a_proposal,
     records::a_revoked_grant,
@@ -32,6 +32,7 @@ const CASES: [Case; 13] = [
     outside::a_held_request,
     outside::a_queued_notification,
     records::an_export,
+    records::events_of_many_kinds,
     changes::half_applied_commits,
 ];
 

@@ -3,6 +3,8 @@
 use crate::AfterUpgrade;
 use crate::job::Job;
 use jiff::{SignedDuration, Timestamp};
+use writ_protocol::audit::Audit;
+use writ_protocol::receipt::Event;
 use writ_testkit::*;
 
 const HOUR: i64 = 3600;
@@ -83,5 +85,20 @@ pub fn an_export(writ: &Writ) -> AfterUpgrade {
         let (events, _head) = export.trim_end().rsplit_once('\n').unwrap();
         let later = writ.run(&["audit", "export"]).ok().stdout;
         assert!(later.starts_with(events), "a later export begins with each event of an earlier one");
+    })
+}
+
+/// Each event that the release wrote is understood, and would be written with the same bytes today.
+pub fn events_of_many_kinds(writ: &Writ) -> AfterUpgrade {
+    let events = writ.events();
+
+    Box::new(move |_| {
+        assert!(events.len() > 20, "{events:?}");
+        for event in events {
+            let event: Event = serde_json::from_value(event).unwrap();
+            let (kind, data) =
+                Audit::decode(&event).unwrap_or_else(|error| panic!("{error}: {event:?}")).encode();
+            assert_eq!((kind, data.to_string()), (event.kind, event.data.to_string()));
+        }
     })
 }

@@ -143,18 +143,24 @@ impl Notices {
         })
     }
 
-    /// A line for each sign-in that is in its last week or has expired, with a name for that fact.
+    /// A warning for each sign-in that is in its last week or has expired. With each comes the name under which
+    /// the journal notes that it was given.
     pub fn secret_warnings(&self) -> Result<Vec<(String, String)>> {
         let now = clock::now();
-        let warning = |secret: writ_protocol::secret::SecretInfo| {
-            let at = secret.login.filter(|_| !secret.disabled)?.expires_at;
-            let (name, verb) = (secret.name, if at > now { "expires" } else { "expired" });
+        let mut warnings = Vec::new();
+        for secret in self.authority.secrets.list()? {
+            let Some(login) = &secret.login else { continue };
+            let (name, at) = (&secret.name, login.expires_at);
+            if secret.disabled || seconds_between(now, at) >= EXPIRY_WARNING {
+                continue;
+            }
+            let verb = if at > now { "expires" } else { "expired" };
             let text = format!(
                 "The secret `{name}` {verb} at {at:.0}. Sign in again with `writ secret login {name}`."
             );
-            (seconds_between(now, at) < EXPIRY_WARNING).then(|| (format!("warned {name} {at}"), text))
-        };
-        Ok(self.authority.secrets.list()?.into_iter().filter_map(warning).collect())
+            warnings.push((format!("warned {name} {at}"), text));
+        }
+        Ok(warnings)
     }
 
     pub fn warn_of_secrets(&self) -> Result<()> {

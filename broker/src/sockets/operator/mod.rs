@@ -119,12 +119,9 @@ impl Operator {
     fn grant(&self, id: &str) -> Result<SignedGrant> {
         let report = self.broker.authority.effective(self.broker.journal.grant_named(id)?).report;
         let envelopes = self.broker.journal.get::<Envelopes>(&report.id)?;
-        let names_completion = report.completion_grant.is_some();
-        Ok(SignedGrant {
-            report,
-            grant: envelopes.grant,
-            completion: envelopes.completion.filter(|_| names_completion),
-        })
+        // A completion grant that was revoked is no longer named in the report.
+        let completion = if report.completion_grant.is_some() { envelopes.completion } else { None };
+        Ok(SignedGrant { report, grant: envelopes.grant, completion })
     }
 
     fn revoke(&self, name: &str) -> Result<GrantReport> {
