@@ -61,16 +61,15 @@ fn commit_and_undo(files: usize) -> (Duration, u64) {
     let inside = workspace(&writ, "inside");
     write_source(&inside, files);
     let mut job = Job::start(&writ, "inside", COPY);
+    let mut peak = 0;
     let took = time_after_sync(|| {
         let mut reply = job.agent.step(&job.id, "copy", json!({ "to": "copy" }));
         while !reply["running"].is_null() || reply["outcome"] == "running" {
             reply = job.agent.call("work_status", json!({ "job": job.id, "wait": 100 }));
         }
         assert!(inside.exists("copy"), "{reply}");
-        writ.run(&["undo", &job.id]).ok();
+        peak = writ.peak_memory_during(&["undo", &job.id]);
     });
     assert!(!inside.exists("copy"));
-    let peaks = writ.processes().into_iter().map(|process| process.status("VmHWM"));
-    let kibibytes = peaks.filter_map(|peak| peak.trim_end_matches("kB").trim().parse::<u64>().ok()).max();
-    (took, kibibytes.unwrap() << 10)
+    (took, peak)
 }

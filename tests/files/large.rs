@@ -35,12 +35,9 @@ fn count_files(writ: &Writ) -> u64 {
 }
 
 #[track_caller]
-fn assert_bounded_memory(writ: &Writ) {
-    for process in writ.processes() {
-        let peak = process.status("VmHWM");
-        let kibibytes: u64 = peak.trim_end_matches("kB").trim().parse().unwrap_or(0);
-        assert!(kibibytes < 256 << 10, "{:?} took {peak}", process.argv());
-    }
+fn run_in_bounded_memory(writ: &Writ, command: &[&str]) {
+    let peak = writ.peak_memory_during(command);
+    assert!(peak < 256 << 20, "a process took {} MiB", peak >> 20);
 }
 
 /// Long paths fill a receipt's list with 700 files, which is far quicker than 20,000 short ones.
@@ -78,9 +75,8 @@ fn commit_and_undo(directories: u64) {
         assert_eq!(count_files(&writ), directories * 10);
         assert_eq!(writ.json(&["status"])["jobs"][0]["changed_total"], directories * 10);
     }
-    writ.run(&["undo", ID]).ok();
+    run_in_bounded_memory(&writ, &["undo", ID]);
     assert_eq!(writ.workspace.snapshot().len(), 1);
-    assert_bounded_memory(&writ);
 }
 
 fn nineteen_thousand_files_in_nineteen_hundred_directories_are_committed_and_undone() {
@@ -97,5 +93,5 @@ fn a_step_that_makes_more_files_than_one_commit_holds_meets_its_limit() {
     let ran = run(&writ, &mut job, "seq 250001 | xargs touch");
     assert_eq!(ran["problem"]["code"], "limit_reached");
     assert_eq!(count_files(&writ), 0);
-    assert_bounded_memory(&writ);
+    run_in_bounded_memory(&writ, &["status"]);
 }

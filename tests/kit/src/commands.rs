@@ -138,6 +138,27 @@ impl Writ {
         self.run_as(self.operator, args)
     }
 
+    /// Runs an operator's command that must succeed. Gives the most memory, in bytes, that any one process of the
+    /// instance has had. It looks throughout, since a helper lives for one request only.
+    #[track_caller]
+    pub fn peak_memory_during(&self, args: &[&str]) -> u64 {
+        let mut command =
+            self.writ_as(self.operator, args).stdout(std::process::Stdio::null()).spawn().unwrap();
+        let mut peak = 0;
+        loop {
+            let ended = command.try_wait().unwrap();
+            for process in self.processes() {
+                let kibibytes = process.status("VmHWM").trim_end_matches("kB").trim().parse().unwrap_or(0);
+                peak = u64::max(peak, kibibytes << 10);
+            }
+            if let Some(status) = ended {
+                assert!(status.success(), "{args:?}: {status}");
+                return peak;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+    }
+
     pub fn run_as(&self, uid: u32, args: &[&str]) -> Output {
         self.writ_as(uid, args).run()
     }
