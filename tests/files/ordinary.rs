@@ -19,6 +19,8 @@ pub fn tests() -> Vec<Test> {
         a_secret_made_later_is_hidden_too,
         an_edited_file_keeps_its_owner_group_mode_acl_and_attributes,
         only_what_the_owner_could_have_changed_is_committed,
+        undo_brings_back_a_file_that_the_owner_could_remove_but_not_write,
+        in_roots_workspace_another_users_directory_fails_no_commit,
         a_step_leaves_no_litter,
     ]
 }
@@ -211,6 +213,34 @@ fn only_what_the_owner_could_have_changed_is_committed() {
     job.sh("mv d e; rm -f roots; echo new >roots").ok().has("changed", json!(["d/own", "e/own"]));
     assert_discarded(&writ, &[("d/private", "owner"), ("e/private", "owner"), ("roots", "owner")]);
     assert_eq!([writ.workspace.read("d/private"), writ.workspace.read("roots")], ["secret", "old"]);
+}
+
+fn undo_brings_back_a_file_that_the_owner_could_remove_but_not_write() {
+    needs::root();
+    let writ = Writ::start();
+    let path = writ.workspace.write("roots", "old").chmod("roots", 0o644).path("roots");
+    chown(&path, Some(0), Some(0)).unwrap();
+    Job::start(&writ, "write = ['**']").sh("rm -f roots").ok().has("changed", json!(["roots"]));
+    writ.run(&["undo", ID]).ok();
+    let status = path.metadata().unwrap();
+    assert_eq!((status.uid(), status.mode() & 0o777, &*writ.workspace.read("roots")), (0, 0o644, "old"));
+}
+
+fn in_roots_workspace_another_users_directory_fails_no_commit() {
+    needs::root();
+    let writ = Writ::start();
+    writ.workspace.write("d/theirs/f", "f").write("d/own", "own");
+    for name in ["", "d", "d/own"] {
+        chown(writ.workspace.path(name), Some(0), Some(0)).unwrap();
+    }
+    let file = writ.workspace.job_file(&text("write = ['**']"));
+    writ.authorize(0, &file, true).ok();
+    let (mut job, before) = (Job(writ.mcp()), writ.workspace.snapshot());
+    job.0.start(ID).ok();
+    job.sh("mv d e").ok();
+    assert_eq!(writ.workspace.read("e/own"), "own");
+    writ.run(&["undo", ID]).ok();
+    assert_eq!(writ.workspace.snapshot(), before);
 }
 
 fn a_step_leaves_no_litter() {

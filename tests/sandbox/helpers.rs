@@ -116,6 +116,7 @@ fn the_jailer_refuses_each_request_in_each_state_that_does_not_allow_it() {
             (Request::CheckDirectory(root.clone()), "Plans Idle Running"),
             (Request::StartGitReader, "Plans Idle Running"),
             (Request::GiveBack { uid: 1, gid: 1 }, "Plans Idle"),
+            (Request::Link(String::new()), "Plans Idle"),
             (Request::Plans(String::new()), "Idle"),
             (Request::List { pattern: 0, directory: "/usr/share".into() }, "Idle"),
             (online(), "Idle Running"),

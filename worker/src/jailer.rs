@@ -51,24 +51,25 @@ pub fn path_to(directory: &Directory) -> PathBuf {
 }
 
 pub fn ask<T: DeserializeOwned>(request: &Request) -> Result<T, Refusal> {
-    exchange(request, None).map(|(answer, _)| answer)
+    exchange(request, &[]).map(|(answer, _)| answer)
 }
 
 /// For a request whose answer comes with a socket.
 pub fn ask_for_socket<T: DeserializeOwned>(request: &Request) -> Result<(T, UnixStream), Refusal> {
-    let (answer, mut descriptors) = exchange(request, None)?;
+    let (answer, mut descriptors) = exchange(request, &[])?;
     let socket = descriptors.pop().ok_or("none came").map_err(WALL.cannot("get a socket from the jailer"))?;
     Ok((answer, socket.into()))
 }
 
 pub fn exchange<T: DeserializeOwned>(
     request: &Request,
-    file: Option<BorrowedFd>,
+    files: &[BorrowedFd],
 ) -> Result<(T, Vec<OwnedFd>), Refusal> {
     let talk = || {
         let socket =
             JAILER.get().and_then(|jailer| jailer.socket.lock().ok()).ok_or(io::ErrorKind::NotConnected)?;
-        channel::send(&socket, request, file.map(|file| file.try_clone_to_owned()).transpose()?.as_slice())?;
+        let files: Vec<_> = files.iter().map(BorrowedFd::try_clone_to_owned).collect::<io::Result<_>>()?;
+        channel::send(&socket, request, &files)?;
         channel::receive::<Result<T, Refusal>>(&socket)
     };
     // The jailer is gone, and this process is about to be killed. Until then it must not tell the broker
@@ -91,12 +92,16 @@ impl Privileged for Jailer {
 
     fn marks(&self, file: BorrowedFd) -> io::Result<Marks> {
         let (requests::Marks { opaque, redirect, origin }, _) =
-            exchange(&Request::ReadMarks, Some(file)).map_err(as_error)?;
+            exchange(&Request::ReadMarks, &[file]).map_err(as_error)?;
         Ok(Marks { opaque, redirect, origin })
     }
 
     fn give_back(&self, file: BorrowedFd, uid: u32, gid: u32) -> io::Result<()> {
-        exchange::<()>(&Request::GiveBack { uid, gid }, Some(file)).map(drop).map_err(as_error)
+        exchange::<()>(&Request::GiveBack { uid, gid }, &[file]).map(drop).map_err(as_error)
+    }
+
+    fn link(&self, file: BorrowedFd, directory: BorrowedFd, name: &str) -> io::Result<()> {
+        exchange::<()>(&Request::Link(name.to_owned()), &[file, directory]).map(drop).map_err(as_error)
     }
 }
 

@@ -31,6 +31,8 @@ pub enum Request {
         uid: u32,
         gid: u32,
     },
+    /// Comes with such a file that has no name yet, and a directory. The kernel lets only those who may write it do this.
+    Link(String),
     /// Has a plan helper answer this frame of the broker's, which must be about a plan of the same job.
     Plans(String),
     /// Gives each name in a directory that an absolute `hide` pattern reaches, and whether it is a directory.
@@ -68,7 +70,7 @@ impl Request {
         use State::{Idle, Plans, Running};
         let states: &[State] = match self {
             Self::CheckDirectory(_) | Self::StartGitReader => &[Plans, Idle, Running],
-            Self::GiveBack { .. } => &[Plans, Idle],
+            Self::GiveBack { .. } | Self::Link(_) => &[Plans, Idle],
             Self::Plans(_) | Self::List { .. } | Self::Build(_) => &[Idle],
             Self::StartEgress(_) | Self::StopEgress | Self::Discard { .. } => &[Idle, Running],
             Self::HeldFiles { .. } | Self::KillStep | Self::ReadMarks | Self::Retire { .. } => &[Running],

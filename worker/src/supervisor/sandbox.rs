@@ -31,7 +31,7 @@ pub struct Sandbox {
 impl Sandbox {
     /// One with all its walls standing, which nothing has used. Whatever happens, the jailer must be told to retire it.
     pub fn request(wishes: Wishes) -> Result<Self, Refusal> {
-        let (built, descriptors) = jailer::exchange(&Request::Build(wishes), None)?;
+        let (built, descriptors) = jailer::exchange(&Request::Build(wishes), &[])?;
         let mut descriptors = descriptors.into_iter();
         let mut next =
             || descriptors.next().ok_or("too few came").map_err(WALL.cannot("get the sandbox's descriptors"));

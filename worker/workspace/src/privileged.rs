@@ -1,4 +1,4 @@
-//! The three things about a workspace that only root can do. A confined helper asks its jailer for them.
+//! The few things about a workspace that only root can do. A confined helper asks its jailer for them.
 //! Any other process, such as an operator's command, does them itself as far as it may.
 
 use rustix::fs::{self, AtFlags, Gid, Uid};
@@ -22,6 +22,8 @@ pub trait Privileged: Sync {
     fn marks(&self, file: BorrowedFd) -> io::Result<Marks>;
     /// Gives a file that a commit has made the ids of the one that it replaces.
     fn give_back(&self, file: BorrowedFd, uid: u32, gid: u32) -> io::Result<()>;
+    /// Gives such a file its first name.
+    fn link(&self, file: BorrowedFd, directory: BorrowedFd, name: &str) -> io::Result<()>;
 }
 
 static PROVIDER: OnceLock<&'static dyn Privileged> = OnceLock::new();
@@ -43,6 +45,16 @@ pub(crate) fn change_ids(file: BorrowedFd, uid: u32, gid: u32) -> io::Result<()>
     }
 }
 
+/// Names a new file. With `fs.protected_hardlinks`, one that the owner may not write needs root's help.
+pub(crate) fn link(file: BorrowedFd, directory: BorrowedFd, name: &str) -> io::Result<()> {
+    match ThisProcess.link(file, directory, name) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::PERM) => {
+            provider().link(file, directory, name)
+        }
+        linked => linked,
+    }
+}
+
 struct ThisProcess;
 
 impl Privileged for ThisProcess {
@@ -60,5 +72,9 @@ impl Privileged for ThisProcess {
             return Err(Errno::INVAL.into());
         }
         Ok(fs::chownat(file, "", Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)), AtFlags::EMPTY_PATH)?)
+    }
+
+    fn link(&self, file: BorrowedFd, directory: BorrowedFd, name: &str) -> io::Result<()> {
+        Ok(fs::linkat(fs::CWD, crate::folder::path_of(file), directory, name, AtFlags::SYMLINK_FOLLOW)?)
     }
 }

@@ -257,7 +257,7 @@ impl Helper<'_> {
         if !request.is_allowed_in(state) {
             return Err(not_now(state));
         }
-        match (request, &self.store, passed.first()) {
+        match (request, &self.store, &passed[..]) {
             (Request::CheckDirectory(directory), Some(store), _)
                 if store.directories.contains(&directory.path) =>
             {
@@ -271,8 +271,12 @@ impl Helper<'_> {
                 self.git_reader = Some(process);
                 Ok((serde_json::Value::Null, vec![socket.into()]))
             }
-            (Request::GiveBack { uid, gid }, Some(store), Some(file)) => {
+            (Request::GiveBack { uid, gid }, Some(store), [file]) => {
                 give_back(store, file, uid, gid).map_err(WALL.cannot("give a file back to its owner"))?;
+                answer(())
+            }
+            (Request::Link(name), Some(_), [file, directory]) => {
+                link(file, directory, &name).map_err(WALL.cannot("name a file of another user's"))?;
                 answer(())
             }
             _ => Err(misuse("asked about a workspace that it does not have")),
@@ -297,4 +301,12 @@ fn give_back(store: &Store, file: &OwnedFd, uid: u32, gid: u32) -> io::Result<()
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     Ok(fs::chownat(file, "", Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)), AtFlags::EMPTY_PATH)?)
+}
+
+/// Gives a new file one of a commit's spare names. The kernel keeps it on the mount where the helper made it.
+fn link(file: &OwnedFd, directory: &OwnedFd, name: &str) -> io::Result<()> {
+    if fs::fstat(file)?.st_nlink != 0 || !name.starts_with(".writ-") || name.contains('/') {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    Ok(fs::linkat(fs::CWD, by_descriptor(file), directory, name, AtFlags::SYMLINK_FOLLOW)?)
 }

@@ -186,8 +186,9 @@ impl Walk<'_> {
         self.roots.owner.controls(status.uid)
     }
 
+    /// Even root may be unable to write in another user's directory, since a helper has no capability.
     pub(super) fn may_fill(&self, folder: &Folder) -> bool {
-        Status::of(folder).is_ok_and(|it| self.is_owners(&it))
+        Status::of(folder).is_ok_and(|status| status.uid == self.roots.owner.uid)
             || self.owner_may(folder, Access::WRITE_OK | Access::EXEC_OK)
     }
 

@@ -3,10 +3,10 @@
 //! Root's help is needed only to give a file back to another owner or group.
 
 use super::{Move, Pass};
-use crate::folder::{Folder, Status, path_of};
+use crate::folder::{Folder, Status};
 use crate::node::{Kept, Node, SET_ID};
-use crate::privileged::change_ids;
-use rustix::fs::{self, AtFlags, Mode, OFlags, XattrFlags};
+use crate::privileged::{self, change_ids};
+use rustix::fs::{self, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 use std::ffi::OsStr;
 use std::fs::File;
@@ -45,7 +45,7 @@ impl Pass<'_> {
             None => fs::fchmod(&file, Mode::from_raw_mode(node.mode))?,
         }
         if unnamed {
-            fs::linkat(fs::CWD, path_of(&file), folder, name, AtFlags::SYMLINK_FOLLOW)?;
+            privileged::link(file.as_fd(), folder.as_fd(), name)?;
         }
         Ok(Some(file))
     }
