@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         undo_stops_at_a_file_that_someone_else_changed,
         undo_keeps_a_directory_that_holds_someone_elses_file,
         a_commit_killed_between_two_renames_is_finished,
+        a_plan_that_two_stores_claim_is_not_undone,
         a_stuck_recovery_asks_and_then_finishes_or_rolls_back,
     ]
 }
@@ -85,6 +86,26 @@ fn cut_short(writ: &Writ, point: &str, line: &str) {
     writ.broker().signal(rustix::process::Signal::STOP);
     supervisors.into_iter().for_each(|it| writ.kill(it));
     writ.crash();
+}
+
+/// The files in all the stores of plans.
+fn stored(writ: &Writ) -> Vec<std::path::PathBuf> {
+    let inside = |path: std::path::PathBuf| path.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let stores = inside(writ.layout.launcher_private().join("stores"));
+    stores.flat_map(|store| inside(store.join("plans"))).filter(|path| path.is_file()).collect()
+}
+
+fn a_plan_that_two_stores_claim_is_not_undone() {
+    let writ = Writ::start();
+    furnish(&writ).sh("echo new >a").ok();
+    writ.restart();
+    let [plan] = &stored(&writ)[..] else { panic!("not one plan") };
+    let other = writ.layout.launcher_private().join("stores/other");
+    std::fs::create_dir_all(other.join("plans")).unwrap();
+    std::fs::write(other.join("plans").join(plan.file_name().unwrap()), "").unwrap();
+    writ.run(&["undo", ID]).fails("stores/other");
+    std::fs::remove_dir_all(other).unwrap();
+    writ.run(&["undo", ID]).ok();
 }
 
 fn a_commit_killed_between_two_renames_is_finished() {

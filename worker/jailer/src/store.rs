@@ -83,19 +83,24 @@ impl Store {
 
     /// The store that holds any of these plans. With `job`, only the stores of that job count.
     pub(crate) fn find(paths: &Paths, plans: &[String], job: Option<&str>) -> io::Result<Option<Self>> {
-        let plain: Vec<_> =
-            plans.iter().filter(|name| !name.contains(['/', '.']) && !name.is_empty()).collect();
-        // A helper that was killed leaves its plan under the name that it had while it was being written.
-        let names: Vec<String> =
-            plain.into_iter().flat_map(|name| [name.clone(), format!("{name}.new")]).collect();
         let prefix = job.map(Self::prefix).unwrap_or_default();
-        for path in entries(&paths.stores()) {
-            let is_jobs = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix));
-            if is_jobs && names.iter().any(|name| path.join(PLANS).join(name).symlink_metadata().is_ok()) {
-                return Ok(Some(Self {
-                    path: path.clone(),
-                    ..files::read_versioned(&path.join(RECORD), FORMAT)?
-                }));
+        let mut stores = entries(&paths.stores());
+        stores
+            .retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix)));
+        let plain = plans.iter().filter(|name| !name.contains(['/', '.']) && !name.is_empty());
+        // A helper that was killed leaves its plan under the name that it had while it was being written.
+        for name in plain.flat_map(|name| [name.clone(), format!("{name}.new")]) {
+            let holds = |path: &&PathBuf| path.join(PLANS).join(&name).symlink_metadata().is_ok();
+            match stores.iter().filter(holds).collect::<Vec<_>>()[..] {
+                [] => {}
+                [path] => {
+                    let record = files::read_versioned(&path.join(RECORD), FORMAT)?;
+                    return Ok(Some(Self { path: path.clone(), ..record }));
+                }
+                // A helper can make any name in its own store, and must not get to answer for another's plan.
+                [one, other, ..] => {
+                    return Err(io::Error::other(format!("{one:?} and {other:?} both hold {name}")));
+                }
             }
         }
         Ok(None)
