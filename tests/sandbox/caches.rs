@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         a_build_from_a_discarded_edit_does_not_pass_for_the_real_source,
         a_cache_opens_no_directory_that_is_closed_to_the_owner,
         a_cache_whose_step_was_lost_starts_afresh,
+        a_link_in_a_view_leads_no_cache_elsewhere,
     ]
 }
 
@@ -30,6 +31,22 @@ fn a_cache_starts_from_what_is_there_persists_and_is_never_committed() {
         shell.agent.reconcile("j").ok();
         assert_eq!(shell.ok(&format!("cat {files}")), "1.2....");
         assert_eq!((home.snapshot(), shell.writ.workspace.snapshot()), before);
+    });
+}
+
+fn a_link_in_a_view_leads_no_cache_elsewhere() {
+    each_mode(|writ| {
+        let mut shell = Shell::new(writ, "cache = ['built']", "");
+        let built = shell.writ.pause_at("worker.built");
+        let call = shell.send("test ! -L built");
+        built.wait();
+        let inside = |path: std::path::PathBuf| path.read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let sandboxes = inside(shell.writ.layout.launcher_private().join("views")).flat_map(inside);
+        let upper = sandboxes.map(|sandbox| sandbox.join("workspace")).find(|upper| upper.exists());
+        std::os::unix::fs::symlink("/tmp", upper.unwrap().join("built")).unwrap();
+        drop(built);
+        shell.agent.read(call).says("symbolic links");
+        shell.ok("test ! -L built");
     });
 }
 

@@ -113,7 +113,7 @@ impl Root {
         };
         let (waiting, now): (Vec<_>, Vec<_>) = mounts.into_iter().partition(in_view);
         for mount in now {
-            match mount.attach(blueprint) {
+            match mount.attach(blueprint, ResolveFlags::NO_MAGICLINKS) {
                 // A home that does not exist, inside a read-only directory.
                 Err(_) if mount.at == blueprint.home && !mount.at.exists() => continue,
                 attached => attached?,
@@ -128,8 +128,9 @@ impl Root {
     }
 
     /// Attaching these looks inside a view, so it waits until the step starts.
+    /// A link there is not followed: whoever made it could have a cache mounted over the step's program.
     pub fn complete(self, blueprint: &Blueprint) -> Result<(), Refusal> {
-        self.waiting.iter().try_for_each(|mount| mount.attach(blueprint))
+        self.waiting.iter().try_for_each(|mount| mount.attach(blueprint, ResolveFlags::NO_SYMLINKS))
     }
 }
 
@@ -266,11 +267,9 @@ fn pivot(root: &Path) -> io::Result<()> {
 
 impl Mount {
     /// Runs inside the new root, where no link can lead to the machine's files.
-    fn attach(&self, blueprint: &Blueprint) -> Result<(), Refusal> {
-        let open = || {
-            let flags = OFlags::PATH | OFlags::CLOEXEC;
-            rustix::fs::openat2(CWD, &self.at, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)
-        };
+    fn attach(&self, blueprint: &Blueprint, resolve: ResolveFlags) -> Result<(), Refusal> {
+        let open =
+            || rustix::fs::openat2(CWD, &self.at, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve);
         let attach = || {
             let place = match open() {
                 Err(rustix::io::Errno::NOENT) => {
