@@ -77,8 +77,8 @@ impl Sandboxes {
             if again {
                 self.spare = Sandbox::build(blueprint, self.new_path(), site, programs, authorization).ok();
             }
-            self.cleaners.retain(|cleaner| !cleaner.ends_within(Duration::ZERO));
         }
+        self.cleaners.retain(|cleaner| !cleaner.ends_within(Duration::ZERO));
     }
 
     /// Removes a tree that nothing uses any more. It is first moved out of the supervisor's reach, where

@@ -30,6 +30,7 @@ pub fn main(builder: &Builder, ends: &Ends, cgroup: Option<BorrowedFd>, step: St
     end_all();
     let reported = channel::send(&ends.init, &report, &[]);
     // Taking the namespaces down is slow, so it waits until the step has been answered.
+    let _ = ends.loopback.set_nonblocking(false);
     while loopback::serve(&ends.loopback) {}
     reported.map_or(1, |()| 0)
 }
@@ -69,6 +70,8 @@ fn live(builder: &Builder, ends: &Ends, cgroup: Option<BorrowedFd>, step: Step) 
     let _ = opener.write_all(b"p");
     let Some(Command::Start) = next_message(ends, None) else { return Ok(Ending::Unstarted) };
     let Some(time_left) = time_left.checked_sub(told_at.elapsed()) else { return Ok(Ending::Unstarted) };
+    // Half a request, or an answer that is never read, must not hold this process past the deadline.
+    ends.loopback.set_nonblocking(true).map_err(WALL.cannot("keep the step's deadline"))?;
     let _ = opener.write_all(b"s");
     Ok(run(&worker, &deaths, ends, timeout.min(time_left)))
 }
