@@ -31,6 +31,7 @@ use crate::notices::Notices;
 use crate::records::JobRecord;
 use crate::sockets::Broker;
 use crate::work::Work;
+use rustix::process::Pid;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -46,11 +47,11 @@ type Result<T> = std::result::Result<T, Refusal>;
 /// How long a start waits for recovery before it opens the sockets all the same.
 const RECOVERY_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Serves until SIGTERM. `control` leads to the launcher, whose death is an error.
-pub fn serve(layout: Layout, control: UnixStream, ready: impl FnOnce()) -> io::Result<()> {
+/// Serves until SIGTERM. `control` leads to the launcher, the child `launcher_pid`, whose death is an error.
+pub fn serve(layout: Layout, control: UnixStream, launcher_pid: Pid, ready: impl FnOnce()) -> io::Result<()> {
     descriptors::raise_limit()?;
     let launcher = control.try_clone()?;
-    let broker = open(layout, control)?;
+    let broker = open(layout, Launcher::new(control, launcher_pid))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = tokio::task::LocalSet::new().block_on(&runtime, async {
         let (mut launcher, mut terminate) = (AsyncLink::new(launcher)?, signal(SignalKind::terminate())?);
@@ -67,11 +68,11 @@ pub fn serve(layout: Layout, control: UnixStream, ready: impl FnOnce()) -> io::R
 }
 
 /// Builds each part from those before it. They live as long as the process, since every task refers to them.
-fn open(layout: Layout, control: UnixStream) -> io::Result<&'static Broker> {
+fn open(layout: Layout, launcher: Launcher) -> io::Result<&'static Broker> {
     let instance = layout.instance().map_err(io::Error::other)?;
     let layout = leak(layout);
     let journal = leak(Journal::open(layout, &instance.id).map_err(io::Error::other)?);
-    let launcher = leak(Launcher::new(control));
+    let launcher = leak(launcher);
     let authority = leak(Authority::open(layout, journal)?);
     let notices = leak(Notices::new(layout, journal, launcher, authority));
     let work = leak(Work::new(layout, journal, launcher, authority, notices));

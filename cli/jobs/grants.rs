@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::Job;
 use writ_protocol::operator::Request;
-use writ_protocol::report::{GrantReport, SignedGrant, name_of};
+use writ_protocol::report::{GrantReport, GrantState, SignedGrant, name_of};
 use writ_protocol::{jobfile, text};
 
 #[derive(clap::Subcommand)]
@@ -108,10 +108,11 @@ fn show(context: &Context, id: &str, envelope: bool) -> Result<ExitCode> {
     }
     let mut page = review::page(&grant.job, context.steps_have_cgroups());
     page.heading(format!("Grant {}", report.id));
-    page.row(
-        "state",
-        name_of(report.state) + &report.cause.as_ref().map(|it| format!(": {it}")).unwrap_or_default(),
-    );
+    let state = match &report.cause {
+        Some(cause) if report.state != GrantState::Expired => format!("{}: {cause}", name_of(report.state)),
+        _ => name_of(report.state),
+    };
+    page.row("state", state);
     let approvers: Vec<_> = report.approvers.iter().map(|uid| format!("uid {uid}")).collect();
     page.row("signed", format!("{} by {}", style::time(report.issued_at), approvers.join(", ")));
     page.row("expires", style::time(report.expires_at));

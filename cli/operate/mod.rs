@@ -20,6 +20,9 @@ use writ_protocol::receipt::{Outcome, Receipt, is_in_git};
 use writ_protocol::report::JobStatus;
 use writ_protocol::text::visible;
 
+/// The most paths that `writ undo` prints.
+const LISTED_PATHS: usize = 40;
+
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub enum Command {
@@ -116,15 +119,16 @@ fn undo(context: &Context, id: String) -> Result<ExitCode> {
         let mut words = format!("Took back the changes to {}.\n", words::count(ran.changes_total(), "file"));
         let (in_git, sources): (Vec<_>, Vec<_>) =
             ran.changes.iter().partition(|change| is_in_git(&change.path));
-        for change in sources {
+        for change in sources.iter().take(LISTED_PATHS) {
             let verb = if change.after.is_some() { "restored" } else { "removed " };
             words += &format!("  {verb} {}\n", visible(&change.path));
         }
+        let more = sources.len().saturating_sub(LISTED_PATHS) as u64 + ran.unlisted_changes;
         if !in_git.is_empty() {
             words += &format!("  and {} of git's own files\n", in_git.len());
         }
-        if ran.unlisted_changes > 0 {
-            words += &format!("  and {} more\n", ran.unlisted_changes);
+        if more > 0 {
+            words += &format!("  and {more} more\n");
         }
         words
     })

@@ -102,6 +102,7 @@ fn rows(job: &JobStatus, view: &View) -> Vec<(&'static str, Vec<String>)> {
     let place = job.workspace.as_ref().map(|path| format!(", in {path}")).unwrap_or_default();
     let grant = job.grant.iter().map(|grant| match (grant.state, &grant.cause) {
         (GrantState::Live, _) => format!("{} expires {}", grant.id, relative(grant.expires_at, view.now)),
+        (GrantState::Expired, _) => format!("{} expired {}", grant.id, relative(grant.expires_at, view.now)),
         (state, None) => format!("{} {}", grant.id, name_of(state)),
         (state, Some(cause)) => format!("{} {}: {cause}", grant.id, name_of(state)),
     });

@@ -12,6 +12,7 @@ use crate::context::Context;
 use anyhow::{Context as _, Result};
 use nix::sys::signal::{SigSet, Signal};
 use process::Parent;
+use rustix::process::Pid;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{ExitCode, Stdio};
@@ -81,13 +82,13 @@ fn broker(layout: &Layout, parent: &Parent) -> Result<()> {
     let (control, theirs) = UnixStream::pair()?;
     let launcher =
         process::command("launcher", &layout).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn();
-    launcher.context("cannot start the launcher")?;
+    let launcher = Pid::from_child(&launcher.context("cannot start the launcher")?);
 
     parent.leave_network()?;
     privileges::drop_to(instance.broker(), &layout)?;
     parent.die_with()?;
     let _only_one = lock::role(&layout.broker_private())?;
-    Ok(writ_broker::serve(layout, control, || parent.tell_ready())?)
+    Ok(writ_broker::serve(layout, control, launcher, || parent.tell_ready())?)
 }
 
 fn launcher(layout: &Layout) -> Result<()> {

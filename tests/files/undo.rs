@@ -8,6 +8,7 @@ pub fn tests() -> Vec<Test> {
     tests![
         undo_restores_everything_with_fresh_times_after_the_grant_is_revoked,
         one_execution_can_be_undone_alone,
+        undo_lists_the_first_paths_and_counts_the_rest,
         undo_stops_at_a_file_that_someone_else_changed,
         undo_keeps_a_directory_that_holds_someone_elses_file,
         a_commit_killed_between_two_renames_is_finished,
@@ -51,6 +52,16 @@ fn one_execution_can_be_undone_alone() {
     job.sh("echo new >z").ok();
     writ.run(&["undo", first.text("execution")]).ok();
     assert_eq!(["a", "z"].map(|it| writ.workspace.read(it)), ["old", "new\n"]);
+}
+
+fn undo_lists_the_first_paths_and_counts_the_rest() {
+    let writ = Writ::start();
+    let mut job = furnish(&writ);
+    job.sh("seq 100 | xargs touch").ok();
+    let undo = writ.run(&["undo", ID]).ok().says("100 files").says("and 60 more");
+    assert_eq!(undo.stdout.matches("removed").count(), 40, "{undo}");
+    job.sh("seq 101 200 | xargs touch").ok();
+    assert_eq!(writ.json(&["undo", ID])["ran"]["changes"].as_array().unwrap().len(), 100);
 }
 
 fn undo_stops_at_a_file_that_someone_else_changed() {

@@ -9,6 +9,7 @@ use writ_testkit::*;
 pub fn tests() -> Vec<Test> {
     tests![
         a_status_that_leaves_the_effect_open_is_unknown,
+        read_only_is_suggested_only_for_a_safe_method,
         a_reply_that_says_what_happened_is_a_failure_and_is_replayed,
         a_declined_request_runs_again_under_the_same_idempotency_key,
         retry_after_is_passed_on_only_as_seconds_or_a_date,
@@ -76,6 +77,21 @@ fn a_status_that_leaves_the_effect_open_is_unknown() {
     }
     agent.step("j", "lenient", json!({ "status": "504" })).has("outcome", "succeeded");
     agent.step("j", "look", json!({ "status": "504" })).has("outcome", "failed");
+}
+
+fn read_only_is_suggested_only_for_a_safe_method() {
+    let (writ, server) = (Writ::start(), Server::start(as_asked));
+    let get = post_step("get", "").replace("POST", "GET");
+    let mut agent = begin(&writ, &(api(&server) + &post_step("post", "") + &get));
+    for (step, is_safe) in [("post", false), ("get", true)] {
+        let result = agent.step("j", step, json!({ "status": "504" })).has("outcome", "unknown");
+        let refusal = agent.step("j", step, json!({ "status": "200" })).refused("reconciliation_required");
+        let (reconciled, inbox) = (agent.reconcile("j"), writ.json(&["inbox"]));
+        for advice in [result.to_string(), refusal.to_string(), reconciled.to_string(), inbox.to_string()] {
+            assert_eq!(advice.contains("`read_only = true`"), is_safe, "{advice}");
+        }
+        settle(&writ, &mut agent, result, "--applied");
+    }
 }
 
 fn a_reply_that_says_what_happened_is_a_failure_and_is_replayed() {

@@ -24,6 +24,7 @@ pub fn tests() -> Vec<Test> {
     let mut tests = tests![
         a_pause_survives_a_restart_and_holds_back_completion,
         a_stopped_supervisor_holds_up_neither_the_next_step_nor_a_restart,
+        a_stopped_launcher_is_continued_for_the_next_job,
         operators_are_served_however_many_connections_agents_hold,
     ];
     for stop in [Stop::Revoke, Stop::Pause, Stop::Expiry] {
@@ -137,6 +138,16 @@ fn a_stopped_supervisor_holds_up_neither_the_next_step_nor_a_restart() {
         scene.reconcile().has("state", "running");
         scene.step("set", &format!("after-{victim:?}")).has("outcome", "succeeded");
     }
+}
+
+fn a_stopped_launcher_is_continued_for_the_next_job() {
+    let writ = Writ::start();
+    writ.grant("id = 'j'\ntitle = 'T'\nworkspace = '.'\nsteps.idle.run = ['true']\nchecks.ok.run = ['true']");
+    let (launcher, mut agent) = (writ.launcher(), writ.mcp());
+    launcher.signal(Signal::STOP);
+    eventually("the launcher stops", || launcher.status("State").starts_with('T'));
+    agent.start("j").ok();
+    agent.step("j", "idle", json!({})).has("outcome", "succeeded");
 }
 
 fn operators_are_served_however_many_connections_agents_hold() {

@@ -72,6 +72,8 @@ fn without_a_readback_an_unknown_blocks_until_the_operator_resolves_it() {
     scene.step("set", "new").refused("reconciliation_required");
     scene.agent.finish(JOB).refused("reconciliation_required");
     scene.writ.run(&["release", JOB]).fails("writ resolve");
+    let release = scene.writ.run(&["release", JOB]);
+    assert!(!release.stderr.contains("work_reconcile"), "{release}");
     scene.writ.run(&["status"]).ok().says(&format!("writ resolve {execution}"));
 
     // Nor does a new grant and a new attempt get around it.
@@ -132,6 +134,8 @@ fn nothing_reads_a_half_applied_commit() {
     scene.writ.workspace.write("data/c", "by the owner\n");
     scene.writ.restart();
     scene.unknown();
+    let undo = scene.writ.run(&["undo", JOB]).fails("writ resolve");
+    assert!(!undo.stderr.contains("work_reconcile"), "{undo}");
     scene.agent.step(JOB, "file.read", json!({ "path": "data/a" })).refused("reconciliation_required");
 }
 

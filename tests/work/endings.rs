@@ -140,6 +140,8 @@ fn expiry_does_not_cut_on_failure_short() {
     eventually("the reload", || effects.count("reload") == 2);
     writ.shift_clock(2 * 3600);
     assert_eq!(writ.json(&["grants", "list"])[0]["state"], "expired");
+    let status = writ.run(&["status"]).ok().says(" expired ");
+    assert!(!status.stdout.contains("expired: its grant expired"), "{status}");
     effects.answer();
     agent.read(release).has("state", "released").has("unknown", json!([]));
     assert_eq!(writ.receipts().last().unwrap()["outcome"], "succeeded");

@@ -8,13 +8,22 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use writ_protocol::grant::Grant;
 use writ_protocol::ids::{AttemptId, GrantId, JobKey};
-use writ_protocol::job::Job;
+use writ_protocol::job::{Job, Task, Work};
 use writ_protocol::report::AttemptState;
 use writ_protocol::{Code, Refusal, Timestamp, later, seconds_between};
 
 /// For the agent, whenever an unknown effect outside stops it.
-pub const WHILE_UNKNOWN: &str = "Steps that only read still run. If this step only looks outside, as a test \
-    does, the operator can give it `read_only = true`, and it is then never unknown.";
+pub const WHILE_UNKNOWN: &str = "Steps that only read still run.";
+const READ_ONLY_HINT: &str = "If this step only looks outside, as a test does, the operator can give it \
+    `read_only = true`, and it is then never unknown.";
+
+/// Suggests `read_only` for a step whose outcome is unknown, unless its HTTP method asks for a change.
+pub fn read_only_hint(task: Task) -> Option<&'static str> {
+    match &task.action()?.work {
+        Work::Http(http) if !["GET", "HEAD", "OPTIONS"].contains(&http.method.as_str()) => None,
+        _ => Some(READ_ONLY_HINT),
+    }
+}
 
 pub fn new_attempt(
     id: AttemptId,
@@ -126,6 +135,15 @@ pub fn check_outcomes_known(job: &JobRecord) -> Result<()> {
              `writ resolve {execution} --applied` or `--not-applied`."
         ),
     ))
+}
+
+/// The same refusal, with advice for the operator, who has none of the agent's tools.
+pub fn check_outcomes_known_to_operator(job: &JobRecord) -> Result<()> {
+    let Some(execution) = job.unknown.first().or(job.running.as_ref()) else { return Ok(()) };
+    let next = format!(
+        "Look where it would have acted, run `writ resolve {execution} --applied` or `--not-applied`, and try again."
+    );
+    check_outcomes_known(job).map_err(|refusal| Refusal { next, ..refusal })
 }
 
 pub fn check_cleaned_up(attempt: &Attempt) -> Result<()> {

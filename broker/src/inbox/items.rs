@@ -123,7 +123,8 @@ impl Inbox {
                 Waiting::Held { step, params, grant, staged: execution.is_staged() }
             }
             Outcome::Unknown => {
-                Waiting::Unknown { step, params: receipt.params.clone(), cause: explain(&execution).message }
+                let cause = self.work.with_read_only_hint(explain(&execution).message, &execution);
+                Waiting::Unknown { step, params: receipt.params.clone(), cause }
             }
             _ => return Ok(None),
         };

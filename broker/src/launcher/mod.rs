@@ -7,18 +7,35 @@ mod terminal;
 pub use session::{Session, unreported};
 
 use crate::Result;
+use rustix::process::{Pid, Signal, kill_process};
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use writ_protocol::ids::ExecutionId;
 
 pub struct Launcher {
     /// Each session holds a reference, so the references count the sessions.
-    control: Rc<UnixStream>,
+    control: Rc<Control>,
+}
+
+/// The broker's two ways to reach the launcher.
+struct Control {
+    socket: UnixStream,
+    /// The broker never reaps this child, so no other process can get its number.
+    pid: Pid,
+}
+
+impl Control {
+    /// Continues the launcher, and has it continue its jailers and their helpers, in case a signal has stopped any.
+    /// The launcher may be root's, but SIGCONT needs no privilege within a session.
+    fn continue_all(&self) {
+        let _ = kill_process(self.pid, Signal::CONT);
+        writ_ipc::session::continue_supervisors(&self.socket);
+    }
 }
 
 impl Launcher {
-    pub fn new(control: UnixStream) -> Self {
-        Self { control: Rc::new(control) }
+    pub fn new(socket: UnixStream, pid: Pid) -> Self {
+        Self { control: Rc::new(Control { socket, pid }) }
     }
 
     pub fn open_session(&self) -> Result<Session> {

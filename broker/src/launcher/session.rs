@@ -3,9 +3,8 @@
 use crate::Result;
 use crate::decisions::proof::Digests;
 use crate::launcher::output::Capture;
-use crate::launcher::plan_names;
+use crate::launcher::{Control, plan_names};
 use std::io;
-use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
@@ -21,12 +20,12 @@ use writ_protocol::{Code, Digest, Refusal};
 
 /// How long a supervisor has to report after a kill. Then the session is closed on it.
 const KILL_PATIENCE: Duration = Duration::from_secs(5);
-/// A supervisor that is silent for this long may have been stopped by a signal, and is continued.
+/// After a silence this long, the supervisor or the launcher may have been stopped by a signal, and is continued.
 const SILENCE: Duration = Duration::from_secs(5);
 
 pub struct Session {
     /// Leads to the launcher.
-    control: Rc<UnixStream>,
+    control: Rc<Control>,
     link: AsyncLink,
     requests: u64,
     /// False from a request until its answer, so one that was abandoned is never mistaken for the next.
@@ -38,8 +37,8 @@ pub struct Session {
 }
 
 impl Session {
-    pub(super) fn new(control: &Rc<UnixStream>) -> Result<Self> {
-        let link = session::open(control).and_then(AsyncLink::new).map_err(lost)?;
+    pub(super) fn new(control: &Rc<Control>) -> Result<Self> {
+        let link = session::open(&control.socket).and_then(AsyncLink::new).map_err(lost)?;
         Ok(Self {
             control: control.clone(),
             link,
@@ -129,7 +128,7 @@ impl Session {
             Some(ended) => ended.ok(),
             None => {
                 let _ = self.link.send(self.requests, &Request::Kill).await;
-                session::continue_supervisors(&self.control);
+                self.control.continue_all();
                 timeout(KILL_PATIENCE, self.until_ran(output)).await.ok().and_then(io::Result::ok)
             }
         };
@@ -176,18 +175,18 @@ impl Session {
 impl Drop for Session {
     /// The supervisor ends its step when it sees the session close, which it cannot while it is stopped.
     fn drop(&mut self) {
-        session::continue_supervisors(&self.control);
+        self.control.continue_all();
     }
 }
 
-/// Waits for `exchange` with a supervisor, and sees to it that the supervisor is not left stopped meanwhile.
-async fn keep_running<T>(control: &UnixStream, exchange: impl Future<Output = T>) -> T {
+/// Waits for `exchange` with a supervisor, and sees to it that neither it nor the launcher is left stopped.
+async fn keep_running<T>(control: &Control, exchange: impl Future<Output = T>) -> T {
     let mut exchange = std::pin::pin!(exchange);
     loop {
         tokio::select! {
             biased;
             done = &mut exchange => return done,
-            () = sleep(SILENCE) => session::continue_supervisors(control),
+            () = sleep(SILENCE) => control.continue_all(),
         }
     }
 }

@@ -3,17 +3,18 @@
 use crate::Result;
 use crate::decisions::attempts::{
     WHILE_UNKNOWN, apply_trigger, carry_over, check_cleaned_up, check_no_overlap, check_outcomes_known,
-    new_attempt,
+    new_attempt, read_only_hint,
 };
 use crate::decisions::schedule::{note_outcome, take_occurrence};
 use crate::decisions::transition::{self, Trigger};
 use crate::journal::Subject;
-use crate::records::{Attempt, GrantRecord, JobRecord, Retained};
+use crate::records::{Attempt, CommitState, Execution, GrantRecord, JobRecord, Retained};
 use crate::work::Work;
 use writ_ipc::{clock, random};
 use writ_protocol::audit::{Audit, StateChange};
 use writ_protocol::grant::Grant;
 use writ_protocol::ids::{AttemptId, GrantId, JobKey};
+use writ_protocol::receipt::Outcome;
 use writ_protocol::report::{AttemptState, name_of};
 use writ_protocol::{Code, Refusal, later};
 
@@ -143,6 +144,28 @@ impl Work {
         Ok(())
     }
 
+    /// What the agent can do while the job's effects outside are unknown.
+    pub fn advice_while_unknown(&self, job: &JobRecord) -> Result<String> {
+        let Some(id) = job.unknown.first() else { return Ok(WHILE_UNKNOWN.to_owned()) };
+        Ok(self.with_read_only_hint(WHILE_UNKNOWN.to_owned(), &self.journal.get(id)?))
+    }
+
+    /// Adds the hint to `words` if the execution's effect is unknown, and its step, as now granted, may only look.
+    pub fn with_read_only_hint(&self, words: String, execution: &Execution) -> String {
+        if execution.outcome() != Outcome::Unknown || execution.commit != CommitState::None {
+            return words;
+        }
+        let find_hint = || {
+            let job: JobRecord = self.journal.get(&execution.key).ok()?;
+            let grant = self.authority.grant_even_if_expired(&job).ok()?;
+            read_only_hint(grant.job.task(execution.receipt.target.as_ref()?).ok()?)
+        };
+        match find_hint() {
+            Some(hint) => format!("{words} {hint}"),
+            None => words,
+        }
+    }
+
     /// The job's attempt, if the agent may act in it.
     pub fn running_attempt(&self, job: &JobRecord) -> Result<Attempt> {
         let refusal = |message: String, next: &str| Err(Refusal::new(Code::NotRunning, message, next));
@@ -156,7 +179,7 @@ impl Work {
                     format!("The attempt was interrupted: {}.", attempt.note.as_deref().unwrap_or_default());
                 let mut next = "Call work_reconcile, then go on.".to_owned();
                 if self.waits_only_on_effects(job, &attempt)? {
-                    next = format!("{next} {WHILE_UNKNOWN}");
+                    next = format!("{next} {}", self.advice_while_unknown(job)?);
                 }
                 Err(Refusal::new(Code::ReconciliationRequired, message, next))
             }

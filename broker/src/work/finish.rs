@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::decisions::admission::Cause;
-use crate::decisions::attempts::check_outcomes_known;
+use crate::decisions::attempts::{check_outcomes_known, check_outcomes_known_to_operator};
 use crate::decisions::proof::{Digests, Present};
 use crate::decisions::transition::Trigger;
 use crate::journal::Subject;
@@ -75,7 +75,10 @@ impl Work {
                 "The operator can take it back with `writ undo`.",
             ));
         } else if !attempt.state.is_final() {
-            check_outcomes_known(&job)?;
+            match operator {
+                Some(_) => check_outcomes_known_to_operator(&job)?,
+                None => check_outcomes_known(&job)?,
+            }
         }
         self.transition(&attempt.id, Trigger::Release, note, operator)
     }

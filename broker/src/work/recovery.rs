@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::decisions::admission::{Cause, Order};
-use crate::decisions::attempts::{check_cleaned_up, check_outcomes_known};
+use crate::decisions::attempts::{check_cleaned_up, check_outcomes_known, check_outcomes_known_to_operator};
 use crate::decisions::transition::Trigger;
 use crate::journal::Subject;
 use crate::launcher::{plan_names, unreported};
@@ -288,7 +288,10 @@ impl Work {
             None => self.journal.commits_of(&attempt.id)?,
         };
         if self.half_applied()?.iter().any(|execution| execution.key == job.key) {
-            check_outcomes_known(&job)?;
+            match operator {
+                Some(_) => check_outcomes_known_to_operator(&job)?,
+                None => check_outcomes_known(&job)?,
+            }
         }
         if plans.is_empty() {
             return Ok(None);

@@ -205,7 +205,6 @@ fn unknown(item: &InboxItem, step: &str, values: &Values, cause: &str, page: &mu
     page.heading(
         "Look where it would have acted. Approve if it did; reject if it did not, and it may run again.",
     );
-    page.say(Tone::Plain, "A step that only looks outside is never unknown once it has `read_only = true`.");
 }
 
 fn changes(context: &Context, id: &str, heading: &str, page: &mut Page) -> Result<()> {

@@ -4,6 +4,7 @@ use crate::decisions::attempts::check_outcomes_known;
 use crate::decisions::explain::{Explanation, UNANSWERED, explain};
 use crate::launcher::output::excerpt;
 use crate::records::{Attempt, Execution, JobRecord};
+use crate::work::Work;
 use serde_json::{Map, Value};
 use writ_protocol::job::Target;
 use writ_protocol::receipt::{Destination, Discarded, Effect, End, Outcome, Ran};
@@ -24,7 +25,7 @@ const LISTED_DENIALS: usize = 5;
 const REPLAYED: &str = "This is the earlier result; nothing ran. To run the step again, send a new `key`.";
 const POLL: &str = "Call work_status with `wait` until it has ended. Do not send it again.";
 
-pub fn step(execution: &Execution, replayed: bool, budget: usize) -> ToolResult {
+pub fn step(work: &Work, execution: &Execution, replayed: bool, budget: usize) -> ToolResult {
     let (receipt, outcome) = (&execution.receipt, execution.outcome());
     let ran = &receipt.ran;
     if let (End::Refused, Some(why)) = (&ran.end, &ran.problem) {
@@ -38,6 +39,7 @@ pub fn step(execution: &Execution, replayed: bool, budget: usize) -> ToolResult 
         Outcome::Held => (None, Some(format!("It has no effect until the operator approves it. {POLL}"))),
         Outcome::Failed | Outcome::Unknown => {
             let Explanation { message, next } = explain(execution);
+            let next = work.with_read_only_hint(next, execution);
             let failure =
                 StepFailure { code: failure_code(execution), message: text::clip(&message, 800), ran: true };
             (Some(failure), Some(text::clip(&next, 600)))

@@ -109,6 +109,6 @@ fn last(broker: &Broker, job: &Job, attempt: &Attempt) -> Result<Option<ToolResu
         Some((first, _)) if matches!(first.receipt.target, Some(Target::Check(_))) => {
             Some(results::checks(&executions, budget))
         }
-        Some((first, _)) => Some(results::step(first, false, budget)),
+        Some((first, _)) => Some(results::step(broker.work, first, false, budget)),
     })
 }

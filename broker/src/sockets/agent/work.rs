@@ -3,7 +3,6 @@
 use super::results;
 use crate::Result;
 use crate::decisions::admission::{Cause, Order};
-use crate::decisions::attempts::WHILE_UNKNOWN;
 use crate::decisions::repeats::key_reused;
 use crate::decisions::transition::Trigger;
 use crate::journal::Subject;
@@ -63,7 +62,7 @@ pub async fn step(
 
     let answer = detached(broker, job, call, wait, withdrawn, async move |turn| {
         let executed = broker.work.execute(turn, &order).await?;
-        Ok(results::step(&executed.execution, executed.replayed, MAX_INLINE_OUTPUT))
+        Ok(results::step(broker.work, &executed.execution, executed.replayed, MAX_INLINE_OUTPUT))
     });
     Ok(match answer.await? {
         (Some(ToolResult::Step(mut step)), true) => {
@@ -181,7 +180,7 @@ pub async fn reconcile(broker: &'static Broker, job: &JobRecord, withdrawn: &Not
                  with `writ resolve {id} --applied` or `--not-applied`, and then work_reconcile will succeed."
             );
             if broker.work.waits_only_on_effects(&job, &attempt)? {
-                next = format!("{next} {WHILE_UNKNOWN}");
+                next = format!("{next} {}", broker.work.advice_while_unknown(&job)?);
             }
             result.next = next;
         }
