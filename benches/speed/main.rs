@@ -6,6 +6,7 @@ mod front;
 mod history;
 mod job;
 mod measure;
+mod pack;
 mod peers;
 mod search;
 mod steps;
@@ -16,7 +17,7 @@ use measure::Row;
 /// An error says what the group needs that this machine lacks.
 type Group = fn() -> Result<Vec<Row>, String>;
 
-const GROUPS: [(&str, Group); 12] = [
+const GROUPS: [(&str, Group); 13] = [
     ("step", steps::against_bubblewrap),
     ("workspace", steps::in_a_large_workspace),
     ("journal", steps::with_a_long_journal),
@@ -24,6 +25,7 @@ const GROUPS: [(&str, Group); 12] = [
     ("search", search::against_ripgrep),
     ("commit", commits::small_files),
     ("undo", commits::many_files),
+    ("pack", pack::git_add),
     ("cargo", workloads::cargo_test),
     ("python", workloads::python_suite),
     ("tunnel", workloads::tunnel),

@@ -10,6 +10,7 @@ mod encodings;
 mod evidence;
 mod job;
 mod large;
+mod metadata;
 mod names;
 mod ordinary;
 mod patches;
@@ -32,6 +33,7 @@ fn main() -> ExitCode {
         encodings::tests,
         evidence::tests,
         large::tests,
+        metadata::tests,
         names::tests,
         ordinary::tests,
         patches::tests,

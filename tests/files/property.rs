@@ -48,7 +48,7 @@ fn operation() -> impl Strategy<Value = String> {
         12 => format!("ln -T {p} {q}"),
         13 => format!("test -f {p} && chmod {} {p}", [644, 755, 600, 444][n % 4]),
         14 => format!("test -d {p} && chmod {} {p}", [755, 700, 750, 555][n % 4]),
-        15 => format!("touch -c {p}"),
+        15 => format!("touch {} {p}", ["-c", "-ch"][n % 2]),
         _ => format!("cp -rT {p} {q}"),
     })
 }

@@ -8,6 +8,7 @@ mod history;
 #[path = "../files/job.rs"]
 mod job;
 mod layouts;
+mod packs;
 mod settings;
 mod undo;
 
@@ -24,6 +25,7 @@ fn main() -> ExitCode {
         hidden::tests,
         history::tests,
         layouts::tests,
+        packs::tests,
         settings::tests,
         undo::tests,
     ];

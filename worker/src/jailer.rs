@@ -91,9 +91,9 @@ impl Privileged for Jailer {
     }
 
     fn marks(&self, file: BorrowedFd) -> io::Result<Marks> {
-        let (requests::Marks { opaque, redirect, origin }, _) =
+        let (requests::Marks { opaque, redirect, origin, metacopy }, _) =
             exchange(&Request::ReadMarks, &[file]).map_err(as_error)?;
-        Ok(Marks { opaque, redirect, origin })
+        Ok(Marks { opaque, redirect, origin, metacopy })
     }
 
     fn give_back(&self, file: BorrowedFd, uid: u32, gid: u32) -> io::Result<()> {

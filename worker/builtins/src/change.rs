@@ -68,7 +68,7 @@ pub fn rename(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
     }
     let new_names = twins::NewNames::of(view, [to.as_path()]);
     view.make_parents(&to)?;
-    match fs::rename(view.at(&from), view.at(&to)) {
+    match move_one(&view.at(&from), &view.at(&to)) {
         // Without root, a view cannot rename a directory that it did not make.
         Err(error) if error.kind() == ErrorKind::CrossesDevices => {
             for (path, kind) in &sources {
@@ -77,7 +77,7 @@ pub fn rename(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
                     fs::create_dir(&new)
                         .and_then(|()| fs::set_permissions(&new, old.metadata()?.permissions()))
                 };
-                (if *kind == Kind::Directory { make() } else { fs::rename(&old, &new) })
+                (if *kind == Kind::Directory { make() } else { move_one(&old, &new) })
                     .map_err(view.failed(path))?;
             }
             fs::remove_dir_all(view.at(&from)).map_err(view.failed(&from))?;
@@ -86,6 +86,17 @@ pub fn rename(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {
     }
     new_names.refuse_twins(view)?;
     Ok(Report::new(format!("Moved {} to {}.\n", name::quote(&from), name::quote(&to))))
+}
+
+/// A view notes where a moved file's content is. If that path is too long for the note, the file is copied.
+fn move_one(old: &Path, new: &Path) -> std::io::Result<()> {
+    match fs::rename(old, new) {
+        Err(error) if error.kind() == ErrorKind::CrossesDevices && old.symlink_metadata()?.is_file() => {
+            fs::copy(old, new)?;
+            fs::remove_file(old)
+        }
+        renamed => renamed,
+    }
 }
 
 pub fn delete(view: &View<'_>, params: Params<'_>) -> Result<Report, Refusal> {

@@ -22,7 +22,8 @@ pub fn marks(file: Option<&OwnedFd>, single_user: bool) -> Result<Marks, Refusal
     };
     // An unprivileged overlay follows no redirect.
     let redirect = if single_user { None } else { read("redirect")? };
-    Ok(Marks { opaque: read("opaque")?, redirect, origin: read("origin")? })
+    let metacopy = !single_user && read("metacopy")?.is_some();
+    Ok(Marks { opaque: read("opaque")?, redirect, origin: read("origin")?, metacopy })
 }
 
 /// Threads nearly always share their descriptors, so it is slow to look `by_thread`, and seldom finds more.

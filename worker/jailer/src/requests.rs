@@ -127,6 +127,7 @@ pub struct Marks {
     pub opaque: Option<Vec<u8>>,
     pub redirect: Option<Vec<u8>>,
     pub origin: Option<Vec<u8>>,
+    pub metacopy: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -34,7 +34,7 @@ pub fn run(confined: Confined, authorization: &Authorization) -> Result<(), Refu
 
     if let Task::Builtin(builtin, _) = task {
         wait()?;
-        limits::apply(&job.limits, confined.in_cgroup, true)?;
+        limits::apply(&job.limits, job.limits.disk, confined.in_cgroup, true)?;
         wait()?;
         let mut output = io::stdout();
         let report = writ_builtins::run(builtin, &values, &job);
@@ -47,7 +47,7 @@ pub fn run(confined: Confined, authorization: &Authorization) -> Result<(), Refu
         Refusal::new(Code::NotFound, message, "Make that directory, or correct `cwd` in the job.")
     })?;
     // Last, so that a low limit fails the program and not the reading of its order.
-    limits::apply(&job.limits, confined.in_cgroup, !order.memory_is_watched)?;
+    limits::apply(&job.limits, limits::largest_file(&job), confined.in_cgroup, !order.memory_is_watched)?;
     wait()?;
     let error = command.exec();
     Err(cannot_start(&command.get_program().to_string_lossy(), &error))

@@ -121,7 +121,7 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// A file that `RLIMIT_FSIZE` has cut short is exactly as large as the limit.
+    /// A file that `RLIMIT_FSIZE` has cut short is at least as large as the limit.
     fn is_over(&self) -> bool {
         self.usage.bytes >= self.limit.bytes || self.usage.inodes > self.limit.inodes
     }

@@ -13,7 +13,10 @@ use writ_protocol::job::Directory;
 pub struct Marks {
     pub opaque: Option<Vec<u8>>,
     pub redirect: Option<Vec<u8>>,
+    /// Set on a file that began as a copy of a real one.
     pub origin: Option<Vec<u8>>,
+    /// Only the file's metadata was copied. It has the right size, but its content is still in the real file.
+    pub metacopy: bool,
 }
 
 pub trait Privileged: Sync {
@@ -64,7 +67,7 @@ impl Privileged for ThisProcess {
 
     fn marks(&self, _: BorrowedFd) -> io::Result<Marks> {
         // Only a supervisor has an overlay. A plain directory stands for an upper layer with no marks.
-        Ok(Marks { opaque: None, redirect: None, origin: None })
+        Ok(Marks { opaque: None, redirect: None, origin: None, metacopy: false })
     }
 
     fn give_back(&self, file: BorrowedFd, uid: u32, gid: u32) -> io::Result<()> {

@@ -65,10 +65,10 @@ impl Marked {
     }
 
     /// The marks are for steps alone: the owner's git must go on seeing those files.
-    pub fn unmark(&self, reader: &GitReader, uppers: &Uppers) -> Result<(), Refusal> {
+    pub fn unmark(&self, reader: &GitReader, tree: &Tree, uppers: &Uppers) -> Result<(), Refusal> {
         let mut written = Files::new();
         for path in self.copies.keys() {
-            uppers.add_index(path, &mut written)?;
+            uppers.add_index(tree, path, &mut written)?;
         }
         if written.is_empty() {
             return Ok(());

@@ -113,7 +113,7 @@ impl Git {
         let reader = GitReader::new(subject);
         // A trial commits nothing, and its next step goes on with the same view.
         if let Some(marked) = self.marked.as_ref().filter(|_| ran.succeeded && !is_trial) {
-            marked.unmark(&reader, &Uppers::open(step.upper, step.git_upper)?)?;
+            marked.unmark(&reader, tree, &Uppers::open(step.upper, step.git_upper)?)?;
         }
         let find_guard = || Ok(self.guard.borrow_mut().get(&reader)?.guard.clone());
         let refreshed = std::mem::take(&mut self.at_start).refreshed(&reader, tree);
@@ -139,7 +139,7 @@ impl Git {
             );
             return Err(Refusal::new(Code::PathDenied, message, next));
         }
-        if let Err(refusal) = Self::check_history(&reader, subject, &set, step.began) {
+        if let Err(refusal) = Self::check_history(&reader, subject, tree, &set, step.began) {
             ran.succeeded = false;
             ran.problem.get_or_insert(refusal);
         }
@@ -149,6 +149,7 @@ impl Git {
     fn check_history(
         reader: &GitReader,
         subject: &Subject,
+        tree: &Tree,
         set: &ChangeSet,
         began: &Began,
     ) -> Result<(), Refusal> {
@@ -169,7 +170,7 @@ impl Git {
             hidden: git::names(&began.hidden),
             discarded: git::names(&in_work_tree),
         };
-        reader.ask::<()>(&question, &set.written_indexes()?).map(drop)
+        reader.ask::<()>(&question, &set.written_indexes(tree)?).map(drop)
     }
 }
 

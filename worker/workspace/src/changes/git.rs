@@ -1,11 +1,12 @@
 //! Git's own files in a step's view, as the git reader needs them. Nothing here looks inside one.
 
-use super::ChangeSet;
-use crate::failed;
+use super::{ChangeSet, layer};
 use crate::folder::{Folder, path_of};
 use crate::git::{Files, MAX_INDEX, is_index};
 use crate::hooks::Guard;
 use crate::scope::{GIT, is_git};
+use crate::tree::Tree;
+use crate::{conflict, failed};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
@@ -54,8 +55,8 @@ impl Uppers {
     }
 
     /// Adds the index at `path` if the step wrote it, with the shared indexes that it wrote beside it.
-    pub fn add_index(&self, path: &Path, files: &mut Files) -> Result<(), Refusal> {
-        if !self.add(path, files)? {
+    pub fn add_index(&self, tree: &Tree, path: &Path, files: &mut Files) -> Result<(), Refusal> {
+        if !self.add(tree, path, files)? {
             return Ok(());
         }
         let directory = path.parent().unwrap_or(path);
@@ -64,14 +65,14 @@ impl Uppers {
         for entry in folder.names().map_err(failed(directory))? {
             let (name, _) = entry.map_err(failed(directory))?;
             if name.as_bytes().starts_with(b"sharedindex.") {
-                self.add(&directory.join(name), files)?;
+                self.add(tree, &directory.join(name), files)?;
             }
         }
         Ok(())
     }
 
     /// Says whether the step wrote a file at `path`.
-    fn add(&self, path: &Path, files: &mut Files) -> Result<bool, Refusal> {
+    fn add(&self, tree: &Tree, path: &Path, files: &mut Files) -> Result<bool, Refusal> {
         let (layer, inside) = self.locate(path);
         let Some((file, status)) = layer.file(inside).map_err(failed(path))? else { return Ok(false) };
         if files.len() >= MAX_WRITTEN {
@@ -82,6 +83,11 @@ impl Uppers {
         if status.size.saturating_add(held as u64) > MAX_INDEX {
             return Err(failed(path)(io::Error::from(io::ErrorKind::FileTooLarge)));
         }
+        let base = Path::new(if inside == path { "" } else { GIT });
+        let file = match layer::find_content(layer, base, inside, &file).map_err(failed(path))? {
+            Some(source) => tree.open_file(&source).ok_or_else(|| conflict([source.as_path()]))?,
+            None => file,
+        };
         let mut content = Vec::new();
         file.take(status.size).read_to_end(&mut content).map_err(failed(path))?;
         files.insert(path.to_owned(), content);
@@ -106,10 +112,10 @@ impl ChangeSet {
     }
 
     /// The indexes that the step wrote. One that is discarded still says what the new HEAD tracks.
-    pub fn written_indexes(&self) -> Result<Files, Refusal> {
+    pub fn written_indexes(&self, tree: &Tree) -> Result<Files, Refusal> {
         let (mut files, committed) = (Files::new(), self.entries.iter().map(|entry| &entry.path));
         for path in committed.chain(self.lost.iter().flatten()).filter(|path| is_index(path)) {
-            self.uppers.add_index(path, &mut files)?;
+            self.uppers.add_index(tree, path, &mut files)?;
         }
         Ok(files)
     }

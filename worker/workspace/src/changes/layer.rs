@@ -5,10 +5,11 @@ use crate::node::kind_of;
 use crate::privileged::{Marks, provider};
 use crate::scope::Kind;
 use rustix::fs::{self, AtFlags, Mode};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 /// What a commit always leaves the owner able to do, so that it can be checked and undone.
@@ -34,11 +35,57 @@ pub fn shows_through(
     parent: Option<&Path>,
     name: &OsStr,
 ) -> io::Result<Option<PathBuf>> {
-    let Marks { opaque, redirect, .. } = provider().marks(upper.as_fd())?;
-    if opaque.is_some_and(|value| value == b"y") {
+    let marks = marks(upper)?;
+    if marks.opaque.as_ref().is_some_and(|value| value == b"y") {
         return Ok(None);
     }
-    let Some(redirect) = redirect.map(|bytes| PathBuf::from(OsString::from_vec(bytes))) else {
+    follow_redirect(&marks, base, parent, name)
+}
+
+pub fn marks(file: impl AsFd) -> io::Result<Marks> {
+    provider().marks(file.as_fd())
+}
+
+/// The real file that holds the content of the upper file `name`, or `None` if that has its own.
+/// `parent` is the real directory that shows through the one that it is in.
+pub fn content_source(
+    marks: &Marks,
+    base: &Path,
+    parent: Option<&Path>,
+    name: &OsStr,
+) -> io::Result<Option<PathBuf>> {
+    // A redirect stays on a file after a write has given it content of its own.
+    if !marks.metacopy {
+        return Ok(None);
+    }
+    let source = follow_redirect(marks, base, parent, name)?;
+    source.map(Some).ok_or_else(|| io::Error::other("the view does not say where its content is"))
+}
+
+/// The same for `file`, which is at `path` in `layer`, when no walk has led to it.
+pub fn find_content(layer: &Folder, base: &Path, path: &Path, file: &File) -> io::Result<Option<PathBuf>> {
+    let marks = marks(file)?;
+    if !marks.metacopy {
+        return Ok(None);
+    }
+    let (directory, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    let (mut walked, mut parent) = (PathBuf::new(), Some(base.to_owned()));
+    for part in directory {
+        walked.push(part);
+        let upper = layer.folder(&walked)?.ok_or(io::ErrorKind::NotFound)?;
+        parent = shows_through(&upper, base, parent.as_deref(), part)?;
+    }
+    content_source(&marks, base, parent.as_deref(), name)
+}
+
+/// Where something with these marks is in the real workspace. A redirect says where it was before a rename or link.
+fn follow_redirect(
+    marks: &Marks,
+    base: &Path,
+    parent: Option<&Path>,
+    name: &OsStr,
+) -> io::Result<Option<PathBuf>> {
+    let Some(redirect) = marks.redirect.as_ref().map(|bytes| Path::new(OsStr::from_bytes(bytes))) else {
         return Ok(parent.map(|parent| parent.join(name)));
     };
     if redirect.components().any(|it| it == Component::ParentDir) {
@@ -48,9 +95,4 @@ pub fn shows_through(
         Ok(from_root) => Some(base.join(from_root)),
         Err(_) => parent.map(|parent| parent.join(redirect)),
     })
-}
-
-/// Whether the file began as a copy of a real one.
-pub fn was_copied_up(file: impl AsFd) -> io::Result<bool> {
-    Ok(provider().marks(file.as_fd())?.origin.is_some())
 }

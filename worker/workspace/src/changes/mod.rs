@@ -75,7 +75,7 @@ pub struct ChangeSet {
     pub(super) disk: u64,
     pub(super) root: Directory,
     pub(super) git: Option<Directory>,
-    /// For a file that moved with its directory and so is not in the upper layer, where it was.
+    /// For a file whose content is not in the upper layer, such as one that was only renamed, the real file with it.
     moved: BTreeMap<PathBuf, PathBuf>,
     uppers: Uppers,
 }

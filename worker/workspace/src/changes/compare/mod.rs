@@ -2,6 +2,7 @@
 //!
 //! Only what will be committed is kept in memory, and there is a limit to that.
 
+mod content;
 mod record;
 
 use super::{Found, Rules, layer};
@@ -173,6 +174,10 @@ impl Walk<'_> {
         if let Some(item) = new.filter(|it| it.in_upper) {
             layer::make_readable(item.folder, name, &item.status).map_err(failed(&path))?;
         }
+        if old.zip(new).is_some_and(|(old, new)| self.is_only_touched(level, &path, old, new)) {
+            self.found.touch(&path);
+            return Ok(false);
+        }
         let (mut emptied, mut verdict) = (true, self.judge(level, &path, old, new));
         if either_is_dir {
             let reported = self.found.discarded_total;
@@ -191,7 +196,7 @@ impl Walk<'_> {
         }
         match verdict {
             Ok(()) => self.accept(level, &path, old, new),
-            Err(why) => self.reject(&path, old, new, why),
+            Err(why) => self.reject(level, &path, old, new, why),
         }
     }
 

@@ -77,22 +77,23 @@ impl Walk<'_> {
             let limit = format!("{} of old or of new content (`limits.disk`)", text::size(self.rules.disk));
             return Err(too_much(&limit));
         }
-        let (before, after) = (self.node(path, old)?, self.node(path, new)?);
+        let (before, after) = (self.node(path, old)?, self.new_version(level, path, new)?);
         let raced = before.is_some() != old.is_some() || after.is_some() != new.is_some();
-        let copied_up = match (&after, new) {
-            (Some((_, Opened { file: Some(file), .. })), Some(new)) if old.is_none() && new.in_upper => {
-                layer::was_copied_up(file).map_err(failed(path))?
-            }
-            _ => false,
+        let copied_up = old.is_none() && after.as_ref().is_some_and(|version| version.was_copied_up);
+        let (mut after, content_source) = match after {
+            Some(version) => (Some(version.node), version.source),
+            None => (None, None),
         };
         let parent = level.real.filter(|_| copied_up).map(Status::of).transpose().map_err(failed(path))?;
         let moved = new.filter(|it| !it.in_upper);
         let witnesses = before.iter().map(|it| it.1.status).chain(moved.map(|it| it.status)).chain(parent);
         let is_refreshed =
             before.as_ref().is_some_and(|(old, _)| self.rules.git.refreshed.get(path) == Some(&old.digest));
-        let disturbed = raced || (!is_refreshed && witnesses.into_iter().any(|it| self.is_new(it.changed)));
+        let source_changed = content_source.as_ref().is_some_and(|(_, status)| self.is_new(status.changed));
+        let disturbed = raced
+            || source_changed
+            || (!is_refreshed && witnesses.into_iter().any(|it| self.is_new(it.changed)));
 
-        let mut after = after.map(|it| it.0);
         if let Some(after) = &mut after {
             let kind = kind_of(after.mode).unwrap_or(Kind::File);
             if before.as_ref().is_some_and(|(old, _)| old.digest == after.digest && old.mode == after.mode) {
@@ -128,6 +129,9 @@ impl Walk<'_> {
         if let Some((moved, source)) = moved.zip(level.source) {
             self.found.moved.insert(path.to_owned(), source.join(moved.name));
         }
+        if let Some((source, _)) = content_source {
+            self.found.moved.insert(path.to_owned(), source);
+        }
         (self.old_bytes, self.new_bytes) = (old_bytes, new_bytes);
         self.add(Entry { path: path.to_owned(), before: before.map(|it| it.0), after })?;
         Ok(true)
@@ -136,6 +140,7 @@ impl Walk<'_> {
     /// Reports a change that the job does not allow, unless the file was only opened or touched.
     pub(super) fn reject(
         &mut self,
+        level: &Level<'_>,
         path: &Path,
         old: Option<Item<'_>>,
         new: Option<Item<'_>>,
@@ -146,9 +151,10 @@ impl Walk<'_> {
         }
         // Git records a file's type and whether its owner may run it.
         let for_git = |item: Item<'_>| (item.status.file_type(), item.status.mode & 0o100, item.status.size);
-        let digest = |item| self.node(path, item).ok().flatten().map(|it| it.0.digest);
+        let old_digest = || Some(self.node(path, old).ok()??.0.digest);
+        let new_digest = || Some(self.new_version(level, path, new).ok()??.node.digest);
         let alike =
-            old.map(for_git) == new.map(for_git) && digest(old).is_some_and(|old| digest(new) == Some(old));
+            old.map(for_git) == new.map(for_git) && old_digest().is_some_and(|old| new_digest() == Some(old));
         if !alike {
             self.found.discard(path, why);
         } else if old.map(|item| item.status.mode) != new.map(|item| item.status.mode) {
@@ -157,7 +163,11 @@ impl Walk<'_> {
         Ok(old.is_none())
     }
 
-    fn node(&self, path: &Path, item: Option<Item<'_>>) -> Result<Option<(Node, Opened)>, Refusal> {
+    pub(super) fn node(
+        &self,
+        path: &Path,
+        item: Option<Item<'_>>,
+    ) -> Result<Option<(Node, Opened)>, Refusal> {
         let opened = match item {
             Some(item) => Opened::at(item.folder, item.name),
             None => Ok(None),
