@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use writ_ipc::wire::MAX_FRAME;
 use writ_mcp_front::{Broker, Caller, Listed, is_ok};
 use writ_protocol::report::Mode;
+use writ_protocol::tools::results::ToolResult;
 use writ_protocol::{Code, Refusal, bounded, roles, text, tools};
 
 #[derive(clap::Args)]
@@ -90,10 +91,18 @@ impl Call {
 pub struct Tools {
     #[command(flatten)]
     offer: super::mcp::Offer,
+
+    /// Print the JSON Schema of the tools' results instead
+    #[arg(long, conflicts_with = "compat")]
+    results: bool,
 }
 
 impl Tools {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
+        if self.results {
+            let schema = ToolResult::schema().to_value();
+            return context.show(&schema, || format!("{schema:#}"));
+        }
         let tools = writ_mcp_front::list(self.offer.mode, self.offer.compat);
         let words = || tools.iter().map(describe).collect::<Vec<_>>().join("\n");
         context.show(&json!({ "tools": tools, "roles": roles::ALL }), words)

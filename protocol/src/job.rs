@@ -5,6 +5,7 @@
 use crate::builtin::Builtin;
 use crate::params::Param;
 use crate::{Code, Digest, Refusal, text};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -79,7 +80,7 @@ pub struct Pin {
     pub digest: Digest,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Schedule {
     pub cron: String,
@@ -230,8 +231,9 @@ impl Job {
     /// The built-in steps that this job offers.
     pub fn builtins(&self) -> impl Iterator<Item = Builtin> {
         let workspace = self.workspace.as_ref();
-        let offered =
-            move |it: &Builtin| workspace.is_some_and(|at| !it.changes_files() || !at.write.is_empty());
+        let offered = move |builtin: &Builtin| {
+            workspace.is_some_and(|at| !builtin.changes_files() || !at.write.is_empty())
+        };
         Builtin::ALL.into_iter().filter(offered)
     }
 
@@ -249,7 +251,7 @@ impl Job {
 
     /// What steps see besides the system: the workspace, `tools` and caches.
     pub fn trees(&self) -> impl Iterator<Item = &String> {
-        self.workspace.iter().map(|it| &it.root.path).chain(&self.tools).chain(&self.cache)
+        self.workspace.iter().map(|workspace| &workspace.root.path).chain(&self.tools).chain(&self.cache)
     }
 
     /// Whether this is a step that another one `requires`.
@@ -298,7 +300,7 @@ impl Job {
                 ("step", "It is a check: run it with work_verify.".to_owned())
             }
             Target::Step(_) => {
-                ("step", text::choices(name, steps.chain(self.builtins().map(|it| it.name()))))
+                ("step", text::choices(name, steps.chain(self.builtins().map(|builtin| builtin.name()))))
             }
             Target::Readback(_) => ("readback for", "Ask the operator to run `writ resolve`.".to_owned()),
         };

@@ -5,6 +5,7 @@ use crate::ids::{AttemptId, ExecutionId, GrantId};
 use crate::job::Target;
 use crate::params::Values;
 use crate::{Digest, Refusal, Timestamp, text};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -204,7 +205,7 @@ pub struct Destination {
     pub allow_with: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Running,

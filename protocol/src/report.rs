@@ -5,6 +5,7 @@ use crate::ids::{AttemptId, ExecutionId, GrantId};
 use crate::params::Values;
 use crate::receipt::{Discarded, Outcome, Ran};
 use crate::{Code, Digest, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -13,7 +14,7 @@ pub fn name_of(value: impl Serialize) -> String {
     crate::text::json(&value).trim_matches('"').to_owned()
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AttemptState {
     Running,
@@ -31,7 +32,7 @@ impl AttemptState {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum GrantState {
     Live,
@@ -185,12 +186,13 @@ impl std::fmt::Display for DropCause {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExecutionSummary {
     pub execution: ExecutionId,
     pub step: String,
     pub outcome: Outcome,
+    #[schemars(with = "String")]
     pub at: Timestamp,
 }
 
@@ -314,7 +316,7 @@ pub enum Waiting {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ContractType {
     ExternalAction,
@@ -358,7 +360,7 @@ pub struct AgentReport {
     pub last_seen: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ContractStatus {
     Proposed,

@@ -7,6 +7,7 @@ mod limits;
 mod output;
 mod proof;
 mod repeats;
+mod schema;
 
 use std::process::ExitCode;
 use writ_testkit::{Mcp, Reply, Writ, json};
@@ -20,6 +21,7 @@ fn main() -> ExitCode {
         output::tests(),
         proof::tests(),
         repeats::tests(),
+        schema::tests(),
     ];
     writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules)
 }

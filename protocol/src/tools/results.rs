@@ -1,14 +1,19 @@
 //! Each tool's result. A field that is empty is often left out, since it would only cost a model its attention.
+//!
+//! The crates that root links do without `schemars`, so a field of one of their types says what it is in JSON.
 
 use crate::ids::{AttemptId, ContractId, ExecutionId, QuestionId};
 use crate::job::{Limits, Schedule};
 use crate::receipt::Outcome;
 use crate::report::{AttemptState, ContractStatus, ContractType, ExecutionSummary, GrantState};
 use crate::{Code, Digest, Refusal, Timestamp, text};
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema};
 use serde::Serialize;
 use serde_json::{Map, Value};
+use std::collections::BTreeMap;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum ToolResult {
     Refused(Refused),
@@ -31,6 +36,11 @@ pub enum ToolResult {
 }
 
 impl ToolResult {
+    /// The JSON Schema that every result fits. Each kind of result has its own entry in `$defs`.
+    pub fn schema() -> Schema {
+        SchemaSettings::default().for_serialize().into_generator().into_root_schema_for::<Self>()
+    }
+
     /// The outcome of the step that this is about, if it is about one.
     pub fn outcome(&self) -> Option<Outcome> {
         match self {
@@ -54,9 +64,10 @@ impl From<&Refusal> for Refused {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Refused {
     pub ok: bool,
+    #[schemars(with = "String")]
     pub code: Code,
     pub message: String,
 
@@ -71,7 +82,7 @@ pub struct Refused {
     pub outcome: Option<Outcome>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct JobList {
     pub ok: bool,
     pub jobs: Vec<ListedJob>,
@@ -82,28 +93,31 @@ pub struct JobList {
     pub next_offset: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ListedJob {
     pub job: String,
     pub title: String,
     pub granted: bool,
     pub grant: Option<GrantState>,
     pub state: Option<AttemptState>,
+    #[schemars(with = "Option<String>")]
     pub since: Option<Timestamp>,
     pub attempt: Option<AttemptId>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct JobDescription {
     pub ok: bool,
     pub job: String,
     pub title: String,
     pub granted: bool,
+    #[schemars(with = "Option<String>")]
     pub expires_at: Option<Timestamp>,
     pub may_complete: bool,
     pub scope: Scope,
     pub steps: Vec<StepDescription>,
     pub checks: Vec<CheckDescription>,
+    #[schemars(with = "BTreeMap<String, u64>")]
     pub limits: Limits,
     pub next: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -118,14 +132,14 @@ pub struct JobDescription {
     pub artifact: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Scope {
     pub workspace: Option<String>,
     #[serde(flatten)]
     pub paths: Option<ScopePaths>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ScopePaths {
     pub write: Vec<String>,
     pub hide: Vec<String>,
@@ -133,7 +147,7 @@ pub struct ScopePaths {
     pub cache: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct ActionDescription {
     pub name: String,
     pub description: String,
@@ -149,7 +163,7 @@ pub struct ActionDescription {
     pub net: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct StepDescription {
     #[serde(flatten)]
     pub action: ActionDescription,
@@ -170,7 +184,7 @@ pub struct StepDescription {
     pub reaches_outside: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct CheckDescription {
     #[serde(flatten)]
     pub action: ActionDescription,
@@ -178,7 +192,7 @@ pub struct CheckDescription {
 }
 
 /// The status of a job that has no attempt.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct NotStarted {
     pub ok: bool,
     pub job: String,
@@ -189,7 +203,7 @@ pub struct NotStarted {
     pub next: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct AttemptResult {
     pub ok: bool,
     pub job: String,
@@ -197,12 +211,13 @@ pub struct AttemptResult {
     pub state: AttemptState,
     pub note: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub cause: Option<Code>,
     pub unknown: Vec<ExecutionId>,
     pub next: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct AttemptStatus {
     #[serde(flatten)]
     pub attempt: AttemptResult,
@@ -219,14 +234,14 @@ pub struct AttemptStatus {
     pub last: Option<ToolResult>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Remaining {
     pub actions: u64,
     pub attempts: Option<u64>,
     pub seconds: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct StepResult {
     pub ok: bool,
     pub execution: ExecutionId,
@@ -254,15 +269,16 @@ pub struct StepResult {
     pub retry_after: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct StepFailure {
+    #[schemars(with = "String")]
     pub code: Code,
     pub message: String,
     pub ran: bool,
 }
 
 /// What a step or a check printed, and what stood in its way.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct RunOutput {
     /// The status of an HTTP reply.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -280,14 +296,14 @@ pub struct RunOutput {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Denied {
     pub to: String,
     pub why: String,
     pub allow_with: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct CheckResults {
     pub ok: bool,
     pub passed: bool,
@@ -295,13 +311,14 @@ pub struct CheckResults {
     pub next: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct CheckResult {
     pub check: String,
     pub passed: bool,
     pub required: bool,
     pub execution: ExecutionId,
     pub cache_warm: bool,
+    #[schemars(with = "Option<String>")]
     pub inputs: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
@@ -316,7 +333,7 @@ pub struct CheckResult {
 }
 
 /// A step or a check that did not end within the call's `wait`. It has the fields of one that did, empty.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Running {
     pub ok: bool,
     pub execution: Option<ExecutionId>,
@@ -336,14 +353,14 @@ pub struct Running {
 }
 
 /// A readback did not end within the call's wait.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Reconciling {
     pub ok: bool,
     pub state: Option<AttemptState>,
     pub next: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Cancelled {
     pub ok: bool,
     pub cancelled: bool,
@@ -351,14 +368,14 @@ pub struct Cancelled {
     pub outcome: Option<Outcome>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct NothingToCancel {
     pub ok: bool,
     pub cancelled: bool,
     pub message: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ArtifactPiece {
     pub ok: bool,
     pub artifact: String,
@@ -370,14 +387,14 @@ pub struct ArtifactPiece {
     pub next_offset: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
     Text(String),
     Base64(String),
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ContractSummary {
     pub contract: ContractId,
 
@@ -387,16 +404,17 @@ pub struct ContractSummary {
     pub status: ContractStatus,
     pub advisory: bool,
     pub job: Option<String>,
+    #[schemars(with = "String")]
     pub proposed_at: Timestamp,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ContractList {
     pub ok: bool,
     pub contracts: Vec<ContractSummary>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ContractDescription {
     pub ok: bool,
     #[serde(flatten)]
@@ -406,14 +424,16 @@ pub struct ContractDescription {
 
     /// What its grant allows, or without a grant the `constraints` of its payload.
     pub constraints: Value,
+    #[schemars(with = "String")]
     pub expiration: Timestamp,
     pub note: Option<String>,
+    #[schemars(with = "Option<String>")]
     pub decided_at: Option<Timestamp>,
     pub approvers: Vec<u32>,
     pub next: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct QuestionResult {
     pub ok: bool,
     pub question: QuestionId,
@@ -423,7 +443,7 @@ pub struct QuestionResult {
     pub next: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum QuestionStatus {
     Waiting,
@@ -431,14 +451,14 @@ pub enum QuestionStatus {
     Declined,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct StateResult {
     pub ok: bool,
     #[serde(flatten)]
     pub answer: StateAnswer,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct StateSummary {
     pub name: String,
     pub exists: bool,
@@ -450,10 +470,11 @@ pub struct StateSummary {
     pub cancelled: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Lock {
     pub held: bool,
     pub owner: Option<String>,
+    #[schemars(with = "Option<String>")]
     pub since: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub acquired: Option<bool>,
@@ -462,16 +483,39 @@ pub struct Lock {
 }
 
 /// What each action of the `state` tool answers.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum StateAnswer {
-    List { states: Vec<StateSummary> },
-    Role { role: &'static str, prompt: &'static str, read_only: bool },
-    Read { exists: bool, data: Option<Value>, stale: bool, age_seconds: Option<u64> },
+    List {
+        states: Vec<StateSummary>,
+    },
+    Role {
+        role: &'static str,
+        prompt: &'static str,
+        read_only: bool,
+    },
+    Read {
+        exists: bool,
+        data: Option<Value>,
+        stale: bool,
+        age_seconds: Option<u64>,
+    },
     Check(Box<StateSummary>),
-    Write { written: bool },
-    Clear { cleared: bool },
-    Cancel { cancelled: bool, reason: String },
-    CancelCheck { cancelled: bool, reason: Option<String>, requested_at: Option<Timestamp> },
+    Write {
+        written: bool,
+    },
+    Clear {
+        cleared: bool,
+    },
+    Cancel {
+        cancelled: bool,
+        reason: String,
+    },
+    CancelCheck {
+        cancelled: bool,
+        reason: Option<String>,
+        #[schemars(with = "Option<String>")]
+        requested_at: Option<Timestamp>,
+    },
     Lock(Lock),
 }
