@@ -1,16 +1,6 @@
 //! Admission, attempts, evidence and the journal. The broker never reads a workspace.
 //!
-//! Each folder uses only those above it in this list, which `tests/layers.rs` enforces:
-//!
-//! - `records`: what is stored, as plain data.
-//! - `decisions`: the rules, as pure functions over that data.
-//! - `journal`: the database, and its chain of events.
-//! - `launcher`: sessions with the launcher, and a run's output.
-//! - `authority`: grants, stops and secrets.
-//! - `notices`: notifications to the operator.
-//! - `work`: attempts, executions and schedules.
-//! - `inbox`: what waits for a person.
-//! - `sockets`: the agents' tools and the operators' requests.
+//! Its folders depend one way. `docs/architecture.md` lists them in order, and `tests/layers.rs` enforces it.
 
 mod authority;
 mod decisions;
