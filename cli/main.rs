@@ -77,7 +77,7 @@ mod tests {
     /// their struct, or on one flattened into it, for the command's description.
     #[test]
     fn each_command_describes_itself_as_the_list_of_commands_does() {
-        for listed in super::Cli::command().get_subcommands().filter(|it| !it.is_hide_set()) {
+        for listed in super::Cli::command().get_subcommands().filter(|command| !command.is_hide_set()) {
             let mut called = listed.clone();
             called.build();
             assert!(listed.get_about().is_some(), "{}", listed.get_name());

@@ -74,7 +74,7 @@ struct Item {
     work_item_id: String,
     title: Option<String>,
     contract: Contract,
-    plan: Plan,
+    plan: HermespecPlan,
     #[serde(default)]
     dependencies: Vec<String>,
     #[serde(default)]
@@ -90,7 +90,7 @@ struct Contract {
 }
 
 #[derive(Deserialize)]
-struct Plan {
+struct HermespecPlan {
     steps: Vec<PlanStep>,
 }
 
@@ -119,7 +119,7 @@ impl Fixture {
             return false;
         };
         let matcher = glob.compile_matcher();
-        let mut paths = self.verifier.iter().chain([&self.file]).flat_map(|it| Path::new(it).ancestors());
+        let mut paths = self.verifier.iter().chain([&self.file]).flat_map(|file| Path::new(file).ancestors());
         paths.any(|path| matcher.is_match(path))
     }
 }
@@ -162,7 +162,7 @@ impl Import {
         fs::create_dir_all(&out).map_err(files::at(&out))?;
         for (file, job) in &jobs {
             File::create_new(file)
-                .and_then(|mut it| it.write_all(job.as_bytes()))
+                .and_then(|mut file| file.write_all(job.as_bytes()))
                 .map_err(files::at(file))?;
         }
 
@@ -240,19 +240,22 @@ fn job(
     job.set("id", id.as_str());
     job.set(
         "title",
-        item.title.as_deref().or(criteria[0].as_str()).map_or(id.clone(), |it| text::clip(it, 100)),
+        item.title.as_deref().or(criteria[0].as_str()).map_or(id.clone(), |title| text::clip(title, 100)),
     );
     job.set("workspace", workspace);
     let lifetime = profile.grant_ttl_ms.map(seconds);
     if lifetime > Some(MAX_LIFETIME) {
         notes.push(format!("{id}: the grant's life was cut to {}.", text::duration(MAX_LIFETIME)));
     }
-    job.set("expires", lifetime.map(|it| text::duration(it.min(MAX_LIFETIME))));
+    job.set("expires", lifetime.map(|seconds| text::duration(seconds.min(MAX_LIFETIME))));
     job.set("review", item.human_review_required.then_some(true));
     job.set("after", item.dependencies.clone());
     // Nothing but the fixture can be written, so an exclusion of what the steps read is not needed.
     let is_needed = |pattern: &&String| fixture.is_some_and(|fixture| fixture.reads(pattern));
-    job.set("hide", json!(item.contract.exclude.iter().filter(|it| !is_needed(it)).collect::<Vec<_>>()));
+    job.set(
+        "hide",
+        json!(item.contract.exclude.iter().filter(|pattern| !is_needed(pattern)).collect::<Vec<_>>()),
+    );
     if let Some(fixture) = fixture {
         job.set("pin", fixture.verifier.as_deref().map(|path| vec![rules::literal(path)]));
         job.set("tools", fixture.tools.clone());

@@ -76,7 +76,9 @@ fn parse(database: &str, lines: &str) -> Vec<Taken> {
 
 /// The first of [`WORKERS`] ids in a row that are all free.
 pub fn free_range(taken: &[Taken]) -> Option<u32> {
-    UNCLAIMED.step_by(WORKERS as usize).find(|&first| !taken.iter().any(|it| it.overlaps(first, WORKERS)))
+    UNCLAIMED
+        .step_by(WORKERS as usize)
+        .find(|&first| !taken.iter().any(|range| range.overlaps(first, WORKERS)))
 }
 
 #[cfg(test)]

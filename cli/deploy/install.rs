@@ -41,7 +41,8 @@ impl Install {
             clap::Error::raw(clap::error::ErrorKind::MissingRequiredArgument, message).exit();
         }
         let say = |line: &str| if context.json { Ok(()) } else { print(line) };
-        let find = |users: &[String]| users.iter().map(|it| accounts::find(it)).collect::<Result<Vec<_>>>();
+        let find =
+            |users: &[String]| users.iter().map(|user| accounts::find(user)).collect::<Result<Vec<_>>>();
         let (agents, operators) = (find(&self.agent)?, find(&self.operator)?);
         check_people(&agents, &operators)?;
         system::require_control(layout, "install")?;
@@ -63,12 +64,12 @@ impl Install {
             instance.users = users;
             instance.approvers = self.approvers.unwrap_or(instance.approvers);
             if let Some(proxy) = self.proxy {
-                instance.proxy = Some(proxy).filter(|it| it != "none");
+                instance.proxy = Some(proxy).filter(|proxy| proxy != "none");
             }
             for Person { name, uid, .. } in &agents {
                 add_agent(instance, Agent { name: name.clone(), uid: *uid });
             }
-            operators.iter().for_each(|it| add_operator(instance, it.uid));
+            operators.iter().for_each(|operator| add_operator(instance, operator.uid));
             Ok(())
         })?;
         say(&format!("instance    {} in {}", instance.id, layout.root().display()))?;
@@ -77,14 +78,14 @@ impl Install {
         let how = if restarted { "started" } else { "unchanged, left running" };
         say(&format!("services    writ-issuer and writ-broker: {how}"))?;
 
-        let people: Vec<_> = instance.agents.iter().map(|it| Person::with_uid(it.uid)).collect();
+        let people: Vec<_> = instance.agents.iter().map(|agent| Person::with_uid(agent.uid)).collect();
         let first = instance.agents.first().context("There is no agent yet. Add --agent USER.")?;
         self_test::run_step(&executable, &first.name)?;
         agents.iter().try_for_each(|agent| self_test::call_as(&executable, agent))?;
         say("self-test   a signed step ran in its sandbox")?;
 
         let mut findings = doctor::examine(context, None);
-        findings.retain(|it| it.level != Level::Ok);
+        findings.retain(|finding| finding.level != Level::Ok);
         let report = serde_json::json!({
             "ok": true, "instance": instance.id, "executable": executable, "restarted": restarted,
             "agents": instance.agents, "operators": instance.operators, "findings": findings,
@@ -99,11 +100,11 @@ fn check_people(agents: &[Person], operators: &[Person]) -> Result<()> {
         ensure!(!ours, "{name} is one of writ's own accounts. Name another user.");
     }
     ensure!(
-        agents.iter().all(|it| it.uid != 0),
+        agents.iter().all(|agent| agent.uid != 0),
         "root cannot be an agent: it could approve its own jobs. Run the agent as another user."
     );
-    let is_agent = |uid| agents.iter().any(|it| it.uid == uid);
-    if let Some(Person { name, .. }) = operators.iter().find(|it| is_agent(it.uid)) {
+    let is_agent = |uid| agents.iter().any(|agent| agent.uid == uid);
+    if let Some(Person { name, .. }) = operators.iter().find(|operator| is_agent(operator.uid)) {
         bail!(
             "{name} cannot be both an agent and an operator: the agent could approve its own jobs. \
              Leave out --operator and approve with sudo, or give the agent a user of its own."
@@ -119,7 +120,8 @@ fn check_machine(layout: &Layout, old: Option<&Instance>) -> Result<()> {
         layout.root().display()
     );
     let findings = doctor::examine_machine(layout, &Kernel::observe(), Some(false));
-    let problems: Vec<_> = findings.iter().filter(|it| it.is_problem()).map(Finding::words).collect();
+    let problems: Vec<_> =
+        findings.iter().filter(|finding| finding.is_problem()).map(Finding::words).collect();
     ensure!(
         problems.is_empty(),
         "This machine cannot run steps, so nothing was installed.\n{}",
@@ -143,7 +145,9 @@ fn place_files() -> Result<(PathBuf, bool)> {
         (local.to_owned(), package::write(local)?)
     };
     let executable = placed.0.join(package::EXECUTABLE);
-    if let Some(other) = system::service_executable().filter(|it| !system::same_file(it, &executable)) {
+    if let Some(other) =
+        system::service_executable().filter(|running| !system::same_file(running, &executable))
+    {
         bail!(
             "systemd would run {} in place of {}. Remove it, and run this again.",
             other.display(),
@@ -162,7 +166,7 @@ fn choose_users(old: Option<&Instance>) -> Result<Users> {
         accounts::BROKER
     );
     // Caches belong to the uids of their jobs, so the range never moves.
-    if let Some(Users::Separate { first_worker, workers, .. }) = old.map(|it| it.users) {
+    if let Some(Users::Separate { first_worker, workers, .. }) = old.map(|instance| instance.users) {
         return Ok(Users::Separate { issuer, broker, first_worker, workers });
     }
     let first_worker = accounts::free_range(&accounts::taken()).context(
@@ -196,7 +200,7 @@ fn start_services(executable: &Path, new_files: bool) -> Result<bool> {
     // The links of an earlier installation may lead to the other prefix.
     system::systemctl("reenable", &system::UNITS)?;
     let stale: Vec<_> =
-        system::UNITS.into_iter().filter(|it| new_files || !system::runs(it, executable)).collect();
+        system::UNITS.into_iter().filter(|unit| new_files || !system::runs(unit, executable)).collect();
     for unit in &stale {
         // This fails only for a unit that is not loaded, which has no failures to count.
         let _ = system::systemctl("reset-failed", &[unit]);
@@ -210,11 +214,12 @@ fn start_services(executable: &Path, new_files: bool) -> Result<bool> {
 }
 
 fn advice(instance: &Instance, agents: &[Person], findings: &[Finding]) -> String {
-    let names = |people: &[Person]| people.iter().map(|it| it.name.as_str()).collect::<Vec<_>>().join(", ");
+    let names =
+        |people: &[Person]| people.iter().map(|person| person.name.as_str()).collect::<Vec<_>>().join(", ");
     let operators: Vec<_> = [0].iter().chain(&instance.operators).map(|&uid| Person::with_uid(uid)).collect();
     let mut words = format!("agents      {}\noperators   {}\n", names(agents), names(&operators));
     let caller = sudoer();
-    if let Some(own) = agents.iter().find(|it| Some(it.uid) == caller) {
+    if let Some(own) = agents.iter().find(|agent| Some(agent.uid) == caller) {
         words += &format!(
             "\nThe agent runs as your own login, {}, so writ cannot tell you from it. Approve with sudo:\n\
              `sudo -k writ authorize writ.toml`, where -k keeps sudo from remembering your password.\n\
@@ -224,7 +229,7 @@ fn advice(instance: &Instance, agents: &[Person], findings: &[Finding]) -> Strin
         );
     }
     if !findings.is_empty() {
-        words += &format!("\n{}", findings.iter().map(|it| it.words() + "\n").collect::<String>());
+        words += &format!("\n{}", findings.iter().map(|finding| finding.words() + "\n").collect::<String>());
     }
     let sudo = if caller.is_some_and(|uid| !instance.is_operator(uid)) { "sudo " } else { "" };
     words

@@ -60,7 +60,7 @@ fn public_commands() -> clap::Command {
     clap::Command::new("writ")
         .version(env!("CARGO_PKG_VERSION"))
         .args(all.get_arguments().cloned())
-        .subcommands(all.get_subcommands().filter(|it| !it.is_hide_set()).cloned())
+        .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()).cloned())
 }
 
 /// All but the executable, by path within the prefix.
@@ -71,7 +71,7 @@ fn data() -> Result<Vec<(String, Vec<u8>)>> {
     top.build();
     let mut commands = vec![&top];
     while let Some(command) = commands.pop() {
-        commands.extend(command.get_subcommands().filter(|it| !it.is_hide_set()));
+        commands.extend(command.get_subcommands().filter(|command| !command.is_hide_set()));
         let page = clap_mangen::Man::new(command.clone()).source(concat!("writ ", env!("CARGO_PKG_VERSION")));
         let mut roff = Vec::new();
         page.render(&mut roff)?;
@@ -83,11 +83,14 @@ fn data() -> Result<Vec<(String, Vec<u8>)>> {
 fn put(path: &Path, bytes: &[u8], mode: u32) -> Result<bool> {
     let us = nix::unistd::geteuid().as_raw();
     // A link would leave the content in the hands of whoever owns its target.
-    let sound = |it: fs::Metadata| it.is_file() && it.uid() == us && it.mode() & 0o7777 == mode;
+    let sound = |found: fs::Metadata| found.is_file() && found.uid() == us && found.mode() & 0o7777 == mode;
     if path.symlink_metadata().is_ok_and(sound) && fs::read(path).is_ok_and(|old| old == bytes) {
         return Ok(false);
     }
-    let missing = path.ancestors().skip(1).take_while(|it| !it.as_os_str().is_empty() && !it.exists());
+    let missing = path
+        .ancestors()
+        .skip(1)
+        .take_while(|directory| !directory.as_os_str().is_empty() && !directory.exists());
     for directory in missing.collect::<Vec<_>>().into_iter().rev() {
         fs::create_dir(directory).map_err(files::at(directory))?;
         fs::set_permissions(directory, Permissions::from_mode(0o755))?;

@@ -72,8 +72,8 @@ pub fn runs(unit: &str, executable: &Path) -> bool {
 
 pub fn same_file(a: &Path, b: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
-    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
-    identity(a).is_some_and(|it| Some(it) == identity(b))
+    let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    identity(a).is_some_and(|first| Some(first) == identity(b))
 }
 
 /// The executable that systemd starts for the units. It searches the same directories as a step does.

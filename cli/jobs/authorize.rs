@@ -69,7 +69,9 @@ impl Preview {
 
     fn read(path: &Path) -> Result<Job> {
         let again = "write it again with `writ prepare JOB.toml --out PREVIEW`";
-        if std::fs::metadata(path).is_ok_and(|it| !it.is_file() || it.len() > 8 * rules::MAX_JOB as u64) {
+        if std::fs::metadata(path)
+            .is_ok_and(|metadata| !metadata.is_file() || metadata.len() > 8 * rules::MAX_JOB as u64)
+        {
             bail!("{} is not a preview; {again}", path.display());
         }
         let preview: Self = writ_ipc::files::read_versioned(path, Self::FORMAT)

@@ -81,14 +81,14 @@ fn table(grants: &[GrantReport]) -> String {
     if grants.is_empty() {
         return "There are no grants. `writ authorize JOB.toml` makes one.".to_owned();
     }
-    let row = |it: &GrantReport| {
-        let finish = if it.completion_grant.is_some() { "on proof" } else { "on review" };
+    let row = |report: &GrantReport| {
+        let finish = if report.completion_grant.is_some() { "on proof" } else { "on review" };
         vec![
-            it.id.to_string(),
-            it.job.clone(),
-            it.agent.clone(),
-            name_of(it.state),
-            style::time(it.expires_at),
+            report.id.to_string(),
+            report.job.clone(),
+            report.agent.clone(),
+            name_of(report.state),
+            style::time(report.expires_at),
             finish.to_owned(),
         ]
     };
@@ -101,8 +101,8 @@ fn show(context: &Context, id: &str, envelope: bool) -> Result<ExitCode> {
     if envelope {
         let is_completion = completion
             .as_ref()
-            .and_then(|it| it.peek::<writ_protocol::grant::Completion>().ok())
-            .is_some_and(|it| it.id == id);
+            .and_then(|envelope| envelope.peek::<writ_protocol::grant::Completion>().ok())
+            .is_some_and(|completion| completion.id == id);
         context::print(&context::json(&completion.filter(|_| is_completion).unwrap_or(signed)))?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -154,7 +154,8 @@ fn renew(
 }
 
 fn changes(old: &Job, new: &Job, has_cgroups: bool, page: &mut Page) {
-    let identity = |job: &Job| job.workspace.as_ref().map(|it| (it.root.inode, it.root.born));
+    let identity =
+        |job: &Job| job.workspace.as_ref().map(|workspace| (workspace.root.inode, workspace.root.born));
     if identity(old) != identity(new) {
         page.row("workspace", "it is another directory than the one that was signed");
     }

@@ -35,7 +35,7 @@ impl Command {
                     if receipts { context.layout.receipt_keys()? } else { context.layout.issuer_keys()? };
                 let data = json!({ "id": ring.current.id(), "pem": ring.current, "retired": ring.retired });
                 context.show(&data, || {
-                    if all { ring.all().map(|it| it.to_pem()).collect() } else { ring.current.to_pem() }
+                    if all { ring.all().map(|key| key.to_pem()).collect() } else { ring.current.to_pem() }
                 })
             }
             Self::Rotate { yes } => rotate(context, yes),

@@ -87,9 +87,9 @@ impl Page {
 
     /// Keeps only the start, for words that grant nothing. Answers whether anything was lost.
     pub fn shorten(&mut self, lines: usize, bytes: usize) -> bool {
-        let is_long = self.0.len() > lines || self.0.iter().any(|it| it.text.len() > bytes);
+        let is_long = self.0.len() > lines || self.0.iter().any(|line| line.text.len() > bytes);
         self.0.truncate(lines);
-        self.0.iter_mut().for_each(|it| it.text = text::clip(&it.text, bytes));
+        self.0.iter_mut().for_each(|line| line.text = text::clip(&line.text, bytes));
         is_long
     }
 
@@ -175,8 +175,8 @@ fn wrap(text: &str, width: usize) -> Vec<&str> {
 
 /// Rows in columns under their headings.
 pub fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Vec<String> {
-    let headings = headings.iter().map(|&it| it.to_owned()).collect();
-    let safe = |row: Vec<String>| row.iter().map(|it| text::visible(it)).collect::<Vec<_>>();
+    let headings = headings.iter().map(|&heading| heading.to_owned()).collect();
+    let safe = |row: Vec<String>| row.iter().map(|cell| text::visible(cell)).collect::<Vec<_>>();
     let rows: Vec<_> = std::iter::once(headings).chain(rows.map(safe)).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths: Vec<_> = (0..rows[0].len()).map(width).collect();

@@ -18,7 +18,10 @@ pub fn look(stream: &(impl AsFd + RawStream)) -> Look {
 }
 
 pub fn height(stream: impl AsFd) -> usize {
-    rustix::termios::tcgetwinsize(stream).ok().filter(|it| it.ws_row > 0).map_or(24, |it| it.ws_row.into())
+    rustix::termios::tcgetwinsize(stream)
+        .ok()
+        .filter(|size| size.ws_row > 0)
+        .map_or(24, |size| size.ws_row.into())
 }
 
 /// A page as standard output should have it.

@@ -65,7 +65,7 @@ impl Try {
         for (target, params) in plan {
             let (name, task) = (target.name().to_owned(), job.task(&target)?);
             say(&intention(&name, task, &params))?;
-            if !self.live && task.action().is_some_and(|it| it.reach.is_outside()) {
+            if !self.live && task.action().is_some_and(|action| action.reach.is_outside()) {
                 say(&description(&job, task, &params))?;
                 results.push(json!({ "step": name, "ran": false, "params": params }));
                 continue;
@@ -78,7 +78,7 @@ impl Try {
             let outcome = ran.outcome(task.reaches_outside());
             say(&explanation(&job, &name, &ran, outcome, &output))?;
             ok &= ran.succeeded;
-            let changed: Vec<_> = ran.changes.iter().map(|it| &it.path).collect();
+            let changed: Vec<_> = ran.changes.iter().map(|change| &change.path).collect();
             results.push(json!({
                 "step": name, "ran": true, "succeeded": ran.succeeded, "end": ran.end, "output": output,
                 "changed": changed, "discarded": ran.discarded, "network": ran.network, "problem": ran.problem,
@@ -118,7 +118,9 @@ impl Try {
                 if refusal.code == writ_protocol::Code::UnknownStep {
                     refusal.next = text::choices(
                         target.name(),
-                        job.actions().map(|it| it.0).chain(job.builtins().map(|it| it.name())),
+                        job.actions()
+                            .map(|action| action.0)
+                            .chain(job.builtins().map(|builtin| builtin.name())),
                     );
                 }
                 refusal
@@ -142,7 +144,8 @@ impl Try {
 
 fn intention(name: &str, task: Task<'_>, params: &Values) -> Page {
     let mut page = Page::default();
-    let line = task.command().map(|it| format!(": {}", review::command_line(&review::filled(it, params))));
+    let line =
+        task.command().map(|command| format!(": {}", review::command_line(&review::filled(command, params))));
     page.say(Tone::Strong, format!("== {name}{}", line.unwrap_or_default()));
     page
 }
@@ -220,8 +223,8 @@ fn more(total: u64, shown: u64, page: &mut Page) {
 /// The kernel does not report what a step looked for and did not find, but the step's complaints often do.
 fn hints(job: &Job, output: &str) -> Vec<String> {
     let is_unseen = |path: &Path| {
-        let private = ["/proc", "/sys", "/dev"].iter().any(|it| path.starts_with(it));
-        let related = job.trees().any(|it| path.starts_with(it) || Path::new(it).starts_with(path));
+        let private = ["/proc", "/sys", "/dev"].iter().any(|directory| path.starts_with(directory));
+        let related = job.trees().any(|tree| path.starts_with(tree) || Path::new(tree).starts_with(path));
         !private
             && !related
             && !resolve::programs::is_system(path)
@@ -229,14 +232,14 @@ fn hints(job: &Job, output: &str) -> Vec<String> {
             && path.exists()
     };
     let words = output.split(|c: char| c.is_whitespace() || "\"'`‘’:,;()[]".contains(c));
-    let paths: std::collections::BTreeSet<_> = words.filter(|it| it.starts_with('/')).take(200).collect();
-    let unseen = paths.into_iter().filter(|it| is_unseen(Path::new(it))).take(5);
+    let paths: std::collections::BTreeSet<_> = words.filter(|word| word.starts_with('/')).take(200).collect();
+    let unseen = paths.into_iter().filter(|path| is_unseen(Path::new(path))).take(5);
     let mut hints: Vec<_> = unseen
-        .map(|it| format!("{it} exists here, but a step cannot see it. If it should, add it to `tools`."))
+        .map(|path| format!("{path} exists here, but a step cannot see it. If it should, add it to `tools`."))
         .collect();
     let offline =
         ["network is unreachable", "resolve host", "name resolution", "eai_again", "dial tcp", "--offline"];
-    if offline.iter().any(|it| output.to_lowercase().contains(it)) {
+    if offline.iter().any(|sign| output.to_lowercase().contains(sign)) {
         hints.push(
             "A step has no network. Fetch what it needs beforehand, or give it net = [\"HOST:443\"]."
                 .to_owned(),

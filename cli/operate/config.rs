@@ -64,8 +64,10 @@ impl Config {
 
 pub fn proxy(given: &str) -> Result<String, &'static str> {
     match Address::parse(given) {
-        Some(it) if it.login.is_some() => Err("every user can read this setting, so it cannot hold a login"),
-        Some(it) if !it.origin.tls && it.path == "/" => Ok(it.origin.to_string()),
+        Some(address) if address.login.is_some() => {
+            Err("every user can read this setting, so it cannot hold a login")
+        }
+        Some(address) if !address.origin.tls && address.path == "/" => Ok(address.origin.to_string()),
         _ => Err("write it as `http://HOST:PORT`"),
     }
 }

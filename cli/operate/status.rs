@@ -37,7 +37,7 @@ pub fn run(context: &Context, job: Option<String>) -> Result<ExitCode> {
 
 fn report(status: &Status, view: &View) -> String {
     let mut notices: Vec<String> =
-        status.warnings.iter().map(|it| format!("Warning: {}", text::visible(it))).collect();
+        status.warnings.iter().map(|warning| format!("Warning: {}", text::visible(warning))).collect();
     notices.extend(status.paused.then(|| "All jobs are paused: writ resume".to_owned()));
     notices.extend(
         (status.waiting > 0)
@@ -50,7 +50,7 @@ fn report(status: &Status, view: &View) -> String {
     // Those that need a person come first.
     let mut jobs: Vec<&JobStatus> = status.jobs.iter().collect();
     jobs.sort_by_key(|job| !needs_a_person(job));
-    parts.extend(jobs.iter().map(|it| job(it, view)));
+    parts.extend(jobs.iter().map(|report| job(report, view)));
     parts.push(match jobs.is_empty() {
         true => "No jobs yet. In a project's folder: writ init, then writ authorize writ.toml".to_owned(),
         false => {
@@ -96,8 +96,14 @@ fn headline(job: &JobStatus, view: &View) -> String {
 }
 
 fn rows(job: &JobStatus, view: &View) -> Vec<(&'static str, Vec<String>)> {
-    let execution = |it: &ExecutionSummary| {
-        format!("{} {}, {} ({})", it.step, name_of(it.outcome), relative(it.at, view.now), it.execution)
+    let execution = |summary: &ExecutionSummary| {
+        format!(
+            "{} {}, {} ({})",
+            summary.step,
+            name_of(summary.outcome),
+            relative(summary.at, view.now),
+            summary.execution
+        )
     };
     let place = job.workspace.as_ref().map(|path| format!(", in {path}")).unwrap_or_default();
     let grant = job.grant.iter().map(|grant| match (grant.state, &grant.cause) {
@@ -106,10 +112,17 @@ fn rows(job: &JobStatus, view: &View) -> Vec<(&'static str, Vec<String>)> {
         (state, None) => format!("{} {}", grant.id, name_of(state)),
         (state, Some(cause)) => format!("{} {}: {cause}", grant.id, name_of(state)),
     });
-    let refusals =
-        job.refusals.iter().rev().map(|it| format!("{} {}: {}", it.tool, name_of(it.code), it.message));
+    let refusals = job
+        .refusals
+        .iter()
+        .rev()
+        .map(|refusal| format!("{} {}: {}", refusal.tool, name_of(refusal.code), refusal.message));
     let discarded = job.discarded.iter().map(|discard| format!("{}: {}", discard.path, discard.reason));
-    let past = job.occurrences.iter().rev().map(|it| format!("{} {}", style::time(it.due), it.outcome));
+    let past = job
+        .occurrences
+        .iter()
+        .rev()
+        .map(|occurrence| format!("{} {}", style::time(occurrence.due), occurrence.outcome));
     let coming = job.next_occurrence.map(|due| format!("{} is next", style::time(due)));
     let mut schedule: Vec<String> = coming.into_iter().collect();
     schedule.extend(some(past, job.occurrences.len() as u64, view));

@@ -59,7 +59,9 @@ pub fn claim(layout: &Layout) -> Result<()> {
     let absolute = std::path::absolute(layout.root())?;
     let existing = absolute.ancestors().skip(1).find_map(|ancestor| ancestor.canonicalize().ok());
     check_ancestors(&existing.unwrap_or_default().join("new"), caller())?;
-    for missing in absolute.ancestors().take_while(|it| !it.exists()).collect::<Vec<_>>().into_iter().rev() {
+    for missing in
+        absolute.ancestors().take_while(|directory| !directory.exists()).collect::<Vec<_>>().into_iter().rev()
+    {
         make_directory(missing, caller(), 0o755).map_err(files::at(missing))?;
     }
     let root = absolute.canonicalize()?;
@@ -114,7 +116,10 @@ pub fn change(layout: &Layout, edit: impl FnOnce(&mut Instance) -> Result<()>) -
 
 /// The outermost directory above `root` that other users cannot pass through.
 pub fn closed_ancestor(root: &Path) -> Option<&Path> {
-    root.ancestors().skip(1).filter(|it| it.metadata().is_ok_and(|found| found.mode() & 0o001 == 0)).last()
+    root.ancestors()
+        .skip(1)
+        .filter(|directory| directory.metadata().is_ok_and(|found| found.mode() & 0o001 == 0))
+        .last()
 }
 
 fn make_directory(path: &Path, account: Account, mode: u32) -> io::Result<()> {

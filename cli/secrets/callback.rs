@@ -79,7 +79,8 @@ fn answer(mut browser: &TcpStream, state: Digest, done: &Sender<Outcome>) -> io:
 /// States are compared as digests, so the time that it takes tells nothing.
 fn read(address: &str, state: Digest) -> Option<Outcome> {
     let query = address.split('#').next()?.split_once("/callback?")?.1;
-    let field = |name| url::form_urlencoded::parse(query.as_bytes()).find(|it| it.0 == name).map(|it| it.1);
+    let field =
+        |name| url::form_urlencoded::parse(query.as_bytes()).find(|pair| pair.0 == name).map(|pair| pair.1);
     field("state").filter(|given| Digest::of(given.as_bytes()) == state)?;
     match field("error") {
         Some(error) => Some(Err(field("error_description").unwrap_or(error).into_owned())),

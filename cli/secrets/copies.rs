@@ -44,9 +44,10 @@ impl Search {
         for agent in context.layout.instance()?.agents.iter().filter(|_| value.len() >= SHORTEST) {
             let uid = Uid::from_raw(agent.uid);
             let account = User::from_uid(uid).ok().flatten();
-            let gid = account.as_ref().map_or(Gid::from_raw(agent.uid), |it| it.gid);
+            let gid = account.as_ref().map_or(Gid::from_raw(agent.uid), |account| account.gid);
             let own = std::env::home_dir().filter(|_| uid == Uid::effective());
-            let homes = [account.map(|it| it.dir), own, self.agent_home.clone()].into_iter().flatten();
+            let homes =
+                [account.map(|account| account.dir), own, self.agent_home.clone()].into_iter().flatten();
             let holds = |file: &PathBuf| read(file, uid).is_ok_and(|(text, _)| text.contains(value));
             let search = || homes.flat_map(|home| files(&home)).filter(holds).collect::<BTreeSet<_>>();
             for file in with_permissions_of(uid, gid, search)? {
@@ -97,15 +98,18 @@ fn files(home: &Path) -> Vec<PathBuf> {
         fs::read_dir(directory).into_iter().flatten().take(MAX_ENTRIES).flatten().map(|entry| entry.path())
     };
     let directories =
-        HOST_DIRECTORIES.iter().map(|it| home.join(it)).chain(entries(home.join(HERMES_PROFILES)));
+        HOST_DIRECTORIES.iter().map(|name| home.join(name)).chain(entries(home.join(HERMES_PROFILES)));
     directories.flat_map(entries).filter_map(|file| fs::canonicalize(file).ok()).collect()
 }
 
 /// The text and mode of an ordinary file of the agent's own.
 fn read(path: &Path, owner: Uid) -> io::Result<(Zeroizing<String>, u32)> {
-    let is_theirs = |it: &fs::Metadata| it.is_file() && it.uid() == owner.as_raw() && it.len() <= MAX_FILE;
+    let is_theirs = |metadata: &fs::Metadata| {
+        metadata.is_file() && metadata.uid() == owner.as_raw() && metadata.len() <= MAX_FILE
+    };
     let not_theirs = || io::Error::other("it is not a small file of the agent's");
-    fs::symlink_metadata(path).and_then(|it| is_theirs(&it).then_some(()).ok_or_else(not_theirs))?;
+    fs::symlink_metadata(path)
+        .and_then(|metadata| is_theirs(&metadata).then_some(()).ok_or_else(not_theirs))?;
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     let mode = Some(file.metadata()?).filter(is_theirs).ok_or_else(not_theirs)?.mode();

@@ -82,7 +82,7 @@ impl Web {
         for url in [oauth, format!("{issuer}/.well-known/openid-configuration")] {
             let reply = self.send(http::Request::get(url).body(Vec::new())?)?;
             let metadata: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
-            if metadata["issuer"].as_str().is_some_and(|it| it.trim_end_matches('/') == issuer) {
+            if metadata["issuer"].as_str().is_some_and(|named| named.trim_end_matches('/') == issuer) {
                 return Ok(metadata);
             }
         }
@@ -92,7 +92,8 @@ impl Web {
 
 /// An address that codes and credentials can be sent to without others reading them.
 fn private(url: &str, option: &str) -> Result<Address> {
-    let address = Address::parse(url).filter(|it| it.origin.tls || it.origin.endpoint.host.is_loopback());
+    let address = Address::parse(url)
+        .filter(|address| address.origin.tls || address.origin.endpoint.host.is_loopback());
     address.ok_or_else(|| anyhow!("{option} must be an https URL, and {} is not.", text::quote(url)))
 }
 
@@ -107,7 +108,7 @@ impl SignIn {
         }
         let receivers = self.binding.receivers(old.as_ref(), &[])?;
         let web = Web::new(context, self.binding.ca.as_deref())?;
-        let mut login = self.settings(&web, old.and_then(|it| it.login))?;
+        let mut login = self.settings(&web, old.and_then(|secret| secret.login))?;
 
         let (value, lifetime) = obtain(&web, &login, Callback::listen(self.port)?)?;
         login.expires_at = later(writ_ipc::clock::now(), lifetime);
@@ -124,20 +125,20 @@ impl SignIn {
         // Another server must not inherit the endpoint to which credentials go for revocation.
         let same_server = old.as_ref().filter(|_| self.issuer.is_none() && self.token_url.is_none());
         let url = |given: &Option<String>, field: &str, kept: Option<&String>, option: &str| {
-            let published = published.as_ref().and_then(|it| it[field].as_str());
+            let published = published.as_ref().and_then(|metadata| metadata[field].as_str());
             let url = given.as_deref().or(published).or(kept.map(String::as_str));
             url.map(|url| private(url, option).map(|_| url.to_owned())).transpose()
         };
-        let kept = same_server.map(|it| &it.authorize_url);
+        let kept = same_server.map(|login| &login.authorize_url);
         let authorize_url = url(&self.authorize_url, "authorization_endpoint", kept, "--authorize-url")?;
-        let kept = same_server.map(|it| &it.token_url);
+        let kept = same_server.map(|login| &login.token_url);
         let token_url = url(&self.token_url, "token_endpoint", kept, "--token-url")?;
-        let kept = same_server.and_then(|it| it.revoke_url.as_ref());
+        let kept = same_server.and_then(|login| login.revoke_url.as_ref());
         let revoke_url = url(&self.revoke_url, "revocation_endpoint", kept, "--revoke-url")?;
         let (authorize_url, token_url) = authorize_url
             .zip(token_url)
             .context("Name the server, with --issuer or with --authorize-url and --token-url.")?;
-        let (old_id, old_scopes) = old.map(|it| (it.client_id, it.scopes)).unzip();
+        let (old_id, old_scopes) = old.map(|login| (login.client_id, login.scopes)).unzip();
         Ok(Login {
             client_id: self.client_id.clone().or(old_id).context("Name the client, with --client-id.")?,
             authorize_url,
@@ -176,7 +177,8 @@ fn obtain(web: &Web, login: &Login, callback: Callback) -> Result<(SecretValue, 
         };
         anyhow!("Nothing was stored. The server gave no credential for the code: {why}.")
     })?;
-    let lifetime = token.expires_in().map_or(LOGIN_LIFETIME, |it| it.as_secs().min(LOGIN_LIFETIME));
+    let lifetime =
+        token.expires_in().map_or(LOGIN_LIFETIME, |lifetime| lifetime.as_secs().min(LOGIN_LIFETIME));
     Ok((SecretValue::new(token.access_token().secret().clone()), lifetime))
 }
 

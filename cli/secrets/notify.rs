@@ -157,14 +157,14 @@ fn save(context: &Context, instance: &Instance, mut file: Value) -> Result<()> {
         anyhow!("Nothing was changed:{lines}")
     };
     let toml = toml::to_string(&file).context("Nothing was changed: --body may not hold null")?;
-    let draft =
-        jobfile::parse(toml.as_bytes()).map_err(|it| refuse(it.into_iter().map(|it| it.fault).collect()))?;
+    let draft = jobfile::parse(toml.as_bytes())
+        .map_err(|faults| refuse(faults.into_iter().map(|located| located.fault).collect()))?;
     let job = resolve::look_up(draft, &std::env::current_dir()?, &Person::current(users::sudoer()))
         .map_err(refuse)?;
     let faults = rules::resolved(&job, &[0]);
     ensure!(faults.is_empty(), refuse(faults));
     if let Some((Work::Run(command), Some(user))) =
-        job.steps.get(STEP).map(|it| (&it.action.work, &it.action.reach.user))
+        job.steps.get(STEP).map(|step| (&step.action.work, &step.action.reach.user))
         && let Some(part) = changeable_part(command.program.as_ref(), Some(user.uid))?
     {
         let cause = format!(
@@ -186,7 +186,7 @@ fn save(context: &Context, instance: &Instance, mut file: Value) -> Result<()> {
 fn load(file: &Path) -> io::Result<Option<Job>> {
     match files::read_versioned::<Notifier>(file, Notifier::FORMAT) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        read => read.map(|it| Some(it.job)),
+        read => read.map(|notifier| Some(notifier.job)),
     }
 }
 
@@ -201,7 +201,8 @@ fn describe(job: Option<&Job>) -> String {
             format!("runs, as {user}: {} {}", command.program, command.args.join(" "))
         }
         (Work::Http(http), service) => {
-            let (url, secret) = service.map(|it| (it.url.as_str(), it.secret.as_deref())).unwrap_or_default();
+            let (url, secret) =
+                service.map(|service| (service.url.as_str(), service.secret.as_deref())).unwrap_or_default();
             let to = match secret {
                 Some(name) if url == SECRET_SLOT => format!("the URL in the secret `{name}`"),
                 Some(name) => format!("{url}, with the secret `{name}`"),

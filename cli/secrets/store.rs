@@ -50,12 +50,12 @@ impl Binding {
         let mut all = match (old, self.receivers.as_slice()) {
             (None, []) => bail!("Say who may receive the secret, with `--for ORIGIN_OR_PROGRAM`."),
             (Some(old), []) => old.receivers.clone(),
-            (_, given) => given.iter().map(|it| receiver(it)).collect::<Result<_>>()?,
+            (_, given) => given.iter().map(|spelling| receiver(spelling)).collect::<Result<_>>()?,
         };
         let authority = read_ca(self.ca.as_deref())?.map(|pem| Receiver::authority(&pem).to_string());
         for more in variables.iter().map(|name| format!("env:{name}")).chain(authority) {
             more.parse::<Receiver>().map_err(|why| anyhow!("{why}."))?;
-            all.retain(|it| *it != more);
+            all.retain(|known| *known != more);
             all.push(more);
         }
         Ok(all)
@@ -68,7 +68,7 @@ pub fn read_ca(file: Option<&Path>) -> Result<Option<String>> {
 
 fn receiver(given: &str) -> Result<String> {
     let on_path = std::env::split_paths(writ_worker::PATH).map(|directory| directory.join(given));
-    let found = on_path.filter(|_| !given.contains('/')).find(|it| programs::is_program(it));
+    let found = on_path.filter(|_| !given.contains('/')).find(|path| programs::is_program(path));
     let receiver = found.as_deref().and_then(Path::to_str).unwrap_or(given).parse();
     let receiver = receiver.map_err(|why| anyhow!("Nothing was changed: {why}."))?;
     match &receiver {
@@ -92,11 +92,11 @@ fn runs_anything(program: &str) -> bool {
         program.rsplit('/').next().unwrap_or_default().trim_end_matches(|c: char| c.is_numeric() || c == '.');
     "awk bash busybox dash env find git make node perl php python ruby sh xargs zsh"
         .split(' ')
-        .any(|it| it == name)
+        .any(|listed| listed == name)
 }
 
 pub fn find(context: &Context, name: &str) -> Result<Option<SecretInfo>> {
-    Ok(context.broker::<Vec<SecretInfo>>(&Request::Secrets)?.into_iter().find(|it| it.name == name))
+    Ok(context.broker::<Vec<SecretInfo>>(&Request::Secrets)?.into_iter().find(|secret| secret.name == name))
 }
 
 impl Set {
@@ -109,7 +109,7 @@ impl Set {
         let receivers = self.binding.receivers(find(context, &self.name)?.as_ref(), &self.env)?;
         let value = read_value(&self.name)?;
         if let Some(Address { origin, .. }) = Address::parse(value.expose())
-            && !receivers.iter().any(|it| *it == origin.to_string() || it.starts_with('/'))
+            && !receivers.iter().any(|receiver| *receiver == origin.to_string() || receiver.starts_with('/'))
         {
             say(
                 "warning: the value is a URL at an origin that --for does not name, so no service can use it.",
@@ -134,7 +134,9 @@ pub fn stored(info: &SecretInfo) -> String {
 }
 
 fn receivers(info: &SecretInfo) -> String {
-    let short = |it: &String| if it.starts_with("ca:") { text::clip(it, 22) } else { it.clone() };
+    let short = |receiver: &String| {
+        if receiver.starts_with("ca:") { text::clip(receiver, 22) } else { receiver.clone() }
+    };
     text::visible(&info.receivers.iter().map(short).collect::<Vec<_>>().join(", "))
 }
 
@@ -184,8 +186,14 @@ fn type_unseen(prompt: &str, line: &mut Vec<u8>) -> Result<()> {
 
 pub fn list(context: &Context) -> Result<ExitCode> {
     let (all, now) = (context.broker::<Vec<SecretInfo>>(&Request::Secrets)?, writ_ipc::clock::now());
-    let row = |it: &SecretInfo| {
-        vec![it.name.clone(), users::name(it.owner), it.generation.to_string(), state(it, now), receivers(it)]
+    let row = |secret: &SecretInfo| {
+        vec![
+            secret.name.clone(),
+            users::name(secret.owner),
+            secret.generation.to_string(),
+            state(secret, now),
+            receivers(secret),
+        ]
     };
     context.show(&all, || match all.as_slice() {
         [] => "No secrets. Add one with `writ secret set NAME --for ORIGIN_OR_PROGRAM`.".to_owned(),
@@ -207,7 +215,7 @@ fn state(info: &SecretInfo, now: Timestamp) -> String {
 }
 
 pub fn remove(context: &Context, name: String) -> Result<ExitCode> {
-    let signed_in = find(context, &name)?.is_some_and(|it| it.login.is_some());
+    let signed_in = find(context, &name)?.is_some_and(|secret| secret.login.is_some());
     context.broker::<()>(&Request::RemoveSecret { name: name.clone() })?;
     let caveat = if signed_in { " It was not revoked: the server may still accept it." } else { "" };
     context

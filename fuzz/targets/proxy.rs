@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 use writ_egress::http::Request;
-use writ_egress::policy::{Place, Policy, Scope, Verdict};
+use writ_egress::policy::{Peer, Policy, Scope, Verdict};
 use writ_egress::scrub::Scrubber;
 use writ_protocol::job::Service;
 use writ_protocol::secret::SecretValue;
@@ -41,21 +41,21 @@ fn head(data: &[u8]) -> Option<Request<()>> {
     lines.flatten().fold(head, |head, (name, value)| head.header(name, value)).body(()).ok()
 }
 
-fn assert_granted(place: &Place) {
-    match place {
-        Place::Outside(to) => {
+fn assert_granted(peer: &Peer) {
+    match peer {
+        Peer::Outside(to) => {
             assert!(to.to_string() == "a.example:80" || to.to_string().ends_with(".b.example:443"))
         }
-        Place::Inside(_, addresses) => assert!(addresses.iter().all(|address| address.ip().is_loopback())),
+        Peer::Inside(_, addresses) => assert!(addresses.iter().all(|address| address.ip().is_loopback())),
     }
 }
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for door in [None, Some(0)] {
         match head(data).map(|head| POLICY.judge(door, head)) {
-            Some(Verdict::Tunnel(place)) => assert_granted(&place),
-            Some(Verdict::Forward(place, head)) => {
-                assert_granted(&place);
+            Some(Verdict::Tunnel(peer)) => assert_granted(&peer),
+            Some(Verdict::Forward(peer, head)) => {
+                assert_granted(&peer);
                 assert!(!head.headers().values().any(|value| value.is_sensitive()));
             }
             Some(Verdict::Call(_, head)) => {

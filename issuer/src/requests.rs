@@ -13,16 +13,16 @@ const LARGE_REQUEST: usize = 128 * 1024;
 static LARGE_PLACE: Mutex<()> = Mutex::new(());
 
 /// The turn of a large request, which has [`PATIENCE`] from then on to arrive.
-pub struct Place {
+pub struct LargeTurn {
     _held: MutexGuard<'static, ()>,
     since: Instant,
 }
 
-/// The next request, and its place if it is large. `None` once the peer has closed.
+/// The next request, and its turn if it is large. `None` once the peer has closed.
 pub fn receive(
     mut stream: &UnixStream,
     lines: &mut Lines,
-) -> io::Result<Option<(Frame<Request>, Option<Place>)>> {
+) -> io::Result<Option<(Frame<Request>, Option<LargeTurn>)>> {
     let (mut chunk, mut place) = ([0; 16 * 1024], None);
     // Declared last, so that what was read of a broken request is freed before its place is.
     let mut read = std::mem::take(lines);
@@ -32,7 +32,7 @@ pub fn receive(
             return Ok(Some((frame, place)));
         }
         if read.len() >= LARGE_REQUEST {
-            let Place { since, .. } = place.get_or_insert_with(|| Place {
+            let LargeTurn { since, .. } = place.get_or_insert_with(|| LargeTurn {
                 _held: LARGE_PLACE.lock().unwrap_or_else(PoisonError::into_inner),
                 since: Instant::now(),
             });

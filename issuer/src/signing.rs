@@ -90,7 +90,7 @@ impl Signer {
         let entry = json!({
             "grant": grant.id,
             "payload": envelope.digest(),
-            "completion": completion.as_ref().map(|it| &it.id),
+            "completion": completion.as_ref().map(|completion| &completion.id),
             "job": grant.job.id,
             "agent": grant.job.agent.name,
             "approvers": grant.approvers,

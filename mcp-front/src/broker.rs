@@ -145,7 +145,7 @@ impl Caller<'_> {
             let answer = self.cancelled.run_until_cancelled(self.send(tool, arguments, None)).await;
             return answer.unwrap_or_else(|| after_sending(tool, &given_up()));
         }
-        let job = arguments["job"].as_str().map(|it| text::clip(it, MAX_ID));
+        let job = arguments["job"].as_str().map(|id| text::clip(id, MAX_ID));
         let result = self.send(tool, arguments, Some(&self.cancelled)).await;
         // The call's `wait` ended before the broker heard of this.
         if self.cancelled.is_cancelled() && result["outcome"] == "running" {

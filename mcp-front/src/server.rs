@@ -78,7 +78,8 @@ impl ServerHandler for Server {
     ) -> Result<CustomResult, ErrorData> {
         Err(match request.method.as_str() {
             input::REFUSED => {
-                let why = request.params.as_ref().and_then(|it| it["why"].as_str()).unwrap_or_default();
+                let why =
+                    request.params.as_ref().and_then(|params| params["why"].as_str()).unwrap_or_default();
                 ErrorData::invalid_request(format!("The request was refused, and nothing ran: {why}."), None)
             }
             _ => ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None),

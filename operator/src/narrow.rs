@@ -10,7 +10,7 @@ use writ_protocol::job::{Job, Rate, Step, Work};
 use writ_protocol::params::{self, Kind, Param};
 use writ_protocol::text::{self, quote};
 use writ_protocol::{jobfile, rules};
-use writ_workspace::hooks::{Place, Role};
+use writ_workspace::hooks::{GuardedPath, Role};
 
 /// What an operator takes away from a proposal. Refusals call each field by its option in `writ approve`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -193,7 +193,7 @@ fn is_slower(new: Rate, old: Rate) -> bool {
 }
 
 /// Whether `outer` is certain to allow all that `inner` does.
-fn is_within(inner: &str, outer: &str, git_aliases: &[Place]) -> bool {
+fn is_within(inner: &str, outer: &str, git_aliases: &[GuardedPath]) -> bool {
     let is_new = |part: &&str| rules::parts(outer).all(|known| known != *part);
     let unlocks = rules::parts(inner).filter(is_new).any(|part| is_guarded(part, inner, git_aliases));
     let fixed = rules::fixed_start(inner);
@@ -206,9 +206,9 @@ fn is_within(inner: &str, outer: &str, git_aliases: &[Place]) -> bool {
 }
 
 /// Whether `pattern`, by spelling out `part`, unlocks what a wildcard does not.
-fn is_guarded(part: &str, pattern: &str, git_aliases: &[Place]) -> bool {
+fn is_guarded(part: &str, pattern: &str, git_aliases: &[GuardedPath]) -> bool {
     let fixed = rules::fixed_start(pattern);
-    let is_alias = |Place { path, role }: &Place| {
+    let is_alias = |GuardedPath { path, role }: &GuardedPath| {
         let is_named = path.file_name().is_some_and(|name| rules::literal(&name.to_string_lossy()) == part);
         let is_match = match role {
             Role::Matching { suffix, .. } => part.ends_with(suffix.rsplit('/').next().unwrap_or_default()),
@@ -289,7 +289,7 @@ mod tests {
             ("*/hooks/pre-push", "**"),
         ];
         let is_within = |inner, outer| {
-            is_within(inner, outer, &[Place { path: "tools/hooks".into(), role: Role::Control }])
+            is_within(inner, outer, &[GuardedPath { path: "tools/hooks".into(), role: Role::Control }])
         };
         assert!(inside.iter().all(|(inner, outer)| is_within(inner, outer)));
         for (inner, outer) in outside {

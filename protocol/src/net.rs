@@ -26,12 +26,13 @@ pub fn faults(job: &Job) -> Vec<Fault> {
         faults.extend(below(format!("services.{name}"), service::faults(service)));
     }
     let none = BTreeMap::new();
-    let steps = job.steps.iter().map(|(name, it)| ("steps", name, &it.action, &it.params, &it.readback));
-    let checks = job.checks.iter().map(|(name, it)| ("checks", name, &it.action, &none, &None));
+    let steps =
+        job.steps.iter().map(|(name, step)| ("steps", name, &step.action, &step.params, &step.readback));
+    let checks = job.checks.iter().map(|(name, check)| ("checks", name, &check.action, &none, &None));
     for (table, name, action, params, readback) in steps.chain(checks) {
-        let run = action.work.command().map(|it| ("run", it));
+        let run = action.work.command().map(|command| ("run", command));
         let mut args = Vec::new();
-        for (key, command) in run.into_iter().chain(readback.iter().map(|it| ("readback", it))) {
+        for (key, command) in run.into_iter().chain(readback.iter().map(|command| ("readback", command))) {
             args.extend(command.args.iter().zip(1..).map(|(arg, at)| (format!("{key}[{at}]"), arg.as_str())));
         }
         let mut found = reach_faults(job, action, params);
@@ -92,7 +93,8 @@ fn reach_faults(job: &Job, action: &Action, params: &BTreeMap<String, Param>) ->
 
 fn slot_fault(action: &Action, key: String, template: &str) -> Option<Fault> {
     let unlisted = |slot: &str| {
-        slot.strip_prefix(SERVICE_SLOT).is_some_and(|name| !action.reach.services.iter().any(|it| it == name))
+        slot.strip_prefix(SERVICE_SLOT)
+            .is_some_and(|name| !action.reach.services.iter().any(|service| service == name))
     };
     params::pieces(template, unlisted).into_iter().find_map(|piece| {
         let Piece::Slot(slot) = piece else { return None };
@@ -119,14 +121,20 @@ mod tests {
     #[test]
     fn a_service_must_exist_and_be_listed_by_the_step_that_names_it() {
         let run = Work::Run(Command { program: "/bin/x".into(), args: vec!["{service:forge}/a".into()] });
-        assert!(faults_of(|it| it.work = run.clone()).contains("Add services = [\"forge\"]"));
-        assert!(faults_of(|it| it.reach.services = vec!["forg".into()]).contains("Did you mean `forge`"));
-        assert_eq!(faults_of(|it| (it.work, it.reach.services) = (run, vec!["forge".into()])), "");
+        assert!(faults_of(|action| action.work = run.clone()).contains("Add services = [\"forge\"]"));
+        assert!(
+            faults_of(|action| action.reach.services = vec!["forg".into()]).contains("Did you mean `forge`")
+        );
+        assert_eq!(
+            faults_of(|action| (action.work, action.reach.services) = (run, vec!["forge".into()])),
+            ""
+        );
     }
 
     #[test]
     fn a_service_is_never_offered_on_the_machines_own_loopback() {
-        let found = faults_of(|it| (it.reach.system, it.reach.services) = (true, vec!["forge".into()]));
+        let found =
+            faults_of(|action| (action.reach.system, action.reach.services) = (true, vec!["forge".into()]));
         assert!(found.contains("cannot have `net` or a service"));
     }
 }

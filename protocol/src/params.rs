@@ -49,7 +49,7 @@ impl Param {
     pub fn schema(&self) -> Value {
         let mut schema = match &self.kind {
             Kind::String { pattern, max_length } => {
-                let pattern = pattern.as_ref().map(|it| format!("^(?:{it})$"));
+                let pattern = pattern.as_ref().map(|pattern| format!("^(?:{pattern})$"));
                 json!({ "type": "string", "pattern": pattern, "maxLength": max_length })
             }
             Kind::Integer { min, max } => json!({ "type": "integer", "minimum": min, "maximum": max }),
@@ -134,7 +134,7 @@ fn matches_whole(pattern: &str, word: &str) -> bool {
     {
         return quick.is_match(word.as_bytes());
     }
-    whole(pattern).is_ok_and(|it| it.is_match(word))
+    whole(pattern).is_ok_and(|regex| regex.is_match(word))
 }
 
 /// `path` relative to the workspace with no `.` or `..` left, unless it leads out.
@@ -161,8 +161,9 @@ pub fn inside(path: &str, workspace: &str) -> Option<String> {
 
 /// The JSON Schema of a step's parameters.
 pub fn schema(params: &BTreeMap<String, Param>) -> Value {
-    let properties: Map<_, _> = params.iter().map(|(name, it)| (name.clone(), it.schema())).collect();
-    let required: Vec<_> = params.iter().filter(|(_, it)| it.is_required()).map(|(name, _)| name).collect();
+    let properties: Map<_, _> = params.iter().map(|(name, param)| (name.clone(), param.schema())).collect();
+    let required: Vec<_> =
+        params.iter().filter(|(_, param)| param.is_required()).map(|(name, _)| name).collect();
     json!({ "type": "object", "properties": properties, "required": required })
 }
 
@@ -173,7 +174,7 @@ pub fn check<'a>(
     given: impl IntoIterator<Item = (&'a String, &'a Value)>,
 ) -> Result<Values, Refusal> {
     let params = task.params();
-    let workspace = job.workspace.as_ref().map(|it| it.root.path.as_str());
+    let workspace = job.workspace.as_ref().map(|workspace| workspace.root.path.as_str());
     let given: BTreeMap<_, _> = given.into_iter().filter(|(_, value)| !value.is_null()).collect();
     let unknown = given.keys().filter(|name| !params.contains_key(**name)).take(10);
     let mut faults: Vec<_> =
@@ -203,8 +204,8 @@ pub fn check<'a>(
     if faults.is_empty() {
         return Ok(values);
     }
-    let describe = |(name, it): (&String, &Param)| {
-        format!("{name}{} ({})", if it.is_required() { "" } else { "?" }, it.kind.expected())
+    let describe = |(name, param): (&String, &Param)| {
+        format!("{name}{} ({})", if param.is_required() { "" } else { "?" }, param.kind.expected())
     };
     let next = match params.iter().map(describe).collect::<Vec<_>>().as_slice() {
         [] => "This step takes no parameters.".to_owned(),

@@ -133,7 +133,7 @@ impl Scene {
         let point = self.writ.pause_at("commit.between");
         let call = self.agent.send_step(JOB, "set", word("new"));
         point.wait();
-        cut_power(&self.writ);
+        self.writ.kill_all();
         self.agent.read(call).has("code", "broker_unavailable");
         assert_eq!(self.version(), None, "the commit is half applied");
     }
@@ -224,11 +224,6 @@ pub fn version_in(workspace: &Workspace) -> Option<String> {
 /// The supervisors and all below them.
 pub fn sandboxes(writ: &Writ) -> Vec<Process> {
     writ.launcher().descendants()
-}
-
-/// Kills every process of the instance, so that none can finish what it was doing.
-pub fn cut_power(writ: &Writ) {
-    writ.kill_all();
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -64,7 +64,7 @@ fn substance(reply: &Reply) -> [Value; 7] {
 fn a_lost_answer_is_recovered_exactly_without_running_again() {
     let mut scene = Scene::new();
     let first = scene.step("both", "new").ok().has("replayed", false).has("output", "do new: 0\n");
-    cut_power(&scene.writ);
+    scene.writ.kill_all();
     scene.writ.restart();
     scene.agent = scene.writ.mcp();
     let again = scene.step("both", "new").has("replayed", true).says("key");

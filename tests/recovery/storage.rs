@@ -84,7 +84,7 @@ fn a_full_disk_does_not_stop_a_revocation() {
 
         // Ending the step has freed a little, and the broker may have used that. It must hold either way.
         disk.fill();
-        cut_power(&scene.writ);
+        scene.writ.kill_all();
         disk.make_room();
         scene.writ.restart();
         scene.agent.start(JOB).refused("grant_revoked");

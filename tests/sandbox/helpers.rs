@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use writ_ipc::link::Link;
-use writ_jailer::requests::{Request, Wishes, scratch_name};
+use writ_jailer::requests::{BuildOptions, Request, scratch_name};
 use writ_jailer::store::Store;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::Target;
@@ -80,7 +80,7 @@ impl Takeover {
         self.helper(&launch::Request::Intact { execution: "x-own".into() })
     }
 
-    /// Makes, in each session, the directory of git's settings that [`wishes`] names.
+    /// Makes, in each session, the directory of git's settings that [`options`] names.
     fn prepare_settings(&self) {
         let sessions = self.launcher.writ.layout.launcher_private().join("views").read_dir().unwrap();
         for scratch in sessions.flatten().flat_map(|session| session.path().read_dir().unwrap().flatten()) {
@@ -91,8 +91,8 @@ impl Takeover {
     }
 }
 
-fn wishes() -> Wishes {
-    Wishes {
+fn options() -> BuildOptions {
+    BuildOptions {
         target: Target::Step("sh".into()),
         hidden: Vec::new(),
         hidden_elsewhere: Vec::new(),
@@ -126,7 +126,7 @@ fn the_jailer_refuses_each_request_in_each_state_that_does_not_allow_it() {
             (Request::ReadMarks, "Running"),
             (Request::KillStep, "Running"),
             (Request::Retire { again: false }, "Running"),
-            (Request::Build(wishes()), "Idle"),
+            (Request::Build(options()), "Idle"),
         ]
     };
     for state in ["Plans", "Idle", "Running"] {
@@ -134,7 +134,7 @@ fn the_jailer_refuses_each_request_in_each_state_that_does_not_allow_it() {
             let mut helper = if state == "Plans" { takeover.plan_helper() } else { takeover.supervisor() };
             if state == "Running" {
                 takeover.prepare_settings();
-                helper.asks(Request::Build(wishes())).unwrap();
+                helper.asks(Request::Build(options())).unwrap();
             }
             let asked = format!("{request:?} in {state}");
             let is_refused =
@@ -157,8 +157,8 @@ fn the_jailer_takes_no_request_beyond_the_grant() {
         (Request::List { pattern: 0, directory: "/usr/share/../../root".into() }, "no pattern"),
         (Request::StartEgress(Target::Step("sh".into())), "network that the step does not have"),
         (Request::Discard { uid: 1, tree: "../../stores".into() }, "not plain"),
-        (Request::Build(Wishes { git_settings: "/root".into(), ..wishes() }), "not plain"),
-        (Request::Build(Wishes { hidden: vec!["../x".into()], ..wishes() }), "not plain"),
+        (Request::Build(BuildOptions { git_settings: "/root".into(), ..options() }), "not plain"),
+        (Request::Build(BuildOptions { hidden: vec!["../x".into()], ..options() }), "not plain"),
     ] {
         let asked = format!("{request:?}");
         assert!(supervisor.asks(request).is_err_and(|message| message.contains(why)), "{asked}");
@@ -173,7 +173,7 @@ fn the_jailer_takes_no_request_beyond_the_grant() {
     assert_eq!(own.metadata().map(|status| (status.uid(), status.gid())).unwrap(), (owner, 7));
 
     writ.shift_clock(3600);
-    assert!(supervisor.asks(Request::Build(wishes())).is_err_and(|why| why.contains("at this time")));
+    assert!(supervisor.asks(Request::Build(options())).is_err_and(|why| why.contains("at this time")));
     assert!(supervisor.asks(online()).is_err_and(|why| why.contains("at this time")));
 }
 

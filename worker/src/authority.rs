@@ -58,7 +58,9 @@ impl Authority {
         let task = self.job().task(target)?;
         let Self::Grant(grant) = self else { return Ok(task) };
         grant.check_time(clock::now(), self.job().is_cleanup(target))?;
-        if grant.trial.is_some_and(|it| !it.live) && task.action().is_some_and(|it| it.reach.is_outside()) {
+        if grant.trial.is_some_and(|trial| !trial.live)
+            && task.action().is_some_and(|action| action.reach.is_outside())
+        {
             let message =
                 format!("`{}` reaches outside the sandbox, and this trial is not live.", target.name());
             return Err(Refusal::new(Code::NotPermitted, message, "Run `writ try` with `--live`."));

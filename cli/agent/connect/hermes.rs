@@ -1,6 +1,6 @@
 //! Hermes: the `mcp_servers` entry that `writ hermes-config` prints, and the rest of `writ connect hermes`.
 
-use super::{Executable, Plan, yaml};
+use super::{Edits, Executable, yaml};
 use crate::agent::mcp::Offer;
 use crate::context::Context;
 use anyhow::{Context as _, Result, bail, ensure};
@@ -67,17 +67,17 @@ pub struct Hermes {
 }
 
 impl Hermes {
-    pub fn plan(&self, root: &Path, writ: &Executable) -> Result<Plan> {
+    pub fn edits(&self, root: &Path, writ: &Executable) -> Result<Edits> {
         let home = self.profile_home(root)?;
         let mut settings = writ.settings(self.config.offer.mode);
         settings["guard"] = json!(self.guard);
-        let mut plan = Plan::default();
-        plan.skill(&home)?;
-        plan.plugin(&home.join("plugins").join(PLUGIN), &FILES, &settings)?;
-        plan.edit(&home.join("config.yaml"), |old| self.configure(old, writ)).map_err(|error| {
+        let mut edits = Edits::default();
+        edits.skill(&home)?;
+        edits.plugin(&home.join("plugins").join(PLUGIN), &FILES, &settings)?;
+        edits.edit(&home.join("config.yaml"), |old| self.configure(old, writ)).map_err(|error| {
             anyhow::anyhow!("{error:#}.\n`writ hermes-config` prints the lines to add by hand.")
         })?;
-        Ok(plan)
+        Ok(edits)
     }
 
     fn profile_home(&self, root: &Path) -> Result<PathBuf> {

@@ -1,16 +1,16 @@
 //! `writ connect`: shows a change to a host's configuration, makes it on a yes, and tests it.
 
+mod edits;
 mod hermes;
 mod node;
-mod plan;
 mod yaml;
 
 pub use hermes::Config as HermesConfig;
 
 use crate::context::Context;
 use anyhow::{Context as _, Result, bail, ensure};
+use edits::Edits;
 use nix::unistd::{self, AccessFlags, Gid, Uid, User};
-use plan::Plan;
 use serde_json::{Value, json};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf, absolute};
@@ -89,22 +89,23 @@ impl Connect {
             )
         })?;
 
-        let plan = self.plan(user_home, &writ)?;
+        let edits = self.edits(user_home, &writ)?;
         let mut backups = Vec::new();
-        if !plan.paths().is_empty() {
-            self.confirm(context, &plan)?;
-            backups = plan.apply()?;
+        if !edits.paths().is_empty() {
+            self.confirm(context, &edits)?;
+            backups = edits.apply()?;
         }
-        let mut words: String = backups.iter().map(|it| format!("Backup: {}\n", it.display())).collect();
+        let mut words: String =
+            backups.iter().map(|backup| format!("Backup: {}\n", backup.display())).collect();
         let jobs = test(context)
             .with_context(|| format!("{words}The host is configured, but the test call failed"))?;
         let prompt = first_prompt(&jobs);
-        words += if plan.paths().is_empty() { "Already connected." } else { "Connected." };
+        words += if edits.paths().is_empty() { "Already connected." } else { "Connected." };
         words += &format!(
             " A test call as `{}` worked. Restart the host, and tell it:\n\n    {prompt}\n",
             agent.name
         );
-        let data = json!({ "ok": true, "changed": plan.paths(), "backups": backups, "prompt": prompt });
+        let data = json!({ "ok": true, "changed": edits.paths(), "backups": backups, "prompt": prompt });
         context.show(&data, || text::visible_lines(&words))
     }
 
@@ -112,9 +113,11 @@ impl Connect {
         let names = || instance.agents.iter().map(|agent| agent.name.as_str());
         let me = Uid::effective();
         let agent = match (&self.agent, instance.agent(me.as_raw()), instance.agents.as_slice()) {
-            (Some(name), _, agents) => agents.iter().find(|it| it.name == *name).with_context(|| {
-                format!("There is no agent {}. {}", text::quote(name), text::choices(name, names()))
-            })?,
+            (Some(name), _, agents) => {
+                agents.iter().find(|agent| agent.name == *name).with_context(|| {
+                    format!("There is no agent {}. {}", text::quote(name), text::choices(name, names()))
+                })?
+            }
             (None, Some(agent), _) | (None, None, [agent]) => agent,
             _ => bail!("Say whose host to connect, with --agent NAME. {}", text::choices("", names())),
         };
@@ -126,15 +129,16 @@ impl Connect {
         Ok(agent)
     }
 
-    fn plan(&self, user_home: Option<PathBuf>, writ: &Executable) -> Result<Plan> {
+    fn edits(&self, user_home: Option<PathBuf>, writ: &Executable) -> Result<Edits> {
         let home = |name: &str, usual: &str| {
-            let home = self.home.clone().or_else(|| variable(name)).or(user_home.map(|it| it.join(usual)));
+            let home =
+                self.home.clone().or_else(|| variable(name)).or(user_home.map(|home| home.join(usual)));
             anyhow::Ok(absolute(
                 home.context("The agent has no home. Name the host's directory with --home.")?,
             )?)
         };
         match &self.host {
-            Host::Hermes(hermes) => hermes.plan(&home("HERMES_HOME", ".hermes")?, writ),
+            Host::Hermes(hermes) => hermes.edits(&home("HERMES_HOME", ".hermes")?, writ),
             Host::Pi(it) => node::pi(&home("PI_CODING_AGENT_DIR", ".pi/agent")?, &writ.settings(it.mode)),
             Host::Openclaw(it) => {
                 let home = home("OPENCLAW_STATE_DIR", ".openclaw")?;
@@ -144,10 +148,10 @@ impl Connect {
         }
     }
 
-    fn confirm(&self, context: &Context, plan: &Plan) -> Result<()> {
+    fn confirm(&self, context: &Context, edits: &Edits) -> Result<()> {
         let mut screen: Box<dyn Write> =
             if context.json { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
-        writeln!(screen, "{}", plan.describe())?;
+        writeln!(screen, "{}", edits.describe())?;
         if self.yes {
             return Ok(());
         }
@@ -173,19 +177,19 @@ fn become_agent(agent: &Agent) -> Result<Option<PathBuf>> {
     let uid = Uid::from_raw(agent.uid);
     let account = User::from_uid(uid).ok().flatten();
     if Uid::effective() == uid {
-        return Ok(variable("HOME").or(account.map(|it| it.dir)));
+        return Ok(variable("HOME").or(account.map(|account| account.dir)));
     }
-    let gid = account.as_ref().map_or(Gid::from_raw(agent.uid), |it| it.gid);
+    let gid = account.as_ref().map_or(Gid::from_raw(agent.uid), |account| account.gid);
     let change = || {
-        match account.as_ref().and_then(|it| std::ffi::CString::new(it.name.as_str()).ok()) {
+        match account.as_ref().and_then(|account| std::ffi::CString::new(account.name.as_str()).ok()) {
             Some(name) => unistd::initgroups(&name, gid)?,
             None => unistd::setgroups(&[])?,
         }
         unistd::setgid(gid).and_then(|()| unistd::setuid(uid))
     };
     change().with_context(|| format!("Cannot become `{}`", agent.name))?;
-    let theirs = |home: &PathBuf| nix::sys::stat::stat(home).is_ok_and(|it| it.st_uid == agent.uid);
-    Ok(account.map(|it| it.dir).or_else(|| variable("HOME").filter(theirs)))
+    let theirs = |home: &PathBuf| nix::sys::stat::stat(home).is_ok_and(|status| status.st_uid == agent.uid);
+    Ok(account.map(|account| account.dir).or_else(|| variable("HOME").filter(theirs)))
 }
 
 /// Makes the call that the host will make first. It starts no process: under sudo, the agent's

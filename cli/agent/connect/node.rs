@@ -1,6 +1,6 @@
 //! Pi and OpenClaw: a JavaScript plugin each, named in a JSON configuration that may have comments.
 
-use super::Plan;
+use super::Edits;
 use anyhow::{Context, Result};
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstNode, CstObject, CstRootNode};
@@ -20,27 +20,28 @@ const OPENCLAW: [(&str, &str); 4] = [
     CLIENT,
 ];
 
-pub fn pi(home: &Path, settings: &Value) -> Result<Plan> {
-    let (mut plan, folder) = (Plan::default(), home.join("writ"));
-    plan.skill(home)?;
-    plan.plugin(&folder, &PI, settings)?;
-    plan.edit(&home.join("settings.json"), |old| {
+pub fn pi(home: &Path, settings: &Value) -> Result<Edits> {
+    let (mut edits, folder) = (Edits::default(), home.join("writ"));
+    edits.skill(home)?;
+    edits.plugin(&folder, &PI, settings)?;
+    edits.edit(&home.join("settings.json"), |old| {
         edit(old, |config| include(config, "packages", &folder.to_string_lossy()))
     })?;
-    Ok(plan)
+    Ok(edits)
 }
 
-pub fn openclaw(home: &Path, config: &Path, settings: &Value) -> Result<Plan> {
-    let (mut plan, folder) = (Plan::default(), home.join("writ"));
-    plan.skill(home)?;
-    plan.plugin(&folder, &OPENCLAW, settings)?;
-    plan.edit(config, |old| edit(old, |config| enable_in_openclaw(config, &folder.to_string_lossy())))?;
-    Ok(plan)
+pub fn openclaw(home: &Path, config: &Path, settings: &Value) -> Result<Edits> {
+    let (mut edits, folder) = (Edits::default(), home.join("writ"));
+    edits.skill(home)?;
+    edits.plugin(&folder, &OPENCLAW, settings)?;
+    edits.edit(config, |old| edit(old, |config| enable_in_openclaw(config, &folder.to_string_lossy())))?;
+    Ok(edits)
 }
 
 fn enable_in_openclaw(config: &CstObject, folder: &str) -> Result<()> {
-    let restricts =
-        |section: &CstObject| section.array_value("allow").is_some_and(|it| !it.elements().is_empty());
+    let restricts = |section: &CstObject| {
+        section.array_value("allow").is_some_and(|allowed| !allowed.elements().is_empty())
+    };
     let plugins = section(config, "plugins")?;
     include(&section(&plugins, "load")?, "paths", folder)?;
     // Starting an allowlist would switch every other plugin off.
@@ -70,7 +71,7 @@ fn section(parent: &CstObject, key: &str) -> Result<CstObject> {
 fn include(parent: &CstObject, key: &str, item: &str) -> Result<()> {
     let list = parent.array_value_or_create(key).with_context(|| format!("`{key}` is not a list"))?;
     let text = |node: &CstNode| node.as_string_lit()?.decoded_value().ok();
-    if !list.elements().iter().filter_map(text).any(|it| it == item) {
+    if !list.elements().iter().filter_map(text).any(|listed| listed == item) {
         list.append(item.into());
     }
     Ok(())

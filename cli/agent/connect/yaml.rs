@@ -68,8 +68,10 @@ pub fn entry(key: &str, value: &Value, indent: usize) -> Vec<String> {
     let plain = key.starts_with(char::is_alphabetic) && key.chars().all(|c| c.is_alphanumeric() || c == '_');
     let head = format!("{:indent$}{}:", "", if plain { key.to_owned() } else { json!(key).to_string() });
     let body: Vec<String> = match value {
-        Value::Object(fields) => fields.iter().flat_map(|(key, it)| entry(key, it, indent + 2)).collect(),
-        Value::Array(items) => items.iter().map(|it| format!("{:indent$}  - {it}", "")).collect(),
+        Value::Object(fields) => {
+            fields.iter().flat_map(|(key, field)| entry(key, field, indent + 2)).collect()
+        }
+        Value::Array(items) => items.iter().map(|item| format!("{:indent$}  - {item}", "")).collect(),
         _ => Vec::new(),
     };
     if body.is_empty() { vec![format!("{head} {value}")] } else { [vec![head], body].concat() }

@@ -29,7 +29,8 @@ impl Stage {
     pub fn build() -> Result<Self> {
         let no_account = |&uid: &u32| matches!(User::from_uid(Uid::from_raw(uid)), Ok(None));
         let agent = Uid::effective().is_root().then(|| (60_600..61_000).find(no_account).unwrap_or(65_533));
-        let open_to_all = |path: &Path| path.metadata().is_ok_and(|it| it.permissions().mode() & 0o001 != 0);
+        let open_to_all =
+            |path: &Path| path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o001 != 0);
         let parent = std::env::temp_dir();
         let parent =
             if agent.is_none() || parent.ancestors().all(open_to_all) { parent } else { "/tmp".into() };

@@ -55,11 +55,11 @@ struct Node {
 
 impl Node {
     fn read(path: PathBuf) -> io::Result<Self> {
-        let it = path.symlink_metadata()?;
+        let found = path.symlink_metadata()?;
         let mut bytes = [0; 4096];
         let length = rustix::fs::lgetxattr(&path, "system.posix_acl_access", &mut bytes).unwrap_or(0);
-        let (acl, is_link, is_directory) = (parse_acl(&bytes[..length]), it.is_symlink(), it.is_dir());
-        Ok(Self { path, uid: it.uid(), gid: it.gid(), mode: it.mode(), is_link, is_directory, acl })
+        let (acl, is_link, is_directory) = (parse_acl(&bytes[..length]), found.is_symlink(), found.is_dir());
+        Ok(Self { path, uid: found.uid(), gid: found.gid(), mode: found.mode(), is_link, is_directory, acl })
     }
 
     /// As in acl(5), except that an owner may do anything: it can change the mode.
@@ -115,7 +115,7 @@ fn trail(path: &Path) -> io::Result<Vec<Node>> {
         ahead = components.as_path().to_owned();
         let node = Node::read(at.clone())?;
         if node.is_link {
-            if nodes.iter().filter(|it: &&Node| it.is_link).count() >= MAX_LINKS {
+            if nodes.iter().filter(|node: &&Node| node.is_link).count() >= MAX_LINKS {
                 return Err(rustix::io::Errno::LOOP.into());
             }
             ahead = fs::read_link(&at)?.join(ahead);
@@ -126,16 +126,17 @@ fn trail(path: &Path) -> io::Result<Vec<Node>> {
 }
 
 fn reaches(person: &Person, trail: &[Node], node: &Node) -> bool {
-    let mut above = trail.iter().filter(|it| it.path != node.path && node.path.starts_with(&it.path));
-    above.all(|it| it.allows(person, SEARCH))
+    let mut above =
+        trail.iter().filter(|other| other.path != node.path && node.path.starts_with(&other.path));
+    above.all(|directory| directory.allows(person, SEARCH))
 }
 
 /// The place on a trail at which `person` can change or replace its target.
 fn weak_point<'a>(person: &Person, trail: &'a [Node]) -> Option<&'a Node> {
-    let target = trail.last().filter(|it| it.is_writable_by(person) && reaches(person, trail, it));
+    let target = trail.last().filter(|node| node.is_writable_by(person) && reaches(person, trail, node));
     target.or_else(|| {
         trail.iter().rev().find_map(|node| {
-            let parent = trail.iter().find(|it| Some(it.path.as_path()) == node.path.parent())?;
+            let parent = trail.iter().find(|other| Some(other.path.as_path()) == node.path.parent())?;
             let protected = parent.mode & STICKY != 0 && ![node.uid, parent.uid].contains(&person.uid);
             (parent.is_writable_by(person) && !protected && reaches(person, trail, parent)).then_some(parent)
         })
@@ -153,7 +154,7 @@ pub fn way_to_change_tree(person: &Person, path: &Path) -> io::Result<Option<Pat
     if let Some(node) = weak_point(person, &trail) {
         return Ok(Some(node.path.clone()));
     }
-    let mut pending = Vec::from_iter(trail.last().filter(|it| reaches(person, &trail, it)).cloned());
+    let mut pending = Vec::from_iter(trail.last().filter(|node| reaches(person, &trail, node)).cloned());
     while let Some(node) = pending.pop() {
         if node.is_writable_by(person) {
             return Ok(Some(node.path));
@@ -184,7 +185,7 @@ mod tests {
 
     fn weak(below_root: &[Node]) -> Option<String> {
         let trail = [&[node("/", 0, 0, 0o755)], below_root].concat();
-        weak_point(&agent(), &trail).map(|it| it.path.display().to_string())
+        weak_point(&agent(), &trail).map(|node| node.path.display().to_string())
     }
 
     #[test]

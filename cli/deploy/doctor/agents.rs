@@ -87,7 +87,7 @@ pub fn group_names(agent: &Person) -> Vec<String> {
 }
 
 pub fn judge_groups(agent: &str, groups: &[String]) -> Vec<Finding> {
-    let powerful = POWERFUL_GROUPS.iter().filter(|(name, _)| groups.iter().any(|it| it == name));
+    let powerful = POWERFUL_GROUPS.iter().filter(|(name, _)| groups.iter().any(|group| group == name));
     let finding = |(group, power): &(&str, &str)| {
         let remedy = format!("Run `sudo gpasswd -d {} {group}`, then end its sessions.", shell_word(agent));
         Finding::problem("groups", format!("{agent} is in the group {group}, and so {power}"), remedy)
@@ -118,7 +118,8 @@ pub fn examine_executable(agent: &Person, executable: &Path) -> Option<Finding> 
 
 /// Whether the agent can put a `writ` where systemd would find it before `executable`.
 pub fn examine_search_path(agent: &Person, executable: &Path) -> Option<Finding> {
-    let mut earlier = std::env::split_paths(PATH).take_while(|it| Some(&**it) != executable.parent());
+    let mut earlier =
+        std::env::split_paths(PATH).take_while(|directory| Some(&**directory) != executable.parent());
     let way = earlier.find_map(|directory| access::way_to_change(agent, &directory).ok()?)?;
     let message = format!("{} can write {}, where systemd looks for writ first", agent.name, way.display());
     Some(Finding::problem("executable", message, close(&way)))
@@ -154,7 +155,7 @@ mod tests {
     #[test]
     fn each_powerful_group_has_its_own_remedy() {
         let findings = judge_groups("a", &["users", "docker", "disk"].map(String::from));
-        assert_eq!(findings.iter().filter(|it| it.is_problem()).count(), 2);
+        assert_eq!(findings.iter().filter(|finding| finding.is_problem()).count(), 2);
         assert!(findings[0].remedy.as_ref().unwrap().contains("gpasswd -d a docker"));
         assert!(!judge_groups("a", &["users".into()])[0].is_problem());
     }

@@ -27,8 +27,9 @@ pub struct Filesystem {
 impl Filesystem {
     /// The one that holds `path`, or that would.
     pub fn observe(path: &Path) -> Option<Self> {
-        let it = std::path::absolute(path).ok()?.ancestors().find_map(|at| rustix::fs::statfs(at).ok())?;
-        let kind = match it.f_type as u32 {
+        let status =
+            std::path::absolute(path).ok()?.ancestors().find_map(|at| rustix::fs::statfs(at).ok())?;
+        let kind = match status.f_type as u32 {
             0x794c_7630 => Kind::Overlay,
             0x0102_1994 => Kind::Tmpfs,
             0x6573_5546 => Kind::Fuse,
@@ -39,7 +40,7 @@ impl Filesystem {
             0x786f_4256 => Kind::Unfit("vboxsf"),
             _ => Kind::Local,
         };
-        Some(Self { kind, free: it.f_bavail.saturating_mul(it.f_bsize as u64) })
+        Some(Self { kind, free: status.f_bavail.saturating_mul(status.f_bsize as u64) })
     }
 
     pub fn judge_instance(self, path: &Path) -> Finding {

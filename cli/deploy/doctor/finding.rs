@@ -46,7 +46,7 @@ impl Finding {
             Level::Note => "note",
             Level::Problem => "PROBLEM",
         };
-        let remedy = self.remedy.as_ref().map(|it| format!("\n{:21}-> {}", "", text::visible(it)));
+        let remedy = self.remedy.as_ref().map(|remedy| format!("\n{:21}-> {}", "", text::visible(remedy)));
         format!("{level:8}{:13}{}{}", self.subject, text::visible(&self.message), remedy.unwrap_or_default())
     }
 }

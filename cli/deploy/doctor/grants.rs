@@ -43,7 +43,7 @@ fn live_jobs(context: &Context) -> Result<Vec<Job>, Refusal> {
         Ok(grant.job)
     };
     let reports: Vec<GrantReport> = context.broker(&Request::Grants)?;
-    reports.into_iter().filter(|it| it.state == GrantState::Live).map(job).collect()
+    reports.into_iter().filter(|report| report.state == GrantState::Live).map(job).collect()
 }
 
 fn examine_job(job: &Job, linux: (u32, u32)) -> Vec<Finding> {
@@ -56,7 +56,8 @@ fn examine_job(job: &Job, linux: (u32, u32)) -> Vec<Finding> {
     let mut findings = Vec::new();
     for directory in job.workspace.iter().flat_map(Workspace::directories) {
         let path = Path::new(&directory.path);
-        findings.extend(Filesystem::observe(path).and_then(|it| it.judge_workspace(path, linux)));
+        findings
+            .extend(Filesystem::observe(path).and_then(|filesystem| filesystem.judge_workspace(path, linux)));
         findings.extend(replaced(job, directory));
         findings.extend(judge("workspace", job, path, way(path)));
     }
@@ -84,7 +85,7 @@ fn replaced(job: &Job, granted: &Directory) -> Option<Finding> {
 
 /// The job's `tools`, and the programs that it runs from outside them and its workspace.
 fn tools(job: &Job) -> BTreeSet<&Path> {
-    let programs = job.commands().map(|(_, it)| Path::new(&it.program));
+    let programs = job.commands().map(|(_, command)| Path::new(&command.program));
     let apart = programs.filter(|program| !job.trees().any(|tree| program.starts_with(tree)));
     job.tools.iter().map(Path::new).chain(apart).collect()
 }

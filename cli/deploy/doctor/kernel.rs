@@ -25,7 +25,7 @@ pub struct Kernel {
 
 /// The major and minor number of a kernel release.
 pub fn version(release: &str) -> (u32, u32) {
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|it| it.parse().unwrap_or(0));
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
 }
 
@@ -106,7 +106,7 @@ impl Kernel {
     }
 
     fn cgroups(&self) -> Finding {
-        let has = |name| self.controllers.split_whitespace().any(|it| it == name);
+        let has = |name| self.controllers.split_whitespace().any(|controller| controller == name);
         if has("memory") && has("pids") {
             return Finding::ok("cgroups", "version 2, with the memory and pids controllers");
         }
@@ -154,7 +154,12 @@ mod tests {
     }
 
     fn problems(kernel: Kernel, single_user: Option<bool>) -> Vec<&'static str> {
-        kernel.judge(single_user).iter().filter(|it| it.is_problem()).map(|it| it.subject).collect()
+        kernel
+            .judge(single_user)
+            .iter()
+            .filter(|finding| finding.is_problem())
+            .map(|finding| finding.subject)
+            .collect()
     }
 
     #[test]

@@ -22,14 +22,14 @@ use writ_protocol::instance::{Instance, SINGLE_USER_WARNING};
 
 pub fn run(context: &Context, agent: Option<&str>) -> Result<ExitCode> {
     let findings = examine(context, agent.map(accounts::find).transpose()?);
-    let problems = findings.iter().filter(|it| it.is_problem()).count();
+    let problems = findings.iter().filter(|finding| finding.is_problem()).count();
     context.show(&serde_json::json!({ "ok": problems == 0, "findings": findings }), || {
         let verdict = match problems {
             0 => "Nothing needs attention.".to_owned(),
             1 => "1 problem needs attention.".to_owned(),
             _ => format!("{problems} problems need attention."),
         };
-        format!("{}\n{verdict}", findings.iter().map(|it| it.words() + "\n").collect::<String>())
+        format!("{}\n{verdict}", findings.iter().map(|finding| finding.words() + "\n").collect::<String>())
     })?;
     Ok(if problems == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -37,7 +37,9 @@ pub fn run(context: &Context, agent: Option<&str>) -> Result<ExitCode> {
 /// Whether this machine can run steps at all.
 pub fn examine_machine(layout: &Layout, kernel: &Kernel, single_user: Option<bool>) -> Vec<Finding> {
     let mut findings = kernel.judge(single_user);
-    findings.extend(Filesystem::observe(layout.root()).map(|it| it.judge_instance(layout.root())));
+    findings.extend(
+        Filesystem::observe(layout.root()).map(|filesystem| filesystem.judge_instance(layout.root())),
+    );
     findings
 }
 
@@ -67,14 +69,16 @@ pub fn examine(context: &Context, prospect: Option<Person>) -> Vec<Finding> {
         return findings;
     }
 
-    let mut people: Vec<_> = instance.agents.iter().map(|it| Person::with_uid(it.uid)).collect();
-    people.extend(prospect.filter(|it| instance.agent(it.uid).is_none()));
+    let mut people: Vec<_> = instance.agents.iter().map(|agent| Person::with_uid(agent.uid)).collect();
+    people.extend(prospect.filter(|person| instance.agent(person.uid).is_none()));
     findings.extend(state::judge_workers(&instance, &accounts::taken()));
     findings.extend(people.iter().flat_map(examine_agent));
-    let root_is_agent = people.iter().any(|it| it.uid == 0);
-    people.retain(|it| it.uid != 0);
+    let root_is_agent = people.iter().any(|person| person.uid == 0);
+    people.retain(|person| person.uid != 0);
     // No owner or mode keeps root out, so there is nothing to mend for it, and nothing to call safe.
-    findings.extend(examine_executable(layout, &people).filter(|it| !root_is_agent || it.remedy.is_some()));
+    findings.extend(
+        examine_executable(layout, &people).filter(|finding| !root_is_agent || finding.remedy.is_some()),
+    );
     findings.extend(people.iter().filter_map(|agent| examine_place(layout, agent)));
     findings.extend(while_waiting("Looking over the grants", || grants::examine(context, &kernel.release)));
     findings

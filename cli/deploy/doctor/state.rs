@@ -14,14 +14,14 @@ use writ_protocol::operator::Request;
 use writ_protocol::report::Status;
 
 #[derive(Clone, Debug)]
-struct Place {
+struct ExpectedFile {
     path: PathBuf,
     owner: u32,
     /// The widest that it may be.
     mode: u32,
 }
 
-fn places(layout: &Layout, instance: &Instance) -> Vec<Place> {
+fn places(layout: &Layout, instance: &Instance) -> Vec<ExpectedFile> {
     let (issuer, broker) = (instance.issuer().uid, instance.broker().uid);
     let root = if instance.is_single_user() { issuer } else { 0 };
     let table = [
@@ -38,10 +38,10 @@ fn places(layout: &Layout, instance: &Instance) -> Vec<Place> {
         (layout.broker_public(), broker, 0o755),
         (layout.receipt_keys_file(), broker, 0o644),
     ];
-    table.into_iter().map(|(path, owner, mode)| Place { path, owner, mode }).collect()
+    table.into_iter().map(|(path, owner, mode)| ExpectedFile { path, owner, mode }).collect()
 }
 
-impl Place {
+impl ExpectedFile {
     fn judge(&self, subject: &'static str, owner: u32, mode: u32) -> Option<Finding> {
         let (shown, word, mode) = (self.path.display(), shell_word(&self.path), mode & 0o777);
         let (message, mut remedy) = if owner != self.owner {
@@ -53,7 +53,7 @@ impl Place {
         } else {
             return None;
         };
-        if self.path.extension().is_some_and(|it| it == "pem") {
+        if self.path.extension().is_some_and(|extension| extension == "pem") {
             remedy += " If anyone may have read it, run `writ keys rotate`.";
         }
         Some(Finding::problem(subject, message, remedy))
@@ -64,7 +64,7 @@ pub fn examine_files(layout: &Layout, instance: &Instance) -> Vec<Finding> {
     let (mut findings, mut closed) = (Vec::new(), false);
     for place in places(layout, instance) {
         match place.path.metadata() {
-            Ok(it) => findings.extend(place.judge("state", it.uid(), it.mode())),
+            Ok(found) => findings.extend(place.judge("state", found.uid(), found.mode())),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => closed = true,
             Err(error) => {
                 let message = format!("{}: {error}", place.path.display());
@@ -81,13 +81,18 @@ pub fn examine_files(layout: &Layout, instance: &Instance) -> Vec<Finding> {
 
 /// The installed executable must be root's alone, whoever the agents are.
 pub fn examine_executable(path: &Path) -> Option<Finding> {
-    let it = path.metadata().ok()?;
-    Place { path: path.to_owned(), owner: 0, mode: 0o755 }.judge("executable", it.uid(), it.mode())
+    let found = path.metadata().ok()?;
+    ExpectedFile { path: path.to_owned(), owner: 0, mode: 0o755 }.judge(
+        "executable",
+        found.uid(),
+        found.mode(),
+    )
 }
 
 pub fn examine_services(layout: &Layout) -> Vec<Finding> {
     let silent = [Door::Issuer, Door::Agent].into_iter().filter_map(|door| door.connect(layout).err());
-    let mut findings: Vec<_> = silent.map(|it| Finding::problem("services", it.message, it.next)).collect();
+    let mut findings: Vec<_> =
+        silent.map(|why| Finding::problem("services", why.message, why.next)).collect();
     let executable = system::service_executable();
     if let Some(executable) = executable.filter(|_| findings.is_empty() && is_run_by_systemd(layout)) {
         for unit in system::UNITS {
@@ -135,7 +140,7 @@ pub fn is_run_by_systemd(layout: &Layout) -> bool {
 /// An account in the workers' range could signal steps and read their memory.
 pub fn judge_workers(instance: &Instance, taken: &[crate::deploy::accounts::Taken]) -> Option<Finding> {
     let Users::Separate { first_worker, workers, .. } = instance.users else { return None };
-    let clash = taken.iter().find(|it| it.overlaps(first_worker, workers))?;
+    let clash = taken.iter().find(|range| range.overlaps(first_worker, workers))?;
     let message =
         format!("{} uses ids among the {workers} from {first_worker}, which are for steps", clash.by);
     Some(Finding::problem("workers", message, "Give it other ids."))

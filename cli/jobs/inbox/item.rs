@@ -38,7 +38,7 @@ impl Opened {
 pub fn summary(item: &InboxItem) -> (&'static str, String) {
     let job = item.job.as_deref().unwrap_or_default();
     let noted =
-        |note: &Option<String>| note.as_ref().map_or_else(|| job.to_owned(), |it| format!("{job}: {it}"));
+        |note: &Option<String>| note.as_ref().map_or_else(|| job.to_owned(), |note| format!("{job}: {note}"));
     match &item.waiting {
         Waiting::Proposal { proposal, .. } if proposal.job.is_none() => ("advisory", proposal.title.clone()),
         Waiting::Proposal { proposal, revises: Some(_) } => ("revised", proposal.title.clone()),
@@ -162,9 +162,15 @@ fn pitch(item: &InboxItem, proposal: &Proposal, revises: Option<&Proposal>, in_f
     words.quoted(&payload(proposal));
     let mut parts = vec![words];
     if let Some(old) = revises {
-        let whole = |it: &Proposal| {
-            let job = it.job.as_deref().unwrap_or_default().trim_end();
-            format!("{job}\n{}\n{}\n{}\n{}\n", name_of(it.kind), it.title, it.reason, payload(it))
+        let whole = |proposal: &Proposal| {
+            let job = proposal.job.as_deref().unwrap_or_default().trim_end();
+            format!(
+                "{job}\n{}\n{}\n{}\n{}\n",
+                name_of(proposal.kind),
+                proposal.title,
+                proposal.reason,
+                payload(proposal)
+            )
         };
         let mut changed = Page::default();
         changed.say(Tone::Strong, "Changed since its last proposal");
@@ -191,7 +197,7 @@ fn pitch(item: &InboxItem, proposal: &Proposal, revises: Option<&Proposal>, in_f
 }
 
 fn payload(proposal: &Proposal) -> String {
-    proposal.payload.as_ref().map(|it| format!("{it:#}")).unwrap_or_default()
+    proposal.payload.as_ref().map(|payload| format!("{payload:#}")).unwrap_or_default()
 }
 
 fn unknown(item: &InboxItem, step: &str, values: &Values, cause: &str, page: &mut Page) {

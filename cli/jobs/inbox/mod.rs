@@ -72,11 +72,11 @@ fn fetch(context: &Context) -> Result<Vec<InboxItem>> {
     let mut items: Vec<InboxItem> = context.broker(&Request::Inbox)?;
     let mut asked = BTreeMap::new();
     let mut turn =
-        |it: &InboxItem| *asked.entry(it.agent.clone()).and_modify(|count| *count += 1).or_insert(1);
+        |item: &InboxItem| *asked.entry(item.agent.clone()).and_modify(|count| *count += 1).or_insert(1);
     // Agents take turns, so that one cannot bury another's either.
     let turns: BTreeMap<_, usize> =
-        items.iter().filter(|it| is_request(it)).map(|it| (it.id.clone(), turn(it))).collect();
-    items.sort_by_key(|it| turns.get(&it.id).copied());
+        items.iter().filter(|item| is_request(item)).map(|item| (item.id.clone(), turn(item))).collect();
+    items.sort_by_key(|item| turns.get(&item.id).copied());
     Ok(items)
 }
 
@@ -88,8 +88,10 @@ fn is_request(item: &InboxItem) -> bool {
 /// `id` is an item's own, or that of a job with just one item.
 fn find(context: &Context, id: &str) -> Result<InboxItem> {
     let items = fetch(context)?;
-    let of_job: Vec<_> = items.iter().filter(|it| it.job.as_deref() == Some(id) && !is_request(it)).collect();
-    let found = items.iter().find(|it| it.id == id).or(of_job.first().copied().filter(|_| of_job.len() == 1));
+    let of_job: Vec<_> =
+        items.iter().filter(|item| item.job.as_deref() == Some(id) && !is_request(item)).collect();
+    let found =
+        items.iter().find(|item| item.id == id).or(of_job.first().copied().filter(|_| of_job.len() == 1));
     let missing = || {
         let message = format!("No one item waits in the inbox as {}.", text::quote(id));
         Refusal::new(Code::NotFound, message, "`writ inbox` lists all that waits, with ids.")
@@ -99,13 +101,13 @@ fn find(context: &Context, id: &str) -> Result<InboxItem> {
 
 fn table<'a>(items: impl Iterator<Item = &'a InboxItem>) -> Vec<String> {
     let now = writ_ipc::clock::now();
-    let row = |it: &InboxItem| {
-        let (kind, about) = item::summary(it);
+    let row = |item: &InboxItem| {
+        let (kind, about) = item::summary(item);
         vec![
-            it.id.clone(),
+            item.id.clone(),
             kind.to_owned(),
-            it.agent.clone(),
-            style::relative(it.since, now),
+            item.agent.clone(),
+            style::relative(item.since, now),
             text::clip(&about, 60),
         ]
     };
@@ -140,9 +142,9 @@ impl Inbox {
             return "Nothing waits for you.".to_owned();
         }
         let mut requests = BTreeMap::new();
-        let mut lines = table(items.iter().filter(|it| {
-            !is_request(it)
-                || *requests.entry(&it.agent).and_modify(|count| *count += 1).or_insert(1) <= LISTED
+        let mut lines = table(items.iter().filter(|item| {
+            !is_request(item)
+                || *requests.entry(&item.agent).and_modify(|count| *count += 1).or_insert(1) <= LISTED
                 || self.all
         }));
         for (agent, count) in requests.iter().filter(|(_, count)| **count > LISTED && !self.all) {
@@ -196,7 +198,7 @@ fn approve(
             note = Some(terminal.ask("A note for the agent:")?);
         }
     }
-    let note = note.filter(|it| !it.is_empty());
+    let note = note.filter(|note| !note.is_empty());
     if is_question && note.is_none() {
         bail!("A question needs an answer: `writ approve {} --answer TEXT`.", item.id);
     }
@@ -234,8 +236,8 @@ fn reject(context: &Context, item: &InboxItem, reason: &str) -> Result<Decided, 
 
 fn reject_all(context: &Context, agent: &str, reason: &str) -> Result<ExitCode> {
     let items = fetch(context)?;
-    let theirs = items.iter().filter(|it| it.agent == agent && is_request(it));
-    let decided = theirs.map(|it| reject(context, it, reason)).collect::<Result<Vec<_>, _>>()?;
+    let theirs = items.iter().filter(|item| item.agent == agent && is_request(item));
+    let decided = theirs.map(|item| reject(context, item, reason)).collect::<Result<Vec<_>, _>>()?;
     context.show(&decided, || {
         let (count, agent) = (words::count(decided.len() as u64, "item"), text::visible(agent));
         format!("Rejected {count} from {agent}. `writ agents pause {agent}` stops more from coming.")

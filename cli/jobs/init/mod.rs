@@ -37,7 +37,7 @@ pub struct Init {
 
 /// What a project's job needs. Paths are as the job file will spell them.
 #[derive(Default)]
-struct Plan {
+struct Suggestion {
     write: Vec<String>,
     pin: Vec<String>,
     hide: Vec<String>,
@@ -60,53 +60,60 @@ struct Project {
 
 impl Init {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
-        let languages = || Language::ALL.iter().map(|it| it.name);
-        let names: Vec<_> = languages().chain(TEMPLATES.iter().map(|it| it.0)).collect();
+        let languages = || Language::ALL.iter().map(|language| language.name);
+        let names: Vec<_> = languages().chain(TEMPLATES.iter().map(|template| template.0)).collect();
         if self.list {
             let about = |(name, text): &(&str, &str)| {
-                let title = text.lines().find_map(|it| it.strip_prefix("title = ")).unwrap_or_default();
+                let title = text.lines().find_map(|line| line.strip_prefix("title = ")).unwrap_or_default();
                 vec![(*name).to_owned(), title.trim_matches('"').to_owned()]
             };
-            let rows = languages().map(|it| vec![it.to_owned(), "Make this project's tests pass".to_owned()]);
+            let rows =
+                languages().map(|name| vec![name.to_owned(), "Make this project's tests pass".to_owned()]);
             return context.show(&names, || {
                 page::table(&["TEMPLATE", "JOB"], rows.chain(TEMPLATES.iter().map(about))).join("\n")
             });
         }
         let (wanted, file) = (self.template.as_deref(), words::word(&self.out.to_string_lossy()));
-        if let Some((name, text)) = TEMPLATES.iter().find(|it| Some(it.0) == wanted) {
+        if let Some((name, text)) = TEMPLATES.iter().find(|template| Some(template.0) == wanted) {
             create(&self.out, text)?;
             return context.show(&json!({ "file": self.out, "template": name }), || {
                 format!("Wrote {file} from the {name} template. Fit it to your case as its comments say, then:\n  writ authorize {file}")
             });
         }
 
-        let folder = self.out.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder =
+            self.out.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let project = Project {
             root: folder.canonicalize().context("cannot open the folder")?,
             person: Person::current(sudoer()),
         };
         let language = match wanted {
-            Some(name) => Some(Language::ALL.iter().find(|it| it.name == name).ok_or_else(|| {
-                anyhow!(
-                    "there is no template {}. {}",
-                    text::quote(name),
-                    text::choices(name, names.iter().copied())
-                )
-            })?),
+            Some(name) => {
+                Some(Language::ALL.iter().find(|language| language.name == name).ok_or_else(|| {
+                    anyhow!(
+                        "there is no template {}. {}",
+                        text::quote(name),
+                        text::choices(name, names.iter().copied())
+                    )
+                })?)
+            }
             None => languages::detect(&project),
         };
-        let plan = language.map_or_else(|| Ok(languages::unknown(&project)), |it| (it.plan)(&project))?;
-        create(&self.out, &job_file(&project, &plan, &file))?;
-        let name = language.map(|it| it.name);
-        context.show(&json!({ "file": self.out, "template": name, "fetch": plan.fetch }), || {
+        let suggestion = language
+            .map_or_else(|| Ok(languages::unknown(&project)), |language| (language.suggest)(&project))?;
+        create(&self.out, &job_file(&project, &suggestion, &file))?;
+        let name = language.map(|language| language.name);
+        context.show(&json!({ "file": self.out, "template": name, "fetch": suggestion.fetch }), || {
             let what = name.map_or(
                 "No Rust, Python, Node or Go project is here, so put in your own test command".to_owned(),
-                |it| format!("It runs this {it} project's tests with `{}`", plan.suite.join(" ")),
+                |language| {
+                    format!("It runs this {language} project's tests with `{}`", suggestion.suite.join(" "))
+                },
             );
-            let fetch = plan
+            let fetch = suggestion
                 .fetch
                 .iter()
-                .map(|it| format!("  {it}    # first, as steps have no network\n"))
+                .map(|fetch| format!("  {fetch}    # first, as steps have no network\n"))
                 .collect::<String>();
             let next = format!("{fetch}  writ try {file}\n  writ authorize {file}");
             text::visible_lines(&format!("Wrote {file}. {what}.\nCheck its `write`, then:\n{next}"))
@@ -130,49 +137,59 @@ fn create(path: &Path, text: &str) -> Result<()> {
     Ok(())
 }
 
-fn job_file(project: &Project, plan: &Plan, file: &str) -> String {
+fn job_file(project: &Project, suggestion: &Suggestion, file: &str) -> String {
     let string = |text: &str| text::visible_json(&text::json(&text));
-    let list =
-        |items: &[String]| format!("[{}]", items.iter().map(|it| string(it)).collect::<Vec<_>>().join(", "));
+    let list = |items: &[String]| {
+        format!("[{}]", items.iter().map(|item| string(item)).collect::<Vec<_>>().join(", "))
+    };
     let name = project.root.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let name: Vec<_> = name
         .split(|c: char| !c.is_ascii_alphanumeric())
-        .filter(|it| it.contains(char::is_alphabetic))
+        .filter(|word| word.contains(char::is_alphabetic))
         .collect();
     let id: String =
         std::iter::once("fix").chain(name).collect::<Vec<_>>().join("-").chars().take(40).collect();
     let hide = [
         vec!["**/.env".to_owned()],
         project.existing(&[".env.local", ".env.production", ".envrc", ".npmrc", ".pypirc"]),
-        plan.hide.clone(),
+        suggestion.hide.clone(),
     ];
 
     let mut text =
         "# A job for an agent. It can do only what this file lists, and only once you sign it:\n#\n"
             .to_owned();
     text.extend(
-        plan.fetch
+        suggestion
+            .fetch
             .iter()
-            .map(|it| format!("#   {}    (first, as steps have no network)\n", text::visible(it))),
+            .map(|fetch| format!("#   {}    (first, as steps have no network)\n", text::visible(fetch))),
     );
     text += &format!("#   writ try {0}\n#   writ authorize {0}\n", text::visible(file));
     text += &format!("id = \"{id}\"\ntitle = \"Make the tests pass\"\nworkspace = \".\"\nexpires = \"8h\"\n");
     for (comment, key, items) in [
-        ("What the agent may change. All else that a step writes is thrown away.", "write", &plan.write),
-        ("What must stay as it is now, so that the tests cannot be bent to pass.", "pin", &plan.pin),
+        (
+            "What the agent may change. All else that a step writes is thrown away.",
+            "write",
+            &suggestion.write,
+        ),
+        ("What must stay as it is now, so that the tests cannot be bent to pass.", "pin", &suggestion.pin),
         ("What no step can see.", "hide", &hide.concat()),
-        ("What steps may read besides the workspace and the system's own directories.", "tools", &plan.tools),
-        ("Kept from step to step, as private copies. Yours are never changed.", "cache", &plan.cache),
+        (
+            "What steps may read besides the workspace and the system's own directories.",
+            "tools",
+            &suggestion.tools,
+        ),
+        ("Kept from step to step, as private copies. Yours are never changed.", "cache", &suggestion.cache),
     ] {
         text += &format!("\n# {comment}\n{key} = {}\n", list(items));
     }
     text += "\n# Tests that lie inside `write` can be edited too. To read the diff before the job counts as done:\n# review = true\n";
-    if !plan.env.is_empty() {
+    if !suggestion.env.is_empty() {
         text += "\n[env]\n";
-        text.extend(plan.env.iter().map(|(name, value)| format!("{name} = {}\n", string(value))));
+        text.extend(suggestion.env.iter().map(|(name, value)| format!("{name} = {}\n", string(value))));
     }
     text += "\n[steps.test]\n";
-    match &plan.filtered {
+    match &suggestion.filtered {
         Some(run) => {
             text += &format!(
                 "description = \"Run the tests whose names match the filter, or all of them\"\nrun = {}\n",
@@ -180,11 +197,11 @@ fn job_file(project: &Project, plan: &Plan, file: &str) -> String {
             );
             text += "params.filter = { type = \"string\", max_length = 200, default = \"\" }\n";
         }
-        None => text += &format!("description = \"Run the tests\"\nrun = {}\n", list(&plan.suite)),
+        None => text += &format!("description = \"Run the tests\"\nrun = {}\n", list(&suggestion.suite)),
     }
     text + &format!(
         "write = []\n\n# The proof: the job is done only when this passes on the final files.\n[checks.suite]\nrun = {}\n",
-        list(&plan.suite)
+        list(&suggestion.suite)
     )
 }
 
@@ -201,15 +218,17 @@ impl Project {
     fn existing(&self, names: &[impl AsRef<str>]) -> Vec<String> {
         let pattern =
             |name: &str| if self.root.join(name).is_dir() { format!("{name}/**") } else { name.to_owned() };
-        names.iter().map(AsRef::as_ref).filter(|it| self.has(it)).map(pattern).collect()
+        names.iter().map(AsRef::as_ref).filter(|name| self.has(name)).map(pattern).collect()
     }
 
     /// The plain names in one of its directories, in order.
     fn entries(&self, directory: &str) -> Vec<String> {
         let entries = fs::read_dir(self.root.join(directory)).into_iter().flatten().flatten();
-        let mut names: Vec<_> = entries.filter_map(|it| it.file_name().into_string().ok()).collect();
-        names.retain(|it| {
-            !it.starts_with(['.', '!', '~']) && !it.contains('\\') && writ_protocol::rules::is_literal(it)
+        let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        names.retain(|name| {
+            !name.starts_with(['.', '!', '~'])
+                && !name.contains('\\')
+                && writ_protocol::rules::is_literal(name)
         });
         names.sort();
         names
@@ -217,44 +236,51 @@ impl Project {
 
     /// Where a variable says, or else a place in the home directory.
     fn place(&self, variable: &str, usual: &str) -> PathBuf {
-        let path = std::env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());
+        let path = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
         let path = path.unwrap_or_else(|| Path::new(&self.person.home).join(usual));
         path.canonicalize().unwrap_or(path)
     }
 
     fn find(&self, name: &str) -> Result<PathBuf> {
-        let found =
-            self.person.toolchains().into_iter().map(|it| it.join(name)).find(|it| programs::is_program(it));
+        let found = self
+            .person
+            .toolchains()
+            .into_iter()
+            .map(|directory| directory.join(name))
+            .find(|path| programs::is_program(path));
         found.with_context(|| format!("cannot find `{name}`; install it, or put its directory on PATH"))
     }
 
     /// Lets steps see `path`, unless they do already.
-    fn expose(&self, path: &Path, plan: &mut Plan) {
+    fn expose(&self, path: &Path, suggestion: &mut Suggestion) {
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let is_granted =
-            plan.tools.iter().chain(&plan.cache).any(|it| path.starts_with(self.person.expand(it)));
+        let is_granted = suggestion
+            .tools
+            .iter()
+            .chain(&suggestion.cache)
+            .any(|directory| path.starts_with(self.person.expand(directory)));
         if path.exists() && !is_granted && !programs::is_system(&path) && !path.starts_with(&self.root) {
-            plan.tools.push(self.person.shorten(&path));
+            suggestion.tools.push(self.person.shorten(&path));
         }
     }
 
     /// Lets steps run `program`, with all that was installed along with it.
-    fn install(&self, program: &Path, plan: &mut Plan) {
+    fn install(&self, program: &Path, suggestion: &mut Suggestion) {
         for link in programs::links(program) {
-            self.expose(programs::installation(&link, &self.person), plan);
+            self.expose(programs::installation(&link, &self.person), suggestion);
         }
     }
 
     /// Puts the directories of `found` before the system's, if any is not among them.
-    fn set_path(&self, found: &[&Path], plan: &mut Plan) {
-        let directories = found.iter().filter_map(|it| it.parent()?.canonicalize().ok());
+    fn set_path(&self, found: &[&Path], suggestion: &mut Suggestion) {
+        let directories = found.iter().filter_map(|program| program.parent()?.canonicalize().ok());
         let mut own: Vec<_> = directories
-            .filter(|it| !std::env::split_paths(writ_worker::PATH).any(|system| system == *it))
-            .map(|it| self.person.shorten(&it))
+            .filter(|directory| !std::env::split_paths(writ_worker::PATH).any(|system| system == *directory))
+            .map(|directory| self.person.shorten(&directory))
             .collect();
         own.dedup();
         if !own.is_empty() {
-            plan.env.push(("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", own.join(":"))));
+            suggestion.env.push(("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", own.join(":"))));
         }
     }
 }

@@ -103,8 +103,10 @@ fn proposal(arguments: &Value) -> Result<Value, Vec<String>> {
         if !arguments["artifacts"].is_null() {
             payload["artifacts"] = arguments["artifacts"].clone();
         }
-        let purposes: Vec<_> =
-            items(&arguments["artifacts"]).iter().filter_map(|it| it["purpose"].as_str()).collect();
+        let purposes: Vec<_> = items(&arguments["artifacts"])
+            .iter()
+            .filter_map(|artifact| artifact["purpose"].as_str())
+            .collect();
         let (kind, title) = (&arguments["change_type"], &arguments["title"]);
         let reason =
             if purposes.is_empty() { word(title).to_owned() } else { text::clip(&purposes.join("; "), 3900) };

@@ -52,7 +52,7 @@ impl Compat {
 
     pub(crate) fn list(self, mode: Mode) -> impl Iterator<Item = Listed> {
         let allowed =
-            move |alias: &&Alias| writ_protocol::tools::find(alias.tool).is_ok_and(|it| it.allows(mode));
+            move |alias: &&Alias| writ_protocol::tools::find(alias.tool).is_ok_and(|tool| tool.allows(mode));
         self.aliases().iter().filter(allowed).map(|alias| Listed {
             name: alias.name,
             description: alias.description,
@@ -113,7 +113,7 @@ impl Alias {
                 continue;
             };
             let inner =
-                value.as_str().filter(|_| kind != "string").and_then(|it| serde_json::from_str(it).ok());
+                value.as_str().filter(|_| kind != "string").and_then(|json| serde_json::from_str(json).ok());
             let value = inner.unwrap_or(value);
             let each = |fits: fn(&Value) -> bool| value.as_array().is_some_and(|all| all.iter().all(fits));
             let (fits, expected) = match kind {
@@ -132,8 +132,11 @@ impl Alias {
     }
 
     fn wrong(&self, faults: &[String]) -> Value {
-        let names: Vec<_> =
-            self.args.iter().map(|it| format!("{}{}", it.0, if it.2 { "" } else { "?" })).collect();
+        let names: Vec<_> = self
+            .args
+            .iter()
+            .map(|argument| format!("{}{}", argument.0, if argument.2 { "" } else { "?" }))
+            .collect();
         let message = format!("Wrong arguments for {}: {}.", self.name, faults.join("; "));
         Refusal::new(Code::InvalidParams, message, format!("It takes {{{}}}.", names.join(", "))).to_result()
     }

@@ -113,11 +113,14 @@ async fn choose(
     for job in items(&listed["jobs"]).iter().filter(eligible) {
         let prepared = ask(caller, "work_prepare", json!({ "job": job["job"] })).await?;
         let checks = items(&prepared["checks"]);
-        granted
-            .extend(checks.iter().filter_map(|it| shlex::try_join(items(&it["argv"]).iter().map(word)).ok()));
+        granted.extend(
+            checks.iter().filter_map(|check| shlex::try_join(items(&check["argv"]).iter().map(word)).ok()),
+        );
         let check = |command: &&str| checks.iter().find(|check| is_argv(command, items(&check["argv"])));
-        let found: Vec<_> =
-            commands.iter().map(|it| check(it).map(|it| word(&it["name"]).to_owned())).collect();
+        let found: Vec<_> = commands
+            .iter()
+            .map(|command| check(command).map(|check| word(&check["name"]).to_owned()))
+            .collect();
         seen.iter_mut().zip(&found).for_each(|(seen, found)| *seen |= found.is_some());
         fitting.extend(found.into_iter().collect::<Option<Vec<_>>>().map(|checks| (job, checks)));
     }

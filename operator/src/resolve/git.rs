@@ -7,7 +7,7 @@ use writ_protocol::job::{Job, Workspace};
 use writ_protocol::text::quote;
 use writ_worker::GitReader;
 use writ_workspace::git::{self, Files, Places, Question, Subject};
-use writ_workspace::hooks::{Place, Role};
+use writ_workspace::hooks::{GuardedPath, Role};
 use writ_workspace::{name, survey};
 
 /// The notes for a review: what git will not do in a step, and which programs its config runs.
@@ -43,7 +43,7 @@ pub fn notes(job: &Job) -> Vec<String> {
 }
 
 /// The places that a pattern unlocks by naming them.
-pub fn guarded(job: &Job) -> Result<Vec<Place>> {
+pub fn guarded(job: &Job) -> Result<Vec<GuardedPath>> {
     let Some(workspace) = &job.workspace else { return Ok(Vec::new()) };
     let subject = Subject::of(job, workspace);
     let (answer, _) = GitReader::new(&subject)

@@ -64,9 +64,9 @@ impl Lines {
 }
 
 fn in_order(mut faults: Vec<Located>) -> Vec<Located> {
-    faults.sort_by_key(|it| it.line);
+    faults.sort_by_key(|fault| fault.line);
     faults.dedup();
-    if let Some(line) = faults.get(MAX_FAULTS).map(|it| it.line) {
+    if let Some(line) = faults.get(MAX_FAULTS).map(|fault| fault.line) {
         let cause = format!("{} more faults follow.", faults.len() - MAX_FAULTS);
         faults.truncate(MAX_FAULTS);
         faults.push(Located { line, fault: Fault::new("", cause, "Mend those above first.") });
@@ -87,8 +87,8 @@ fn parse_with(bytes: &[u8], more: impl Fn(&Draft) -> Vec<Fault>) -> Result<Draft
     if !errors.is_empty() {
         let mut faults: Vec<_> = errors.iter().map(|error| syntax(&text, &reader, error)).collect();
         // One slip often trips the parser several times on its line.
-        faults.sort_by_key(|it| it.line);
-        faults.dedup_by_key(|it| it.line);
+        faults.sort_by_key(|fault| fault.line);
+        faults.dedup_by_key(|fault| fault.line);
         return Err(in_order(faults));
     }
     let (mut draft, heirs) = read::draft(&reader, root.get_ref());
@@ -97,18 +97,21 @@ fn parse_with(bytes: &[u8], more: impl Fn(&Draft) -> Vec<Fault>) -> Result<Draft
     // A value that could not be read has a stand-in, about which the rules have nothing useful to say.
     let unread = |key: &str| {
         let within = |rest: &str| rest.is_empty() || rest.starts_with(['.', '[']);
-        faults.iter().take(MAX_FAULTS).any(|it| key.strip_prefix(&it.key).is_some_and(within))
+        faults.iter().take(MAX_FAULTS).any(|fault| key.strip_prefix(&fault.key).is_some_and(within))
     };
-    let broken: Vec<_> =
-        rules::written(&draft.job).into_iter().chain(more(&draft)).filter(|it| !unread(&it.key)).collect();
+    let broken: Vec<_> = rules::written(&draft.job)
+        .into_iter()
+        .chain(more(&draft))
+        .filter(|fault| !unread(&fault.key))
+        .collect();
     faults.extend(broken);
     if !faults.is_empty() {
         return Err(draft.lines.locate(faults));
     }
     // Only now, so that a fault in the job's `write` is reported once.
-    let write = draft.job.workspace.as_ref().map(|it| it.write.clone()).unwrap_or_default();
+    let write = draft.job.workspace.as_ref().map(|workspace| workspace.write.clone()).unwrap_or_default();
     for name in heirs {
-        draft.job.steps.entry(name).and_modify(|it| it.write.clone_from(&write));
+        draft.job.steps.entry(name).and_modify(|step| step.write.clone_from(&write));
     }
     Ok(draft)
 }

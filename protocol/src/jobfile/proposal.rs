@@ -12,8 +12,10 @@ pub fn check_proposal(proposal: &Proposal) -> Result<Option<String>, Vec<String>
     let Some(text) = &proposal.job else { return Ok(None) };
     let more = |draft: &super::Draft| {
         let mut faults = type_faults(proposal, &draft.job);
-        let paths = draft.job.workspace.iter().map(|it| ("workspace".to_owned(), &it.root.path));
-        let paths = paths.chain(draft.ca_files.iter().map(|(name, it)| (format!("services.{name}.ca"), it)));
+        let paths =
+            draft.job.workspace.iter().map(|workspace| ("workspace".to_owned(), &workspace.root.path));
+        let paths =
+            paths.chain(draft.ca_files.iter().map(|(name, file)| (format!("services.{name}.ca"), file)));
         for (key, path) in paths.filter(|(_, path)| !path.starts_with('/')) {
             let cause = format!("{} is not absolute, and a proposal has no folder of its own.", quote(path));
             faults.push(Fault::new(key, cause, "Give the whole path, from `/`."));
@@ -21,7 +23,7 @@ pub fn check_proposal(proposal: &Proposal) -> Result<Option<String>, Vec<String>
         faults
     };
     let draft = super::parse_with(text.as_bytes(), more);
-    draft.map(|it| Some(it.job.id)).map_err(|faults| faults.iter().map(ToString::to_string).collect())
+    draft.map(|draft| Some(draft.job.id)).map_err(|faults| faults.iter().map(ToString::to_string).collect())
 }
 
 /// The ways in which `job` is more than the proposal's type says.
@@ -38,13 +40,14 @@ pub fn type_faults(proposal: &Proposal, job: &Job) -> Vec<Fault> {
 
 fn research(proposal: &Proposal, job: &Job) -> Vec<Fault> {
     let mut faults = Vec::new();
-    for (name, _) in job.steps.iter().filter(|(_, it)| it.action.reach.is_outside() && !it.read_only) {
+    for (name, _) in job.steps.iter().filter(|(_, step)| step.action.reach.is_outside() && !step.read_only) {
         let fix = "Add read_only = true if it only looks, or propose an external_action.";
         faults.push(Fault::new(format!("steps.{name}"), "Research may have no outside effect.", fix));
     }
     let Some(workspace) = &job.workspace else { return faults };
-    let location = proposal.payload.as_ref().and_then(|it| it.pointer("/deliverable/location")?.as_str());
-    let steps = job.steps.iter().map(|(name, it)| (format!("steps.{name}.write"), &it.write));
+    let location =
+        proposal.payload.as_ref().and_then(|payload| payload.pointer("/deliverable/location")?.as_str());
+    let steps = job.steps.iter().map(|(name, step)| (format!("steps.{name}.write"), &step.write));
     let lists: Vec<_> = std::iter::once(("write".to_owned(), &workspace.write)).chain(steps).collect();
     let deliverable = match location {
         Some(location) => params::inside(location, workspace.root.path.trim_end_matches('/')),
@@ -54,7 +57,7 @@ fn research(proposal: &Proposal, job: &Job) -> Vec<Fault> {
     for (key, list) in lists {
         let is_deliverable =
             |pattern: &String| deliverable.is_some() && rules::literal_path(pattern) == deliverable;
-        for pattern in list.iter().filter(|it| !is_deliverable(it) && seen.insert(*it)) {
+        for pattern in list.iter().filter(|pattern| !is_deliverable(pattern) && seen.insert(*pattern)) {
             let cause =
                 format!("Research may change no file but its deliverable, and {} is more.", quote(pattern));
             let fix = deliverable.as_ref().map_or_else(

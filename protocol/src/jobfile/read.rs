@@ -22,7 +22,7 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<Strin
     let title = table.get("title", Field::text).unwrap_or_else(|| text::clip(&id, 64));
     let agent = table.get("agent", Field::word);
     let (outside, hide) =
-        table.or_empty("hide", directories).into_iter().partition(|it| it.starts_with(['/', '~']));
+        table.or_empty("hide", directories).into_iter().partition(|path| path.starts_with(['/', '~']));
     let workspace = workspace(&mut table, hide);
     let (mut ca_files, mut heirs) = (BTreeMap::new(), Vec::new());
     let job = Job {
@@ -33,16 +33,17 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<Strin
         cache: table.or_empty("cache", directories),
         tools: table.or_empty("tools", directories),
         env: table.or_empty("env", Field::words),
-        lifetime: table.get("expires", |it| it.measure(units::duration)).unwrap_or(DEFAULT_LIFETIME),
+        lifetime: table.get("expires", |field| field.measure(units::duration)).unwrap_or(DEFAULT_LIFETIME),
         limits: table.or_empty("limits", limits),
         review: table.or_empty("review", Field::flag),
         approvers: table.get("approvers", Field::number).unwrap_or(1),
         after: table.or_empty("after", Field::texts),
         schedule: schedule(&mut table),
         on_failure: table.or_empty("on_failure", Field::texts),
-        services: table.or_empty("services", |it| it.map(|name, it| service(name, it, &mut ca_files))),
-        steps: table.or_empty("steps", |it| it.map(|name, it| step(name, it, &mut heirs))),
-        checks: table.or_empty("checks", |it| it.map(|_, it| check(it))),
+        services: table
+            .or_empty("services", |field| field.map(|name, field| service(name, field, &mut ca_files))),
+        steps: table.or_empty("steps", |field| field.map(|name, field| step(name, field, &mut heirs))),
+        checks: table.or_empty("checks", |field| field.map(|_, field| check(field))),
         ..Job::default()
     };
     table.finish(|key| match key {
@@ -82,11 +83,11 @@ fn at_top(key: &str) -> Option<&'static str> {
 }
 
 fn patterns(field: &Field<'_>) -> Option<Vec<String>> {
-    field.list(|it| Some(units::path_pattern(&it.text()?)))
+    field.list(|item| Some(units::path_pattern(&item.text()?)))
 }
 
 fn directories(field: &Field<'_>) -> Option<Vec<String>> {
-    field.list(|it| Some(units::directory(&it.text()?)))
+    field.list(|item| Some(units::directory(&item.text()?)))
 }
 
 fn seconds(field: &Field<'_>) -> Option<u64> {
@@ -94,11 +95,11 @@ fn seconds(field: &Field<'_>) -> Option<u64> {
 }
 
 fn workspace(table: &mut Table<'_>, hide: Vec<String>) -> Option<Workspace> {
-    let path = table.take("workspace").map(|it| it.text().unwrap_or_else(|| ".".to_owned()));
+    let path = table.take("workspace").map(|field| field.text().unwrap_or_else(|| ".".to_owned()));
     let (write, pin) = (table.or_empty("write", patterns), table.or_empty("pin", patterns));
     let Some(path) = path else {
         for (key, _) in
-            [("write", &write), ("pin", &pin), ("hide", &hide)].iter().filter(|it| !it.1.is_empty())
+            [("write", &write), ("pin", &pin), ("hide", &hide)].iter().filter(|list| !list.1.is_empty())
         {
             table.fault(
                 key,
@@ -123,7 +124,7 @@ fn workspace(table: &mut Table<'_>, hide: Vec<String>) -> Option<Workspace> {
 
 fn limits(field: &Field<'_>) -> Option<Limits> {
     let (mut table, default) = (field.table()?, Limits::default());
-    let size = |it: &Field<'_>| it.measure(units::size);
+    let size = |field: &Field<'_>| field.measure(units::size);
     let limits = Limits {
         attempts: table.get("attempts", Field::number).unwrap_or(default.attempts),
         actions: table.get("actions", Field::number).unwrap_or(default.actions),
@@ -151,8 +152,8 @@ fn schedule(table: &mut Table<'_>) -> Option<Schedule> {
     };
     Some(Schedule {
         cron: cron.text()?.split_whitespace().collect::<Vec<_>>().join(" "),
-        timezone: timezone.and_then(|it| it.text()).unwrap_or_else(|| "UTC".to_owned()),
-        steps: steps.and_then(|it| it.texts()).unwrap_or_default(),
+        timezone: timezone.and_then(|field| field.text()).unwrap_or_else(|| "UTC".to_owned()),
+        steps: steps.and_then(|field| field.texts()).unwrap_or_default(),
     })
 }
 
@@ -176,14 +177,14 @@ fn step(name: &str, field: &Field<'_>, heirs: &mut Vec<String>) -> Option<Step> 
     let step = Step {
         description: table.or_empty("description", Field::text),
         action: action(&mut table),
-        params: table.or_empty("params", |it| it.map(|_, it| param(it))),
+        params: table.or_empty("params", |field| field.map(|_, field| param(field))),
         write: table.get("write", patterns).unwrap_or_else(|| {
             heirs.push(name.to_owned());
             Vec::new()
         }),
         requires: table.or_empty("requires", Field::texts),
         required: table.or_empty("required", Field::flag),
-        rate: table.get("rate", |it| it.measure(units::rate)),
+        rate: table.get("rate", |field| field.measure(units::rate)),
         hold: table.or_empty("hold", Field::flag),
         read_only: table.or_empty("read_only", Field::flag),
         readback: table.get("readback", command),
@@ -199,9 +200,9 @@ fn step(name: &str, field: &Field<'_>, heirs: &mut Vec<String>) -> Option<Step> 
 /// Braces around anything but a parameter's name are plain text, so a slip would pass in silence.
 fn unfilled_slots(table: &Table<'_>, step: &Step) {
     for (name, value) in &step.action.env {
-        if params::pieces(value, |it| step.params.contains_key(it))
+        if params::pieces(value, |name| step.params.contains_key(name))
             .iter()
-            .any(|it| matches!(it, Piece::Slot(_)))
+            .any(|piece| matches!(piece, Piece::Slot(_)))
         {
             table.fault(
                 &format!("env.{name}"),
@@ -211,12 +212,14 @@ fn unfilled_slots(table: &Table<'_>, step: &Step) {
         }
     }
     let Work::Run(command) = &step.action.work else { return };
-    let all = command.args.iter().flat_map(|it| params::pieces(it, crate::rules::is_name));
-    let slots: Vec<_> =
-        all.filter_map(|it| if let Piece::Slot(name) = it { Some(name) } else { None }).take(256).collect();
-    let unused = || step.params.keys().take(64).map(String::as_str).filter(|it| !slots.contains(it));
-    for slot in slots.iter().filter(|it| !step.params.contains_key(**it)) {
-        if let Some(meant) = text::nearest(slot, unused().filter(|it| crate::rules::is_name(it))) {
+    let all = command.args.iter().flat_map(|argument| params::pieces(argument, crate::rules::is_name));
+    let slots: Vec<_> = all
+        .filter_map(|piece| if let Piece::Slot(name) = piece { Some(name) } else { None })
+        .take(256)
+        .collect();
+    let unused = || step.params.keys().take(64).map(String::as_str).filter(|name| !slots.contains(name));
+    for slot in slots.iter().filter(|slot| !step.params.contains_key(**slot)) {
+        if let Some(meant) = text::nearest(slot, unused().filter(|name| crate::rules::is_name(name))) {
             table.fault(
                 "run",
                 format!("There is no parameter `{slot}`."),
@@ -265,8 +268,8 @@ fn action(table: &mut Table<'_>) -> Action {
     let mut reach = Reach {
         net: table.or_empty("net", Field::texts),
         services: table.or_empty("services", Field::texts),
-        secrets: table.or_empty("secrets", |it| it.map(|_, it| it.text())),
-        sockets: table.or_empty("sockets", |it| it.list(|it| Some(units::path(&it.text()?)))),
+        secrets: table.or_empty("secrets", |field| field.map(|_, field| field.text())),
+        sockets: table.or_empty("sockets", |field| field.list(|item| Some(units::path(&item.text()?)))),
         system: table.or_empty("system", Field::flag),
         user: table.get("user", Field::word).map(|name| SystemUser {
             name,
@@ -284,9 +287,9 @@ fn action(table: &mut Table<'_>) -> Action {
     let stand_in = || Work::Run(Command { program: "true".to_owned(), args: Vec::new() });
     Action {
         work: work.unwrap_or_else(stand_in),
-        cwd: table.get("cwd", Field::text).map(|it| units::path(&it)).filter(|it| it != "."),
+        cwd: table.get("cwd", Field::text).map(|given| units::path(&given)).filter(|path| path != "."),
         env: table.or_empty("env", Field::words),
-        ok_exit: table.get("ok_exit", |it| it.list(Field::number)).unwrap_or_else(|| vec![0]),
+        ok_exit: table.get("ok_exit", |field| field.list(Field::number)).unwrap_or_else(|| vec![0]),
         timeout: table.get("timeout", seconds).unwrap_or(DEFAULT_TIMEOUT),
         reach,
     }
@@ -316,8 +319,8 @@ fn http(field: &Field<'_>) -> Option<Http> {
         path: table.get("path", Field::text).unwrap_or_else(|| "/".to_owned()),
         query: table.or_empty("query", Field::words),
         json: table.get("json", Field::json),
-        ok_status: table.or_empty("ok_status", |it| it.list(Field::number)),
-        ok_json: table.or_empty("ok_json", |it| it.map(|_, it| it.json())),
+        ok_status: table.or_empty("ok_status", |field| field.list(Field::number)),
+        ok_json: table.or_empty("ok_json", |field| field.map(|_, field| field.json())),
     };
     table.finish(|_| None);
     Some(http)
@@ -334,7 +337,7 @@ fn param(field: &Field<'_>) -> Option<Param> {
             Kind::Integer { min: table.get("min", Field::number), max: table.get("max", Field::number) }
         }
         "boolean" => Kind::Boolean,
-        "enum" => Kind::Enum { values: table.or_empty("values", |it| it.list(Field::word)) },
+        "enum" => Kind::Enum { values: table.or_empty("values", |field| field.list(Field::word)) },
         "path" => Kind::Path,
         other => {
             let fix = text::choices(other, ["string", "integer", "boolean", "enum", "path"]);

@@ -57,7 +57,7 @@ impl<'a> Table<'a> {
 
     pub fn take(&mut self, name: &'static str) -> Option<Field<'a>> {
         self.known.push(name);
-        let at = self.fields.iter().position(|(it, _)| *it == name)?;
+        let at = self.fields.iter().position(|(key, _)| *key == name)?;
         Some(self.fields.remove(at).1)
     }
 
@@ -148,7 +148,7 @@ impl<'a> Field<'a> {
             DeValue::String(text) if text.parse::<i64>().is_ok() => text.parse().ok(),
             _ => return self.expected("a whole number", "3"),
         };
-        let number = number.and_then(|it| it.try_into().ok());
+        let number = number.and_then(|number| number.try_into().ok());
         if number.is_none() {
             self.fault("The number is out of range.", "Check its sign and its size.");
         }
@@ -164,11 +164,12 @@ impl<'a> Field<'a> {
     /// A list. One value alone is a list of one.
     pub fn list<T>(&self, read: impl Fn(&Field<'a>) -> Option<T>) -> Option<Vec<T>> {
         let DeValue::Array(items) = self.value else {
-            return read(self).map(|it| vec![it]);
+            return read(self).map(|item| vec![item]);
         };
         let items = items.iter().enumerate();
-        let fields = items
-            .map(|(at, it)| self.reader.field(format!("{}[{at}]", self.key), it.span().start, it.get_ref()));
+        let fields = items.map(|(at, item)| {
+            self.reader.field(format!("{}[{at}]", self.key), item.span().start, item.get_ref())
+        });
         Some(fields.filter_map(|field| read(&field)).collect())
     }
 
@@ -197,7 +198,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn words(&self) -> Option<BTreeMap<String, String>> {
-        self.map(|_, it| it.word())
+        self.map(|_, field| field.word())
     }
 
     pub fn json(&self) -> Option<Json> {
@@ -222,7 +223,7 @@ fn json(value: &DeValue<'_>, depth: usize) -> Option<Json> {
         DeValue::Datetime(_) => None,
         DeValue::Array(items) => items.iter().map(inner).collect(),
         DeValue::Table(table) => {
-            table.iter().map(|(key, it)| Some((key.get_ref().to_string(), inner(it)?))).collect()
+            table.iter().map(|(key, field)| Some((key.get_ref().to_string(), inner(field)?))).collect()
         }
     }
 }

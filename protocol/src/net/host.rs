@@ -147,15 +147,15 @@ impl Hosts {
 
     /// The entries that name the machine's own loopback.
     pub fn loopback(&self) -> impl Iterator<Item = &Endpoint> {
-        self.exact.iter().filter(|it| it.host.is_loopback())
+        self.exact.iter().filter(|endpoint| endpoint.host.is_loopback())
     }
 }
 
 /// The `net` entry that a wrong one was probably meant to be, or else an example.
 pub(super) fn meant(entry: &str) -> String {
-    let from_url = url::Url::parse(entry).ok().and_then(|url| Origin::of(&url)).map(|it| it.endpoint);
+    let from_url = url::Url::parse(entry).ok().and_then(|url| Origin::of(&url)).map(|origin| origin.endpoint);
     let with_port = || Endpoint::parse(&format!("{entry}:443"));
-    from_url.or_else(with_port).map_or("*.example.com:443".to_owned(), |it| it.to_string())
+    from_url.or_else(with_port).map_or("*.example.com:443".to_owned(), |endpoint| endpoint.to_string())
 }
 
 /// Whether an address is an ordinary one on the internet: not loopback, private, link-local,

@@ -52,7 +52,7 @@ fn fill_json(template: &Value, values: &Values) -> Value {
         },
         Value::Array(items) => items.iter().map(|item| fill_json(item, values)).collect(),
         Value::Object(fields) => {
-            fields.iter().map(|(key, it)| (key.clone(), fill_json(it, values))).collect()
+            fields.iter().map(|(key, field)| (key.clone(), fill_json(field, values))).collect()
         }
         other => other.clone(),
     }
@@ -99,7 +99,7 @@ pub(super) fn faults(job: &Job, http: &Http, params: &BTreeMap<String, Param>) -
         |key, why: &str, fix: &str| faults.push(Fault::new(key, format!("It cannot work: {why}."), fix));
     let is_slot = |name: &str| params.contains_key(name);
     let samples = params.keys().map(|name| (name.clone(), Value::from("x"))).collect();
-    let fixed = params::pieces(&http.path, is_slot).iter().all(|it| matches!(it, Piece::Text(_)));
+    let fixed = params::pieces(&http.path, is_slot).iter().all(|piece| matches!(piece, Piece::Text(_)));
     let sound = |service: &Service| Allow::parse(&service.allow).is_ok();
     if let Err(why) = path::check_method(&http.method) {
         add("method", &why, "Choose one of them.");

@@ -81,10 +81,11 @@ pub fn belongs_to_connection(name: &str) -> bool {
 
 pub(super) fn faults(service: &Service) -> Vec<Fault> {
     let secret_url = service.url == SECRET_SLOT;
-    let in_header = service.header.as_ref().is_some_and(|it| it.contains(SECRET_SLOT));
+    let in_header = service.header.as_ref().is_some_and(|header| header.contains(SECRET_SLOT));
     let uses_secret = secret_url || in_header || service.basic_user.is_some();
     let address = Address::parse(&service.url);
-    let plain_url = address.as_ref().is_some_and(|it| it.login.is_none() && it.query.is_none());
+    let plain_url =
+        address.as_ref().is_some_and(|address| address.login.is_none() && address.query.is_none());
     let odd_user = |user: &String| user.contains(|c: char| c == ':' || c.is_control());
     let mut faults = Vec::new();
     let mut add = |key, cause: &str, fix: &str| faults.push(Fault::new(key, cause, fix));
@@ -112,7 +113,7 @@ pub(super) fn faults(service: &Service) -> Vec<Fault> {
     if service.ca.as_ref().is_some_and(|pem| !pem.contains("-----BEGIN CERTIFICATE-----")) {
         add("ca", "The file holds no certificate.", "Name a file of PEM certificates.");
     }
-    if service.ca.is_some() && address.is_some_and(|it| !it.origin.tls) {
+    if service.ca.is_some() && address.is_some_and(|address| !address.origin.tls) {
         add("ca", "It has no use with an http URL.", "Use https, or remove it.");
     }
     for (at, line) in service.allow.iter().enumerate() {

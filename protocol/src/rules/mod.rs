@@ -99,8 +99,8 @@ pub fn written(job: &Job) -> Vec<Fault> {
         }
     }
     limits(&job.limits, &mut found);
-    if let Some(it) = &job.schedule {
-        schedule::check(it, &mut found);
+    if let Some(schedule) = &job.schedule {
+        schedule::check(schedule, &mut found);
     }
     paths::relative(job, &mut found);
     steps::check(job, &mut found);
@@ -136,7 +136,7 @@ fn limits(limits: &Limits, found: &mut Faults) {
 fn within_approvers(job: &Job, approvers: &[u32], found: &mut Faults) {
     let directories = job.workspace.iter().flat_map(Workspace::directories);
     // Where root is an agent, its files are still no other operator's to give.
-    for directory in directories.filter(|it| it.uid != job.agent.uid || it.uid == 0) {
+    for directory in directories.filter(|directory| directory.uid != job.agent.uid || directory.uid == 0) {
         if approvers.iter().any(|&uid| uid != 0 && uid != directory.uid) {
             let (path, uid) = (quote(&directory.path), directory.uid);
             let others = if uid == job.agent.uid { "" } else { " or the agent" };
@@ -144,7 +144,9 @@ fn within_approvers(job: &Job, approvers: &[u32], found: &mut Faults) {
             found.add("workspace", cause, "Only its owner or root can grant it.");
         }
     }
-    for (key, _) in steps::actions(job).filter(|(_, it)| it.reach.system || it.reach.user.is_some()) {
+    for (key, _) in
+        steps::actions(job).filter(|(_, action)| action.reach.system || action.reach.user.is_some())
+    {
         found.add(
             format!("{key}.system"),
             "Only root can grant `system` or `user`.",
@@ -195,7 +197,7 @@ impl Faults {
     /// Bounds a list, and gives each entry with its key.
     fn each<'a, T>(&mut self, key: &str, list: &'a [T]) -> Vec<(String, &'a T)> {
         self.count(key, list.len());
-        list.iter().take(MAX_ENTRIES).enumerate().map(|(at, it)| (format!("{key}[{at}]"), it)).collect()
+        list.iter().take(MAX_ENTRIES).enumerate().map(|(at, entry)| (format!("{key}[{at}]"), entry)).collect()
     }
 
     /// Text that goes into an argv or an environment.

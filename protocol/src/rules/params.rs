@@ -70,12 +70,12 @@ fn pattern(key: &str, pattern: &str, budget: &mut u64, found: &mut Faults) {
     }
     if ast::parse::Parser::new()
         .parse(pattern)
-        .is_ok_and(|it| ast::visit(&it, Folding::default()) == Ok(true))
+        .is_ok_and(|parsed| ast::visit(&parsed, Folding::default()) == Ok(true))
     {
         let fix = "Remove the flag: `\\w` has both cases already, and `[a-zA-Z]` spells them out.";
         return found.add(key, "`(?i)` on a class that reaches beyond ASCII is too slow to compile.", fix);
     }
-    match regex_syntax::parse(pattern).map(|it| weight(&it)) {
+    match regex_syntax::parse(pattern).map(|parsed| weight(&parsed)) {
         Ok(weight) if weight <= MAX_WEIGHT.min(*budget) => *budget -= weight,
         Ok(_) => {
             let fix = "Bound the length with `max_length` and write `+` for a long `{1,N}`.";
@@ -113,7 +113,8 @@ impl ast::Visitor for Folding {
             Ast::Group(it) => it.flags(),
             _ => None,
         };
-        self.ignores_case |= flags.is_some_and(|it| it.flag_state(ast::Flag::CaseInsensitive) == Some(true));
+        self.ignores_case |=
+            flags.is_some_and(|flags| flags.flag_state(ast::Flag::CaseInsensitive) == Some(true));
         self.has_large_class |= matches!(ast, Ast::ClassUnicode(_));
         Ok(())
     }
@@ -148,7 +149,7 @@ fn weight(hir: &Hir) -> u64 {
 }
 
 fn default(job: &Job, key: &str, param: &Param, found: &mut Faults) {
-    let workspace = job.workspace.as_ref().map(|it| it.root.path.as_str());
+    let workspace = job.workspace.as_ref().map(|workspace| workspace.root.path.as_str());
     match &param.default {
         Some(value) if param.kind.accept(value, workspace).is_none() => {
             let fix = format!("It must be {}.", text::visible(&param.kind.expected()));
@@ -161,8 +162,8 @@ fn default(job: &Job, key: &str, param: &Param, found: &mut Faults) {
 
 fn programs(name: &str, step: &Step, found: &mut Faults) {
     for (key, command) in [("run", step.action.work.command()), ("readback", step.readback.as_ref())] {
-        let pieces = command.map(|it| pieces(&it.program, |it| step.params.contains_key(it)));
-        if pieces.into_iter().flatten().any(|it| matches!(it, Piece::Slot(_))) {
+        let pieces = command.map(|command| pieces(&command.program, |name| step.params.contains_key(name)));
+        if pieces.into_iter().flatten().any(|piece| matches!(piece, Piece::Slot(_))) {
             let cause = "A parameter cannot choose the program.";
             found.add(format!("steps.{name}.{key}[0]"), cause, "Write one step for each program.");
         }
@@ -175,9 +176,9 @@ mod tests {
 
     #[test]
     fn ignoring_case_is_refused_only_on_large_classes() {
-        let passes = |it| {
+        let passes = |value| {
             let mut found = Faults(Vec::new());
-            pattern("p", it, &mut { MAX_JOB_WEIGHT }, &mut found);
+            pattern("p", value, &mut { MAX_JOB_WEIGHT }, &mut found);
             found.0.is_empty()
         };
         assert!([r"(?i)[a-z_]+\w", r"(?i)yes|[^x]", r"\p{Any}[\w ]"].into_iter().all(passes));

@@ -47,7 +47,7 @@ pub(super) fn relative(job: &Job, found: &mut Faults) {
     if let Some(workspace) = &job.workspace {
         patterns.extend(found.each("write", &workspace.write));
         patterns.extend(found.each("hide", &workspace.hide));
-        patterns.extend(found.each("pin", &workspace.pin).into_iter().map(|(key, it)| (key, &it.pattern)));
+        patterns.extend(found.each("pin", &workspace.pin).into_iter().map(|(key, pin)| (key, &pin.pattern)));
     }
     for (key, cache) in found.each("cache", &job.cache) {
         // A cache is a path, so brackets and braces in it are part of a name.
@@ -139,25 +139,26 @@ fn is_clean(relative: &str) -> bool {
 /// Checks all that resolving a job has made absolute.
 pub(super) fn absolute(job: &Job, found: &mut Faults) {
     let mut mounted = found.each("tools", &job.tools);
-    mounted.extend(found.each("cache", &job.cache).into_iter().filter(|(_, it)| it.starts_with(['/', '~'])));
+    mounted
+        .extend(found.each("cache", &job.cache).into_iter().filter(|(_, path)| path.starts_with(['/', '~'])));
     let directories = job.workspace.iter().flat_map(Workspace::directories);
-    mounted.extend(directories.map(|it| ("workspace".to_owned(), &it.path)));
+    mounted.extend(directories.map(|directory| ("workspace".to_owned(), &directory.path)));
     for (key, path) in &mounted {
-        let private = PRIVATE.into_iter().find(|it| below(path, it).is_some());
+        let private = PRIVATE.into_iter().find(|directory| below(path, directory).is_some());
         if let Some(private) = private.filter(|_| !path.starts_with("/dev/shm/")) {
             let cause = format!("{} is in {private}, and a step has its own.", quote(path));
             found.add(key, cause, "Name an ordinary directory.");
         }
     }
     for (key, cache) in found.each("cache", &job.cache) {
-        if job.workspace.as_ref().is_some_and(|it| below(&it.root.path, cache).is_some()) {
+        if job.workspace.as_ref().is_some_and(|workspace| below(&workspace.root.path, cache).is_some()) {
             found.add(key, format!("{} holds the whole workspace.", quote(cache)), "Name a narrower cache.");
         }
     }
 
     let mut paths = mounted;
     paths.push((String::new(), &job.home));
-    paths.extend(job.source.iter().map(|it| (String::new(), it)));
+    paths.extend(job.source.iter().map(|source| (String::new(), source)));
     paths.extend(found.each("hide", &job.hide));
     if job.links.len() > super::MAX_LINKS {
         found.add(
@@ -184,8 +185,10 @@ pub(super) fn absolute(job: &Job, found: &mut Faults) {
     }
 
     for (key, action, command) in steps::commands(job) {
-        let mut changeable = job.workspace.iter().map(|it| &it.root.path).chain(&job.cache);
-        if !action.reach.secrets.is_empty() && changeable.any(|it| below(&command.program, it).is_some()) {
+        let mut changeable = job.workspace.iter().map(|workspace| &workspace.root.path).chain(&job.cache);
+        if !action.reach.secrets.is_empty()
+            && changeable.any(|directory| below(&command.program, directory).is_some())
+        {
             let cause = "A program in the workspace or a cache cannot be given `secrets`.";
             found.add(format!("{key}[0]"), cause, "Use a program that root installed, or a service.");
         }

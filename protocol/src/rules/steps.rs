@@ -8,13 +8,14 @@ use std::collections::BTreeSet;
 
 /// Each action, with the key of its step or check.
 pub(super) fn actions(job: &Job) -> impl Iterator<Item = (String, &Action)> {
-    let steps = job.steps.iter().map(|(name, it)| (format!("steps.{name}"), &it.action));
-    steps.chain(job.checks.iter().map(|(name, it)| (format!("checks.{name}"), &it.action)))
+    let steps = job.steps.iter().map(|(name, step)| (format!("steps.{name}"), &step.action));
+    steps.chain(job.checks.iter().map(|(name, check)| (format!("checks.{name}"), &check.action)))
 }
 
 /// Each `run` and `readback`, with its key.
 pub(super) fn commands(job: &Job) -> impl Iterator<Item = (String, &Action, &Command)> {
-    let runs = actions(job).filter_map(|(key, it)| Some((format!("{key}.run"), it, it.work.command()?)));
+    let runs =
+        actions(job).filter_map(|(key, action)| Some((format!("{key}.run"), action, action.work.command()?)));
     let readbacks = job.steps.iter().filter_map(|(name, step)| {
         Some((format!("steps.{name}.readback"), &step.action, step.readback.as_ref()?))
     });
@@ -50,9 +51,10 @@ pub(super) fn check(job: &Job, found: &mut Faults) {
             found.argument(&format!("{key}[{at}]"), argument);
         }
     }
-    for (key, name) in found.each("on_failure", &job.on_failure).into_iter().filter(|(_, it)| *it != UNDO) {
+    for (key, name) in found.each("on_failure", &job.on_failure).into_iter().filter(|(_, name)| *name != UNDO)
+    {
         unattended(job, &key, name, found);
-        if job.steps.get(name).is_some_and(|it| it.hold) {
+        if job.steps.get(name).is_some_and(|step| step.hold) {
             found.add(
                 key,
                 format!("{} is held, and a clean-up cannot wait.", quote(name)),
@@ -61,7 +63,7 @@ pub(super) fn check(job: &Job, found: &mut Faults) {
         }
     }
     for (key, name) in
-        job.schedule.as_ref().map(|it| found.each("on_schedule", &it.steps)).unwrap_or_default()
+        job.schedule.as_ref().map(|schedule| found.each("on_schedule", &schedule.steps)).unwrap_or_default()
     {
         unattended(job, &key, name, found);
     }
@@ -78,7 +80,10 @@ fn name_and_description(key: &str, name: &str, description: &str, found: &mut Fa
 fn step(job: &Job, name: &str, step: &Step, found: &mut Faults) {
     let key = format!("steps.{name}");
     name_and_description(&key, name, &step.description, found);
-    let is_proof = || step.required || job.steps.values().any(|it| it.requires.iter().any(|it| it == name));
+    let is_proof = || {
+        step.required
+            || job.steps.values().any(|other| other.requires.iter().any(|required| required == name))
+    };
     if job.checks.contains_key(name) && is_proof() {
         found.add(&key, "A check has the same name, so the proof is ambiguous.", "Rename one of them.");
     }
@@ -109,8 +114,8 @@ fn step(job: &Job, name: &str, step: &Step, found: &mut Faults) {
 fn requires_itself(job: &Job, name: &str) -> bool {
     let (mut seen, mut next) = (BTreeSet::new(), vec![name]);
     while let Some(current) = next.pop() {
-        let needed = job.steps.get(current).into_iter().flat_map(|it| &it.requires);
-        next.extend(needed.map(String::as_str).filter(|it| seen.insert(*it)));
+        let needed = job.steps.get(current).into_iter().flat_map(|step| &step.requires);
+        next.extend(needed.map(String::as_str).filter(|name| seen.insert(*name)));
     }
     seen.contains(name)
 }
@@ -120,7 +125,8 @@ fn action(job: &Job, key: &str, action: &Action, found: &mut Faults) {
     found.range(&format!("{key}.timeout"), action.timeout, 1, MAX_LIFETIME, text::duration);
     found.count(&format!("{key}.ok_exit"), action.ok_exit.len());
     let runs = matches!(action.work, Work::Run(_));
-    if runs && (action.ok_exit.is_empty() || action.ok_exit.iter().any(|it| !(0..=255).contains(it))) {
+    if runs && (action.ok_exit.is_empty() || action.ok_exit.iter().any(|status| !(0..=255).contains(status)))
+    {
         found.add(
             format!("{key}.ok_exit"),
             "It must list exit statuses from 0 to 255.",
@@ -147,8 +153,12 @@ fn action(job: &Job, key: &str, action: &Action, found: &mut Faults) {
         found.variable(&key, variable);
         found.name(&key, secret);
     }
-    let mut writes = job.workspace.iter().map(|it| &it.write).chain(job.steps.values().map(|it| &it.write));
-    if !reach.secrets.is_empty() && writes.any(|it| !it.is_empty()) {
+    let mut writes = job
+        .workspace
+        .iter()
+        .map(|workspace| &workspace.write)
+        .chain(job.steps.values().map(|step| &step.write));
+    if !reach.secrets.is_empty() && writes.any(|patterns| !patterns.is_empty()) {
         let cause = "`secrets` is not allowed in a job with `write`: the agent could steer the program.";
         found.add(format!("{key}.secrets"), cause, "Move this to a job of its own, or use a service.");
     }
@@ -160,7 +170,7 @@ fn unattended(job: &Job, key: &str, name: &str, found: &mut Faults) {
         let fix = text::choices(name, job.steps.keys().map(String::as_str));
         return found.add(key, format!("There is no step {}.", quote(name)), fix);
     };
-    if let Some((param, _)) = step.params.iter().find(|(_, it)| it.is_required()) {
+    if let Some((param, _)) = step.params.iter().find(|(_, param)| param.is_required()) {
         let cause = format!(
             "{} needs its parameter {}, and no agent is there to give it.",
             quote(name),

@@ -48,7 +48,7 @@ impl FromStr for Receiver {
         if given.starts_with('/') && !given.contains(char::is_control) {
             return Ok(Self::Program(given.to_owned()));
         }
-        if let Some(path) = given.strip_prefix("unix:").filter(|it| it.starts_with('/')) {
+        if let Some(path) = given.strip_prefix("unix:").filter(|path| path.starts_with('/')) {
             return Ok(Self::Socket(path.to_owned()));
         }
         if let Some(found) =
@@ -126,7 +126,8 @@ impl SecretInfo {
         if let Some(login) = self.login.as_ref().filter(|login| now >= login.expires_at) {
             return refuse(format!("expired at {:.0}", login.expires_at), sign_in);
         }
-        let bound: Vec<Receiver> = self.receivers.iter().filter_map(|it| it.parse().ok()).collect();
+        let bound: Vec<Receiver> =
+            self.receivers.iter().filter_map(|receiver| receiver.parse().ok()).collect();
         let unbound = match used {
             Use::Service(service) => unbound_service(&bound, service, value),
             Use::Environment(job, task) => unbound_program(&bound, job, task),
@@ -174,10 +175,12 @@ fn unbound_program(bound: &[Receiver], job: &Job, task: Task<'_>) -> Unbound {
     // The job's arguments say where the program sends the secret, so every way out must be bound too.
     let reach = &action.reach;
     let services = reach.services.iter().filter_map(|name| Address::parse(&job.services.get(name)?.url));
-    let servers = reach.net.iter().cloned().chain(services.map(|it| it.origin.endpoint.to_string()));
+    let servers =
+        reach.net.iter().cloned().chain(services.map(|service| service.origin.endpoint.to_string()));
     let sockets = reach.sockets.iter().map(|path| format!("unix:{path}"));
     let mut ways = servers.chain(sockets).chain(reach.system.then(|| "system".to_owned()));
-    let is_bound = |way: &str| way.parse().is_ok_and(|way| bound.iter().any(|it| it.covers(&way)));
+    let is_bound =
+        |way: &str| way.parse().is_ok_and(|way| bound.iter().any(|receiver| receiver.covers(&way)));
     let way = text::visible(&ways.find(|way| !is_bound(way))?);
     let why = format!("is not bound to `{way}`, to which the program could send it");
     Some((why, format!("--for {} --for {}", text::visible(&command.program), way.replace('*', "NAME"))))

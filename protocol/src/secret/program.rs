@@ -69,7 +69,7 @@ pub(crate) fn step_faults(
         let cause = "`secrets` is not allowed in a job with `cache`: other steps share what is in it.";
         add("secrets", cause, "Remove `cache`, or use a service.");
     }
-    let mut seen = job.workspace.iter().map(|it| &it.root.path).chain(&job.tools);
+    let mut seen = job.workspace.iter().map(|workspace| &workspace.root.path).chain(&job.tools);
     if let Some(path) = seen.find(|path| holds_settings(path, &job.home)) {
         let cause = format!(
             "With `secrets`, a job cannot show {}: programs read their settings there.",
@@ -84,7 +84,7 @@ pub(crate) fn step_faults(
     if reach.user.as_ref().is_some_and(|user| user.uid == job.agent.uid && user.uid != 0) {
         add("user", "The agent could read `secrets` from a process of its own user.", "Name another user.");
     }
-    for (name, _) in params.iter().filter(|(_, it)| it.allow_dash) {
+    for (name, _) in params.iter().filter(|(_, param)| param.allow_dash) {
         let cause = "With `secrets`, the agent may not choose a program's options.";
         add(&format!("params.{name}"), cause, "Remove `allow_dash`, or use an enum.");
     }

@@ -56,7 +56,7 @@ impl Run {
     }
 
     fn cut_power(&mut self) {
-        cut_power(&self.scene.writ);
+        self.scene.writ.kill_all();
         eventually("the instance ends", || self.scene.writ.exit_status().is_some());
         self.add("power cuts", 1);
     }
@@ -156,7 +156,7 @@ impl Run {
         std::thread::scope(|scope| {
             let undo = scope.spawn(|| writ.run(&["undo", JOB]));
             paused.wait();
-            cut_power(writ);
+            writ.kill_all();
             assert_ne!(undo.join().unwrap().code, Some(0));
         });
         drop(paused);

@@ -50,16 +50,16 @@ impl Report {
         const CODES: [Code; 5] =
             [Code::PathDenied, Code::Conflict, Code::NotFound, Code::InvalidParams, Code::LimitReached];
         let known = |(name, value): (&String, &Value)| match name.as_str() {
-            "digest" => value.as_str().is_some_and(|it| it.parse::<Digest>().is_ok()),
+            "digest" => value.as_str().is_some_and(|digest| digest.parse::<Digest>().is_ok()),
             "size" | "lines" | "next_offset" | "matches" => value.is_u64(),
             "binary" | "truncated" => value.is_boolean(),
-            "encoding" => value.as_str().is_some_and(|it| encoding::NAMES.contains(&it)),
+            "encoding" => value.as_str().is_some_and(|name| encoding::NAMES.contains(&name)),
             _ => false,
         };
         match serde_json::from_slice::<Result<Self, Refusal>>(bytes) {
             Ok(Ok(report)) if report.fields.iter().all(known) => Ok(report),
             Ok(Err(Refusal { code, message, next })) if CODES.contains(&code) => {
-                let shown = |it: &str| text::visible_lines(&text::clip(it, 3000));
+                let shown = |words: &str| text::visible_lines(&text::clip(words, 3000));
                 Err(Refusal::new(code, shown(&message), shown(&next)))
             }
             _ => {
@@ -93,7 +93,7 @@ struct Params<'a>(&'a Values);
 
 impl<'a> Params<'a> {
     fn optional(self, name: &str) -> Option<&'a str> {
-        self.0.get(name).and_then(Value::as_str).filter(|it| !it.is_empty())
+        self.0.get(name).and_then(Value::as_str).filter(|text| !text.is_empty())
     }
 
     fn text(self, name: &str) -> &'a str {
@@ -102,7 +102,7 @@ impl<'a> Params<'a> {
 
     /// Zero stands for absent.
     fn count(self, name: &str) -> Option<u64> {
-        self.0.get(name).and_then(Value::as_u64).filter(|&it| it > 0)
+        self.0.get(name).and_then(Value::as_u64).filter(|&number| number > 0)
     }
 }
 
@@ -116,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_report_cannot_forge_a_result_or_a_refusal() {
-        let code = |json: &str| Report::parse(json.as_bytes()).err().map(|it| it.code);
+        let code = |json: &str| Report::parse(json.as_bytes()).err().map(|refusal| refusal.code);
         assert_eq!(code(r#"{"Ok":{"output":"","fields":{"size":1}}}"#), None);
         assert_eq!(code(r#"{"Err":{"code":"conflict","message":"","next":""}}"#), Some(Code::Conflict));
         for forged in [

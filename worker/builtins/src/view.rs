@@ -61,12 +61,12 @@ impl<'a> View<'a> {
 
     fn relative(&self, given: &str) -> Result<PathBuf, Refusal> {
         params::inside(given, &self.workspace.root.path)
-            .map(|it| name::parse(&it))
+            .map(|given| name::parse(&given))
             .ok_or_else(|| outside(given))
     }
 
     fn follow(&self, path: &Path, given: &str) -> Result<PathBuf, Refusal> {
-        links::resolve(self.root(), path, &|it| self.link(it)).ok_or_else(|| outside(given))
+        links::resolve(self.root(), path, &|link| self.link(link)).ok_or_else(|| outside(given))
     }
 
     pub fn status(&self, path: &Path) -> Result<Option<Metadata>, Refusal> {
@@ -141,11 +141,12 @@ impl<'a> View<'a> {
 
     /// Refuses to move a link to where it would lead out, and so be lost.
     pub fn allow_link(&self, from: &Path, to: &Path) -> Result<(), Refusal> {
-        let leads = |target: PathBuf| links::destination(self.root(), to, &target, &|it| self.link(it));
-        let hidden = |it: &PathBuf| self.rules.as_ref().is_some_and(|(scope, _)| scope.hide.covers(it, true));
+        let leads = |target: PathBuf| links::destination(self.root(), to, &target, &|link| self.link(link));
+        let hidden =
+            |path: &PathBuf| self.rules.as_ref().is_some_and(|(scope, _)| scope.hide.covers(path, true));
         self.link(from)
             .and_then(leads)
-            .filter(|it| !hidden(it))
+            .filter(|path| !hidden(path))
             .map(drop)
             .ok_or_else(|| self.denied(to, Denial::LinkLeaves))
     }

@@ -28,7 +28,8 @@ fn without_reply(end: End) -> Event {
 async fn call(egress: &Egress, http: &Http, request: Request, key: &str) -> Result<Event, Stop> {
     let name = format!("{SERVICE_SLOT}{}", http.service);
     let malformed = || Stop::Failed(format!("the request to {name} is too long or malformed"));
-    let index = egress.policy.services.iter().position(|it| it.name == name).ok_or_else(malformed)?;
+    let index =
+        egress.policy.services.iter().position(|service| service.name == name).ok_or_else(malformed)?;
     let path = Path::parse(&request.path).map_err(|_| malformed())?;
     let head = head(&request, key).map_err(|_| malformed())?;
     let head = egress.policy.services[index].prepare(&path, head).map_err(Stop::Denied)?;

@@ -26,12 +26,14 @@ pub fn exchange(
     head.headers.insert(USER_AGENT, AGENT);
     let exchange = async {
         let (mut head, dialer) = (Request::from_parts(head, ()), Dialer { upstream });
-        let stream =
-            dialer.open(&address.origin, ca, &mut head, |_| true).await.map_err(|it| it.to_string())?;
+        let stream = dialer
+            .open(&address.origin, ca, &mut head, |_| true)
+            .await
+            .map_err(|failure| failure.to_string())?;
         let reply =
-            dial::send(stream, head, Full::new(Bytes::from(body))).await.map_err(|it| explain(&it))?;
+            dial::send(stream, head, Full::new(Bytes::from(body))).await.map_err(|error| explain(&error))?;
         let (head, body) = reply.into_parts();
-        let body = Limited::new(body, MAX_REPLY).collect().await.map_err(|it| explain(&*it))?;
+        let body = Limited::new(body, MAX_REPLY).collect().await.map_err(|error| explain(&*error))?;
         Ok(Response::from_parts(head, body.to_bytes().to_vec()))
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -144,7 +144,8 @@ fn choose(
     permitted: impl Fn(SocketAddr) -> bool,
 ) -> Result<Vec<SocketAddr>, Failure> {
     let literal = !to.host.literal().is_empty();
-    let (mut usable, inner): (Vec<_>, _) = found.into_iter().partition(|&it| literal || permitted(it));
+    let (mut usable, inner): (Vec<_>, _) =
+        found.into_iter().partition(|&address| literal || permitted(address));
     // A broken IPv6 route is the commoner fault, and costs a full wait.
     usable.sort_by_key(SocketAddr::is_ipv6);
     match inner.first() {
@@ -174,7 +175,11 @@ async fn ask_for_tunnel(stream: &mut TcpStream, to: &Endpoint) -> io::Result<()>
         }
         head.push(stream.read_u8().await?);
     }
-    match String::from_utf8_lossy(&head).split_whitespace().nth(1).and_then(|it| it.parse::<u16>().ok()) {
+    match String::from_utf8_lossy(&head)
+        .split_whitespace()
+        .nth(1)
+        .and_then(|status| status.parse::<u16>().ok())
+    {
         Some(200..300) => Ok(()),
         Some(status) => Err(io::Error::other(format!("the upstream proxy answered {status}"))),
         None => Err(io::Error::other("the upstream proxy does not speak HTTP")),
@@ -220,9 +225,10 @@ mod tests {
     fn of_a_names_addresses_only_the_permitted_ones_are_dialled() {
         let hosts = Hosts::parse(["a.example:80", "localhost:80"]).unwrap();
         let chosen = |to, found: &[&str]| {
-            let found = found.iter().map(|it| it.parse().unwrap()).collect();
-            let chosen = choose(&Endpoint::parse(to).unwrap(), found, |it| hosts.allows_address(it));
-            chosen.map(|it| format!("{it:?}")).unwrap_or_else(|failure| failure.to_string())
+            let found = found.iter().map(|address| address.parse().unwrap()).collect();
+            let chosen =
+                choose(&Endpoint::parse(to).unwrap(), found, |address| hosts.allows_address(address));
+            chosen.map(|addresses| format!("{addresses:?}")).unwrap_or_else(|failure| failure.to_string())
         };
         assert_eq!(chosen("a.example:80", &["127.0.0.1:80", "172.32.0.1:80"]), "[172.32.0.1:80]");
         assert!(chosen("a.example:80", &["127.0.0.1:80", "10.0.0.1:80"]).contains("not a public address"));

@@ -77,7 +77,7 @@ impl Ledger {
             book.supervisor.send(0, &Event::Leaving)?;
             book.left = true;
         }
-        let known = |to: &str| book.reached.iter().position(|it| it.to == to);
+        let known = |to: &str| book.reached.iter().position(|reached| reached.to == to);
         let to = if known(to).is_some() || book.reached.len() < MAX_DESTINATIONS { to } else { OTHERS };
         let index = known(to).unwrap_or(book.reached.len());
         if index == book.reached.len() {

@@ -48,7 +48,7 @@ const LINGER: Duration = Duration::from_millis(250);
 /// All that one egress process knows.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Plan {
+pub struct Assignment {
     pub scope: Scope,
     pub limits: Limits,
     pub upstream: Option<String>,
@@ -101,13 +101,13 @@ struct Egress {
 
 /// The life of an egress process.
 ///
-/// The supervisor [`pass`]es sockets on `control`: first one that brings the [`Plan`] and takes the
+/// The supervisor [`pass`]es sockets on `control`: first one that brings the [`Assignment`] and takes the
 /// [`Event`]s, then the listeners, then any that are asked for. When it shuts `control`, this reports.
 pub fn serve(control: UnixStream) -> io::Result<()> {
     let next_socket = || inside::receive(&control)?.1.ok_or_else(|| io::Error::other("no socket was passed"));
     let mut supervisor = Link::new(next_socket()?.into());
     let Some(frame) = supervisor.receive()? else { return Ok(()) };
-    let Plan { scope, limits, upstream, duty, is_readback } = frame.body;
+    let Assignment { scope, limits, upstream, duty, is_readback } = frame.body;
     let listeners = match &duty {
         Duty::Listen(doors) => doors.iter().map(|_| next_socket()).collect::<Result<_, _>>()?,
         Duty::Call { .. } => Vec::new(),

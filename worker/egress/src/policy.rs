@@ -33,14 +33,14 @@ pub struct Scope {
 #[serde(rename_all = "snake_case")]
 pub enum Door {
     Proxy,
-    /// By its place in the action's `services`.
+    /// By its position in the action's `services`.
     Service(usize),
     /// Stands in for a granted port of the machine's loopback, for programs that know no proxy.
     Mirror(Endpoint),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Peer {
     /// Granted by name and port. Its addresses are still to be judged.
     Outside(Endpoint),
     /// The sandbox's own loopback, and the addresses there that the name stands for.
@@ -49,8 +49,8 @@ pub enum Place {
 
 /// Each request in a verdict is ready to send.
 pub enum Verdict {
-    Tunnel(Place),
-    Forward(Place, Request<()>),
+    Tunnel(Peer),
+    Forward(Peer, Request<()>),
     /// A tunnel to this service's door: what comes through it is judged in turn.
     Enter(usize),
     Call(usize, Request<()>),
@@ -119,17 +119,17 @@ impl Policy {
         if let Some(index) = self.ports.iter().position(|&port| to.host == local && to.port == port) {
             return Ok(if tunnel { Verdict::Enter(index) } else { self.judge(Some(index), head) });
         }
-        let place = self.place(to)?;
+        let peer = self.peer(to)?;
         if tunnel {
-            return Ok(Verdict::Tunnel(place));
+            return Ok(Verdict::Tunnel(peer));
         }
-        pass_on(&mut head, &place).ok_or_else(unclear)?;
-        Ok(Verdict::Forward(place, head))
+        pass_on(&mut head, &peer).ok_or_else(unclear)?;
+        Ok(Verdict::Forward(peer, head))
     }
 
-    pub(crate) fn place(&self, to: Endpoint) -> Result<Place, Destination> {
+    pub(crate) fn peer(&self, to: Endpoint) -> Result<Peer, Destination> {
         if self.hosts.allows(&to) {
-            return Ok(Place::Outside(to));
+            return Ok(Peer::Outside(to));
         }
         let addresses = local::addresses(&to.host, &self.hosts_file);
         // What listens at a mirror leads to the machine, and only under the name that was granted.
@@ -140,7 +140,7 @@ impl Policy {
             return Err(not_granted(&to));
         }
         let addresses = addresses.into_iter().map(|ip| SocketAddr::new(ip, to.port)).collect();
-        Ok(Place::Inside(to, addresses))
+        Ok(Peer::Inside(to, addresses))
     }
 
     fn call(&self, index: usize, head: Request<()>) -> Result<Request<()>, Destination> {
@@ -246,9 +246,9 @@ fn readdress(head: &mut Request<()>, origin: &Origin, target: &str) -> Option<()
     Some(())
 }
 
-/// Readdresses a request that is passed on as it is. An upgrade goes through: the place could be tunnelled to.
-fn pass_on(head: &mut Request<()>, place: &Place) -> Option<()> {
-    let (Place::Outside(to) | Place::Inside(to, _)) = place;
+/// Readdresses a request that is passed on as it is. An upgrade goes through: the peer could be tunnelled to.
+fn pass_on(head: &mut Request<()>, peer: &Peer) -> Option<()> {
+    let (Peer::Outside(to) | Peer::Inside(to, _)) = peer;
     let (original, spellings) = (head.headers().clone(), head.extensions().clone());
     let target = origin_form(head.uri());
     readdress(head, &Origin { tls: false, endpoint: to.clone() }, &target)?;
@@ -261,7 +261,7 @@ fn pass_on(head: &mut Request<()>, place: &Place) -> Option<()> {
             connection_options(&original).into_iter().filter(|name| !net::belongs_to_connection(name));
         kept.extend(options.filter(|name| name != "content-length").flat_map(HeaderName::try_from));
     }
-    if let Place::Inside(..) = place {
+    if let Peer::Inside(..) = peer {
         // The step's own server gets what its client wrote, down to the case of each name.
         kept.extend([HOST, TE, TRAILER]);
         *head.extensions_mut() = spellings;
@@ -285,7 +285,7 @@ pub(crate) fn remove_connection_headers(headers: &mut HeaderMap) {
     let mut listed = connection_options(headers);
     // With both, the length is wrong, and passing it on would frame the body in two ways.
     listed.extend(headers.contains_key("transfer-encoding").then(|| "content-length".to_owned()));
-    remove(headers, |name| net::belongs_to_connection(name) || listed.iter().any(|it| it == name));
+    remove(headers, |name| net::belongs_to_connection(name) || listed.iter().any(|header| header == name));
 }
 
 /// CGI and its heirs read `_` in a name as `-`, so `unwanted` sees it so too.
@@ -331,8 +331,8 @@ mod tests {
         }
         let policy = Policy::new(&scope).unwrap();
         match policy.judge(service, head.body(()).unwrap()) {
-            Verdict::Tunnel(Place::Outside(to)) => format!("tunnel {to}"),
-            Verdict::Tunnel(Place::Inside(to, _)) => format!("inside {to}"),
+            Verdict::Tunnel(Peer::Outside(to)) => format!("tunnel {to}"),
+            Verdict::Tunnel(Peer::Inside(to, _)) => format!("inside {to}"),
             Verdict::Enter(index) => format!("enter {index}"),
             Verdict::Deny(denial) => format!("denied {}", denial.allow_with.unwrap_or_default()),
             Verdict::Forward(_, head) | Verdict::Call(_, head) => {

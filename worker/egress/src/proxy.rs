@@ -2,7 +2,7 @@
 
 use crate::dial::{self, MAX_BUFFER, Stream};
 use crate::ledger::{Meter, Metered};
-use crate::policy::{self, Door, Place, Verdict};
+use crate::policy::{self, Door, Peer, Verdict};
 use crate::stop::Stop;
 use crate::tally::Route;
 use crate::{Egress, service, splice};
@@ -42,7 +42,7 @@ pub async fn listen(egress: Arc<Egress>, door: Door, listener: TcpListener) {
             Door::Proxy => tokio::spawn(serve(egress, None, client, seat)),
             Door::Service(index) => tokio::spawn(serve(egress, Some(index), client, seat)),
             Door::Mirror(to) => tokio::spawn(async move {
-                let opened = async { open(&egress, &egress.policy.place(to).map_err(Stop::Denied)?).await };
+                let opened = async { open(&egress, &egress.policy.peer(to).map_err(Stop::Denied)?).await };
                 match opened.await {
                     Ok((server, meter)) => drop(splice::relay(client, server, &[], meter).await),
                     Err(stop) => drop(stop.record(&egress)),
@@ -101,9 +101,9 @@ async fn carry_out(
     let (head, body) = request.into_parts();
     match egress.policy.judge(service, Request::from_parts(head, ())) {
         Verdict::Deny(denial) => return Err(Stop::Denied(denial)),
-        Verdict::Forward(place, head) => {
+        Verdict::Forward(peer, head) => {
             let method = head.method().clone();
-            let mut reply = forward(egress, &place, head, body).await?;
+            let mut reply = forward(egress, &peer, head, body).await?;
             if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
                 tokio::spawn(relay_upgraded(upgrade, hyper::upgrade::on(&mut reply), seat));
             } else {
@@ -111,9 +111,9 @@ async fn carry_out(
             }
             *reply.version_mut() = hyper::Version::HTTP_11;
             let reply = reply.map(|body| body.map_err(io::Error::other));
-            return Ok(match place {
-                Place::Inside(..) => reply.map(BodyExt::boxed_unsync),
-                Place::Outside(_) => watch_for_cut(egress, method, reply),
+            return Ok(match peer {
+                Peer::Inside(..) => reply.map(BodyExt::boxed_unsync),
+                Peer::Outside(_) => watch_for_cut(egress, method, reply),
             });
         }
         Verdict::Call(index, head) => {
@@ -128,10 +128,12 @@ async fn carry_out(
                 }
             });
         }
-        Verdict::Tunnel(place) => {
-            let (server, meter) = open(egress, &place).await?;
+        Verdict::Tunnel(peer) => {
+            let (server, meter) = open(egress, &peer).await?;
             tokio::spawn(async move {
-                if let Ok(Ok(client)) = upgrade.await.map(|it| it.downcast::<TokioIo<TcpStream>>()) {
+                if let Ok(Ok(client)) =
+                    upgrade.await.map(|upgraded| upgraded.downcast::<TokioIo<TcpStream>>())
+                {
                     let _ = splice::relay(client.io.into_inner(), server, &client.read_buf, meter).await;
                 }
                 drop(seat);
@@ -142,17 +144,18 @@ async fn carry_out(
 }
 
 /// What stays inside the sandbox has no meter: it never left.
-async fn open(egress: &Egress, place: &Place) -> Result<(TcpStream, Option<Meter>), Stop> {
-    match place {
-        Place::Inside(to, addresses) => {
+async fn open(egress: &Egress, peer: &Peer) -> Result<(TcpStream, Option<Meter>), Stop> {
+    match peer {
+        Peer::Inside(to, addresses) => {
             let server = egress.inside.connect(&egress.ledger, addresses).await;
             let server = server.ok_or_else(|| Stop::Vacant(policy::not_granted(to)))?;
             egress.ledger.pardon(&to.to_string());
             Ok((server, None))
         }
-        Place::Outside(to) => {
+        Peer::Outside(to) => {
             let dial = async {
-                let server = egress.dialer.tunnel(to, |it| egress.policy.hosts.allows_address(it)).await?;
+                let server =
+                    egress.dialer.tunnel(to, |address| egress.policy.hosts.allows_address(address)).await?;
                 Ok((server, Some(egress.ledger.open(&to.to_string())?)))
             };
             dial.await.map_err(|failure| Stop::unreached(to, &failure))
@@ -162,14 +165,14 @@ async fn open(egress: &Egress, place: &Place) -> Result<(TcpStream, Option<Meter
 
 async fn forward(
     egress: &Egress,
-    place: &Place,
+    peer: &Peer,
     mut head: Request<()>,
     body: Incoming,
 ) -> Result<Response<Incoming>, Stop> {
-    let to = match place {
-        Place::Outside(to) => to,
-        Place::Inside(to, _) => {
-            let (server, _) = open(egress, place).await?;
+    let to = match peer {
+        Peer::Outside(to) => to,
+        Peer::Inside(to, _) => {
+            let (server, _) = open(egress, peer).await?;
             return dial::send(server, head, body).await.map_err(|error| Stop::no_reply(to, &error));
         }
     };

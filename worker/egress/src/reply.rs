@@ -67,9 +67,9 @@ impl Decoder {
     fn of(headers: &HeaderMap) -> Self {
         let values = headers.get_all(CONTENT_ENCODING).iter().chain(headers.get_all(TRANSFER_ENCODING));
         let lists: Vec<_> =
-            values.map(|it| String::from_utf8_lossy(it.as_bytes()).to_ascii_lowercase()).collect();
+            values.map(|value| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase()).collect();
         let codings = lists.iter().flat_map(|list| list.split(',')).map(str::trim);
-        match codings.filter(|it| !["", "identity", "chunked"].contains(it)).collect::<Vec<_>>()[..] {
+        match codings.filter(|coding| !["", "identity", "chunked"].contains(coding)).collect::<Vec<_>>()[..] {
             [] => Self::Plain,
             ["gzip" | "x-gzip"] => Self::Gzip(Box::new(MultiGzDecoder::new(Vec::new()))),
             ["deflate"] => Self::Deflate(ZlibDecoder::new(Vec::new())),
@@ -84,8 +84,12 @@ impl Decoder {
         let decoded = match self {
             Self::Plain => return Ok(bite),
             Self::Unknown => return Ok(Bytes::new()),
-            Self::Gzip(it) => it.write_all(&bite).and_then(|()| it.flush()).map(|()| it.get_mut()),
-            Self::Deflate(it) => it.write_all(&bite).and_then(|()| it.flush()).map(|()| it.get_mut()),
+            Self::Gzip(decoder) => {
+                decoder.write_all(&bite).and_then(|()| decoder.flush()).map(|()| decoder.get_mut())
+            }
+            Self::Deflate(decoder) => {
+                decoder.write_all(&bite).and_then(|()| decoder.flush()).map(|()| decoder.get_mut())
+            }
         };
         Ok(std::mem::take(decoded?).into())
     }

@@ -119,7 +119,7 @@ fn parts(secret: &str) -> Vec<String> {
     let mut parts = Vec::new();
     if let Some(Address { path, query, login, .. }) = Address::parse(secret) {
         let long = path.split('/').filter(|segment| segment.len() >= SHORTEST_SEGMENT);
-        parts.extend(long.chain(path.rsplit('/').find(|it| !it.is_empty())).map(str::to_owned));
+        parts.extend(long.chain(path.rsplit('/').find(|segment| !segment.is_empty())).map(str::to_owned));
         let values =
             query.iter().flat_map(|query| query.split('&')).filter_map(|pair| pair.splitn(2, '=').last());
         parts.extend(values.chain(login.iter().flat_map(|login| login.split(':'))).map(str::to_owned));
@@ -174,8 +174,9 @@ fn match_length(input: &[u8], form: &[u8]) -> Option<usize> {
     let (mut ends, mut next) = (vec![0], Vec::new());
     for (index, &wanted) in form.iter().enumerate() {
         for end in ends.drain(..) {
-            let wrapped = BREAKS.iter().filter(|it| index > 0 && input[end..].starts_with(it));
-            for start in std::iter::once(end).chain(wrapped.map(|it| end + it.len())) {
+            let wrapped =
+                BREAKS.iter().filter(|line_break| index > 0 && input[end..].starts_with(line_break));
+            for start in std::iter::once(end).chain(wrapped.map(|line_break| end + line_break.len())) {
                 let spelled = readings(&input[start..]).filter(|&(byte, _)| fold(byte) == wanted);
                 next.extend(spelled.map(|(_, length)| start + length));
             }
@@ -240,8 +241,9 @@ mod tests {
     }
 
     fn percent(text: &str) -> String {
-        let byte =
-            |it: u8| if it.is_ascii_alphanumeric() { char::from(it).into() } else { format!("%{it:02X}") };
+        let byte = |byte: u8| {
+            if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("%{byte:02X}") }
+        };
         text.bytes().map(byte).collect()
     }
 

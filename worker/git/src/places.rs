@@ -15,7 +15,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use writ_protocol::Refusal;
 use writ_workspace::git::{Name, Places};
-use writ_workspace::hooks::{Place, Role};
+use writ_workspace::hooks::{GuardedPath, Role};
 use writ_workspace::name;
 use writ_workspace::scope::{GIT, is_git};
 
@@ -51,7 +51,7 @@ pub fn find(disk: &Disk, known: &[PathBuf]) -> Result<Places, Refusal> {
     for top in tops.iter().filter(|top| !top.as_os_str().is_empty()) {
         if let Err(refusal) = finder.add_directory(&disk.root().join(top)) {
             disk.note(format!("No change in {} will be committed. {}", name::quote(top), refusal.message));
-            finder.places.insert(Place { path: top.clone(), role: Role::Unread });
+            finder.places.insert(GuardedPath { path: top.clone(), role: Role::Unread });
         }
     }
 
@@ -59,7 +59,7 @@ pub fn find(disk: &Disk, known: &[PathBuf]) -> Result<Places, Refusal> {
     let whole = places.iter().filter(|place| matches!(place.role, Role::Control | Role::Programs));
     let whole: BTreeSet<&Path> = whole.map(|place| place.path.as_path()).collect();
     // Whoever may change a directory of hooks may change all that is in it.
-    let is_needed = |place: &&Place| {
+    let is_needed = |place: &&GuardedPath| {
         let mut above = place.path.ancestors().skip(usize::from(place.role != Role::Way));
         place.role == Role::Unread || !above.any(|directory| whole.contains(directory))
     };
@@ -71,7 +71,7 @@ struct Finder<'a> {
     disk: &'a Disk<'a>,
     /// The settings of the machine and of the owner, which hold in every repository.
     owners: Vec<Setting>,
-    places: BTreeSet<Place>,
+    places: BTreeSet<GuardedPath>,
     indexes: Vec<Name>,
 }
 
@@ -261,11 +261,11 @@ impl Finder<'_> {
         let Some(path) = self.follow(path) else { return };
         if role == Role::Program {
             // Whoever may change a program may make it a link.
-            self.places.remove(&Place { path: path.clone(), role: Role::Way });
+            self.places.remove(&GuardedPath { path: path.clone(), role: Role::Way });
         }
         // No pattern could name the workspace itself.
         if path.file_name().is_some() || matches!(role, Role::Matching { .. }) {
-            self.places.insert(Place { path, role });
+            self.places.insert(GuardedPath { path, role });
         }
     }
 
@@ -276,7 +276,7 @@ impl Finder<'_> {
             let inside = names.iter().filter_map(|name| self.disk.inside(name));
             // Links under a `.git` have a rule of their own.
             let inside = inside.filter(|name| name.file_name().is_some() && !name.iter().any(is_git));
-            self.places.extend(inside.map(|path| Place { path, role: role.clone() }));
+            self.places.extend(inside.map(|path| GuardedPath { path, role: role.clone() }));
         }
         self.disk.inside(&resolved.real)
     }

@@ -5,9 +5,9 @@ use crate::design::Design;
 use crate::helpers::workspace::{self, Answer, Helper, answer};
 use crate::helpers::{self, Owner};
 use crate::reach::Reach;
-use crate::requests::{Request, State, Wishes};
+use crate::requests::{BuildOptions, Request, State};
 use crate::sandbox::cgroup::Cgroup;
-use crate::sandbox::{Deadline, Site};
+use crate::sandbox::{Deadline, Shared};
 use crate::sandboxes::Sandboxes;
 use crate::session::{Session, misuse};
 use crate::slot::Slot;
@@ -25,25 +25,25 @@ pub struct Bound<'a> {
     pub authority: Authority,
     pub reach: Reach,
     pub slot: Slot,
-    pub site: Site,
+    pub shared: Shared,
     sandboxes: Sandboxes,
     egress: Option<Child>,
 }
 
 impl<'a> Bound<'a> {
     pub fn open(session: &'a Session<'a>, authority: Authority) -> Result<Self, Refusal> {
-        let (paths, place, job) = (session.paths, session.place, &authority.grant.job);
+        let (paths, resources, job) = (session.paths, session.resources, &authority.grant.job);
         let reach = Reach::new(&authority.grant.approvers, paths);
         for directory in job.directories() {
             reach.keep_apart("workspace", directory.path.as_ref())?;
             directory.open()?;
         }
         let slot = Slot::claim(paths, &authority.instance, job)?;
-        std::fs::create_dir_all(&place.views).map_err(disk::unusable(&place.views))?;
-        let cgroup = place.cgroup.as_ref().map(|path| Cgroup::make(path, &job.limits)).transpose()?;
-        let site = Site { stage: paths.stage(), cgroup, idmaps: Default::default() };
-        let sandboxes = Sandboxes::new(place.views.clone());
-        Ok(Self { session, authority, reach, slot, site, sandboxes, egress: None })
+        std::fs::create_dir_all(&resources.views).map_err(disk::unusable(&resources.views))?;
+        let cgroup = resources.cgroup.as_ref().map(|path| Cgroup::make(path, &job.limits)).transpose()?;
+        let shared = Shared { stage: paths.stage(), cgroup, idmaps: Default::default() };
+        let sandboxes = Sandboxes::new(resources.views.clone());
+        Ok(Self { session, authority, reach, slot, shared, sandboxes, egress: None })
     }
 
     /// Starts the supervisor, which answers the broker's `request`, and serves it. Gives its exit status.
@@ -56,7 +56,7 @@ impl<'a> Bound<'a> {
             let state = if self.sandboxes.is_running() { State::Running } else { State::Idle };
             let answer = self.serve(&mut supervisor, state, request, descriptors);
             supervisor.answer(answer);
-            self.sandboxes.tidy_up(&mut self.site, self.session.programs, &self.authority.authorization);
+            self.sandboxes.tidy_up(&mut self.shared, self.session.programs, &self.authority.authorization);
         }
         Ok(supervisor.wait())
     }
@@ -73,7 +73,7 @@ impl<'a> Bound<'a> {
             _ if !request.is_allowed_in(state) => Err(workspace::not_now(state)),
             Request::Plans(frame) => answer(self.session.work_on_plans(&frame, Some(&job.id))?),
             Request::List { pattern, directory } => answer(hidden::list(job, pattern, directory.as_ref())?),
-            Request::Build(wishes) => self.build(&wishes),
+            Request::Build(options) => self.build(&options),
             Request::StartEgress(target) => self.start_egress(&target),
             Request::StopEgress => {
                 self.egress = None;
@@ -81,7 +81,7 @@ impl<'a> Bound<'a> {
             }
             Request::HeldFiles { pid, by_thread } => answer(inspect::held_files(pid, by_thread)),
             Request::KillStep => {
-                self.sandboxes.kill(&self.site);
+                self.sandboxes.kill(&self.shared);
                 answer(())
             }
             Request::ReadMarks => answer(inspect::marks(passed.first(), self.slot.step.single_user)?),
@@ -97,17 +97,18 @@ impl<'a> Bound<'a> {
         }
     }
 
-    fn build(&mut self, wishes: &Wishes) -> Answer {
-        let time_left = self.authority.allow(&wishes.target)?;
-        let action = self.authority.grant.job.task(&wishes.target).map(|task| &task.action);
+    fn build(&mut self, options: &BuildOptions) -> Answer {
+        let time_left = self.authority.allow(&options.target)?;
+        let action = self.authority.grant.job.task(&options.target).map(|task| &task.action);
         let blueprint =
-            Design { bound: self, wishes, outside: action.map(|action| &action.reach) }.blueprint()?;
+            Design { bound: self, options, outside: action.map(|action| &action.reach) }.blueprint()?;
         let timeout = Duration::from_secs(action.map_or(BUILTIN_TIMEOUT, |action| action.timeout));
-        let has_network = self.has_network(&wishes.target);
+        let has_network = self.has_network(&options.target);
         let (programs, authorization) = (self.session.programs, &self.authority.authorization);
-        let sandbox = self.sandboxes.take(blueprint, &mut self.site, programs, authorization)?;
-        let descriptors = sandbox.hand_over(&wishes.target, &Deadline { timeout, time_left }, has_network)?;
-        Ok((serde_json::json!(sandbox.describe(&self.session.place.views)), descriptors))
+        let sandbox = self.sandboxes.take(blueprint, &mut self.shared, programs, authorization)?;
+        let descriptors =
+            sandbox.hand_over(&options.target, &Deadline { timeout, time_left }, has_network)?;
+        Ok((serde_json::json!(sandbox.describe(&self.session.resources.views)), descriptors))
     }
 
     fn start_egress(&mut self, target: &Target) -> Answer {
@@ -128,7 +129,7 @@ impl<'a> Bound<'a> {
 
     /// Where the supervisor may write, for the steps with this uid, what lasts only for this session.
     pub fn scratch(&self, uid: u32) -> PathBuf {
-        self.session.place.views.join(crate::requests::scratch_name(uid))
+        self.session.resources.views.join(crate::requests::scratch_name(uid))
     }
 
     /// Where the caches of the steps with this uid are. A trial's go with its session.

@@ -3,7 +3,7 @@
 use crate::bound::Bound;
 use crate::disk;
 use crate::hidden::{self, covers};
-use crate::requests::{Wishes, layer_name};
+use crate::requests::{BuildOptions, layer_name};
 use crate::sandbox::blueprint::{Blueprint, Source, View};
 use crate::sandbox::identity::Identity;
 use crate::sandbox::settings::{self, Setting};
@@ -15,7 +15,7 @@ use writ_core::terms::Reach;
 
 pub struct Design<'a> {
     pub bound: &'a Bound<'a>,
-    pub wishes: &'a Wishes,
+    pub options: &'a BuildOptions,
     /// `None` for a built-in step.
     pub outside: Option<&'a Reach>,
 }
@@ -29,8 +29,8 @@ impl Design<'_> {
         let workspace = job.directories().next().map(|root| Path::new(&root.path));
         let in_root =
             |path: &std::ffi::OsString| disk::beneath(workspace.unwrap_or(Path::new("/")), path.as_ref());
-        let mut hidden = self.wishes.hidden.iter().map(in_root).collect::<Result<BTreeSet<_>, _>>()?;
-        let elsewhere = hidden::resolve_all(job, &self.wishes.hidden_elsewhere, &hidden)?;
+        let mut hidden = self.options.hidden.iter().map(in_root).collect::<Result<BTreeSet<_>, _>>()?;
+        let elsewhere = hidden::resolve_all(job, &self.options.hidden_elsewhere, &hidden)?;
         // In order, so that a directory is masked before what is in it.
         let masks: BTreeSet<_> = elsewhere.iter().chain(&reach.own).collect();
         let masks = masks.into_iter().filter_map(|path| Source::at(path).ok()).collect();
@@ -93,7 +93,7 @@ impl Design<'_> {
             identity,
             user: user.map_or("writ", |user| &user.name).to_owned(),
             groups: user.map(|user| user.groups.clone()).unwrap_or_default(),
-            git_settings: disk::beneath(&self.bound.scratch(own.uid), &self.wishes.git_settings)?,
+            git_settings: disk::beneath(&self.bound.scratch(own.uid), &self.options.git_settings)?,
             system,
             home,
             views,
@@ -102,7 +102,7 @@ impl Design<'_> {
             sockets: sockets.collect::<Result<_, Refusal>>()?,
             masks,
             accounts: accounts.collect(),
-            freshen: self.wishes.freshen.clone(),
+            freshen: self.options.freshen.clone(),
             limits: job.limits,
         })
     }
@@ -111,16 +111,16 @@ impl Design<'_> {
     fn workspace_views(&self) -> Result<Vec<View>, Refusal> {
         let (bound, mut views) = (self.bound, Vec::new());
         // A trial keeps one view for all its steps.
-        let kept_in = bound.authority.grant.trial.map_or(Path::new(""), |_| &bound.session.place.views);
+        let kept_in = bound.authority.grant.trial.map_or(Path::new(""), |_| &bound.session.resources.views);
         for (directory, upper) in bound.authority.grant.job.directories().zip(["workspace", "git"]) {
             let at = PathBuf::from(&directory.path);
             let lower = Source::of(&at, directory.open()?).map_err(disk::unusable(&at))?;
             let (owner, upper) = (Some(bound.reach.own_ids(lower.owner)), kept_in.join(upper));
             views.push(View { at, lower: Some(lower), owner, upper, ..View::default() });
         }
-        for (number, path) in &self.wishes.substitutes {
+        for (number, path) in &self.options.substitutes {
             let Some(view) = views.get_mut(*number) else { continue };
-            let layers = disk::beneath(&bound.scratch(bound.slot.step.uid), &self.wishes.substitute_layers)?;
+            let layers = disk::beneath(&bound.scratch(bound.slot.step.uid), &self.options.substitute_layers)?;
             view.substitute_layer = Some(layers.join(number.to_string()));
             view.substitutes.push(disk::beneath(Path::new(""), path.as_ref())?);
         }
@@ -129,7 +129,7 @@ impl Design<'_> {
 
     fn cache_view(&self, at: PathBuf, uid: u32, workspace: Option<&View>) -> Result<Option<View>, Refusal> {
         let (job, reach) = (&self.bound.authority.grant.job, &self.bound.reach);
-        let Some(layers) = &self.wishes.cache_layers else { return Ok(None) };
+        let Some(layers) = &self.options.cache_layers else { return Ok(None) };
         let upper = self.bound.in_caches(uid, layers)?.join(layer_name(&at));
         let (lower, owner) = match workspace.filter(|view| at.starts_with(&view.at)) {
             Some(workspace) => match Source::at(&at) {

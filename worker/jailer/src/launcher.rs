@@ -73,12 +73,12 @@ impl Paths {
 }
 
 /// What one session has to itself on the machine.
-pub struct Place {
+pub struct Resources {
     pub views: PathBuf,
     pub cgroup: Option<PathBuf>,
 }
 
-impl Place {
+impl Resources {
     /// Gives up after `entries` files. Returns an exit status, which is 0 if nothing is left.
     fn clear(&self, entries: u64) -> i32 {
         if let Some(path) = &self.cgroup {
@@ -99,20 +99,22 @@ pub fn launch(paths: &Paths, programs: &Programs, control: &UnixStream) -> io::R
     let cgroups = Delegated::find();
     // Nothing is ever written: each session sees the end of it when this process ends, however it does.
     let (lifeline, held) = io::pipe()?;
-    let clear_later = |place: &Place| Some((Fork::default().run(|| place.clear(u64::MAX)).ok()?, None));
+    let clear_later =
+        |resources: &Resources| Some((Fork::default().run(|| resources.clear(u64::MAX)).ok()?, None));
     // The cgroups of an earlier launcher's sessions went with it.
-    let left_over = entries(&paths.views()).into_iter().map(|views| Place { views, cgroup: None });
-    let large = left_over.filter(|place| place.clear(QUICKLY_CLEARED) != 0);
-    // A jailer has its place. A child without one only clears a place, and a stop cuts that short.
-    let mut children: Vec<(Child, Option<Place>)> = large.filter_map(|place| clear_later(&place)).collect();
+    let left_over = entries(&paths.views()).into_iter().map(|views| Resources { views, cgroup: None });
+    let large = left_over.filter(|resources| resources.clear(QUICKLY_CLEARED) != 0);
+    // A jailer comes with its resources. Any other child only clears those of an ended session, and a stop cuts that short.
+    let mut children: Vec<(Child, Option<Resources>)> =
+        large.filter_map(|resources| clear_later(&resources)).collect();
     loop {
         let watched: Vec<_> =
             children.iter().map(|(child, _)| child.as_fd()).chain([control.as_fd()]).collect();
         let Some(ready) = readable(&watched, None).iter().position(|&is_ready| is_ready) else { continue };
         if ready < children.len() {
-            let (child, place) = children.swap_remove(ready);
-            if let Some(place) = place.filter(|_| child.wait() != Some(0)) {
-                children.extend(clear_later(&place));
+            let (child, resources) = children.swap_remove(ready);
+            if let Some(resources) = resources.filter(|_| child.wait() != Some(0)) {
+                children.extend(clear_later(&resources));
             }
             continue;
         }
@@ -123,18 +125,21 @@ pub fn launch(paths: &Paths, programs: &Programs, control: &UnixStream) -> io::R
             continue;
         };
         let name = random::id('s');
-        let place =
-            Place { views: paths.views().join(&name), cgroup: cgroups.as_ref().map(|all| all.child(&name)) };
-        let session = Session { paths, programs, place: &place, broker: &broker, lifeline: lifeline.as_fd() };
+        let resources = Resources {
+            views: paths.views().join(&name),
+            cgroup: cgroups.as_ref().map(|all| all.child(&name)),
+        };
+        let session =
+            Session { paths, programs, resources: &resources, broker: &broker, lifeline: lifeline.as_fd() };
         let keep = [broker.as_fd(), lifeline.as_fd(), lock.as_fd()];
         match (Fork { keep: &keep, ..Fork::default() }).run(|| be_jailer(&session)) {
-            Ok(child) => children.push((child, Some(place))),
+            Ok(child) => children.push((child, Some(resources))),
             Err(error) => tracing::error!(%error, "cannot start a jailer"),
         }
     }
     drop(held);
     continue_sessions(&children);
-    for (jailer, _) in children.iter().filter(|(_, place)| place.is_some()) {
+    for (jailer, _) in children.iter().filter(|(_, resources)| resources.is_some()) {
         jailer.wait();
     }
     Ok(())
@@ -149,11 +154,11 @@ fn be_jailer(session: &Session) -> i32 {
         tracing::warn!(%error, "a jailer ends its session");
     }
     let _ = session.broker.shutdown(std::net::Shutdown::Both);
-    session.place.clear(QUICKLY_CLEARED)
+    session.resources.clear(QUICKLY_CLEARED)
 }
 
 /// A supervisor that SIGSTOP has stopped can neither end its step nor let go of its plan.
-fn continue_sessions(children: &[(Child, Option<Place>)]) {
+fn continue_sessions(children: &[(Child, Option<Resources>)]) {
     for (child, _) in children {
         // The child is not reaped yet, so no other process group can have its number.
         let _ = rustix::process::kill_process_group(child.pid(), rustix::process::Signal::CONT);

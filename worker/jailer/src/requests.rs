@@ -41,7 +41,7 @@ pub enum Request {
         directory: OsString,
     },
     /// Gives [`Built`], with the sockets of `init` and the worker, the output, and with a network, the loopback's.
-    Build(Wishes),
+    Build(BuildOptions),
     /// Gives the instance's proxy, with a socket to a new egress process.
     StartEgress(Target),
     StopEgress,
@@ -82,7 +82,7 @@ impl Request {
 /// What a supervisor adds to the grant's own description of a sandbox.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Wishes {
+pub struct BuildOptions {
     pub target: Target,
     /// What `hide` matches in the workspace, relative to it.
     pub hidden: Vec<OsString>,
@@ -117,7 +117,7 @@ pub struct BuiltView {
     pub is_cache: bool,
     /// Whether it starts from a real directory.
     pub has_lower: bool,
-    /// Named from the session's directory. That of a cache is its [`layer_name`] in [`Wishes::cache_layers`].
+    /// Named from the session's directory. That of a cache is its [`layer_name`] in [`BuildOptions::cache_layers`].
     pub upper: PathBuf,
 }
 

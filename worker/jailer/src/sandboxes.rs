@@ -4,7 +4,7 @@ use crate::authority::Authorization;
 use crate::disk;
 use crate::launcher::Programs;
 use crate::sandbox::blueprint::{Blueprint, open_path};
-use crate::sandbox::{Sandbox, Site};
+use crate::sandbox::{Sandbox, Shared};
 use crate::sys::{Child, Fork};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -36,7 +36,7 @@ impl Sandboxes {
     pub fn take(
         &mut self,
         blueprint: Blueprint,
-        site: &mut Site,
+        shared: &mut Shared,
         programs: &Programs,
         authorization: &Authorization,
     ) -> Result<&mut Sandbox, Refusal> {
@@ -46,7 +46,7 @@ impl Sandboxes {
             }
             self.clear_away(spare);
         }
-        let sandbox = Sandbox::build(blueprint, self.new_path(), site, programs, authorization)?;
+        let sandbox = Sandbox::build(blueprint, self.new_path(), shared, programs, authorization)?;
         if let Err(refusal) = sandbox.ready() {
             self.clear_away(sandbox);
             return Err(refusal);
@@ -54,9 +54,9 @@ impl Sandboxes {
         Ok(self.running.insert(sandbox))
     }
 
-    pub fn kill(&self, site: &Site) {
+    pub fn kill(&self, shared: &Shared) {
         if let Some(sandbox) = &self.running {
-            sandbox.kill(site);
+            sandbox.kill(shared);
         }
     }
 
@@ -65,7 +65,7 @@ impl Sandboxes {
     }
 
     /// Does what a request has left to do, once the supervisor has its answer.
-    pub fn tidy_up(&mut self, site: &mut Site, programs: &Programs, authorization: &Authorization) {
+    pub fn tidy_up(&mut self, shared: &mut Shared, programs: &Programs, authorization: &Authorization) {
         // One that could not be handed over is of no use to anyone.
         if let Some(sandbox) = self.running.take_if(|sandbox| !sandbox.is_handed_over()) {
             self.clear_away(sandbox);
@@ -75,7 +75,7 @@ impl Sandboxes {
             // First, since the upper layer of a cache must not be in two overlays at once.
             self.clear_away(sandbox);
             if again {
-                self.spare = Sandbox::build(blueprint, self.new_path(), site, programs, authorization).ok();
+                self.spare = Sandbox::build(blueprint, self.new_path(), shared, programs, authorization).ok();
             }
         }
         self.cleaners.retain(|cleaner| !cleaner.ends_within(Duration::ZERO));

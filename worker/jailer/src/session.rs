@@ -3,7 +3,7 @@
 use crate::authority::Authority;
 use crate::bound::Bound;
 use crate::helpers::workspace::{self, NOT_OPENED};
-use crate::launcher::{Paths, Place, Programs};
+use crate::launcher::{Paths, Programs, Resources};
 use crate::store::Store;
 use crate::sys::readable;
 use serde::Deserialize;
@@ -48,7 +48,7 @@ enum FromBroker {
 pub struct Session<'a> {
     pub paths: &'a Paths,
     pub programs: &'a Programs,
-    pub place: &'a Place,
+    pub resources: &'a Resources,
     pub broker: &'a UnixStream,
     /// Readable once the launcher has ended.
     pub lifeline: BorrowedFd<'a>,

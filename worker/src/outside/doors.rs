@@ -22,7 +22,8 @@ pub fn open(reach: &Reach, sockets: Sockets) -> io::Result<Doors> {
     for to in Hosts::parse(&reach.net).unwrap_or_default().loopback() {
         for ip in to.host.literal() {
             all.extend(
-                listen(SocketAddr::new(ip, to.port), sockets).map(|it| (Door::Mirror(to.clone()), it)),
+                listen(SocketAddr::new(ip, to.port), sockets)
+                    .map(|listener| (Door::Mirror(to.clone()), listener)),
             );
         }
     }

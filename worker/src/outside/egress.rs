@@ -7,7 +7,7 @@ use std::net::{Shutdown, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
-use writ_egress::{Event, Judgement, Plan, pass};
+use writ_egress::{Assignment, Event, Judgement, pass};
 use writ_ipc::wire::{self, Lines};
 use writ_jailer::readable;
 use writ_jailer::requests::Request;
@@ -32,14 +32,18 @@ pub struct Egress {
 }
 
 impl Egress {
-    pub fn start(plan: &Plan, listeners: Vec<TcpListener>, control: UnixStream) -> Result<Self, Refusal> {
-        // An `http` action begins with the plan's last byte, and nothing that can fail comes after it.
+    pub fn start(
+        assignment: &Assignment,
+        listeners: Vec<TcpListener>,
+        control: UnixStream,
+    ) -> Result<Self, Refusal> {
+        // An `http` action begins with the assignment's last byte, and nothing that can fail comes after it.
         let brief = || {
             let (mut events, theirs) = UnixStream::pair()?;
             control.set_write_timeout(Some(PATIENCE))?;
             events.set_write_timeout(Some(PATIENCE))?;
             pass(&control, Some(theirs.into()))?;
-            events.write_all(&Zeroizing::new(wire::encode(0, plan)?))?;
+            events.write_all(&Zeroizing::new(wire::encode(0, assignment)?))?;
             listeners.into_iter().try_for_each(|listener| pass(&control, Some(listener.into())))?;
             Ok(events)
         };
@@ -68,7 +72,7 @@ impl Egress {
         match events.read(&mut chunk) {
             Ok(0) => self.events = None,
             Ok(length) => self.lines.push(&chunk[..length]),
-            // It died before it had read its plan.
+            // It died before it had read its assignment.
             Err(error) if error.kind() == io::ErrorKind::ConnectionReset => self.events = None,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) => return Err(error),

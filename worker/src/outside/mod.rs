@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use writ_egress::policy::{Policy, Scope};
 use writ_egress::scrub::Scrubber;
-use writ_egress::{Duty, Judgement, Plan};
+use writ_egress::{Assignment, Duty, Judgement};
 use writ_jailer::requests::Request;
 use writ_jailer::sandbox::loopback::Wanted;
 use writ_protocol::job::{Action, Command, Job, Target, Work};
@@ -89,8 +89,8 @@ impl Outside {
         })?;
         let is_readback = matches!(run.target, Target::Readback(_));
         let (upstream, control) = crate::jailer::ask_for_socket(&Request::StartEgress(run.target.clone()))?;
-        let plan = Plan { scope, limits: job.limits, upstream, duty, is_readback };
-        self.egress = Some(Egress::start(&plan, listeners, control)?);
+        let assignment = Assignment { scope, limits: job.limits, upstream, duty, is_readback };
+        self.egress = Some(Egress::start(&assignment, listeners, control)?);
         Ok(())
     }
 
@@ -151,10 +151,11 @@ impl Outside {
         let clean = |text: String| self.scrubber.text(&text);
         (ran.effect, ran.retry_after) = (judgement.effect, judgement.retry_after.map(clean));
         ran.warnings.extend(warnings.into_iter().map(clean));
-        ran.network.extend(network.into_iter().map(|it| match it.denied {
-            None => it,
+        ran.network.extend(network.into_iter().map(|destination| match destination.denied {
+            None => destination,
             Some(why) => {
-                let (to, denied, allow_with) = (clean(it.to), Some(clean(why)), it.allow_with.map(clean));
+                let (to, denied, allow_with) =
+                    (clean(destination.to), Some(clean(why)), destination.allow_with.map(clean));
                 Destination { to, denied, allow_with, ..Destination::default() }
             }
         }));

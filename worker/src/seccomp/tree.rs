@@ -127,7 +127,8 @@ mod tests {
     fn the_tree_gives_every_call_its_listed_verdict() {
         for call in (0..1024).chain([0x4000_0000, 0x4000_0001, u32::MAX]) {
             let rules = [COMMON, NATIVE].into_iter().flatten();
-            let listed: Vec<_> = rules.filter(|it| it.1.contains(&call.into())).map(|it| it.0).collect();
+            let listed: Vec<_> =
+                rules.filter(|rule| rule.1.contains(&call.into())).map(|rule| rule.0).collect();
             let expected = match listed[..] {
                 [] => libc::ENOSYS,
                 [Verdict::Deny(error)] => error,

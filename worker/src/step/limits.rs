@@ -21,7 +21,7 @@ pub fn apply(limits: &Limits, file_size: u64, in_cgroup: bool, limits_data: bool
         }
     }
     for (resource, limit) in wanted {
-        let limit = Some(getrlimit(resource).maximum.map_or(limit, |it| it.min(limit)));
+        let limit = Some(getrlimit(resource).maximum.map_or(limit, |maximum| maximum.min(limit)));
         setrlimit(resource, Rlimit { current: limit, maximum: limit })
             .map_err(WALL.cannot(format!("set the {resource:?} limit")))?;
     }

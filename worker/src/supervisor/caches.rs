@@ -89,7 +89,7 @@ impl Caches {
         // Caches that go unused for long are deleted.
         let _ = File::open(all).and_then(|all| all.set_modified(std::time::SystemTime::now()));
         let state = files::read_versioned::<State>(&directory.join("state.json"), FORMAT).ok();
-        let sound = state.filter(|it| it.boot == *BOOT && !it.in_use);
+        let sound = state.filter(|state| state.boot == *BOOT && !state.in_use);
         let is_new = sound.is_none();
         let fresh =
             || State { format: FORMAT, boot: BOOT.clone(), generation: random::id('c'), ..State::default() };
@@ -109,7 +109,7 @@ impl Caches {
             let made = fs::create_dir(caches.layers()).and_then(|()| caches.save());
             made.map_err(unusable)?;
         }
-        let real = |path: &str| workspace.and_then(|it| status(it, path.as_ref()));
+        let real = |path: &str| workspace.and_then(|folder| status(folder, path.as_ref()));
         caches
             .state
             .stale
@@ -188,7 +188,7 @@ impl Caches {
     pub fn note_edits(mut self, workspace: &Path, upper: &Path, set: &ChangeSet) -> Option<Self> {
         let Touched::Files(discarded) = &set.touched else { return None };
         // Whether these will be committed is not known here. If they are, they will be newer still.
-        let staged = set.changes().filter(|it| it.before.is_some()).map(|it| it.path.into());
+        let staged = set.changes().filter(|change| change.before.is_some()).map(|change| change.path.into());
         // With coarse times, a source that is edited just after the step would look no newer than its build.
         let now = match moment::outlast_writes(&[workspace, &self.directory]).ok()? {
             Some(time) => {
@@ -197,13 +197,13 @@ impl Caches {
             }
             None => Stale { time: clock(ClockId::Realtime)?, until: clock(ClockId::RealtimeCoarse)? },
         };
-        for path in discarded.iter().cloned().chain(staged).filter(|it| !it.starts_with(".git")) {
-            let known = self.state.stale.get(path.to_str()?).map(|it| it.time);
-            if known.is_none() || known != status(upper, &path).map(|it| it.0) {
+        for path in discarded.iter().cloned().chain(staged).filter(|path| !path.starts_with(".git")) {
+            let known = self.state.stale.get(path.to_str()?).map(|stale| stale.time);
+            if known.is_none() || known != status(upper, &path).map(|status| status.0) {
                 self.state.stale.insert(path.to_str()?.to_owned(), now);
             }
         }
-        let sizes = self.state.stale.keys().filter_map(|it| Some(status(workspace, it.as_ref())?.1));
+        let sizes = self.state.stale.keys().filter_map(|path| Some(status(workspace, path.as_ref())?.1));
         let is_few = self.state.stale.len() <= MAX_STALE_FILES;
         (is_few && sizes.fold(0, u64::saturating_add) <= MAX_STALE_BYTES).then_some(self)
     }

@@ -8,7 +8,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
-use writ_jailer::requests::{Built, Request, Wishes};
+use writ_jailer::requests::{BuildOptions, Built, Request};
 use writ_jailer::sandbox::loopback::Wanted;
 use writ_jailer::sandbox::{Command, Ending, PATIENCE, Report};
 use writ_jailer::{channel, readable};
@@ -30,8 +30,8 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// One with all its walls standing, which nothing has used. Whatever happens, the jailer must be told to retire it.
-    pub fn request(wishes: Wishes) -> Result<Self, Refusal> {
-        let (built, descriptors) = jailer::exchange(&Request::Build(wishes), &[])?;
+    pub fn request(options: BuildOptions) -> Result<Self, Refusal> {
+        let (built, descriptors) = jailer::exchange(&Request::Build(options), &[])?;
         let mut descriptors = descriptors.into_iter();
         let mut next =
             || descriptors.next().ok_or("too few came").map_err(WALL.cannot("get the sandbox's descriptors"));

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use writ_ipc::fault;
 use writ_jailer::Storage;
-use writ_jailer::requests::{Built, BuiltView, Wishes};
+use writ_jailer::requests::{BuildOptions, Built, BuiltView};
 use writ_protocol::job::{Check, Job, Task};
 use writ_protocol::launch::{Reply, Run};
 use writ_protocol::params::{self, Values};
@@ -66,7 +66,7 @@ impl Session<'_> {
     pub(super) fn run(&mut self, run: &Run, broker: &mut Broker) -> Result<Reply, Refusal> {
         let authority = &*self.authority.clone();
         let job = authority.job();
-        let is_outside = job.task(&run.target)?.action().is_some_and(|it| it.reach.is_outside());
+        let is_outside = job.task(&run.target)?.action().is_some_and(|action| action.reach.is_outside());
         // A local step is prepared while the broker syncs its start record. One with outside effects waits for the sync.
         if is_outside && !broker.lets_go() {
             return Ok(Reply::Ran(Box::new(Ran { end: End::Killed, ..Ran::default() })));
@@ -112,7 +112,7 @@ impl Session<'_> {
             ran.warnings
                 .push(format!("{} Until the operator has seen to that, you can only read.", refusal.message));
         }
-        ran.warnings.extend(execution.began.into_iter().flat_map(|it| it.warnings));
+        ran.warnings.extend(execution.began.into_iter().flat_map(|began| began.warnings));
         fault::point("worker.staged");
         Ok(Reply::Ran(Box::new(ran)))
     }
@@ -139,8 +139,8 @@ impl Session<'_> {
 
     fn in_sandbox(&mut self, execution: &Execution, broker: &mut Broker) -> Result<Ran, Refusal> {
         let mut caches = self.caches(execution)?;
-        let wishes = self.wishes(execution, caches.as_ref())?;
-        let mut sandbox = Sandbox::request(wishes)?;
+        let options = self.options(execution, caches.as_ref())?;
+        let mut sandbox = Sandbox::request(options)?;
         self.has_sandbox = true;
         let views = self.views(execution, &sandbox.built, caches.as_ref())?;
         let cache_warm =
@@ -199,9 +199,9 @@ impl Session<'_> {
         Caches::open(uid, &all, name, workspace.as_deref()).map(Some)
     }
 
-    fn wishes(&mut self, execution: &Execution, caches: Option<&Caches>) -> Result<Wishes, Refusal> {
+    fn options(&mut self, execution: &Execution, caches: Option<&Caches>) -> Result<BuildOptions, Refusal> {
         let hidden = execution.began.as_ref().map_or(&[][..], |began| &began.hidden);
-        let mut wishes = Wishes {
+        let mut options = BuildOptions {
             target: execution.run.target.clone(),
             hidden: hidden.iter().map(Into::into).collect(),
             hidden_elsewhere: masks::candidates(&execution.job.hide)?,
@@ -211,8 +211,8 @@ impl Session<'_> {
             substitutes: Vec::new(),
             substitute_layers: PathBuf::new(),
         };
-        self.git.prepare(self.tree.as_ref(), execution.task, hidden, &mut wishes)?;
-        Ok(wishes)
+        self.git.prepare(self.tree.as_ref(), execution.task, hidden, &mut options)?;
+        Ok(options)
     }
 
     /// The workspace's come first.

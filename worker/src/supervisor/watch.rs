@@ -57,7 +57,7 @@ impl<'a, 'b> Watch<'a, 'b> {
             meter,
             outside,
             cgroup: cgroup.map(|path| (path, Events::of(path))),
-            timeout: Duration::from_secs(action.map_or(BUILTIN_TIMEOUT, |it| it.timeout)),
+            timeout: Duration::from_secs(action.map_or(BUILTIN_TIMEOUT, |action| action.timeout)),
             output_left: action.map_or(writ_builtins::MAX_REPORT as u64, |_| execution.job.limits.output),
             report: action.is_none().then(Vec::new),
         }
@@ -129,7 +129,7 @@ impl<'a, 'b> Watch<'a, 'b> {
             }
         };
         // A step that ended by itself just as it was told to has still had the last word.
-        let imposed = imposed.filter(|it| matches!(it, End::Limit(_)) || !end.is_conclusive());
+        let imposed = imposed.filter(|imposed| matches!(imposed, End::Limit(_)) || !end.is_conclusive());
         Ok(imposed.or(rest).or_else(|| self.limit_met(false)).unwrap_or(end))
     }
 

@@ -38,20 +38,20 @@ impl Status {
     }
 
     fn at(folder: BorrowedFd<'_>, name: &OsStr, flags: AtFlags) -> Result<Self, Errno> {
-        let it = fs::statx(folder, name, flags, StatxFlags::BASIC_STATS)?;
-        let mode = u32::from(it.stx_mode);
+        let found = fs::statx(folder, name, flags, StatxFlags::BASIC_STATS)?;
+        let mode = u32::from(found.stx_mode);
         let is_device = FileType::from_raw_mode(mode) == FileType::CharacterDevice;
         Ok(Self {
-            device: (it.stx_dev_major, it.stx_dev_minor),
-            inode: it.stx_ino,
+            device: (found.stx_dev_major, found.stx_dev_minor),
+            inode: found.stx_ino,
             mode,
-            uid: it.stx_uid,
-            gid: it.stx_gid,
-            links: it.stx_nlink,
-            size: it.stx_size,
-            modified: nanoseconds(it.stx_mtime),
-            changed: nanoseconds(it.stx_ctime),
-            is_whiteout: is_device && (it.stx_rdev_major, it.stx_rdev_minor) == (0, 0),
+            uid: found.stx_uid,
+            gid: found.stx_gid,
+            links: found.stx_nlink,
+            size: found.stx_size,
+            modified: nanoseconds(found.stx_mtime),
+            changed: nanoseconds(found.stx_ctime),
+            is_whiteout: is_device && (found.stx_rdev_major, found.stx_rdev_minor) == (0, 0),
         })
     }
 
@@ -120,13 +120,14 @@ impl Folder {
     /// Each name and whether it is a directory, read as it is needed: there may be millions.
     pub fn names(&self) -> io::Result<impl Iterator<Item = io::Result<(OsString, bool)>>> {
         let entries = Dir::read_from(self)?;
-        let entries = entries
-            .filter(|it| !it.as_ref().is_ok_and(|it| matches!(it.file_name().to_bytes(), b"." | b"..")));
+        let entries = entries.filter(|read| {
+            !read.as_ref().is_ok_and(|entry| matches!(entry.file_name().to_bytes(), b"." | b".."))
+        });
         Ok(entries.map(|entry| {
             let entry = entry?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
             let is_dir = match entry.file_type() {
-                FileType::Unknown => self.status(name)?.is_some_and(|it| it.is_dir()),
+                FileType::Unknown => self.status(name)?.is_some_and(|status| status.is_dir()),
                 known => known == FileType::Directory,
             };
             Ok((name.to_owned(), is_dir))

@@ -2,7 +2,7 @@
 //!
 //! A message is a JSON value and any number of whole files, each after its length.
 
-use super::hooks::Place;
+use super::hooks::GuardedPath;
 use super::scope::is_git;
 use super::{moment, name};
 use nix::unistd::User;
@@ -147,7 +147,7 @@ pub struct Answer<T> {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Places {
-    pub places: Vec<Place>,
+    pub places: Vec<GuardedPath>,
     /// The directories that were looked at because they hold a `.git` or a `HEAD`.
     pub repositories: Vec<Name>,
     /// The indexes of those repositories.

@@ -31,7 +31,7 @@ pub enum Role {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Place {
+pub struct GuardedPath {
     #[serde(with = "name::stored")]
     pub path: PathBuf,
     pub role: Role,
@@ -43,7 +43,7 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn new(places: impl IntoIterator<Item = Place>) -> Self {
+    pub fn new(places: impl IntoIterator<Item = GuardedPath>) -> Self {
         let mut guard = Self::default();
         for place in places {
             guard.roles.entry(place.path).or_default().push(place.role);
@@ -96,7 +96,7 @@ mod tests {
             ("bin/lint", Role::Program),
             ("", Role::Matching { prefix: "on-".into(), suffix: ".sh".into() }),
         ];
-        let guard = Guard::new(places.map(|(path, role)| Place { path: path.into(), role }));
+        let guard = Guard::new(places.map(|(path, role)| GuardedPath { path: path.into(), role }));
         guard.allows(&Patterns::new(write.split(' ')).unwrap(), path.as_ref(), kind).is_ok()
     }
 

@@ -50,8 +50,8 @@ pub fn destination(
     read: &impl Fn(&Path) -> Option<PathBuf>,
 ) -> Option<PathBuf> {
     let mut after_a_name =
-        target.components().skip_while(|it| matches!(it, Component::CurDir | Component::ParentDir));
-    if after_a_name.any(|it| it == Component::ParentDir) {
+        target.components().skip_while(|part| matches!(part, Component::CurDir | Component::ParentDir));
+    if after_a_name.any(|part| part == Component::ParentDir) {
         return None;
     }
     resolve(root, &path.parent()?.join(target), read)

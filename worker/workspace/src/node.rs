@@ -60,11 +60,11 @@ impl Opened {
         let opened = |(file, status)| Self { status, file: Some(file), target: Vec::new() };
         Ok(match kind_of(status.mode) {
             Some(Kind::File) => folder.file(name)?.map(opened),
-            Some(Kind::Directory) => folder.folder(name)?.map(|it| opened((it.0.into(), status))),
-            Some(Kind::Link) => folder.link(name)?.map(|it| Self {
+            Some(Kind::Directory) => folder.folder(name)?.map(|folder| opened((folder.0.into(), status))),
+            Some(Kind::Link) => folder.link(name)?.map(|target| Self {
                 status,
                 file: None,
-                target: it.into_os_string().into_vec(),
+                target: target.into_os_string().into_vec(),
             }),
             None => return Err(io::Error::new(io::ErrorKind::Unsupported, "it is a special file")),
         })

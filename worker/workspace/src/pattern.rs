@@ -83,12 +83,12 @@ impl Patterns {
 pub fn beneath(pattern: &str, root: &str) -> Vec<String> {
     let parts: Vec<&str> = pattern.split('/').skip(1).collect();
     // Each index in `parts` from which the rest of a path can go on matching.
-    let past_stars = |at: usize| at..=at + parts.iter().skip(at).take_while(|it| **it == "**").count();
+    let past_stars = |at: usize| at..=at + parts.iter().skip(at).take_while(|part| **part == "**").count();
     let mut states = BTreeSet::from([0]);
-    for name in root.split('/').filter(|it| !it.is_empty()) {
+    for name in root.split('/').filter(|name| !name.is_empty()) {
         let step = |at: usize| match *parts.get(at)? {
             "**" => Some(at),
-            part => glob(part).is_ok_and(|it| it.compile_matcher().is_match(name)).then_some(at + 1),
+            part => glob(part).is_ok_and(|glob| glob.compile_matcher().is_match(name)).then_some(at + 1),
         };
         states = states.into_iter().flat_map(past_stars).filter_map(step).collect();
     }

@@ -80,7 +80,7 @@ impl Scope {
             path if path.is_relative() => Some(path.to_owned()),
             path => path.strip_prefix(&workspace.root.path).ok().map(Path::to_owned),
         };
-        let reaching_in = job.hide.iter().flat_map(|it| pattern::beneath(it, &workspace.root.path));
+        let reaching_in = job.hide.iter().flat_map(|hidden| pattern::beneath(hidden, &workspace.root.path));
         Ok(Self {
             hide: Patterns::new(workspace.hide.iter().cloned().chain(reaching_in))?,
             pin: Patterns::new(workspace.pin.iter().map(|pin| &pin.pattern))?,

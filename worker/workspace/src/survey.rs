@@ -42,7 +42,7 @@ fn list(
 ) -> Result<Digest, Refusal> {
     let (root, scope) = (Folder(open_directory(&workspace.root)?), Scope::new(job, workspace)?);
     listing::digest(&root, &scope, patterns, Unreadable::Refuse, &mut Contents::single_use(), each)
-        .map(|it| it.digest)
+        .map(|pin| pin.digest)
 }
 
 /// Whether a step with these `write` patterns would get a change to the file at `path` committed.
@@ -74,13 +74,13 @@ pub fn warnings(job: &Job) -> Vec<String> {
     let mut pinned_links = Vec::new();
     if !scope.pin.is_empty() {
         // A pin that cannot be read has its own refusal.
-        let _ = list(job, workspace, &scope.pin, &mut |it| {
-            pinned_links.extend(it.is_link().then(|| it.path.to_owned()))
+        let _ = list(job, workspace, &scope.pin, &mut |listed| {
+            pinned_links.extend(listed.is_link().then(|| listed.path.to_owned()))
         });
     }
     let leads_past = |patterns: &Patterns, path: &Path| {
-        let target = links::resolve(base, path, &|it| base.join(it).read_link().ok());
-        target.is_some_and(|it| !patterns.covers(&it, base.join(&it).is_dir()))
+        let target = links::resolve(base, path, &|link| base.join(link).read_link().ok());
+        target.is_some_and(|target| !patterns.covers(&target, base.join(&target).is_dir()))
     };
     let found: [(Vec<PathBuf>, &str); 3] = [
         (
@@ -88,16 +88,16 @@ pub fn warnings(job: &Job) -> Vec<String> {
             "Hidden files have other hard links, through which a step may read them",
         ),
         (
-            hidden.iter().filter(|it| leads_past(&scope.hide, it)).cloned().collect(),
+            hidden.iter().filter(|link| leads_past(&scope.hide, link)).cloned().collect(),
             "Hidden links lead to files that are not hidden",
         ),
         (
-            pinned_links.into_iter().filter(|it| leads_past(&scope.pin, it)).collect(),
+            pinned_links.into_iter().filter(|link| leads_past(&scope.pin, link)).collect(),
             "Pinned links lead to files that are not pinned",
         ),
     ];
-    let in_git = |it: &String| workspace.git.is_some() && it.starts_with(".git/");
-    let missed = scope.hide.texts().iter().chain(scope.pin.texts()).filter(|it| in_git(it));
+    let in_git = |pattern: &String| workspace.git.is_some() && pattern.starts_with(".git/");
+    let missed = scope.hide.texts().iter().chain(scope.pin.texts()).filter(|pattern| in_git(pattern));
     let missed: Vec<PathBuf> = missed.map(PathBuf::from).collect();
     let git = warning("`hide` and `pin` do not reach into a linked worktree's git directory", &missed);
     found
@@ -115,8 +115,9 @@ fn warning(what: &str, paths: &[PathBuf]) -> Option<String> {
 fn hard_linked<'a>(base: &Path, hidden: impl IntoIterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
     let walk = |path| ignore::WalkBuilder::new(base.join(path)).standard_filters(false).build();
     let files = hidden.into_iter().filter(|path| !base.join(path).is_symlink()).flat_map(walk).flatten();
-    let linked = files.filter(|it| it.metadata().is_ok_and(|it| it.is_file() && it.nlink() > 1));
-    linked.filter_map(|it| Some(it.path().strip_prefix(base).ok()?.to_owned())).collect()
+    let linked = files
+        .filter(|entry| entry.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.nlink() > 1));
+    linked.filter_map(|entry| Some(entry.path().strip_prefix(base).ok()?.to_owned())).collect()
 }
 
 pub(super) fn mount_warning(base: &Path) -> Option<String> {
@@ -124,8 +125,9 @@ pub(super) fn mount_warning(base: &Path) -> Option<String> {
     let table = String::from_utf8_lossy(&table);
     let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
     let points = table.lines().filter_map(|line| line.split(' ').nth(4));
-    let points = points.map(|it| escapes.iter().fold(it.to_owned(), |it, (from, to)| it.replace(from, to)));
-    let inside = points.filter_map(|it| Some(Path::new(&it).strip_prefix(base).ok()?.to_owned()));
-    let inside: Vec<_> = inside.filter(|it| it.file_name().is_some()).collect();
+    let points = points
+        .map(|escaped| escapes.iter().fold(escaped.to_owned(), |point, (from, to)| point.replace(from, to)));
+    let inside = points.filter_map(|point| Some(Path::new(&point).strip_prefix(base).ok()?.to_owned()));
+    let inside: Vec<_> = inside.filter(|point| point.file_name().is_some()).collect();
     warning("Steps cannot see into mounts in the workspace", &inside)
 }

@@ -109,15 +109,18 @@ pub fn start_supervisor<'a>(
         bound.authority.grant.job.users().filter(|_| !step.single_user).chain([(step.uid, step.gid)])
     {
         let (ids, step) = ((owner.uid, owner.gid), Identity { uid, gid, ..step });
-        bound.site.idmaps.prepare(ids, step)?;
+        bound.shared.idmaps.prepare(ids, step)?;
         for path in [bound.scratch(uid), bound.caches(uid)] {
             disk::own_directory(&path, 0o755, (uid, Some(gid))).map_err(disk::unusable(&path))?;
         }
-        let show = |path: &Path| show(path, step, bound.site.idmaps.get(ids, step));
-        storage
-            .insert(uid, Storage { session: show(&session.place.views)?, caches: show(&bound.caches(uid))? });
+        let show = |path: &Path| show(path, step, bound.shared.idmaps.get(ids, step));
+        storage.insert(
+            uid,
+            Storage { session: show(&session.resources.views)?, caches: show(&bound.caches(uid))? },
+        );
     }
-    let (authority, cgroup, home) = (&bound.authority, session.place.cgroup.as_deref(), owner.home.clone());
+    let (authority, cgroup, home) =
+        (&bound.authority, session.resources.cgroup.as_deref(), owner.home.clone());
     let mut keep: Vec<_> =
         storage.values().flat_map(|own| [own.session.as_fd(), own.caches.as_fd()]).collect();
     let mut rules: Vec<_> = keep.iter().map(|own| (by_descriptor(own), Access::All)).collect();

@@ -94,7 +94,7 @@ struct Ends {
 }
 
 /// What the sandboxes of one session share.
-pub(crate) struct Site {
+pub(crate) struct Shared {
     /// An empty directory to mount on.
     pub stage: PathBuf,
     pub cgroup: Option<Cgroup>,
@@ -118,27 +118,27 @@ impl Sandbox {
     pub fn build(
         blueprint: Blueprint,
         directory: PathBuf,
-        site: &mut Site,
+        shared: &mut Shared,
         programs: &Programs,
         authorization: &Authorization,
     ) -> Result<Self, Refusal> {
         let sockets = blueprint.sockets.iter().map(|(_, source)| source.owner);
         for owner in blueprint.views.iter().filter_map(|view| view.owner).chain(sockets) {
-            site.idmaps.prepare(owner, blueprint.identity)?;
+            shared.idmaps.prepare(owner, blueprint.identity)?;
         }
         let pair = || UnixStream::pair().map_err(WALL.cannot("make a socket pair"));
         let (init, worker, loopback) = (pair()?, pair()?, pair()?);
         let output = io::pipe().map_err(WALL.cannot("make a pipe"))?;
         let ends = Ends { init: init.1, worker: worker.1, loopback: loopback.1, output: output.1 };
 
-        let cgroup = site.cgroup.as_ref().map(Cgroup::as_fd);
+        let cgroup = shared.cgroup.as_ref().map(Cgroup::as_fd);
         let keep = [ends.init.as_fd(), ends.worker.as_fd(), ends.loopback.as_fd(), ends.output.as_fd()];
-        let keep: Vec<_> = keep.into_iter().chain(cgroup).chain(site.idmaps.descriptors()).collect();
+        let keep: Vec<_> = keep.into_iter().chain(cgroup).chain(shared.idmaps.descriptors()).collect();
         let builder = view::Builder {
             blueprint: &blueprint,
-            idmaps: &site.idmaps,
+            idmaps: &shared.idmaps,
             directory: &directory,
-            stage: &site.stage,
+            stage: &shared.stage,
         };
         let step = |confined: Confined| (programs.step)(confined, authorization);
         let process = Fork { namespaces: namespaces::at_birth(&blueprint), cgroup: None, keep: &keep }
@@ -208,9 +208,9 @@ impl Sandbox {
     }
 
     /// The kernel empties a PID namespace before it lets its first process end. A `system` step has only its cgroup.
-    pub fn kill(&self, site: &Site) {
+    pub fn kill(&self, shared: &Shared) {
         self.process.kill();
-        if let Some(cgroup) = &site.cgroup {
+        if let Some(cgroup) = &shared.cgroup {
             cgroup.kill();
         }
         self.process.ends_within(PATIENCE);

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use writ_jailer::requests::Wishes;
+use writ_jailer::requests::BuildOptions;
 use writ_protocol::{Digest, Refusal};
 use writ_workspace::git::{self, Files, MAX_INDEX, Question, Stamp, Subject};
 use writ_workspace::scope::GIT;
@@ -59,9 +59,9 @@ impl Marked {
         Ok(Self { copies, layers, hidden: hidden.to_vec(), sources: answer.sources })
     }
 
-    pub fn substitute(&self, wishes: &mut Wishes) {
-        wishes.substitutes = self.copies.values().map(|(view, path)| (*view, path.into())).collect();
-        wishes.substitute_layers = self.layers.name.clone();
+    pub fn substitute(&self, options: &mut BuildOptions) {
+        options.substitutes = self.copies.values().map(|(view, path)| (*view, path.into())).collect();
+        options.substitute_layers = self.layers.name.clone();
     }
 
     /// The marks are for steps alone: the owner's git must go on seeing those files.

@@ -11,7 +11,7 @@ use guard::GuardCache;
 use indexes::{AtStart, Marked};
 use std::cell::RefCell;
 use std::path::{Component, Path, PathBuf};
-use writ_jailer::requests::Wishes;
+use writ_jailer::requests::BuildOptions;
 use writ_protocol::job::{Job, Task};
 use writ_protocol::receipt::{End, Ran};
 use writ_protocol::{Code, Refusal};
@@ -55,15 +55,15 @@ impl Git {
         })
     }
 
-    /// Adds git's settings to the wishes for a sandbox, and indexes in which git skips the hidden files.
+    /// Adds git's settings to the options for a sandbox, and indexes in which git skips the hidden files.
     pub fn prepare(
         &mut self,
         tree: Option<&Tree>,
         task: Task,
         hidden: &[PathBuf],
-        wishes: &mut Wishes,
+        options: &mut BuildOptions,
     ) -> Result<(), Refusal> {
-        wishes.git_settings = self.plain_settings.name.clone();
+        options.git_settings = self.plain_settings.name.clone();
         let (Some(subject), Some(tree)) = (&self.subject, tree) else { return Ok(()) };
         self.settings.take_if(|(_, sources)| !hold(sources));
         self.marked.take_if(|marked| marked.hidden != hidden || !hold(&marked.sources));
@@ -93,10 +93,10 @@ impl Git {
             is_other_user || !action.reach.secrets.is_empty()
         });
         if !is_privileged && let Some((settings, _)) = &self.settings {
-            wishes.git_settings = settings.name.clone();
+            options.git_settings = settings.name.clone();
         }
         if let Some(marked) = &self.marked {
-            marked.substitute(wishes);
+            marked.substitute(options);
         }
         Ok(())
     }

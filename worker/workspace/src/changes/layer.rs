@@ -88,7 +88,7 @@ fn follow_redirect(
     let Some(redirect) = marks.redirect.as_ref().map(|bytes| Path::new(OsStr::from_bytes(bytes))) else {
         return Ok(parent.map(|parent| parent.join(name)));
     };
-    if redirect.components().any(|it| it == Component::ParentDir) {
+    if redirect.components().any(|part| part == Component::ParentDir) {
         return Err(io::Error::other("its redirect is malformed"));
     }
     Ok(match redirect.strip_prefix("/") {

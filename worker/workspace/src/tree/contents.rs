@@ -53,7 +53,7 @@ pub struct Entry {
 }
 
 pub fn filesystem(folder: &Folder) -> Option<u32> {
-    fstatfs(folder).ok().map(|it| it.f_type as u32)
+    fstatfs(folder).ok().map(|filesystem| filesystem.f_type as u32)
 }
 
 pub fn is_on_disk(filesystem: u32) -> bool {
@@ -82,20 +82,20 @@ impl Contents {
         let inode = (status.device, status.inode);
         let mut earlier = match self.known.remove(&inode) {
             Some((directory, _)) if directory.vouched == Some(status) => return Ok(directory),
-            known => known.map(|it| it.0.entries).unwrap_or_default(),
+            known => known.map(|known| known.0.entries).unwrap_or_default(),
         };
-        let vouched = Some(status).filter(|it| self.trusted && tick_end(it) <= moment::now());
+        let vouched = Some(status).filter(|status| self.trusted && tick_end(status) <= moment::now());
         let mut names: Vec<_> = folder.names()?.collect::<io::Result<_>>()?;
         names.sort_unstable();
         let entry = |(name, is_dir): (OsString, bool)| {
-            let found = earlier.binary_search_by(|it| it.name.cmp(&name)).ok();
+            let found = earlier.binary_search_by(|entry| entry.name.cmp(&name)).ok();
             Entry { name, is_dir, known: found.and_then(|at| earlier[at].known.take()) }
         };
         Ok(Directory { inode, vouched, entries: names.into_iter().map(entry).collect() })
     }
 
     pub fn keep(&mut self, directory: Directory) {
-        if directory.entries.iter().any(|it| it.known.is_some()) {
+        if directory.entries.iter().any(|entry| entry.known.is_some()) {
             self.used += 1;
             self.known.insert(directory.inode, (directory, self.pass));
         }
@@ -108,7 +108,7 @@ impl Contents {
         entry: &mut Entry,
         status: &Status,
     ) -> io::Result<Option<Digest>> {
-        if let Some((_, digest)) = entry.known.as_deref().filter(|it| it.0 == *status) {
+        if let Some((_, digest)) = entry.known.as_deref().filter(|known| known.0 == *status) {
             return Ok(Some(*digest));
         }
         let (file, status) = match folder.file(&entry.name) {

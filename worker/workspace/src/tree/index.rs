@@ -75,15 +75,19 @@ impl Index {
     fn look_again(&mut self, root: &Folder, scope: &Scope, paths: &BTreeSet<PathBuf>) -> Result<(), Refusal> {
         // All are forgotten first: a directory that moved has the same watch at its new path.
         for path in paths {
-            let gone: Vec<_> =
-                self.hidden.range(path.clone()..).take_while(|it| it.starts_with(path)).cloned().collect();
-            gone.iter().for_each(|it| drop(self.hidden.take(it)));
+            let gone: Vec<_> = self
+                .hidden
+                .range(path.clone()..)
+                .take_while(|hidden| hidden.starts_with(path))
+                .cloned()
+                .collect();
+            gone.iter().for_each(|hidden| drop(self.hidden.take(hidden)));
             // What came and went again may have been there while a step ran.
             self.pins_hold &= !is_pinned(scope, path, true);
             if self
                 .watches
                 .as_mut()
-                .is_some_and(|watches| watches.forget(path, |it| is_pinned(scope, it, false)))
+                .is_some_and(|watches| watches.forget(path, |watched| is_pinned(scope, watched, false)))
             {
                 self.pins_hold = false;
             }
@@ -171,7 +175,7 @@ impl Index {
 
 /// A network filesystem, or an overlay, can change without an event.
 pub fn can_watch(root: &Folder) -> bool {
-    filesystem(root).is_some_and(|it| is_on_disk(it) || it == TMPFS)
+    filesystem(root).is_some_and(|kind| is_on_disk(kind) || kind == TMPFS)
 }
 
 fn is_pinned(scope: &Scope, path: &Path, is_dir: bool) -> bool {
@@ -208,12 +212,13 @@ impl Watches {
 
     /// Drops the watches at and beneath `path`, and says whether any of them was `notable`.
     fn forget(&mut self, path: &Path, notable: impl Fn(&Path) -> bool) -> bool {
-        let beneath = self.by_path.range(path.to_owned()..).take_while(|(it, _)| it.starts_with(path));
+        let beneath =
+            self.by_path.range(path.to_owned()..).take_while(|(watched, _)| watched.starts_with(path));
         let gone: Vec<_> = beneath.map(|(path, watch)| (path.clone(), *watch)).collect();
         for (path, watch) in &gone {
             self.by_path.remove(path);
             let paths = self.paths.entry(*watch).or_default();
-            paths.retain(|it| it != path);
+            paths.retain(|other| other != path);
             if paths.is_empty() {
                 self.paths.remove(watch);
                 // The kernel has already dropped the watch of a deleted file.

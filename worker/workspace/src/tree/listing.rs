@@ -90,7 +90,7 @@ pub fn digest(
         changed: 0,
         budget: LARGE_BYTES,
     };
-    walk.directory(root, Path::new(""), Place { covered: patterns.is_empty(), in_git: false, depth: 0 })?;
+    walk.directory(root, Path::new(""), Position { covered: patterns.is_empty(), in_git: false, depth: 0 })?;
     Ok(Summary { digest: Digest(walk.hasher.finalize().into()), changed: walk.changed })
 }
 
@@ -108,14 +108,14 @@ struct Walk<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+struct Position {
     covered: bool,
     in_git: bool,
     depth: usize,
 }
 
 impl Walk<'_> {
-    fn directory(&mut self, folder: &Folder, at: &Path, above: Place) -> Result<(), Refusal> {
+    fn directory(&mut self, folder: &Folder, at: &Path, above: Position) -> Result<(), Refusal> {
         let mut directory = self.contents.open(folder).map_err(failed(at))?;
         let may_hide = self.scope.hide.may_match_beneath(at);
         let may_cache = self.scope.leads_to_cache(at);
@@ -149,7 +149,7 @@ impl Walk<'_> {
                     ))));
                 }
                 Ok(Some(inner)) => {
-                    self.directory(&inner, path, Place { covered, in_git, depth: above.depth + 1 })?
+                    self.directory(&inner, path, Position { covered, in_git, depth: above.depth + 1 })?
                 }
                 Err(error) if !is_mount(&error) => self.unreadable(folder, name, path, error)?,
                 _ => {}
@@ -182,9 +182,10 @@ impl Walk<'_> {
                 (b'x', self.contents.digest(folder, entry, &status))
             }
             Some(Kind::File) => (b'f', self.contents.digest(folder, entry, &status)),
-            Some(Kind::Link) => {
-                (b'l', folder.link(&entry.name).map(|it| Some(Digest::of(it?.as_os_str().as_bytes()))))
-            }
+            Some(Kind::Link) => (
+                b'l',
+                folder.link(&entry.name).map(|target| Some(Digest::of(target?.as_os_str().as_bytes()))),
+            ),
             _ => (b's', Ok(Some(Digest::of("")))),
         };
         match digest {

@@ -116,7 +116,7 @@ impl Tree {
         for pin in self.workspace.pin.clone() {
             let mut files = Vec::new();
             let patterns = compile(&mut self.compiled, std::slice::from_ref(&pin.pattern))?;
-            let (root, each) = (&self.roots.root, &mut |it: Listed<&Path>| files.push(it.owned()));
+            let (root, each) = (&self.roots.root, &mut |listed: Listed<&Path>| files.push(listed.owned()));
             let found =
                 listing::digest(root, &self.scope, patterns, Unreadable::Refuse, &mut self.contents, each)?;
             if found.digest != pin.digest {
@@ -212,11 +212,11 @@ impl Tree {
             Some(before) => {
                 let [before, now] =
                     [before, files].map(|all| all.iter().map(Listed::key).collect::<BTreeSet<_>>());
-                let differing: BTreeSet<_> = before.symmetric_difference(&now).map(|it| it.0).collect();
+                let differing: BTreeSet<_> = before.symmetric_difference(&now).map(|file| file.0).collect();
                 name::list(differing)
             }
             // The grant holds only one digest for them all.
-            None => match files.iter().max_by_key(|it| it.changed) {
+            None => match files.iter().max_by_key(|file| file.changed) {
                 Some(newest) if files.len() as u64 >= pin.files => {
                     format!("the last to change was {}", name::quote(&newest.path))
                 }

@@ -12,7 +12,7 @@ impl Fixture {
         let mut it = Self { directory: tempfile::tempdir().unwrap(), job: Job::default() };
         it.sh(setup);
         let (root, hide) =
-            (survey::directory(it.directory.path()).unwrap(), hide.iter().map(|&it| it.into()));
+            (survey::directory(it.directory.path()).unwrap(), hide.iter().map(|&pattern| pattern.into()));
         it.job.workspace = Some(Workspace { root, hide: hide.collect(), ..Workspace::default() });
         let pins = pin.iter().map(|pattern| survey::pin(&it.job, pattern).unwrap()).collect();
         it.job.workspace.as_mut().unwrap().pin = pins;
@@ -62,7 +62,7 @@ fn a_secret_and_a_pin_are_not_missed_when_events_are_lost() {
     tree.check_watched_pins().unwrap();
     let queue: usize =
         fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
-    let names = ["d/a", "d/b"].map(|it| fixture.directory.path().join(it));
+    let names = ["d/a", "d/b"].map(|name| fixture.directory.path().join(name));
     (0..queue).for_each(|turn| fs::rename(&names[turn % 2], &names[1 - turn % 2]).unwrap());
     fixture.sh("touch d/.env; echo x >t/a");
     assert_eq!(tree.hidden().unwrap(), [Path::new("d/.env")]);
@@ -132,7 +132,7 @@ fn links_that_get_round_hide_or_pin_are_warned_of() {
     let setup = "mkdir keys; touch keys/k real script; ln keys/k copy; ln -s real .env; ln -s script run";
     let warnings = survey::warnings(&Fixture::new(setup, &["keys", ".env"], &["run"]).job);
     assert_eq!(
-        warnings.iter().filter_map(|it| it.split('`').nth(1)).collect::<Vec<_>>(),
+        warnings.iter().filter_map(|warning| warning.split('`').nth(1)).collect::<Vec<_>>(),
         ["keys/k", ".env", "run"]
     );
 }
@@ -145,8 +145,10 @@ fn an_input_or_a_pinned_file_that_is_changed_and_put_back_during_a_step_is_notic
         let mut tree = fixture.tree();
         let (began, before) = (tree.begin().unwrap(), tree.digest(&check).unwrap());
         fixture.sh(change);
-        let refused =
-            tree.changes(&began, &[], upper.path(), None, &GitFacts::none()).err().map(|it| it.code);
+        let refused = tree
+            .changes(&began, &[], upper.path(), None, &GitFacts::none())
+            .err()
+            .map(|refusal| refusal.code);
         assert_eq!(refused, (!change.is_empty()).then_some(Code::PinChanged), "{change}");
         assert_eq!(tree.digest_after(&check, &began).unwrap() == before, change.is_empty(), "{change}");
     }

@@ -43,7 +43,7 @@ pub(super) fn layers(
         let Some(upper) = upper else { continue };
         if upper.names().map_err(failed(walk.base))?.next().is_some() {
             let real = roots.folder(walk.base).map_err(failed(walk.base))?;
-            let blocked = real.as_ref().is_none_or(|it| !walk.may_fill(it)).then_some(Denial::NotOwners);
+            let blocked = real.as_ref().is_none_or(|real| !walk.may_fill(real)).then_some(Denial::NotOwners);
             let source = Some(walk.base);
             walk.directory(&Level {
                 path: walk.base,
@@ -79,7 +79,8 @@ struct Hidden<'a> {
 
 impl Hidden<'_> {
     fn has(&self, path: &Path, is_dir: bool) -> bool {
-        self.scope.hide.covers(path, is_dir) || path.ancestors().any(|it| self.masked.contains(it))
+        self.scope.hide.covers(path, is_dir)
+            || path.ancestors().any(|ancestor| self.masked.contains(ancestor))
     }
 }
 
@@ -113,10 +114,10 @@ impl Walk<'_> {
             Some(from) => self.roots.folder(from).map_err(failed(from))?.map(|folder| (from, folder)),
             None => None,
         };
-        let in_upper = |name: &OsStr| level.upper.map_or(Ok(None), |it| it.status(name)).map_err(&fail);
+        let in_upper = |name: &OsStr| level.upper.map_or(Ok(None), |upper| upper.status(name)).map_err(&fail);
         let in_source = |name: &OsStr| match &source {
             Some((from, folder)) => folder.status(name).map_err(&fail).map(|status| {
-                let visible = status.filter(|it| !hidden.has(&from.join(name), it.is_dir()));
+                let visible = status.filter(|status| !hidden.has(&from.join(name), status.is_dir()));
                 visible.map(|status| (folder, status))
             }),
             None => Ok(None),
@@ -128,7 +129,7 @@ impl Walk<'_> {
             let new = new.map(|(folder, status)| Item { folder, name: &name, status, in_upper: true });
             emptied &= self.entry(level, &name, new)?;
         }
-        for name in names(source.as_ref().map(|it| &it.1)).map_err(&fail)? {
+        for name in names(source.as_ref().map(|source| &source.1)).map_err(&fail)? {
             let name = name.map_err(&fail)?;
             if let (None, Some((folder, status))) = (in_upper(&name)?, in_source(&name)?) {
                 emptied &=
@@ -148,9 +149,9 @@ impl Walk<'_> {
     /// Says whether the real thing, if there is one, is to be removed or replaced.
     fn entry(&mut self, level: &Level<'_>, name: &OsStr, new: Option<Item<'_>>) -> Result<bool, Refusal> {
         let path = level.path.join(name);
-        let old = level.real.map_or(Ok(None), |it| it.status(name)).map_err(failed(&path))?;
+        let old = level.real.map_or(Ok(None), |real| real.status(name)).map_err(failed(&path))?;
         let old = level.real.zip(old).map(|(folder, status)| Item { folder, name, status, in_upper: false });
-        let is_dir = |item: &Option<Item<'_>>| item.is_some_and(|it| it.status.is_dir());
+        let is_dir = |item: &Option<Item<'_>>| item.is_some_and(|item| item.status.is_dir());
         let either_is_dir = is_dir(&old) || is_dir(&new);
         if (old.is_none() && new.is_none()) || self.scope.is_cache(&path) {
             return Ok(old.is_none());
@@ -171,7 +172,7 @@ impl Walk<'_> {
             }
             return Ok(old.is_none());
         }
-        if let Some(item) = new.filter(|it| it.in_upper) {
+        if let Some(item) = new.filter(|item| item.in_upper) {
             layer::make_readable(item.folder, name, &item.status).map_err(failed(&path))?;
         }
         if old.zip(new).is_some_and(|(old, new)| self.is_only_touched(level, &path, old, new)) {
@@ -188,7 +189,7 @@ impl Walk<'_> {
             if !is_dir(&new) && !emptied {
                 verdict = verdict.and(Err(Denial::InTheWay));
             }
-            if old.iter().chain(&new).all(|it| it.status.is_dir()) {
+            if old.iter().chain(&new).all(|item| item.status.is_dir()) {
                 let quiet = self.found.discarded_total > reported
                     || (new.is_none() && !emptied && verdict == Err(Denial::InTheWay));
                 return self.directory_itself(&path, old, new, verdict, quiet);
@@ -222,8 +223,10 @@ impl Walk<'_> {
         if let Some(why) = level.blocked {
             return Err(why);
         }
-        for item in
-            old.iter().chain(&new).filter(|it| !it.in_upper && kind_of(it.status.mode) == Some(Kind::File))
+        for item in old
+            .iter()
+            .chain(&new)
+            .filter(|item| !item.in_upper && kind_of(item.status.mode) == Some(Kind::File))
         {
             let readable = item.folder.file(item.name);
             if readable
@@ -244,7 +247,7 @@ impl Walk<'_> {
         new: Option<Item<'_>>,
         verdict: Result<(), Denial>,
     ) -> Result<Option<bool>, Refusal> {
-        let open = |item: Option<Item<'_>>| match item.filter(|it| it.status.is_dir()) {
+        let open = |item: Option<Item<'_>>| match item.filter(|item| item.status.is_dir()) {
             Some(item) => item.folder.folder(item.name),
             None => Ok(None),
         };
@@ -259,7 +262,7 @@ impl Walk<'_> {
                 let source = layer::shows_through(&upper, self.base, above.source, item.name);
                 (Some(upper), source.map_err(failed(path))?)
             }
-            Some((_, item)) => (None, above.source.map(|it| it.join(item.name))),
+            Some((_, item)) => (None, above.source.map(|source| source.join(item.name))),
             None => (None, None),
         };
         let blocked = match (&real, old) {
@@ -274,7 +277,7 @@ impl Walk<'_> {
 }
 
 fn names(folder: Option<&Folder>) -> io::Result<impl Iterator<Item = io::Result<OsString>>> {
-    Ok(folder.map(Folder::names).transpose()?.into_iter().flatten().map(|it| it.map(|(name, _)| name)))
+    Ok(folder.map(Folder::names).transpose()?.into_iter().flatten().map(|entry| entry.map(|(name, _)| name)))
 }
 
 fn holds_hidden(directory: &Path) -> Refusal {

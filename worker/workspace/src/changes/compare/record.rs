@@ -34,8 +34,8 @@ impl Walk<'_> {
             verdict = verdict.and(Err(Denial::NotOwners));
         }
         // A directory whose ctime moved alone was put there by a rename, or had its mode changed.
-        let swapped = |it: &Status| self.is_new(it.changed) && !self.is_new(it.modified);
-        if old.is_some_and(|it| swapped(&it.status) && (needed || (!same && verdict.is_ok()))) {
+        let swapped = |status: &Status| self.is_new(status.changed) && !self.is_new(status.modified);
+        if old.is_some_and(|old| swapped(&old.status) && (needed || (!same && verdict.is_ok()))) {
             self.found.conflicts.insert(path.to_owned());
         }
         let mount_point = old.is_none() && self.scope.leads_to_cache(path);
@@ -45,11 +45,11 @@ impl Walk<'_> {
         }
         // The commit must know the mode of a read-only directory that it has to open up for a moment.
         let locked =
-            needed && old.is_some_and(|it| self.is_owners(&it.status) && it.status.mode & 0o700 != 0o700);
+            needed && old.is_some_and(|old| self.is_owners(&old.status) && old.status.mode & 0o700 != 0o700);
         if !commit && !locked {
             return Ok(old.is_none());
         }
-        let before = self.node(path, old)?.map(|it| it.0);
+        let before = self.node(path, old)?.map(|version| version.0);
         let after = match new.filter(|_| commit) {
             Some(new) => Some(match before.clone() {
                 Some(old) => Node { mode: mode(new) | old.mode & SET_ID, ..old },
@@ -85,14 +85,15 @@ impl Walk<'_> {
             None => (None, None),
         };
         let parent = level.real.filter(|_| copied_up).map(Status::of).transpose().map_err(failed(path))?;
-        let moved = new.filter(|it| !it.in_upper);
-        let witnesses = before.iter().map(|it| it.1.status).chain(moved.map(|it| it.status)).chain(parent);
+        let moved = new.filter(|item| !item.in_upper);
+        let witnesses =
+            before.iter().map(|version| version.1.status).chain(moved.map(|item| item.status)).chain(parent);
         let is_refreshed =
             before.as_ref().is_some_and(|(old, _)| self.rules.git.refreshed.get(path) == Some(&old.digest));
         let source_changed = content_source.as_ref().is_some_and(|(_, status)| self.is_new(status.changed));
         let disturbed = raced
             || source_changed
-            || (!is_refreshed && witnesses.into_iter().any(|it| self.is_new(it.changed)));
+            || (!is_refreshed && witnesses.into_iter().any(|status| self.is_new(status.changed)));
 
         if let Some(after) = &mut after {
             let kind = kind_of(after.mode).unwrap_or(Kind::File);
@@ -116,13 +117,13 @@ impl Walk<'_> {
                     }
                     old.kept.clone()
                 }
-                _ => after.kept.take().filter(|_| moved.is_some_and(|it| self.is_owners(&it.status))),
+                _ => after.kept.take().filter(|_| moved.is_some_and(|item| self.is_owners(&item.status))),
             };
         }
         if disturbed {
             self.found.conflicts.insert(path.to_owned());
         }
-        if let Some(new) = new.filter(|it| kind_of(it.status.mode) == Some(Kind::Link)) {
+        if let Some(new) = new.filter(|item| kind_of(item.status.mode) == Some(Kind::Link)) {
             let target = new.folder.link(new.name).map_err(failed(path))?.unwrap_or_default();
             self.found.links.insert(path.to_owned(), target);
         }
@@ -133,7 +134,7 @@ impl Walk<'_> {
             self.found.moved.insert(path.to_owned(), source);
         }
         (self.old_bytes, self.new_bytes) = (old_bytes, new_bytes);
-        self.add(Entry { path: path.to_owned(), before: before.map(|it| it.0), after })?;
+        self.add(Entry { path: path.to_owned(), before: before.map(|version| version.0), after })?;
         Ok(true)
     }
 
@@ -146,7 +147,7 @@ impl Walk<'_> {
         new: Option<Item<'_>>,
         why: Denial,
     ) -> Result<bool, Refusal> {
-        if old.is_some_and(|it| !it.status.is_dir()) {
+        if old.is_some_and(|old| !old.status.is_dir()) {
             self.found.touch(path);
         }
         // Git records a file's type and whether its owner may run it.
@@ -172,7 +173,9 @@ impl Walk<'_> {
             Some(item) => Opened::at(item.folder, item.name),
             None => Ok(None),
         };
-        opened.and_then(|it| it.map(|it| Ok((it.node()?, it))).transpose()).map_err(failed(path))
+        opened
+            .and_then(|found| found.map(|opened| Ok((opened.node()?, opened))).transpose())
+            .map_err(failed(path))
     }
 
     fn add(&mut self, entry: Entry) -> Result<(), Refusal> {

@@ -34,7 +34,7 @@ impl Pass<'_> {
             return Ok(None);
         }
         // Someone else's file gets a name only once it is theirs, or the owner could hold it open.
-        let unnamed = node.kept.as_ref().is_some_and(|it| !self.roots.owner.controls(it.uid));
+        let unnamed = node.kept.as_ref().is_some_and(|kept| !self.roots.owner.controls(kept.uid));
         let (at, flags) =
             if unnamed { (".", OFlags::TMPFILE) } else { (name, OFlags::CREATE | OFlags::EXCL) };
         let flags = flags | OFlags::WRONLY | OFlags::CLOEXEC;
@@ -81,7 +81,8 @@ impl Pass<'_> {
     }
 
     pub(super) fn open_up(&self, it: &Move<'_>) -> io::Result<()> {
-        let Some(found) = it.found.filter(|it| it.mode & 0o700 != 0o700 && it.uid == self.roots.owner.uid)
+        let Some(found) =
+            it.found.filter(|found| found.mode & 0o700 != 0o700 && found.uid == self.roots.owner.uid)
         else {
             return Ok(());
         };

@@ -12,7 +12,7 @@ use writ_protocol::text;
 const SKILL: &str = include_str!("../../../plugins/portable/skills/durable-work/SKILL.md");
 
 #[derive(Default)]
-pub struct Plan {
+pub struct Edits {
     changes: Vec<Change>,
 }
 
@@ -24,7 +24,7 @@ struct Change {
     is_config: bool,
 }
 
-impl Plan {
+impl Edits {
     /// Changes a configuration file, which is empty if it is not there.
     pub fn edit(&mut self, path: &Path, edit: impl FnOnce(&str) -> Result<String>) -> Result<()> {
         let old = read(path)?;
@@ -87,7 +87,7 @@ impl Plan {
             if let Some(parent) = path.parent() {
                 fs::create_dir_all(parent).map_err(files::at(parent))?;
             }
-            let mode = fs::metadata(path).map_or(0o600, |it| it.permissions().mode() & 0o777);
+            let mode = fs::metadata(path).map_or(0o600, |metadata| metadata.permissions().mode() & 0o777);
             if let Some(old) = old {
                 let stamp = clock::now().strftime("before-writ-%Y%m%dT%H%M%S%.3f").to_string();
                 let backup = path.with_added_extension(stamp);
