@@ -172,6 +172,17 @@ fn the_jailer_takes_no_request_beyond_the_grant() {
     give_back(owner, own.clone()).unwrap();
     assert_eq!(own.metadata().map(|status| (status.uid(), status.gid())).unwrap(), (owner, 7));
 
+    // A new file gets a name only in place of one of the owner's, so never where the owner cannot write.
+    let workspace = &takeover.workspace;
+    std::fs::create_dir(workspace.path("roots")).unwrap();
+    std::fs::write(workspace.path("roots/.writ-taken"), "root's").unwrap();
+    workspace.write(".writ-own", "to be replaced");
+    let mut link =
+        |name| supervisor.does(Deed::Link { made_in: workspace.root.clone(), name: workspace.path(name) });
+    assert!(link("roots/.writ-new").is_err() && link("roots/.writ-taken").is_err());
+    link(".writ-own").unwrap();
+    assert_eq!(workspace.read(".writ-own"), "");
+
     writ.shift_clock(3600);
     assert!(supervisor.asks(Request::Build(options())).is_err_and(|why| why.contains("at this time")));
     assert!(supervisor.asks(online()).is_err_and(|why| why.contains("at this time")));

@@ -3,12 +3,13 @@
 //! This test program is the launcher, with [`obey`] in place of writ's own code. So they have only the walls that the
 //! jailer builds, and not the seccomp filters that writ's own code adds.
 
+use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use std::fs::{self, Permissions};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use writ_ipc::Layout;
 use writ_jailer::requests::Request;
@@ -24,6 +25,11 @@ pub enum Deed {
     Chmod(PathBuf),
     /// Asks the jailer. The request comes with this file, which is opened in the helper.
     Ask(Request, Option<PathBuf>),
+    /// Makes a file with no name in the directory `made_in`, and asks the jailer to give it the path `name`.
+    Link {
+        made_in: PathBuf,
+        name: PathBuf,
+    },
 }
 
 /// Plays the role that the command line names, if it names one.
@@ -65,13 +71,26 @@ pub fn perform(deed: Deed, jailer: Option<&UnixStream>) -> (Result<Value, String
         Deed::Write(path) => fs::write(path, "by a helper"),
         Deed::Chmod(path) => fs::set_permissions(path, Permissions::from_mode(0o640)),
         Deed::Ask(request, file) => {
-            let file = file.map(|path| rustix::fs::open(path, rustix::fs::OFlags::PATH, 0.into()).unwrap());
-            channel::send(jailer.unwrap(), &request, file.as_slice()).unwrap();
-            let (answer, descriptors) = channel::receive::<Result<Value, Refusal>>(jailer.unwrap()).unwrap();
-            return (answer.map_err(|refusal| refusal.message), descriptors);
+            let file = file.map(|path| open(&path, OFlags::PATH));
+            return ask(jailer.unwrap(), &request, file.as_slice());
+        }
+        Deed::Link { made_in, name } => {
+            let file = open(&made_in, OFlags::TMPFILE | OFlags::WRONLY);
+            let request = Request::Link(name.file_name().unwrap().display().to_string());
+            return ask(jailer.unwrap(), &request, &[file, open(name.parent().unwrap(), OFlags::PATH)]);
         }
     };
     (done.map(|()| Value::Null).map_err(|error| error.to_string()), Vec::new())
+}
+
+fn open(path: &Path, flags: OFlags) -> OwnedFd {
+    rustix::fs::open(path, flags, Mode::RUSR).unwrap()
+}
+
+fn ask(jailer: &UnixStream, request: &Request, files: &[OwnedFd]) -> (Result<Value, String>, Vec<OwnedFd>) {
+    channel::send(jailer, request, files).unwrap();
+    let (answer, descriptors) = channel::receive::<Result<Value, Refusal>>(jailer).unwrap();
+    (answer.map_err(|refusal| refusal.message), descriptors)
 }
 
 /// The test's line to one such process.

@@ -101,6 +101,8 @@ impl Privileged for Jailer {
     }
 
     fn link(&self, file: BorrowedFd, directory: BorrowedFd, name: &str) -> io::Result<()> {
+        // The jailer names a file only in place of one that the owner could make.
+        rustix::fs::openat(directory, name, OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::RUSR)?;
         exchange::<()>(&Request::Link(name.to_owned()), &[file, directory]).map(drop).map_err(as_error)
     }
 }

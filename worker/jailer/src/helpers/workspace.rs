@@ -278,8 +278,8 @@ impl Helper<'_> {
                 give_back(store, file, uid, gid).map_err(WALL.cannot("give a file back to its owner"))?;
                 answer(())
             }
-            (Request::Link(name), Some(_), [file, directory]) => {
-                link(file, directory, &name).map_err(WALL.cannot("name a file of another user's"))?;
+            (Request::Link(name), Some(store), [file, directory]) => {
+                link(store, file, directory, &name).map_err(WALL.cannot("name a file of another user's"))?;
                 answer(())
             }
             _ => Err(misuse("asked about a workspace that it does not have")),
@@ -307,9 +307,15 @@ fn give_back(store: &Store, file: &OwnedFd, uid: u32, gid: u32) -> io::Result<()
 }
 
 /// Gives a new file one of a commit's spare names. The kernel keeps it on the mount where the helper made it.
-fn link(file: &OwnedFd, directory: &OwnedFd, name: &str) -> io::Result<()> {
-    if fs::fstat(file)?.st_nlink != 0 || !name.starts_with(".writ-") || name.contains('/') {
+/// It takes the place of a file of the owner's, which shows that the owner may write in that directory.
+fn link(store: &Store, file: &OwnedFd, directory: &OwnedFd, name: &str) -> io::Result<()> {
+    if fs::fstat(file)?.st_nlink != 0
+        || !name.starts_with(".writ-")
+        || name.contains('/')
+        || fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)?.st_uid != store.uid
+    {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
+    fs::unlinkat(directory, name, AtFlags::empty())?;
     Ok(fs::linkat(fs::CWD, by_descriptor(file), directory, name, AtFlags::SYMLINK_FOLLOW)?)
 }
