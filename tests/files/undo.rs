@@ -113,7 +113,10 @@ fn a_plan_that_two_stores_claim_is_not_undone() {
     let [plan] = &stored(&writ)[..] else { panic!("not one plan") };
     let other = writ.layout.launcher_private().join("stores/other");
     std::fs::create_dir_all(other.join("plans")).unwrap();
-    std::fs::write(other.join("plans").join(plan.file_name().unwrap()), "").unwrap();
+    let claim = other.join("plans").join(plan.file_name().unwrap());
+    std::fs::write(&claim, "").unwrap();
+    writ.run(&["undo", ID]).fails("stores/other");
+    std::fs::rename(&claim, claim.with_extension("new")).unwrap();
     writ.run(&["undo", ID]).fails("stores/other");
     std::fs::remove_dir_all(other).unwrap();
     writ.run(&["undo", ID]).ok();

@@ -87,10 +87,12 @@ impl Store {
         let mut stores = entries(&paths.stores());
         stores
             .retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix)));
-        let plain = plans.iter().filter(|name| !name.contains(['/', '.']) && !name.is_empty());
-        // A helper that was killed leaves its plan under the name that it had while it was being written.
-        for name in plain.flat_map(|name| [name.clone(), format!("{name}.new")]) {
-            let holds = |path: &&PathBuf| path.join(PLANS).join(&name).symlink_metadata().is_ok();
+        for name in plans.iter().filter(|name| !name.contains(['/', '.']) && !name.is_empty()) {
+            // A helper that was killed leaves its plan under the name that it had while it was being written.
+            let names = [name.clone(), format!("{name}.new")];
+            let holds = |path: &&PathBuf| {
+                names.iter().any(|name| path.join(PLANS).join(name).symlink_metadata().is_ok())
+            };
             match stores.iter().filter(holds).collect::<Vec<_>>()[..] {
                 [] => {}
                 [path] => {
