@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         a_cache_opens_no_directory_that_is_closed_to_the_owner,
         a_cache_whose_step_was_lost_starts_afresh,
         a_link_in_a_view_leads_no_cache_elsewhere,
+        a_link_that_a_step_leaves_above_a_cache_does_not_lock_the_job_out,
     ]
 }
 
@@ -32,6 +33,15 @@ fn a_cache_starts_from_what_is_there_persists_and_is_never_committed() {
         assert_eq!(shell.ok(&format!("cat {files}")), "1.2....");
         assert_eq!((home.snapshot(), shell.writ.workspace.snapshot()), before);
     });
+}
+
+fn a_link_that_a_step_leaves_above_a_cache_does_not_lock_the_job_out() {
+    needs::root();
+    let mut shell = Shell::new(Writ::start(), "cache = ['a', 'a/b/c']", "");
+    shell.ok("mv a/b a/x && ln -s x a/b");
+    let call = shell.send("true");
+    shell.agent.read(call).says("symbolic links");
+    shell.ok("test ! -L a/b");
 }
 
 fn a_link_in_a_view_leads_no_cache_elsewhere() {

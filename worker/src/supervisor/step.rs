@@ -173,6 +173,8 @@ impl Session<'_> {
             }
             caches = self.take_changes(execution, &views, caches, ran);
         }
+        // A step may have left a link in one cache where another is mounted. Starting afresh removes it.
+        caches.take_if(|_| ran.as_ref().is_err_and(|refusal| refusal.code == Code::SandboxUnavailable));
         if let Some(caches) = caches {
             caches.keep(meter.usage);
         }
