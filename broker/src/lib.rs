@@ -21,7 +21,7 @@ use crate::notices::Notices;
 use crate::records::JobRecord;
 use crate::sockets::Broker;
 use crate::work::Work;
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, kill_process};
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -52,6 +52,8 @@ pub fn serve(layout: Layout, control: UnixStream, launcher_pid: Pid, ready: impl
             served = run(broker, ready) => served,
         }
     });
+    // A launcher that a signal has stopped would not see this process end, and would keep its lock.
+    let _ = kill_process(launcher_pid, Signal::CONT);
     broker.journal.checkpoint();
     tracing::info!("stopped");
     served

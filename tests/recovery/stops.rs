@@ -25,6 +25,7 @@ pub fn tests() -> Vec<Test> {
         a_pause_survives_a_restart_and_holds_back_completion,
         a_stopped_supervisor_holds_up_neither_the_next_step_nor_a_restart,
         a_stopped_launcher_is_continued_for_the_next_job,
+        a_stopped_launcher_ends_with_its_instance,
         operators_are_served_however_many_connections_agents_hold,
     ];
     for stop in [Stop::Revoke, Stop::Pause, Stop::Expiry] {
@@ -138,6 +139,15 @@ fn a_stopped_supervisor_holds_up_neither_the_next_step_nor_a_restart() {
         scene.reconcile().has("state", "running");
         scene.step("set", &format!("after-{victim:?}")).has("outcome", "succeeded");
     }
+}
+
+fn a_stopped_launcher_ends_with_its_instance() {
+    let writ = Writ::start();
+    let launcher = writ.launcher();
+    launcher.signal(Signal::STOP);
+    eventually("the launcher stops", || launcher.status("State").starts_with('T'));
+    writ.stop();
+    assert!(!launcher.is_alive());
 }
 
 fn a_stopped_launcher_is_continued_for_the_next_job() {
