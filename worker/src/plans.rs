@@ -85,7 +85,7 @@ pub fn move_into_stores(layout: &Layout) -> io::Result<()> {
         let (job, root, git) = Plans::workspace_of(&path)
             .map_err(files::at(&path))
             .map_err(|error| io::Error::other(format!("{error}; move that file away to start without it")))?;
-        let store = Store::open(&paths, &job, &root, git.as_ref())?;
+        let store = Store::open(&paths, &job, &root, git.as_ref()).map_err(files::at(&paths.private))?;
         if rustix::process::geteuid().is_root() {
             std::os::unix::fs::lchown(&path, Some(store.uid), None)?;
         }

@@ -17,7 +17,8 @@ const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags
 pub fn unusable(path: &Path) -> impl Fn(io::Error) -> Refusal {
     move |error| {
         let next = "Ask the operator to free some space there, or to run `writ doctor`.";
-        Refusal::new(Code::StorageUnavailable, format!("{}: {error}.", path.display()), next)
+        let full = if error.kind() == io::ErrorKind::StorageFull { "; its disk is full" } else { "" };
+        Refusal::new(Code::StorageUnavailable, format!("{}: {error}{full}.", path.display()), next)
     }
 }
 

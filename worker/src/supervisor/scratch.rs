@@ -10,7 +10,12 @@ use writ_protocol::{Code, Refusal};
 /// For `map_err`, when writ's own directory fails.
 pub fn unusable(error: io::Error) -> Refusal {
     let next = "Ask the operator to free some space there, or to run `writ doctor`.";
-    Refusal::new(Code::StorageUnavailable, format!("writ's own directory cannot be used: {error}."), next)
+    let full = if error.kind() == io::ErrorKind::StorageFull { "; its disk is full" } else { "" };
+    Refusal::new(
+        Code::StorageUnavailable,
+        format!("writ's own directory cannot be used: {error}{full}."),
+        next,
+    )
 }
 
 /// It is never changed once a sandbox has been given its name, so one that was built ahead still fits.
