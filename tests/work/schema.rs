@@ -36,7 +36,7 @@ fn each_result_fits_its_entry_in_the_schema() {
     fits("Cancelled", agent.call("work_cancel", job));
     fits("AttemptStatus", agent.status("j"));
 
-    let proposal = json!({ "type": "external_action", "title": "A plan", "reason": "needed", "payload": {} });
+    let proposal = json!({ "type": "external_action", "title": "A plan", "reason": "needed", "payload": { "goal": "x" } });
     fits("ContractDescription", agent.call("contract_propose", proposal));
     fits("ContractList", agent.call("contract_list", json!({})));
     fits("QuestionResult", agent.call("ask_owner", json!({ "question": "Why?", "wait": 0 })));

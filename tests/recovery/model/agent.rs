@@ -3,7 +3,7 @@
 use super::{Run, Writes};
 use crate::fixture::*;
 use crate::kills::{IN_A_STEP, RUNNING};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use writ_testkit::*;
 
 impl Run {
@@ -75,10 +75,20 @@ impl Run {
             self.add("kills", 1);
             self.add(&format!("kills of {victim:?}"), 1);
             victim.revive(&mut self.scene);
-            // A call that was sent just before its front end died may yet be admitted; this one queues behind it.
-            self.scene.agent.call("work_status", json!({ "job": JOB, "wait": 110 }));
+            self.wait_for_the_job();
         }
         reply
+    }
+
+    /// A call that was sent just before its front end died may yet be admitted, and `work_status` queues behind it.
+    /// That also waits for a held step's approval, which will not come, so each wait is short.
+    fn wait_for_the_job(&mut self) {
+        eventually("the job is idle, or waits for an approval", || {
+            let asked = Instant::now();
+            let status = self.scene.agent.call("work_status", json!({ "job": JOB, "wait": 2 }));
+            let is_held = status["running"].is_null() && status["held"][0].is_string();
+            is_held || asked.elapsed() < Duration::from_secs(2)
+        });
     }
 
     pub fn tool(&mut self) {
