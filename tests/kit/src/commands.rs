@@ -207,9 +207,15 @@ impl Writ {
     /// Every event in the journal, oldest first.
     #[track_caller]
     pub fn events(&self) -> Vec<Value> {
+        self.events_after(0)
+    }
+
+    /// Those after the first `after`.
+    #[track_caller]
+    pub fn events_after(&self, mut after: u64) -> Vec<Value> {
         use writ_protocol::{operator::Request, report::Events};
         let mut client = Client::connect(&self.layout, Door::Operator).unwrap();
-        let (mut events, mut after) = (Vec::new(), 0);
+        let mut events = Vec::new();
         loop {
             let page: Events =
                 client.call(&Request::Log { after, job: None, since: None, wait: false }).unwrap();

@@ -36,12 +36,19 @@ pub fn tests() -> Vec<Test> {
 
 fn the_promises_hold_through_a_thousand_kills() {
     let (start, mut totals) = (Instant::now(), BTreeMap::new());
-    for seed in 100..140 {
-        for (name, count) in Run::explore(seed, 25).finish() {
+    let explore = |seed| {
+        let tally = Run::explore(seed, 25).finish();
+        println!("seed {seed}: {} kills", tally["kills"]);
+        tally
+    };
+    // A run spends much of its time waiting, so five go on at once.
+    std::thread::scope(|scope| {
+        let threads = [100..108, 108..116, 116..124, 124..132, 132..140]
+            .map(|seeds| scope.spawn(move || seeds.map(explore).collect::<Vec<_>>()));
+        for (name, count) in threads.into_iter().flat_map(|thread| thread.join().unwrap()).flatten() {
             *totals.entry(name).or_insert(0) += count;
         }
-        println!("seed {seed}: {} kills so far", totals["kills"]);
-    }
+    });
     println!("{totals:#?}\nin {:.0?}", start.elapsed());
     assert_eq!(totals["kills"], 1000);
 }
@@ -117,11 +124,12 @@ impl Drop for Run {
 impl Run {
     /// Moves at random until there have been `kills`, then plays each mishap that has not come up.
     fn explore(seed: u64, kills: u64) -> Self {
+        let scene = Scene::new();
         let mut run = Self {
-            scene: Scene::new(),
             dice: Dice(seed),
             model: Model { version: "old".into(), ..Model::default() },
-            events: Vec::new(),
+            events: scene.writ.events(),
+            scene,
             situations: BTreeMap::new(),
             tally: BTreeMap::new(),
             history: vec![format!("seed {seed}")],
@@ -144,6 +152,7 @@ impl Run {
         self.follow_advice();
         self.scene.complete();
         self.scene.assert_accounted_for();
+        assert!(self.scene.writ.events().starts_with(&self.events), "the journal's past has changed");
         self.add("effects", self.scene.effects.done().len() as u64);
         self.add("receipts", self.scene.writ.receipts().len() as u64);
         self.tally.clone()

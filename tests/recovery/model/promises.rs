@@ -15,19 +15,22 @@ impl Run {
         let report = eventually_some("nothing is running", || {
             Some(self.scene.report()).filter(|report| report["running"].is_null())
         });
-        let events = self.scene.writ.events();
-        assert!(events.starts_with(&self.events), "the journal's past has changed");
-        let news = &events[self.events.len()..];
+        // Each event holds the digest of the one before, so the last that was seen stands for them all.
+        let (seen, mut news) =
+            (self.events.last(), self.scene.writ.events_after(self.events.len() as u64 - 1));
+        assert_eq!(news.first(), seen, "the journal's past has changed");
+        news.remove(0);
 
-        let committed = self.check_files(news, writes);
-        let completed = self.check_completion(news, &report);
+        let committed = self.check_files(&news, writes);
+        let completed = self.check_completion(&news, &report);
         if committed || completed {
-            // From here on, the same call with no key is a new one.
-            let is_own = |call: &Value| news.iter().any(|event| event["data"]["params"] == call["params"]);
+            // From here on, the same call with no key is a new one, unless it made the latest commit.
+            let latest = of_kind(&news, "receipt").filter(|event| event["data"]["committed"] == true).last();
+            let is_own = |call: &Value| latest.is_some_and(|event| event["data"]["params"] == call["params"]);
             self.model.resendable.retain(|call| call["key"].is_string() || (!completed && is_own(call)));
         }
-        self.check_receipts(&events);
-        self.events = events;
+        self.events.extend(news);
+        self.check_receipts();
         report
     }
 
@@ -82,14 +85,14 @@ impl Run {
     }
 
     /// No effect has happened twice. Each has a receipt, and so has each answer that the agent got.
-    fn check_receipts(&self, events: &[Value]) {
+    fn check_receipts(&self) {
         let done = self.scene.effects.done();
         assert_eq!(
             done.iter().collect::<BTreeSet<_>>().len(),
             done.len(),
             "an effect happened twice: {done:?}"
         );
-        let receipts: Vec<&Value> = of_kind(events, "receipt").map(|event| &event["data"]).collect();
+        let receipts: Vec<&Value> = of_kind(&self.events, "receipt").map(|event| &event["data"]).collect();
         for text in &done {
             let is_its = |receipt: &&Value| receipt["params"]["word"] == **text && receipt["outside"] == true;
             assert!(receipts.iter().any(is_its), "the effect {text} has no receipt");
