@@ -100,7 +100,10 @@ impl VerifiedGrant {
         if later(now, CLOCK_SLACK) < self.issued_at {
             let message =
                 format!("The clock says {now:.0}, before the grant was signed at {:.0}.", self.issued_at);
-            let next = "Ask the operator to correct the clock, or to authorize the job again.";
+            let next = format!(
+                "Ask the operator to correct the clock, or to run `writ grants renew {}`.",
+                self.job.id
+            );
             return Err(Refusal::new(Code::GrantInvalid, message, next));
         }
         Ok(())

@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         a_grant_for_another_instance_is_refused_even_under_the_same_key,
         a_grant_for_another_agent_runs_nothing,
         an_expired_grant_runs_nothing_even_with_the_clock_set_back,
+        a_grant_from_the_future_names_the_command_that_mends_it,
         a_revoked_grant_runs_nothing_and_cannot_be_registered_again,
         a_grant_under_a_retired_key_runs_nothing,
     ]
@@ -75,6 +76,18 @@ fn a_grant_for_another_agent_runs_nothing() {
     other.step(&format!("{}/j", writ.agent), "mark", json!({})).refused("unknown_job");
     nothing_ran(&writ);
     writ.mcp().step("j", "mark", json!({})).ok();
+}
+
+fn a_grant_from_the_future_names_the_command_that_mends_it() {
+    let writ = Writ::start();
+    granted(&writ);
+    writ.shift_clock(-9 * 3600);
+    let mut agent = writ.mcp();
+    agent.start("j").refused("grant_invalid").says("`writ grants renew j`");
+    let shown = writ.json(&["grants", "renew", "j", "--show"]);
+    writ.run(&["grants", "renew", "j", "--digest", shown["digest"].as_str().unwrap()]).ok();
+    agent.start("j").ok();
+    agent.step("j", "mark", json!({})).ok();
 }
 
 fn an_expired_grant_runs_nothing_even_with_the_clock_set_back() {
