@@ -5,6 +5,7 @@ use writ_testkit::*;
 
 pub fn tests() -> Vec<Test> {
     let mut tests = tests![
+        each_of_many_files_in_a_directory_keeps_its_own_content,
         a_file_with_a_long_path_can_be_moved,
         touching_files_takes_no_space,
         a_source_that_someone_else_changes_is_a_conflict,
@@ -61,6 +62,20 @@ fn each_file_has_its_content(writ: &Writ) {
         assert_eq!(writ.sh(&writ.workspace, LIST).stdout, reply.text("output"), "{line}");
         writ.run(&["undo", reply.text("execution")]).ok();
         assert_eq!(writ.workspace.snapshot(), before, "{line}");
+    }
+}
+
+/// The jailer is asked about a directory's files in batches, and about no link, directory or removed file.
+fn each_of_many_files_in_a_directory_keeps_its_own_content() {
+    let writ = Writ::start();
+    writ.sh(&writ.workspace, "for n in $(seq 100 199); do echo $n >old$n; done");
+    let mut job = Job::start(&writ, "write = ['**']");
+    let change = "mv old$n moved$n; ln -s x link$n; echo $((n + 100)) >new$n";
+    job.sh(&format!("for n in $(seq 100 199); do {change}; done; chmod 0 new*")).ok();
+    for number in 100..200 {
+        assert_eq!(writ.workspace.read(&format!("moved{number}")), format!("{number}\n"));
+        assert_eq!(writ.workspace.read(&format!("new{number}")), format!("{}\n", number + 100));
+        assert!(!writ.workspace.exists(&format!("old{number}")));
     }
 }
 

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
-use writ_jailer::requests::{self, Request};
+use writ_jailer::requests::Request;
 use writ_jailer::sandbox::wall::Wall;
 use writ_jailer::{WorkspaceAccess, channel};
 use writ_protocol::Refusal;
@@ -90,10 +90,13 @@ impl Privileged for Jailer {
         })
     }
 
-    fn marks(&self, file: BorrowedFd) -> io::Result<Marks> {
-        let (requests::Marks { opaque, redirect, origin, metacopy }, _) =
-            exchange(&Request::ReadMarks, &[file]).map_err(as_error)?;
-        Ok(Marks { opaque, redirect, origin, metacopy })
+    fn marks(&self, files: &[BorrowedFd]) -> io::Result<Vec<Marks>> {
+        let (marks, _) = exchange::<Vec<Marks>>(&Request::ReadMarks, files).map_err(as_error)?;
+        // The kernel drops the descriptors that a receiver has no room for.
+        if marks.len() != files.len() {
+            return Err(io::Error::other("the jailer could not open that many files"));
+        }
+        Ok(marks)
     }
 
     fn give_back(&self, file: BorrowedFd, uid: u32, gid: u32) -> io::Result<()> {

@@ -39,7 +39,7 @@ impl<'a> Bound<'a> {
             directory.open()?;
         }
         let slot = Slot::claim(paths, &authority.instance, job)?;
-        std::fs::create_dir_all(&resources.views).map_err(disk::unusable(&resources.views))?;
+        std::fs::create_dir_all(&resources.views).map_err(disk::unusable(resources.views.display()))?;
         let cgroup = resources.cgroup.as_ref().map(|path| Cgroup::make(path, &job.limits)).transpose()?;
         let shared = Shared { stage: paths.stage(), cgroup, idmaps: Default::default() };
         let sandboxes = Sandboxes::new(resources.views.clone());
@@ -49,7 +49,7 @@ impl<'a> Bound<'a> {
     /// Starts the supervisor, which answers the broker's `request`, and serves it. Gives its exit status.
     pub fn supervise(mut self, request: u64) -> Result<Option<i32>, Refusal> {
         let (paths, job) = (self.session.paths, &self.authority.grant.job);
-        let store = Store::of_job(paths, job).map_err(disk::unusable(&paths.stores()))?;
+        let store = Store::of_job(paths, job).map_err(disk::unusable(paths.stores().display()))?;
         let owner = store.as_ref().map_or_else(|| Owner::of_steps(self.slot.step), Store::owner);
         let mut supervisor = workspace::start_supervisor(&mut self, store, owner, request)?;
         while let Some((request, descriptors)) = supervisor.next_request() {
@@ -84,7 +84,10 @@ impl<'a> Bound<'a> {
                 self.sandboxes.kill(&self.shared);
                 answer(())
             }
-            Request::ReadMarks => answer(inspect::marks(passed.first(), self.slot.step.single_user)?),
+            Request::ReadMarks => {
+                let marks = passed.iter().map(|file| inspect::marks(file, self.slot.step.single_user));
+                answer(marks.collect::<Result<Vec<_>, _>>()?)
+            }
             Request::Discard { uid, tree } => {
                 self.sandboxes.discard(&self.in_caches(uid, &tree)?);
                 answer(())

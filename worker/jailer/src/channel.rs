@@ -14,7 +14,8 @@ use std::os::unix::net::UnixStream;
 
 /// The most bytes in one message. The largest in real use holds the names of all hidden files.
 const MAX_MESSAGE: u32 = 64 << 20;
-const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(4));
+/// A message carries at most so many descriptors.
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(64));
 
 pub fn send(mut socket: &UnixStream, message: &impl Serialize, descriptors: &[OwnedFd]) -> io::Result<()> {
     let body = serde_json::to_vec(message)?;

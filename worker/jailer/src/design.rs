@@ -114,7 +114,7 @@ impl Design<'_> {
         let kept_in = bound.authority.grant.trial.map_or(Path::new(""), |_| &bound.session.resources.views);
         for (directory, upper) in bound.authority.grant.job.directories().zip(["workspace", "git"]) {
             let at = PathBuf::from(&directory.path);
-            let lower = Source::of(&at, directory.open()?).map_err(disk::unusable(&at))?;
+            let lower = Source::of(&at, directory.open()?).map_err(disk::unusable(at.display()))?;
             let (owner, upper) = (Some(bound.reach.own_ids(lower.owner)), kept_in.join(upper));
             views.push(View { at, lower: Some(lower), owner, upper, ..View::default() });
         }

@@ -14,11 +14,11 @@ const MAX_DEPTH: usize = 256;
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// For `map_err`, when writ's own directory fails.
-pub fn unusable(path: &Path) -> impl Fn(io::Error) -> Refusal {
+pub fn unusable(what: impl std::fmt::Display) -> impl Fn(io::Error) -> Refusal {
     move |error| {
         let next = "Ask the operator to free some space there, or to run `writ doctor`.";
         let full = if error.kind() == io::ErrorKind::StorageFull { "; its disk is full" } else { "" };
-        Refusal::new(Code::StorageUnavailable, format!("{}: {error}{full}.", path.display()), next)
+        Refusal::new(Code::StorageUnavailable, format!("{what}: {error}{full}."), next)
     }
 }
 

@@ -9,8 +9,7 @@ use std::path::{Path, PathBuf};
 use writ_core::Refusal;
 
 /// Only the namespace that the overlay itself uses counts: under root, a step can set `user.*` freely.
-pub fn marks(file: Option<&OwnedFd>, single_user: bool) -> Result<Marks, Refusal> {
-    let file = file.ok_or_else(|| crate::session::misuse("passed no file"))?;
+pub fn marks(file: &OwnedFd, single_user: bool) -> Result<Marks, Refusal> {
     let namespace = if single_user { "user" } else { "trusted" };
     let read = |name: &str| {
         let mut value = [0; 4096];

@@ -10,7 +10,7 @@ mod authority;
 mod bound;
 pub mod channel;
 mod design;
-mod disk;
+pub mod disk;
 mod helpers;
 mod hidden;
 mod inspect;

@@ -52,7 +52,7 @@ pub enum Request {
     },
     /// Kills the sandbox's `init`, which has not reported, and returns when no process is left.
     KillStep,
-    /// Comes with a file or directory of an upper layer, and gives its [`Marks`].
+    /// Comes with files or directories of an upper layer, and gives the [`Marks`] of each.
     ReadMarks,
     /// Removes a tree, named from the directory that holds the caches of the steps with this uid.
     Discard {

@@ -47,7 +47,7 @@ impl Slot {
             Users::Single { .. } => SINGLE_USER_SLOTS,
             Users::Separate { workers, .. } => (workers - 1) / 2,
         };
-        let found = find(&paths.slots(), key, count).map_err(disk::unusable(&paths.slots()))?;
+        let found = find(&paths.slots(), key, count).map_err(disk::unusable(paths.slots().display()))?;
         let Some((number, directory, _in_use)) = found else {
             let message = format!("Each of the {count} uids that writ has for jobs is in use.");
             return Err(Refusal::new(

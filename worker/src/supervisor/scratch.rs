@@ -5,17 +5,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use writ_ipc::random;
-use writ_protocol::{Code, Refusal};
+use writ_protocol::Refusal;
 
 /// For `map_err`, when writ's own directory fails.
 pub fn unusable(error: io::Error) -> Refusal {
-    let next = "Ask the operator to free some space there, or to run `writ doctor`.";
-    let full = if error.kind() == io::ErrorKind::StorageFull { "; its disk is full" } else { "" };
-    Refusal::new(
-        Code::StorageUnavailable,
-        format!("writ's own directory cannot be used: {error}{full}."),
-        next,
-    )
+    writ_jailer::disk::unusable("writ's own directory cannot be used")(error)
 }
 
 /// It is never changed once a sandbox has been given its name, so one that was built ahead still fits.

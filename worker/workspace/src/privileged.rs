@@ -3,13 +3,15 @@
 
 use rustix::fs::{self, AtFlags, Gid, Uid};
 use rustix::io::Errno;
+use serde::Deserialize;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 use writ_protocol::Refusal;
 use writ_protocol::job::Directory;
 
-/// What an overlay has noted of a file or directory in its upper layer.
+/// What an overlay has noted of a file or directory in its upper layer, as the jailer tells it.
+#[derive(Default, Deserialize)]
 pub struct Marks {
     pub opaque: Option<Vec<u8>>,
     pub redirect: Option<Vec<u8>>,
@@ -19,10 +21,14 @@ pub struct Marks {
     pub metacopy: bool,
 }
 
+/// The most files in one question about marks. A message to the jailer carries no more.
+pub const MARKS_AT_ONCE: usize = 64;
+
 pub trait Privileged: Sync {
     /// Opens the very directory that a grant names, or refuses. Its owner may be unable to reach it by name.
     fn open_directory(&self, granted: &Directory) -> Result<OwnedFd, Refusal>;
-    fn marks(&self, file: BorrowedFd) -> io::Result<Marks>;
+    /// The marks of each file, in order.
+    fn marks(&self, files: &[BorrowedFd]) -> io::Result<Vec<Marks>>;
     /// Gives a file that a commit has made the ids of the one that it replaces.
     fn give_back(&self, file: BorrowedFd, uid: u32, gid: u32) -> io::Result<()>;
     /// Gives such a file its first name.
@@ -65,9 +71,9 @@ impl Privileged for ThisProcess {
         granted.open()
     }
 
-    fn marks(&self, _: BorrowedFd) -> io::Result<Marks> {
+    fn marks(&self, files: &[BorrowedFd]) -> io::Result<Vec<Marks>> {
         // Only a supervisor has an overlay. A plain directory stands for an upper layer with no marks.
-        Ok(Marks { opaque: None, redirect: None, origin: None, metacopy: false })
+        Ok(files.iter().map(|_| Marks::default()).collect())
     }
 
     fn give_back(&self, file: BorrowedFd, uid: u32, gid: u32) -> io::Result<()> {

@@ -111,7 +111,7 @@ pub fn start_supervisor<'a>(
         let (ids, step) = ((owner.uid, owner.gid), Identity { uid, gid, ..step });
         bound.shared.idmaps.prepare(ids, step)?;
         for path in [bound.scratch(uid), bound.caches(uid)] {
-            disk::own_directory(&path, 0o755, (uid, Some(gid))).map_err(disk::unusable(&path))?;
+            disk::own_directory(&path, 0o755, (uid, Some(gid))).map_err(disk::unusable(path.display()))?;
         }
         let show = |path: &Path| show(path, step, bound.shared.idmaps.get(ids, step));
         storage.insert(
@@ -147,7 +147,7 @@ pub fn start_supervisor<'a>(
 
 /// One of writ's own directories as a mount by itself, from which `..` leads nowhere.
 fn show(path: &Path, identity: Identity, idmap: Option<BorrowedFd>) -> Result<OwnedFd, Refusal> {
-    let opened = open_path(path).map_err(disk::unusable(path))?;
+    let opened = open_path(path).map_err(disk::unusable(path.display()))?;
     if identity.single_user {
         return Ok(opened);
     }

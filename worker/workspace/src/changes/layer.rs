@@ -42,8 +42,8 @@ pub fn shows_through(
     follow_redirect(&marks, base, parent, name)
 }
 
-pub fn marks(file: impl AsFd) -> io::Result<Marks> {
-    provider().marks(file.as_fd())
+fn marks(file: impl AsFd) -> io::Result<Marks> {
+    provider().marks(&[file.as_fd()])?.pop().ok_or_else(|| io::Error::other("its marks could not be read"))
 }
 
 /// The real file that holds the content of the upper file `name`, or `None` if that has its own.

@@ -6,6 +6,7 @@ use crate::folder::Status;
 use crate::node::{Node, Opened, kind_of};
 use crate::scope::Kind;
 use crate::{conflict, failed};
+use std::io;
 use std::path::{Path, PathBuf};
 use writ_protocol::Refusal;
 
@@ -29,13 +30,9 @@ impl Walk<'_> {
         new: Item<'_>,
     ) -> bool {
         let is_alike = (old.status.mode, old.status.size) == (new.status.mode, new.status.size);
-        if !is_alike || !new.in_upper || kind_of(new.status.mode) != Some(Kind::File) {
-            return false;
-        }
-        // The full comparison meets any of these errors again, and reports it.
-        let Ok(Some((file, _))) = new.folder.file(new.name) else { return false };
-        let Ok(marks) = layer::marks(&file) else { return false };
-        let source = layer::content_source(&marks, self.base, level.source, new.name);
+        let Some(marks) = new.marks.filter(|_| is_alike) else { return false };
+        // The full comparison meets an error here again, and reports it.
+        let source = layer::content_source(marks, self.base, level.source, new.name);
         source.is_ok_and(|source| source.as_deref() == Some(path))
     }
 
@@ -52,11 +49,12 @@ impl Walk<'_> {
         };
         let fail = failed(path);
         let Some(upper) = Opened::at(item.folder, item.name).map_err(&fail)? else { return Ok(None) };
-        let Some(file) = &upper.file else { return Ok(None) };
-        let marks = layer::marks(file).map_err(&fail)?;
+        if upper.file.is_none() {
+            return Ok(None);
+        }
+        let marks = item.marks.ok_or_else(|| fail(io::Error::other("its marks could not be read")))?;
         let was_copied_up = marks.origin.is_some();
-        let Some(source) =
-            layer::content_source(&marks, self.base, level.source, item.name).map_err(&fail)?
+        let Some(source) = layer::content_source(marks, self.base, level.source, item.name).map_err(&fail)?
         else {
             return Ok(Some(NewVersion { node: upper.node().map_err(&fail)?, was_copied_up, source: None }));
         };

@@ -4,10 +4,12 @@
 
 mod content;
 mod record;
+mod upper;
 
 use super::{Found, Rules, layer};
 use crate::folder::{Folder, MAX_DEPTH, Status, is_mount};
 use crate::node::kind_of;
+use crate::privileged::Marks;
 use crate::roots::Roots;
 use crate::scope::{Denial, GIT, Kind, Scope};
 use crate::{failed, name};
@@ -103,6 +105,14 @@ struct Item<'a> {
     status: Status,
     /// False for what is in the real workspace.
     in_upper: bool,
+    /// Those of a regular file in the upper layer.
+    marks: Option<&'a Marks>,
+}
+
+impl<'a> Item<'a> {
+    fn real(folder: &'a Folder, name: &'a OsStr, status: Status) -> Self {
+        Self { folder, name, status, in_upper: false, marks: None }
+    }
 }
 
 impl Walk<'_> {
@@ -123,17 +133,13 @@ impl Walk<'_> {
             None => Ok(None),
         };
         let mut emptied = !in_place;
-        for name in names(level.upper).map_err(&fail)? {
-            let name = name.map_err(&fail)?;
-            let new = level.upper.zip(in_upper(&name)?).filter(|(_, status)| !status.is_whiteout);
-            let new = new.map(|(folder, status)| Item { folder, name: &name, status, in_upper: true });
-            emptied &= self.entry(level, &name, new)?;
+        if let Some(upper) = level.upper {
+            emptied &= self.upper_entries(level, upper)?;
         }
         for name in names(source.as_ref().map(|source| &source.1)).map_err(&fail)? {
             let name = name.map_err(&fail)?;
             if let (None, Some((folder, status))) = (in_upper(&name)?, in_source(&name)?) {
-                emptied &=
-                    self.entry(level, &name, Some(Item { folder, name: &name, status, in_upper: false }))?;
+                emptied &= self.entry(level, &name, Some(Item::real(folder, &name, status)))?;
             }
         }
         for name in names(level.real.filter(|_| !in_place)).map_err(&fail)? {
@@ -145,12 +151,29 @@ impl Walk<'_> {
         Ok(emptied)
     }
 
+    /// Says whether all the real things that have a name in `folder`, the level's upper one, are to go.
+    fn upper_entries(&mut self, level: &Level<'_>, folder: &Folder) -> Result<bool, Refusal> {
+        let mut names = names(Some(folder)).map_err(failed(level.path))?;
+        let mut emptied = true;
+        loop {
+            let entries = upper::next_entries(folder, level.path, &mut names)?;
+            if entries.is_empty() {
+                return Ok(emptied);
+            }
+            for entry in &entries {
+                let (name, marks) = (entry.name.as_os_str(), entry.marks.as_ref());
+                let new = entry.status.map(|status| Item { folder, name, status, in_upper: true, marks });
+                emptied &= self.entry(level, name, new)?;
+            }
+        }
+    }
+
     /// Compares what the view has under one name with what is really there.
     /// Says whether the real thing, if there is one, is to be removed or replaced.
     fn entry(&mut self, level: &Level<'_>, name: &OsStr, new: Option<Item<'_>>) -> Result<bool, Refusal> {
         let path = level.path.join(name);
         let old = level.real.map_or(Ok(None), |real| real.status(name)).map_err(failed(&path))?;
-        let old = level.real.zip(old).map(|(folder, status)| Item { folder, name, status, in_upper: false });
+        let old = level.real.zip(old).map(|(folder, status)| Item::real(folder, name, status));
         let is_dir = |item: &Option<Item<'_>>| item.is_some_and(|item| item.status.is_dir());
         let either_is_dir = is_dir(&old) || is_dir(&new);
         if (old.is_none() && new.is_none()) || self.scope.is_cache(&path) {
