@@ -21,7 +21,7 @@ use crate::notices::Notices;
 use crate::records::JobRecord;
 use crate::sockets::Broker;
 use crate::work::Work;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Pid;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -40,31 +40,31 @@ const RECOVERY_PATIENCE: Duration = Duration::from_secs(5);
 /// Serves until SIGTERM. `control` leads to the launcher, the child `launcher_pid`, whose death is an error.
 pub fn serve(layout: Layout, control: UnixStream, launcher_pid: Pid, ready: impl FnOnce()) -> io::Result<()> {
     descriptors::raise_limit()?;
-    let launcher = control.try_clone()?;
-    let broker = open(layout, Launcher::new(control, launcher_pid))?;
+    let watched = control.try_clone()?;
+    let launcher = leak(Launcher::new(control, launcher_pid));
+    let broker = open(layout, launcher)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = tokio::task::LocalSet::new().block_on(&runtime, async {
-        let (mut launcher, mut terminate) = (AsyncLink::new(launcher)?, signal(SignalKind::terminate())?);
+        let (mut control, mut terminate) = (AsyncLink::new(watched)?, signal(SignalKind::terminate())?);
         tokio::select! {
             biased;
             _ = terminate.recv() => Ok(()),
-            () = launcher.closed() => Err(io::Error::other("the launcher has ended")),
+            () = control.closed() => Err(io::Error::other("the launcher has ended")),
             served = run(broker, ready) => served,
         }
     });
     // A launcher that a signal has stopped would not see this process end, and would keep its lock.
-    let _ = kill_process(launcher_pid, Signal::CONT);
+    launcher.continue_all();
     broker.journal.checkpoint();
     tracing::info!("stopped");
     served
 }
 
 /// Builds each part from those before it. They live as long as the process, since every task refers to them.
-fn open(layout: Layout, launcher: Launcher) -> io::Result<&'static Broker> {
+fn open(layout: Layout, launcher: &'static Launcher) -> io::Result<&'static Broker> {
     let instance = layout.instance().map_err(io::Error::other)?;
     let layout = leak(layout);
     let journal = leak(Journal::open(layout, &instance.id).map_err(io::Error::other)?);
-    let launcher = leak(launcher);
     let authority = leak(Authority::open(layout, journal)?);
     let notices = leak(Notices::new(layout, journal, launcher, authority));
     let work = leak(Work::new(layout, journal, launcher, authority, notices));

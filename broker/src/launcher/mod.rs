@@ -38,6 +38,10 @@ impl Launcher {
         Self { control: Rc::new(Control { socket, pid }) }
     }
 
+    pub fn continue_all(&self) {
+        self.control.continue_all();
+    }
+
     pub fn open_session(&self) -> Result<Session> {
         Session::new(&self.control)
     }
