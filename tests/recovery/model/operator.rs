@@ -119,11 +119,6 @@ impl Run {
         for _ in 0..12 {
             let Some(refusals) = self.try_to_work() else { return };
             self.history.push(format!("follow the advice of {refusals}"));
-            if refusals.contains("correct the clock") {
-                self.scene.writ.shift_clock(self.model.granted_at - self.model.clock);
-                self.model.clock = self.model.granted_at;
-                continue;
-            }
             let next = self.scene.report()["next"].take();
             let next = next.as_str().map(|line| line.split("  #").next().unwrap().to_owned());
             let mut advice: VecDeque<String> = commands_named_in(&refusals).chain(next).collect();
