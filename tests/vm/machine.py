@@ -9,6 +9,9 @@ import time
 
 QEMU = ["qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none", "-m", "2048"]
 ACCELERATORS = {"kvm": ["-accel", "kvm", "-cpu", "host"], "tcg": ["-accel", "tcg", "-cpu", "Nehalem"]}
+# QEMU translates a program anew for each address that it is loaded at, and empties its TLB whenever the kernel's
+# defences against speculation switch page tables. Without either, starting a process takes a third of the time.
+FOR_EMULATION = "norandmaps mitigations=off init_on_alloc=0"
 BOOT_DEADLINE = 900
 
 
@@ -36,6 +39,7 @@ class Machine:
     def boot(self):
         work = self.work
         (work / "port").unlink(missing_ok=True)
+        tuning = FOR_EMULATION if self.accelerator == "tcg" else ""
         self.qemu = subprocess.Popen(
             [
                 *QEMU,
@@ -49,7 +53,7 @@ class Machine:
                     "-initrd",
                     self.base / "initrd.img",
                 ),
-                *("-append", "root=/dev/vda console=ttyS0 quiet panic=-1"),
+                *("-append", f"root=/dev/vda console=ttyS0 quiet panic=-1 {tuning}"),
                 *(
                     "-chardev",
                     f"file,id=console,path={work}/console.log,append=on",
