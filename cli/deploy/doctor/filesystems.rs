@@ -7,6 +7,8 @@ use writ_protocol::text;
 
 /// Below this, the next commit or view is likely to fail.
 const LOW_SPACE: u64 = 256 << 20;
+/// The first Linux with idmapped mounts of tmpfs.
+const IDMAPPED_TMPFS: (u32, u32) = (6, 3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -43,12 +45,17 @@ impl Filesystem {
         Some(Self { kind, free: status.f_bavail.saturating_mul(status.f_bsize as u64) })
     }
 
-    pub fn judge_instance(self, path: &Path) -> Finding {
+    /// `linux` is the kernel's version, unless the instance has a single user and so needs no idmapped mount.
+    pub fn judge_instance(self, path: &Path, linux: Option<(u32, u32)>) -> Finding {
         let (shown, free) = (path.display(), text::size(self.free));
         let elsewhere = format!("Mount ext4, XFS or Btrfs at {}.", shell_word(path));
         match self.kind {
             Kind::Overlay | Kind::Fuse | Kind::Unfit(_) => {
                 let message = format!("{shown} is on {}, which cannot hold a step's changes", self.name());
+                Finding::problem("filesystem", message, elsewhere)
+            }
+            Kind::Tmpfs if linux.is_some_and(|linux| linux < IDMAPPED_TMPFS) => {
+                let message = format!("{shown} is on tmpfs, which has no idmapped mounts before Linux 6.3");
                 Finding::problem("filesystem", message, elsewhere)
             }
             _ if self.free < LOW_SPACE => Finding::problem(
@@ -68,7 +75,7 @@ impl Filesystem {
     pub fn judge_workspace(self, path: &Path, linux: (u32, u32)) -> Option<Finding> {
         let idmaps = match self.kind {
             Kind::Local => true,
-            Kind::Tmpfs => linux >= (6, 3),
+            Kind::Tmpfs => linux >= IDMAPPED_TMPFS,
             Kind::Overlay | Kind::Fuse | Kind::Unfit(_) => false,
         };
         let message = format!("{} is on {}, which has no idmapped mounts here", path.display(), self.name());
@@ -93,7 +100,7 @@ mod tests {
 
     #[test]
     fn an_instance_needs_room_on_a_filesystem_that_can_be_an_upper_layer() {
-        let unfit = |kind, free| Filesystem { kind, free }.judge_instance(Path::new("/x")).is_problem();
+        let unfit = |kind, free| Filesystem { kind, free }.judge_instance(Path::new("/x"), None).is_problem();
         assert!(
             unfit(Kind::Overlay, 1 << 40)
                 && unfit(Kind::Unfit("NFS"), 1 << 40)
@@ -103,8 +110,10 @@ mod tests {
     }
 
     #[test]
-    fn a_workspace_on_tmpfs_needs_linux_6_3() {
-        let tmpfs = Filesystem { kind: Kind::Tmpfs, free: 0 };
+    fn a_workspace_or_an_instance_on_tmpfs_needs_linux_6_3() {
+        let tmpfs = Filesystem { kind: Kind::Tmpfs, free: 1 << 30 };
+        assert!(tmpfs.judge_instance(Path::new("/tmp/x"), Some((6, 1))).is_problem());
+        assert!(!tmpfs.judge_instance(Path::new("/tmp/x"), Some((6, 3))).is_problem());
         assert!(tmpfs.judge_workspace(Path::new("/tmp/x"), (6, 1)).is_some());
         assert!(tmpfs.judge_workspace(Path::new("/tmp/x"), (6, 3)).is_none());
     }

@@ -37,8 +37,10 @@ pub fn run(context: &Context, agent: Option<&str>) -> Result<ExitCode> {
 /// Whether this machine can run steps at all.
 pub fn examine_machine(layout: &Layout, kernel: &Kernel, single_user: Option<bool>) -> Vec<Finding> {
     let mut findings = kernel.judge(single_user);
+    let is_single_user = single_user.unwrap_or(!rustix::process::geteuid().is_root());
+    let linux = (!is_single_user).then(|| kernel::version(&kernel.release));
     findings.extend(
-        Filesystem::observe(layout.root()).map(|filesystem| filesystem.judge_instance(layout.root())),
+        Filesystem::observe(layout.root()).map(|filesystem| filesystem.judge_instance(layout.root(), linux)),
     );
     findings
 }
