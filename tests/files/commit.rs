@@ -1,7 +1,6 @@
 //! A commit is whole or absent, loses nobody's edit, and has limits.
 
 use crate::job::{ID, Job, assert_discarded, in_both_modes};
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use std::fs;
 use writ_testkit::*;
 
@@ -182,8 +181,8 @@ fn a_workspace_that_was_replaced_is_refused() {
 fn a_workspace_that_fills_up_is_left_as_it_was() {
     in_own_mounts(|| {
         let writ = Setup::default().stopped();
-        let options = format!("size=1m,nr_inodes=40,mode=755,uid={0},gid={0}", writ.operator);
-        mount(Some("small"), &writ.workspace.root, Some("tmpfs"), MsFlags::empty(), Some(&*options)).unwrap();
+        let owner = format!("root_owner={0}:{0}", writ.operator);
+        let _mounted = mount_ext4(&writ, &writ.workspace.root, "1M", &["-N", "48", "-E", &owner]);
         writ.restart();
         writ.workspace.write("a", "old").write("b", "old");
         let (mut job, before) = (Job::start(&writ, "write = ['**']"), writ.workspace.snapshot());
@@ -194,6 +193,5 @@ fn a_workspace_that_fills_up_is_left_as_it_was() {
             assert_eq!(writ.workspace.snapshot(), before, "{too_much}");
         }
         job.sh("echo new >a").ok();
-        umount2(&writ.workspace.root, MntFlags::MNT_DETACH).unwrap();
     });
 }

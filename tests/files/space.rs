@@ -111,13 +111,13 @@ fn a_dump_that_is_rotated_under_a_limit_runs_for_ever() {
 
 /// The instance and the workspace share a disk of 64 MiB.
 fn on_a_small_disk(test: impl FnOnce(&Writ) + Send) {
-    on_a_tmpfs("64m", |writ, disk| {
+    on_an_ext4("64M", |writ, disk| {
         let inside = disk.0.join("workspace");
         fs::create_dir(&inside).unwrap();
         std::os::unix::fs::chown(&inside, Some(writ.operator), Some(writ.operator)).unwrap();
         writ.stop();
         mount(Some(&inside), &writ.workspace.root, None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
-        let _workspace = Tmpfs(writ.workspace.root.clone());
+        let _workspace = Mounted(writ.workspace.root.clone());
         writ.restart();
         test(&writ);
         writ.stop();

@@ -19,7 +19,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 /// A small tmpfs under the instance.
-struct Disk(Tmpfs);
+struct Disk(Mounted);
 
 impl Disk {
     fn fill(&self) {

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use std::fs::{self, File};
 use std::path::Path;
 use std::time::Duration;
-use writ_testkit::{Test, Writ, json, on_a_tmpfs, tests};
+use writ_testkit::{Test, Writ, json, on_an_ext4, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
@@ -72,12 +72,12 @@ fn space_that_a_step_does_not_take_is_not_counted() {
 }
 
 fn a_disk_that_another_program_fills_is_not_blamed_on_the_step() {
-    on_a_tmpfs("128m", |writ, tmpfs| {
+    on_an_ext4("128M", |writ, disk| {
         let mut shell = Shell::new(writ, JOB, "");
-        let disk = tmpfs;
+        let unmounted_first = disk;
         let call = shell.send("echo > built/a; sleep 600 || sleep 1");
         let waiting = shell.writ.worker("600");
-        fs::write(disk.0.join("filler"), vec![1; 64 << 20]).unwrap();
+        fs::write(unmounted_first.0.join("filler"), vec![1; 64 << 20]).unwrap();
         waiting.signal(Signal::TERM);
         shell.agent.read(call).ok();
     });
@@ -110,10 +110,10 @@ threading.Thread(target=hold).start()";
 }
 
 fn assert_meets_the_limit(program: &str) {
-    on_a_tmpfs("128m", |writ, tmpfs| {
+    on_an_ext4("128M", |writ, disk| {
         writ.workspace.write("hide.py", program);
         let mut shell = Shell::new(writ, JOB, "");
-        let _unmounted_first = tmpfs;
+        let _unmounted_first = disk;
         shell.run("python3 hide.py").has("code", "limit_reached");
         assert_eq!(shell.last_end(), json!({ "limit": "disk" }));
     });

@@ -34,7 +34,7 @@ pub use effects::Effects;
 pub use faults::Point;
 pub use instance::{Setup, Writ};
 pub use mcp::{Mcp, Reply};
-pub use mounts::{Tmpfs, in_own_mounts, on_a_tmpfs, with_whole_second_times};
+pub use mounts::{Mounted, in_own_mounts, mount_ext4, on_a_tmpfs, on_an_ext4, with_whole_second_times};
 pub use programs::{Scratch, compile, exe, tools};
 pub use runner::{Test, run};
 pub use serde_json::{Value, json};
