@@ -73,9 +73,9 @@ fn each_of_many_files_in_a_directory_keeps_its_own_content() {
     let change = "mv old$n moved$n; ln -s x link$n; echo $((n + 100)) >new$n";
     job.sh(&format!("for n in $(seq 100 199); do {change}; done; chmod 0 new*")).ok();
     for number in 100..200 {
-        assert_eq!(writ.workspace.read(&format!("moved{number}")), format!("{number}\n"));
-        assert_eq!(writ.workspace.read(&format!("new{number}")), format!("{}\n", number + 100));
-        assert!(!writ.workspace.exists(&format!("old{number}")));
+        assert_eq!(writ.workspace.read(format!("moved{number}")), format!("{number}\n"));
+        assert_eq!(writ.workspace.read(format!("new{number}")), format!("{}\n", number + 100));
+        assert!(!writ.workspace.exists(format!("old{number}")));
     }
 }
 
