@@ -61,6 +61,7 @@ pub struct Workspace {
     /// What the built-in steps may change.
     pub write: Vec<String>,
     pub hide: Vec<String>,
+    /// Those of `pin` and of `pin_existing`.
     pub pin: Vec<Pin>,
 }
 
@@ -68,6 +69,16 @@ impl Workspace {
     /// The root, and a linked worktree's git directory.
     pub fn directories(&self) -> impl Iterator<Item = &Directory> {
         std::iter::once(&self.root).chain(&self.git)
+    }
+
+    /// The patterns of the job file's `pin`.
+    pub fn pin_patterns(&self) -> Vec<&String> {
+        self.pin.iter().filter(|pin| pin.existing.is_none()).map(|pin| &pin.pattern).collect()
+    }
+
+    /// The patterns of the job file's `pin_existing`.
+    pub fn pin_existing_patterns(&self) -> Vec<&String> {
+        self.pin.iter().filter(|pin| pin.existing.is_some()).map(|pin| &pin.pattern).collect()
     }
 }
 
@@ -78,6 +89,21 @@ pub struct Pin {
     pub files: u64,
     /// Over the names and contents of all that matched.
     pub digest: Digest,
+    /// For `pin_existing`: the paths that matched, written as in a receipt. Only these are pinned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub existing: Option<Vec<String>>,
+}
+
+impl Pin {
+    /// A pin of all that `pattern` will ever match, which is yet to be bound to the files.
+    pub fn of_all(pattern: String) -> Self {
+        Self { pattern, files: 0, digest: Digest([0; 32]), existing: None }
+    }
+
+    /// The same for only what it matches when it is bound.
+    pub fn of_existing(pattern: String) -> Self {
+        Self { existing: Some(Vec::new()), ..Self::of_all(pattern) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

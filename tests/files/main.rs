@@ -14,6 +14,7 @@ mod metadata;
 mod names;
 mod ordinary;
 mod patches;
+mod pin_existing;
 mod property;
 mod scope;
 mod search;
@@ -37,6 +38,7 @@ fn main() -> ExitCode {
         names::tests,
         ordinary::tests,
         patches::tests,
+        pin_existing::tests,
         property::tests,
         scope::tests,
         search::tests,

@@ -2,30 +2,46 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use writ_protocol::job::Job;
+use writ_protocol::job::{Job, Pin};
 use writ_protocol::rules::{self, Fault, below};
-use writ_protocol::{Refusal, params};
+use writ_protocol::{Refusal, params, text};
 use writ_workspace::survey;
+
+/// Half of what a resolved job may take.
+const MAX_LISTED_BYTES: u64 = 512 << 10;
 
 /// Digests each pin, and adds one for each file that a command names and that nothing may change.
 pub fn bind(job: &mut Job) -> Result<(), Fault> {
     let Some(workspace) = &job.workspace else { return Ok(()) };
-    let mut patterns: Vec<_> = workspace.pin.iter().map(|pin| pin.pattern.clone()).collect();
+    let patterns = workspace.pin.iter().map(|pin| &pin.pattern);
     let caches = job.cache.iter().map(|path| rules::literal(path));
-    let left_alone: Vec<_> = patterns.iter().chain(&workspace.hide).cloned().chain(caches).collect();
+    let left_alone: Vec<_> = patterns.chain(&workspace.hide).cloned().chain(caches).collect();
     let named = named_files(job, &workspace.root.path);
     let loose = named.iter().filter(|file| !is_writable(job, file) && !matches(&left_alone, file));
-    patterns.extend(loose.map(|path| rules::literal(path)));
+    let added = loose.map(|path| Pin::of_all(rules::literal(path)));
 
-    let mut pins = Vec::new();
-    for (at, pattern) in patterns.iter().enumerate() {
-        let fault = |Refusal { message, next, .. }| Fault::new(format!("pin[{at}]"), message, next);
-        pins.push(survey::pin(job, pattern).map_err(fault)?);
+    let mut pins: Vec<Pin> = Vec::new();
+    for pin in workspace.pin.iter().cloned().chain(added) {
+        let key = if pin.existing.is_some() { "pin_existing" } else { "pin" };
+        let at = pins.iter().filter(|earlier| earlier.existing.is_some() == pin.existing.is_some()).count();
+        let fault = |Refusal { message, next, .. }| Fault::new(format!("{key}[{at}]"), message, next);
+        pins.push(survey::bind(job, &pin).map_err(fault)?);
     }
+    check_size(&pins)?;
     if let Some(workspace) = &mut job.workspace {
         workspace.pin = pins;
     }
     Ok(())
+}
+
+fn check_size(pins: &[Pin]) -> Result<(), Fault> {
+    let paths: Vec<_> = pins.iter().flat_map(|pin| pin.existing.iter().flatten()).collect();
+    if text::json(&paths).len() as u64 <= MAX_LISTED_BYTES {
+        return Ok(());
+    }
+    let (files, limit) = (paths.len(), text::size(MAX_LISTED_BYTES));
+    let cause = format!("It covers {files} files, and their names take over {limit} in the grant.");
+    Err(Fault::new("pin_existing", cause, "Narrow it, and use `pin` for directories that need no new files."))
 }
 
 /// Whether any step's change to this workspace path would be committed.

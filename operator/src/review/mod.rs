@@ -83,9 +83,12 @@ fn files(job: &Job) -> Section {
             );
             entries.row("may edit", patterns(&workspace.write));
             for pin in &workspace.pin {
-                let state = match pin.files {
-                    0 => "matches no file now, and must stay so".to_owned(),
-                    files => format!("{}, {}", count(files, "file"), short(pin.digest)),
+                let files = format!("{}, {}", count(pin.files, "file"), short(pin.digest));
+                let state = match (pin.files, &pin.existing) {
+                    (0, None) => "matches no file now, and must stay so".to_owned(),
+                    (0, Some(_)) => "matches no file now, so it pins nothing".to_owned(),
+                    (_, None) => files,
+                    (_, Some(_)) => format!("{files}; new files are not pinned"),
                 };
                 entries.row("pinned", format!("{} ({state})", word(&pin.pattern)));
             }

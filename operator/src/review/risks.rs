@@ -147,6 +147,14 @@ fn writes(job: &Job, add: &mut impl FnMut(Kind, String)) {
     if !history.is_empty() {
         add(Kind::Writes, format!("It may change git's history and branches: {}.", list(history)));
     }
+    let open_to_new_files = workspace.pin_existing_patterns();
+    if !all.is_empty() && !open_to_new_files.is_empty() {
+        let places = list(open_to_new_files);
+        add(
+            Kind::Writes,
+            format!("A new file in {places} can change how the pinned ones run. Read each in the diff."),
+        );
+    }
     if let Some(source) = &job.source
         && let Some(source) = below(source, root)
         && all.iter().any(|pattern| spells_out(pattern, source.rsplit('/').next().unwrap_or(source)))

@@ -60,7 +60,7 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<Strin
 
 /// In TOML, a line added at the end of the file lands in the last table.
 fn at_top(key: &str) -> Option<&'static str> {
-    const KEYS: [&str; 17] = [
+    const KEYS: [&str; 18] = [
         "id",
         "title",
         "agent",
@@ -69,6 +69,7 @@ fn at_top(key: &str) -> Option<&'static str> {
         "write",
         "hide",
         "pin",
+        "pin_existing",
         "cache",
         "tools",
         "review",
@@ -97,10 +98,10 @@ fn seconds(field: &Field<'_>) -> Option<u64> {
 fn workspace(table: &mut Table<'_>, hide: Vec<String>) -> Option<Workspace> {
     let path = table.take("workspace").map(|field| field.text().unwrap_or_else(|| ".".to_owned()));
     let (write, pin) = (table.or_empty("write", patterns), table.or_empty("pin", patterns));
+    let pin_existing = table.or_empty("pin_existing", patterns);
     let Some(path) = path else {
-        for (key, _) in
-            [("write", &write), ("pin", &pin), ("hide", &hide)].iter().filter(|list| !list.1.is_empty())
-        {
+        let lists = [("write", &write), ("pin", &pin), ("pin_existing", &pin_existing), ("hide", &hide)];
+        for (key, _) in lists.iter().filter(|(_, list)| !list.is_empty()) {
             table.fault(
                 key,
                 "The job has no workspace.",
@@ -112,7 +113,8 @@ fn workspace(table: &mut Table<'_>, hide: Vec<String>) -> Option<Workspace> {
     if path.is_empty() {
         table.fault("workspace", "It is empty.", "Write \".\" for the folder that holds the job file.");
     }
-    let pin = pin.into_iter().map(|pattern| Pin { pattern, files: 0, digest: Digest([0; 32]) }).collect();
+    let pin =
+        pin.into_iter().map(Pin::of_all).chain(pin_existing.into_iter().map(Pin::of_existing)).collect();
     Some(Workspace {
         root: Directory { path, ..Directory::default() },
         write,

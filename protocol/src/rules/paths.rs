@@ -47,7 +47,18 @@ pub(super) fn relative(job: &Job, found: &mut Faults) {
     if let Some(workspace) = &job.workspace {
         patterns.extend(found.each("write", &workspace.write));
         patterns.extend(found.each("hide", &workspace.hide));
-        patterns.extend(found.each("pin", &workspace.pin).into_iter().map(|(key, pin)| (key, &pin.pattern)));
+        patterns
+            .extend(found.each("pin", &workspace.pin_patterns()).into_iter().map(|(key, pin)| (key, *pin)));
+        for (key, pin) in found.each("pin_existing", &workspace.pin_existing_patterns()) {
+            if spells_out(pin, ".git") {
+                found.add(
+                    &key,
+                    "It names .git, where a new file can overrule an old one.",
+                    "Move it to `pin`.",
+                );
+            }
+            patterns.push((key, *pin));
+        }
     }
     for (key, cache) in found.each("cache", &job.cache) {
         // A cache is a path, so brackets and braces in it are part of a name.

@@ -151,6 +151,7 @@ workspace = "/absolute/path"  # leave out if no files are needed
 expires = "8h"                # at most 30d
 write = ["src/**"]            # file.read/list/search/write/edit/patch/move/delete come built in
 pin = ["tests/**"]            # must not change; also hide, cache, tools (read-only paths), env
+pin_existing = ["spec/**"]    # the same, but new files may be added where write allows
 [steps.test]
 run = ["pytest", "-k", "{name}"]  # an argv, never a shell line
 params.name = { type = "string", pattern = "\\w+" }  # or integer, boolean, enum (values), path

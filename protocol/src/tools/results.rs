@@ -144,6 +144,9 @@ pub struct ScopePaths {
     pub write: Vec<String>,
     pub hide: Vec<String>,
     pub pin: Vec<String>,
+    /// What these matched at the review must stay as it is. New files may be added where `write` allows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pin_existing: Vec<String>,
     pub cache: Vec<String>,
 }
 

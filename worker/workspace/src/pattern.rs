@@ -3,7 +3,8 @@
 use globset::GlobSet;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use writ_protocol::job::Pin;
 use writ_protocol::rules::{self, glob};
 use writ_protocol::{Code, Refusal, text};
 
@@ -11,6 +12,8 @@ use writ_protocol::{Code, Refusal, text};
 pub struct Patterns {
     texts: Vec<String>,
     set: GlobSet,
+    /// Paths that match besides. There can be thousands, and they need not be UTF-8, so they are not globs.
+    files: BTreeSet<PathBuf>,
 }
 
 impl Patterns {
@@ -25,16 +28,31 @@ impl Patterns {
             set.add(glob(text).map_err(|why| wrong(text, why))?);
         }
         let set = set.build().map_err(|error| wrong(&texts.join(" "), error.kind().to_string()))?;
-        Ok(Self { texts, set })
+        Ok(Self { texts, set, files: BTreeSet::new() })
+    }
+
+    /// What these pins hold still.
+    pub fn of_pins(pins: &[Pin]) -> Result<Self, Refusal> {
+        let globs = pins.iter().filter(|pin| pin.existing.is_none()).map(|pin| &pin.pattern);
+        let files = pins.iter().flat_map(|pin| pin.existing.iter().flatten());
+        Ok(Self { files: files.map(|file| crate::name::parse(file)).collect(), ..Self::new(globs)? })
+    }
+
+    /// Whether `path` is one of the files that `pin_existing` listed.
+    pub fn lists(&self, path: &Path) -> bool {
+        self.files.contains(path)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.texts.is_empty()
+        self.texts.is_empty() && self.files.is_empty()
     }
 
     /// Whether a pattern matches this very path. As a directory, `src` matches `src/**`.
     pub fn matches(&self, path: &Path, is_dir: bool) -> bool {
-        !self.is_empty() && (self.set.is_match(path) || (is_dir && self.set.is_match(path.join(""))))
+        if self.is_empty() {
+            return false;
+        }
+        self.lists(path) || self.set.is_match(path) || (is_dir && self.set.is_match(path.join("")))
     }
 
     /// Whether a pattern matches this path or a directory above it.
@@ -60,6 +78,9 @@ impl Patterns {
 
     /// False when it is certain that no pattern matches anything beneath `directory`.
     pub fn may_match_beneath(&self, directory: &Path) -> bool {
+        if self.files.range(directory.to_owned()..).next().is_some_and(|file| file.starts_with(directory)) {
+            return true;
+        }
         self.texts.iter().any(|text| {
             let mut parts = text.split('/');
             for name in directory {

@@ -22,6 +22,7 @@ pub enum Kind {
 pub enum Denial {
     Hidden,
     Pinned,
+    PinnedExisting,
     Cache,
     OutsideWrite,
     Git,
@@ -43,6 +44,7 @@ impl Denial {
         match self {
             Self::Hidden => "it is hidden",
             Self::Pinned => "it is pinned",
+            Self::PinnedExisting => "it is pinned as it was reviewed, so additions belong in a new file",
             Self::Cache => "it is in a cache, which is never committed",
             Self::OutsideWrite => "it is outside `write`",
             Self::Git => "it is under .git, and no `write` pattern names .git",
@@ -83,7 +85,7 @@ impl Scope {
         let reaching_in = job.hide.iter().flat_map(|hidden| pattern::beneath(hidden, &workspace.root.path));
         Ok(Self {
             hide: Patterns::new(workspace.hide.iter().cloned().chain(reaching_in))?,
-            pin: Patterns::new(workspace.pin.iter().map(|pin| &pin.pattern))?,
+            pin: Patterns::of_pins(&workspace.pin)?,
             caches: job.cache.iter().filter_map(inside).collect(),
             job_file: job.source.as_ref().and_then(inside),
         })
@@ -108,6 +110,8 @@ impl Scope {
             Denial::Hidden
         } else if self.is_cache(path) {
             Denial::Cache
+        } else if self.pin.lists(path) {
+            Denial::PinnedExisting
         } else if self.pin.covers(path, is_dir)
             && (git.is_none() || self.pin.covers_naming(path, is_dir, GIT.as_ref()))
         {
@@ -162,12 +166,12 @@ fn git_allows(write: &Patterns, path: &Path, inside: &Path, kind: Kind) -> bool 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use writ_protocol::{Digest, job::Pin};
+    use writ_protocol::job::Pin;
 
     fn judge(write: &str, path: &str, kind: Kind) -> Result<(), Denial> {
         let mut workspace = Workspace { hide: vec!["**/.env".into()], ..Workspace::default() };
         workspace.root.path = "/w".into();
-        workspace.pin = vec![Pin { pattern: "tests/**".into(), files: 0, digest: Digest::of("") }];
+        workspace.pin = vec![Pin::of_all("tests/**".into())];
         let job = Job { source: Some("/w/writ.toml".into()), cache: vec!["target".into()], ..Job::default() };
         let scope = Scope::new(&job, &workspace).unwrap();
         scope.allows(&Patterns::new(write.split(' ')).unwrap(), Path::new(path), kind)

@@ -20,8 +20,8 @@ pub fn directory(path: &Path) -> io::Result<Directory> {
     Ok(Directory::identify(path)?.1)
 }
 
-/// Binds all that `pattern` covers now, less hidden files, caches and, unless it is named, `.git`.
-pub fn pin(job: &Job, pattern: &str) -> Result<Pin, Refusal> {
+/// Binds a pin to all that it covers now, less hidden files, caches and, unless it is named, `.git`.
+pub fn bind(job: &Job, pin: &Pin) -> Result<Pin, Refusal> {
     let Some(workspace) = &job.workspace else {
         return Err(Refusal::new(
             Code::InvalidJob,
@@ -29,9 +29,14 @@ pub fn pin(job: &Job, pattern: &str) -> Result<Pin, Refusal> {
             "Add `workspace`, or remove `pin`.",
         ));
     };
-    let mut files = 0;
-    let digest = list(job, workspace, &Patterns::new([pattern])?, &mut |_| files += 1)?;
-    Ok(Pin { pattern: pattern.to_owned(), files, digest })
+    let (mut files, mut existing) = (0, pin.existing.as_ref().map(|_| Vec::new()));
+    let digest = list(job, workspace, &Patterns::new([&pin.pattern])?, &mut |listed| {
+        files += 1;
+        if let Some(paths) = &mut existing {
+            paths.push(name::show(listed.path));
+        }
+    })?;
+    Ok(Pin { pattern: pin.pattern.clone(), files, digest, existing })
 }
 
 fn list(

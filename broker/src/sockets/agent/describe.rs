@@ -116,7 +116,8 @@ fn scope(job: &Job) -> Scope {
     let paths = ScopePaths {
         write: workspace.write.clone(),
         hide: workspace.hide.clone(),
-        pin: workspace.pin.iter().map(|pin| pin.pattern.clone()).collect(),
+        pin: workspace.pin_patterns().into_iter().cloned().collect(),
+        pin_existing: workspace.pin_existing_patterns().into_iter().cloned().collect(),
         cache: job.cache.clone(),
     };
     Scope { workspace: Some(workspace.root.path.clone()), paths: Some(paths) }

@@ -33,7 +33,8 @@ fn entries(job: &Job) -> Vec<Entry<'_>> {
     let mut lists: Vec<(List, String, Vec<&String>)> = Vec::new();
     if let Some(workspace) = &job.workspace {
         lists.push((List::Write, "write".to_owned(), workspace.write.iter().collect()));
-        lists.push((List::Pin, "pin".to_owned(), workspace.pin.iter().map(|pin| &pin.pattern).collect()));
+        lists.push((List::Pin, "pin".to_owned(), workspace.pin_patterns()));
+        lists.push((List::Pin, "pin_existing".to_owned(), workspace.pin_existing_patterns()));
         lists.push((List::Hide, "hide".to_owned(), workspace.hide.iter().collect()));
     }
     lists.push((List::Hide, "hide".to_owned(), job.hide.iter().collect()));

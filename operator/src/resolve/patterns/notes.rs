@@ -91,6 +91,9 @@ impl Checker<'_> {
             (_, Err(Denial::Hidden)) => Some("hide"),
             (_, Err(Denial::Cache)) => Some("cache"),
             (List::Write, Err(Denial::Pinned)) => Some("pin"),
+            (List::Write, Err(Denial::PinnedExisting)) if rules::is_literal(entry.pattern) => {
+                Some("pin_existing")
+            }
             _ => None,
         };
         let takes_effect = |found: &Found| !found.is_dir && cancelled_by(&found.path).is_none();

@@ -34,10 +34,16 @@ pub struct Tree {
     scope: Scope,
     index: Index,
     contents: Contents,
-    /// For each pin, its files when it last held.
-    pinned: HashMap<String, Vec<Listed>>,
+    pinned: Vec<Pinned>,
     /// Compiling patterns costs more than all else in a small step.
     compiled: HashMap<Vec<String>, Patterns>,
+}
+
+struct Pinned {
+    pin: Pin,
+    patterns: Patterns,
+    /// Its files when it last held.
+    held: Option<Vec<Listed>>,
 }
 
 /// The workspace at the moment a step was let go.
@@ -58,6 +64,14 @@ impl Tree {
         if let Some(git) = &roots.git {
             resolution = resolution.max(Resolution::of(git).map_err(failed(GIT.as_ref()))?);
         }
+        let mut pinned = Vec::new();
+        for pin in &workspace.pin {
+            let patterns = Patterns::of_pins(std::slice::from_ref(pin))?;
+            // A `pin_existing` that found no file has nothing to hold.
+            if !patterns.is_empty() {
+                pinned.push(Pinned { pin: pin.clone(), patterns, held: None });
+            }
+        }
         Ok(Some(Self {
             roots,
             resolution,
@@ -68,7 +82,7 @@ impl Tree {
             job: job.id.clone(),
             index: Index::default(),
             contents: Contents::default(),
-            pinned: HashMap::new(),
+            pinned,
             compiled: HashMap::new(),
         }))
     }
@@ -113,14 +127,13 @@ impl Tree {
         self.check_identity()?;
         self.index.refresh(&self.roots.root, &self.scope)?;
         self.index.pins_hold = false;
-        for pin in self.workspace.pin.clone() {
+        for Pinned { pin, patterns, held } in &mut self.pinned {
             let mut files = Vec::new();
-            let patterns = compile(&mut self.compiled, std::slice::from_ref(&pin.pattern))?;
             let (root, each) = (&self.roots.root, &mut |listed: Listed<&Path>| files.push(listed.owned()));
             let found =
                 listing::digest(root, &self.scope, patterns, Unreadable::Refuse, &mut self.contents, each)?;
             if found.digest != pin.digest {
-                return Err(self.pin_changed(&pin, &files));
+                return Err(pin_changed(pin, held.as_deref(), &files));
             }
             if found.changed >= since {
                 let pattern = text::quote(&pin.pattern);
@@ -131,7 +144,7 @@ impl Tree {
                     "It is as it was reviewed again. Run the step again.",
                 ));
             }
-            self.pinned.insert(pin.pattern, files);
+            *held = Some(files);
         }
         self.index.pins_hold = true;
         Ok(())
@@ -206,30 +219,26 @@ impl Tree {
         let (root, patterns) = (&self.roots.root, compile(&mut self.compiled, &check.inputs)?);
         listing::digest(root, &self.scope, patterns, Unreadable::UseStatus, &mut self.contents, each)
     }
+}
 
-    fn pin_changed(&self, pin: &Pin, files: &[Listed]) -> Refusal {
-        let detail = match self.pinned.get(&pin.pattern) {
-            Some(before) => {
-                let [before, now] =
-                    [before, files].map(|all| all.iter().map(Listed::key).collect::<BTreeSet<_>>());
-                let differing: BTreeSet<_> = before.symmetric_difference(&now).map(|file| file.0).collect();
-                name::list(differing)
+fn pin_changed(pin: &Pin, held: Option<&[Listed]>, files: &[Listed]) -> Refusal {
+    let detail = match held {
+        Some(before) => {
+            let [before, now] =
+                [before, files].map(|all| all.iter().map(Listed::key).collect::<BTreeSet<_>>());
+            let differing: BTreeSet<_> = before.symmetric_difference(&now).map(|file| file.0).collect();
+            name::list(differing)
+        }
+        // The grant holds only one digest for them all.
+        None => match files.iter().max_by_key(|file| file.changed) {
+            Some(newest) if files.len() as u64 >= pin.files => {
+                format!("the last to change was {}", name::quote(&newest.path))
             }
-            // The grant holds only one digest for them all.
-            None => match files.iter().max_by_key(|file| file.changed) {
-                Some(newest) if files.len() as u64 >= pin.files => {
-                    format!("the last to change was {}", name::quote(&newest.path))
-                }
-                _ => format!("the number of files fell from {} to {}", pin.files, files.len()),
-            },
-        };
-        let message = format!("What {} pins is not as it was reviewed: {detail}.", text::quote(&pin.pattern));
-        Refusal::new(
-            Code::PinChanged,
-            message,
-            "Ask the operator to restore it, or to authorize the job again.",
-        )
-    }
+            _ => format!("the number of files fell from {} to {}", pin.files, files.len()),
+        },
+    };
+    let message = format!("What {} pins is not as it was reviewed: {detail}.", text::quote(&pin.pattern));
+    Refusal::new(Code::PinChanged, message, "Ask the operator to restore it, or to authorize the job again.")
 }
 
 fn compile<'a>(

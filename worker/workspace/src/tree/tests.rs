@@ -14,7 +14,10 @@ impl Fixture {
         let (root, hide) =
             (survey::directory(it.directory.path()).unwrap(), hide.iter().map(|&pattern| pattern.into()));
         it.job.workspace = Some(Workspace { root, hide: hide.collect(), ..Workspace::default() });
-        let pins = pin.iter().map(|pattern| survey::pin(&it.job, pattern).unwrap()).collect();
+        let pins = pin
+            .iter()
+            .map(|pattern| survey::bind(&it.job, &Pin::of_all(pattern.to_string())).unwrap())
+            .collect();
         it.job.workspace.as_mut().unwrap().pin = pins;
         it
     }
