@@ -64,7 +64,7 @@ impl Context {
 
 /// Standard output was closed, as by `head`. That needs no message.
 #[derive(Debug)]
-struct ReaderGone;
+pub struct ReaderGone;
 
 impl std::fmt::Display for ReaderGone {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

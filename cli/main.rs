@@ -6,6 +6,7 @@ mod deploy;
 mod jobs;
 mod logging;
 mod operate;
+mod pager;
 mod progress;
 mod roles;
 mod secrets;

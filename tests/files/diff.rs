@@ -9,6 +9,10 @@ pub fn tests() -> Vec<Test> {
         git_applies_the_patch_of_every_kind_of_file_and_name,
         a_patch_that_cannot_be_whole_is_an_error,
         sources_come_first_and_gits_own_files_take_one_line,
+        paths_choose_files_in_every_form_of_the_diff,
+        the_stat_counts_lines_as_git_does,
+        a_terminal_gets_the_diff_in_colour_through_the_pager,
+        less_shows_a_long_diff_and_may_be_left_early,
         finished_work_is_still_found_after_the_next_start,
         an_attempt_that_changed_nothing_does_not_show_the_one_before,
     ]
@@ -104,6 +108,102 @@ fn assert_git_applies_sources(writ: &Writ) {
     copy.write("src/a", "old\n").write("job.patch", writ.run(&["diff", ID, "--raw"]).ok().stdout);
     writ.sh(&copy, "git apply job.patch");
     assert_eq!(copy.read("src/a"), "new\n");
+}
+
+fn paths_choose_files_in_every_form_of_the_diff() {
+    let writ = Writ::start();
+    let mut job = Job::start(&writ, "write = ['**']");
+    job.sh("mkdir src src2 '[id]'; for file in a.md src/b.md src/c src2/d '[id]/e'; do echo \"$file\" > \"$file\"; done")
+        .ok();
+    let cases: [(&[&str], &[&str]); 6] = [
+        (&["src"], &["src/b.md", "src/c"]),
+        (&["./src/", "a.md"], &["a.md", "src/b.md", "src/c"]),
+        (&["**/*.md"], &["a.md", "src/b.md"]),
+        (&["[id]"], &["[id]/e"]),
+        (&["."], &["[id]/e", "a.md", "src/b.md", "src/c", "src2/d"]),
+        (&["sr", "[open"], &[]),
+    ];
+    for (paths, expected) in cases {
+        let arguments = [&["diff", ID], paths].concat();
+        let files = writ.json(&arguments);
+        let found: Vec<_> = files.as_array().unwrap().iter().map(|file| &file["path"]).collect();
+        assert_eq!(found, expected, "{paths:?}");
+        for form in ["--raw", "--no-pager"] {
+            let shown = writ.run(&[&arguments[..], &[form]].concat()).ok().stdout;
+            let added = shown
+                .lines()
+                .filter(|line| !line.starts_with("+++"))
+                .filter_map(|line| line.strip_prefix('+'));
+            assert_eq!(Vec::from_iter(added), expected, "{paths:?} {form}");
+        }
+    }
+    writ.run(&["diff", ID, "b.md"]).ok().says("Paths start at the top of the workspace");
+    writ.run(&["diff", ID, "../src"]).fails("not a path inside the workspace");
+    writ.run(&["diff", ID, "/src"]).fails("not a path inside the workspace");
+}
+
+fn the_stat_counts_lines_as_git_does() {
+    needs::program("git");
+    let writ = Writ::start();
+    writ.sh(
+        &writ.workspace,
+        "mkdir d; seq 100 > d/long; seq 3 > d/gone; echo x > d/tool; git init -q; git add d",
+    );
+    let mut job = Job::start(&writ, "write = ['d/**']");
+    job.sh(r"sed -i -e 10,69d -e 's/^80$/x/' d/long; rm d/gone; chmod +x d/tool; printf '\0\0' > d/é; printf a > d/new")
+        .ok();
+
+    let expected = [
+        " d/gone |  3 --",
+        " d/long | 62 +------------------------------",
+        " d/new  |  1 +",
+        " d/tool |  0",
+        " d/é    | 0 bytes -> 2 bytes",
+        " 5 files changed, 2 insertions(+), 64 deletions(-)",
+    ];
+    assert_eq!(Vec::from_iter(writ.run(&["diff", ID, "--stat"]).ok().stdout.lines()), expected);
+    let by_git = writ.sh(&writ.workspace, "git add -N d/new d/é; git diff --shortstat").stdout;
+    assert_eq!(by_git.trim_end(), expected[5]);
+    let files = writ.json(&["diff", ID, "--stat", "d/long", "d/é"]);
+    assert_eq!(files[0]["lines"], json!({ "added": 1, "removed": 61 }));
+    assert_eq!(files[1], json!({ "path": "d/é", "lines": null, "size_before": null, "size_after": 2 }));
+}
+
+fn a_terminal_gets_the_diff_in_colour_through_the_pager() {
+    let writ = Writ::start();
+    Job::start(&writ, "write = ['a']").sh("echo new > a").ok();
+    let screen = |settings: &[&str], flags: &[&str]| {
+        let mut terminal =
+            writ.terminal_as(writ.operator, "env", &[settings, &["writ", "diff", ID], flags].concat());
+        (terminal.wait(), terminal.screen())
+    };
+    let marking = "PAGER=sleep 0.2; sed \"s/^/paged $LESS $LESSSECURE|/\"";
+    for (settings, flags, line) in [
+        (&[marking][..], &[][..], "\npaged FRX |\x1b[32m+new\x1b[0m\n"),
+        (&[marking, "LESS=S", "SUDO_UID=1", "NO_COLOR=1"], &[], "\npaged S 1|+new\n"),
+        (&[marking], &["--stat"], "\npaged FRX | 1 file changed"),
+        (&[marking], &["--no-pager"], "\n\x1b[32m+new"),
+        (&[marking], &["--raw"], "\n+new\n"),
+        (&["PAGER="], &[], "\n\x1b[32m+new"),
+    ] {
+        let (status, shown) = screen(settings, flags);
+        assert!(status == Some(0) && shown.contains(line), "{settings:?} {flags:?}: {status:?} {shown:?}");
+    }
+    let (status, shown) = screen(&["PAGER=no-such-pager"], &[]);
+    assert!(status == Some(1) && shown.contains("Correct PAGER, or use --no-pager"), "{shown}");
+
+    let piped = writ.writ_as(writ.operator, &["diff", ID]).env("PAGER", "false").output().unwrap();
+    assert!(piped.status.success() && piped.stdout.ends_with(b"\n+new\n"));
+}
+
+fn less_shows_a_long_diff_and_may_be_left_early() {
+    needs::program("less");
+    let writ = Writ::start();
+    Job::start(&writ, "write = ['a']").sh("seq 100000 > a").ok();
+    let mut terminal = writ.terminal(&["diff", ID]);
+    terminal.expect("\x1b[32m+30").press(" ").expect("\x1b[32m+60").press("q");
+    assert_eq!(terminal.wait(), Some(0), "{}", terminal.screen());
+    assert!(!terminal.screen().contains("+1000"));
 }
 
 /// Completes an attempt that writes `a`, and starts the next. Returns the first one's id.

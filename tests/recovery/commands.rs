@@ -79,7 +79,7 @@ fn a_diff_is_one_that_git_applies() {
     let diff = writ.run(&["diff", JOB, "--raw"]).ok().stdout;
     writ.command_as(writ.operator, git).current_dir(&copy.root).arg("apply").run_with(&diff).ok();
     assert_eq!(copy.snapshot(), real.snapshot(), "{diff}");
-    let mut terminal = writ.terminal(&["diff", JOB]);
+    let mut terminal = writ.terminal(&["diff", JOB, "--no-pager"]);
     terminal.expect("\x1b[31m-38\x1b[0m\n\x1b[32m+x\x1b[0m");
 }
 

@@ -1,5 +1,6 @@
 //! The files of a diff, put together again from the broker's pages.
 
+use super::selection::Selection;
 use crate::context::Context;
 use crate::progress::Progress;
 use writ_ipc::client::{Client, Door};
@@ -23,6 +24,11 @@ impl File {
         let size = |version: &Option<Version>| version.as_ref().map_or(0, |version| version.size);
         size(&self.versions.before) == self.before.len() as u64
             && size(&self.versions.after) == self.after.len() as u64
+    }
+
+    /// Whether both contents are here, and neither has a NUL.
+    pub fn is_text(&self) -> bool {
+        self.is_whole() && !self.before.contains(&0) && !self.after.contains(&0)
     }
 
     /// Whether it is an object, a ref, an index or the like, and not a file that tells git what to run.
@@ -50,25 +56,44 @@ impl File {
 /// Holds one file at a time, so a diff can be larger than memory.
 pub struct Files {
     broker: Client,
+    selection: Selection,
     page: std::vec::IntoIter<DiffPart>,
-    /// The file whose contents are coming in.
+    /// The file whose contents are coming in. `None` while they are those of one that is not selected.
     current: Option<File>,
+    /// A whole file that [`Self::is_empty`] has read ahead.
+    first: Option<File>,
 }
 
 impl Files {
     /// Contents of over `largest` bytes are left out.
-    pub fn of(context: &Context, id: &str, largest: u64) -> Result<(DiffOf, Self), Refusal> {
+    pub fn of(
+        context: &Context,
+        id: &str,
+        selection: Selection,
+        largest: u64,
+    ) -> Result<(DiffOf, Self), Refusal> {
         let _progress = Progress::start("Comparing");
         let mut broker = Client::connect(&context.layout, Door::Operator)?;
         let of = broker.call(&Request::Diff { id: id.to_owned(), largest })?;
-        Ok((of, Self { broker, page: Vec::new().into_iter(), current: None }))
+        Ok((of, Self { broker, selection, page: Vec::new().into_iter(), current: None, first: None }))
+    }
+
+    pub fn is_empty(&mut self) -> Result<bool, Refusal> {
+        self.first = self.next()?;
+        Ok(self.first.is_none())
     }
 
     pub fn next(&mut self) -> Result<Option<File>, Refusal> {
+        if self.first.is_some() {
+            return Ok(self.first.take());
+        }
         while let Some(part) = self.next_part()? {
             match (part, &mut self.current) {
                 (DiffPart::File(versions), current) => {
-                    let finished = current.replace(File { versions, before: Vec::new(), after: Vec::new() });
+                    let finished = current.take();
+                    if self.selection.covers(&versions.path) {
+                        *current = Some(File { versions, before: Vec::new(), after: Vec::new() });
+                    }
                     if finished.is_some() {
                         return Ok(finished);
                     }

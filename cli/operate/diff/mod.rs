@@ -1,13 +1,18 @@
 //! `writ diff`: what a job changed, for a person, for `git apply` or as JSON.
 
 mod files;
+mod selection;
+mod stat;
 mod unified;
 
 use super::style;
 use crate::context::{self, Context};
+use crate::pager;
 use anyhow::{Result, bail};
 use files::Files;
+use selection::Selection;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use unified::Unified;
 use writ_protocol::receipt::is_in_git;
@@ -26,18 +31,30 @@ pub struct Diff {
     /// A job for its latest attempt, or the id of an attempt or an execution
     #[arg(value_name = "JOB")]
     id: String,
+    /// Only these files, directories or patterns, from the top of the workspace
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
     /// Write a patch for `git apply`: every byte as it is, and none of git's own files
     #[arg(long)]
     raw: bool,
+    /// Show only how many lines each file gained and lost
+    #[arg(long, conflicts_with = "raw")]
+    stat: bool,
+    /// Print straight to the terminal, and not through $PAGER or less
+    #[arg(long)]
+    no_pager: bool,
 }
 
 impl Diff {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let as_patch = self.raw && !context.json;
         let largest = if as_patch { LARGEST_IN_A_PATCH } else { LARGEST_SHOWN };
-        let (of, mut files) = Files::of(context, &self.id, largest)?;
+        let (of, mut files) = Files::of(context, &self.id, Selection::new(&self.paths)?, largest)?;
         if let DiffOf::Earlier(attempt) = &of {
             note(&format!("The latest attempt has changed nothing yet. This is the work of {attempt}."));
+        }
+        if context.json && self.stat {
+            return context.show(&stat::gather(&mut files)?, String::new);
         }
         if context.json {
             let mut versions = Vec::new();
@@ -46,15 +63,29 @@ impl Diff {
             }
             return context.show(&versions, String::new);
         }
-        let count = if as_patch { print_patch(&mut files)? } else { print_for_a_person(&mut files)? };
-        match of {
-            DiffOf::NothingSince(attempt) => {
-                note(&format!("No changes. `writ diff {attempt}` shows those of an earlier attempt."));
-            }
-            _ if count == 0 => note("No changes."),
-            _ => {}
+        if files.is_empty()? {
+            note(&match of {
+                DiffOf::NothingSince(attempt) => {
+                    format!("No changes. `writ diff {attempt}` shows those of an earlier attempt.")
+                }
+                _ if self.paths.is_empty() => "No changes.".to_owned(),
+                _ => "No changes there. Paths start at the top of the workspace.".to_owned(),
+            });
+        } else if as_patch {
+            print_patch(&mut files)?;
+        } else {
+            self.print_for_a_person(&mut files)?;
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn print_for_a_person(&self, files: &mut Files) -> Result<()> {
+        let colour = style::colour(&io::stdout());
+        let mut print = || match self.stat {
+            true => context::print(&stat::table(&stat::gather(files)?, colour)),
+            false => describe(files, colour, usize::MAX, context::print).map(drop),
+        };
+        if self.no_pager { print() } else { pager::around(print) }
     }
 }
 
@@ -62,11 +93,9 @@ fn note(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// Returns how many files changed.
-fn print_patch(files: &mut Files) -> Result<u64> {
-    let (unified, mut count, mut in_git) = (Unified::new(), 0, 0);
+fn print_patch(files: &mut Files) -> Result<()> {
+    let (unified, mut in_git) = (Unified::new(), 0);
     while let Some(file) = files.next()? {
-        count += 1;
         if is_in_git(&file.versions.path) {
             in_git += 1;
             continue;
@@ -84,16 +113,12 @@ fn print_patch(files: &mut Files) -> Result<u64> {
     if in_git > 0 {
         note(&format!("{in_git} of git's own files changed too. Git applies no patch to those."));
     }
-    Ok(count)
-}
-
-fn print_for_a_person(files: &mut Files) -> Result<u64> {
-    describe(files, style::colour(&io::stdout()), usize::MAX, context::print)
+    Ok(())
 }
 
 /// The diff of an inbox item, with no colour, and how many files changed.
 pub fn for_an_item(context: &Context, id: &str) -> Result<(String, u64)> {
-    let (_, mut files) = Files::of(context, id, LARGEST_SHOWN)?;
+    let (_, mut files) = Files::of(context, id, Selection::default(), LARGEST_SHOWN)?;
     let mut diff = String::new();
     let count = describe(&mut files, false, TEXT_IN_AN_ITEM, |lines| {
         diff += lines;
@@ -124,8 +149,13 @@ fn describe(
         room = room.saturating_sub(lines.len());
         show(&lines)?;
     }
-    if bookkeeping > 0 {
-        show(&format!("{bookkeeping} of git's own files changed. `git log` and `git status` show how.\n"))?;
-    }
+    show(&bookkeeping_line(bookkeeping))?;
     Ok(count)
+}
+
+fn bookkeeping_line(files: usize) -> String {
+    match files {
+        0 => String::new(),
+        _ => format!("{files} of git's own files changed. `git log` and `git status` show how.\n"),
+    }
 }

@@ -1,9 +1,10 @@
 //! One file's change as a unified diff in git's form.
 
 use super::files::File;
+use super::stat::Lines;
 use crate::operate::style::Paint;
 use similar::udiff::UnifiedHunkHeader;
-use similar::{Algorithm, ChangeTag};
+use similar::{Algorithm, ChangeTag, DiffOp, DiffTag};
 use std::cell::Cell;
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
@@ -49,9 +50,8 @@ impl Unified {
 
     /// Safe for a terminal: what a file holds cannot hide or imitate a line of the diff.
     pub fn view(&self, file: &File, colour: bool) -> String {
-        let is_text = file.is_whole() && !file.before.contains(&0) && !file.after.contains(&0);
         let mut view = String::new();
-        for (paint, line) in self.lines(file, is_text) {
+        for (paint, line) in self.lines(file, file.is_text()) {
             let mut shown = String::new();
             for chunk in line.utf8_chunks() {
                 shown += &text::visible_lines(chunk.valid());
@@ -64,6 +64,21 @@ impl Unified {
             view.push('\n');
         }
         view
+    }
+
+    /// `None` for a file that is not text.
+    pub fn count(&self, file: &File) -> Option<Lines> {
+        if !file.is_text() {
+            return None;
+        }
+        let mut lines = Lines::default();
+        for operation in self.compare(&split(&file.before), &split(&file.after)) {
+            if operation.tag() != DiffTag::Equal {
+                lines.added += operation.new_range().len() as u64;
+                lines.removed += operation.old_range().len() as u64;
+            }
+        }
+        Some(lines)
     }
 
     fn lines(&self, file: &File, with_content: bool) -> Vec<Line> {
@@ -118,16 +133,18 @@ impl Unified {
         lines
     }
 
-    fn hunks(&self, old: &[u8], new: &[u8]) -> Vec<Line> {
-        let [old, new]: [Vec<&[u8]>; 2] =
-            [old, new].map(|content| content.split_inclusive(|&byte| byte == b'\n').collect());
+    fn compare(&self, old: &[&[u8]], new: &[&[u8]]) -> Vec<DiffOp> {
         let (began, effort) = (Instant::now(), self.effort_left.get());
         let deadline = Some(began + effort.max(EFFORT_FOR_EACH));
-        let operations = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline);
+        let operations = similar::capture_diff_slices_deadline(Algorithm::Myers, old, new, deadline);
         self.effort_left.set(effort.saturating_sub(began.elapsed()));
+        operations
+    }
 
+    fn hunks(&self, old: &[u8], new: &[u8]) -> Vec<Line> {
+        let (old, new) = (split(old), split(new));
         let mut lines = Vec::new();
-        for hunk in similar::group_diff_ops(operations, 3) {
+        for hunk in similar::group_diff_ops(self.compare(&old, &new), 3) {
             lines.push((Some(Paint::Cyan), UnifiedHunkHeader::new(&hunk).to_string().into_bytes()));
             for change in hunk.iter().flat_map(|operation| operation.iter_changes(&old, &new)) {
                 let (paint, sign) = match change.tag() {
@@ -144,6 +161,10 @@ impl Unified {
         }
         lines
     }
+}
+
+fn split(content: &[u8]) -> Vec<&[u8]> {
+    content.split_inclusive(|&byte| byte == b'\n').collect()
 }
 
 fn mode(version: &Version) -> u32 {
