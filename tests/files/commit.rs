@@ -154,8 +154,11 @@ fn a_step_that_makes_too_many_files_meets_its_limit() {
         (Some(count), 200)
     );
     assert_eq!(writ.workspace.snapshot().len(), 1);
-    let peak = writ.supervisors()[0].status("VmHWM");
-    assert!(peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() < 64 << 10, "{peak}");
+    let kibibytes =
+        |key| writ.supervisors()[0].status(key).trim_end_matches("kB").trim().parse::<u64>().unwrap();
+    // How much of the unoptimised executable is mapped depends on the page cache, and not on the step.
+    let peak = kibibytes("VmHWM") - kibibytes("RssFile");
+    assert!(peak < 44 << 10, "{peak} kB");
 }
 
 fn undo_data_is_capped_for_each_job() {
