@@ -5,6 +5,7 @@ mod connect;
 mod demo;
 mod import;
 mod mcp;
+mod sh;
 
 use crate::context::Context;
 use anyhow::Result;
@@ -25,6 +26,11 @@ pub enum Command {
     ///
     /// Exits with 1 when the result's `ok` is false. Ctrl-C stops the step or check that the call started.
     Call(call::Call),
+    /// Run one command in a job's shell, as the agent
+    ///
+    /// Standard input, the output and the exit status pass through. 125 means that writ refused the command, or ended
+    /// it at a limit. This starts an attempt if none is open.
+    Sh(sh::Sh),
     /// List the agent's tools; with --json, their schemas and the subagent roles too
     Tools(call::Tools),
     /// Turn another system's configuration into job files
@@ -41,6 +47,7 @@ impl Command {
             Self::Import(command) => command.run(context),
             Self::Mcp(command) => command.run(context),
             Self::Call(command) => command.run(context),
+            Self::Sh(command) => command.run(context),
             Self::Tools(command) => command.run(context),
         }
     }

@@ -15,7 +15,7 @@ use writ_protocol::grant::Grant;
 use writ_protocol::job::Target;
 use writ_protocol::jobfile;
 use writ_protocol::operator::Request;
-use writ_protocol::receipt::{Discarded, End, Event, Head, Receipt};
+use writ_protocol::receipt::{Discarded, End, Event, Head, InDraft, Receipt};
 use writ_protocol::report::{Events, name_of};
 use writ_protocol::{Timestamp, text};
 
@@ -78,8 +78,8 @@ fn since(given: &str, now: Timestamp) -> Result<Timestamp, String> {
 fn words(event: &Event) -> String {
     let details = match Audit::decode(event) {
         Ok(Audit::Receipt(ended)) => Some(receipt(&ended)),
-        Ok(Audit::ExecutionStarted { execution, target: started, .. }) => {
-            Some(format!("{} ({execution})", target(started.as_ref())))
+        Ok(Audit::ExecutionStarted { execution, target: started, draft, .. }) => {
+            Some(format!("{} ({execution})", target(started.as_ref(), draft)))
         }
         Ok(Audit::GrantRegistered { grant: signed, completion, .. }) => grant(&signed, completion.is_some()),
         _ => None,
@@ -91,24 +91,34 @@ fn words(event: &Event) -> String {
     text::visible(format!("{}  {about}  {}  {details}{by}", style::time(event.at), event.kind).trim_end())
 }
 
-fn target(target: Option<&Target>) -> String {
+fn target(target: Option<&Target>, draft: Option<InDraft>) -> String {
     match target {
         Some(Target::Step(name)) => name.clone(),
         Some(Target::Check(name)) => format!("check {name}"),
         Some(Target::Readback(name)) => format!("readback of {name}"),
-        None => "undo".to_owned(),
+        None => draft.map_or("undo".to_owned(), name_of),
     }
 }
 
 fn receipt(receipt: &Receipt) -> String {
-    let what = target(receipt.target.as_ref());
-    let params = text::clip(&fields(&serde_json::json!(receipt.params)), 160);
+    let what = target(receipt.target.as_ref(), receipt.draft);
+    let mut params = receipt.params.clone();
+    if receipt.is_command() {
+        params.retain(|_, value| value != "" && value != ".");
+    }
+    let params = text::clip(&fields(&serde_json::json!(params)), 160);
     let mut parts = vec![name_of(receipt.outcome)];
     parts.extend((receipt.ran.end != End::Exited(0)).then(|| format!("ended with {}", receipt.ran.end)));
     parts.extend(receipt.ran.problem.iter().map(|problem| name_of(problem.code)));
     let changed = receipt.ran.changes_total();
+    if receipt.committed && changed > 0 {
+        let place = if receipt.is_private() { " in the draft" } else { "" };
+        parts.push(format!("{} changed{place}", words::count(changed, "file")));
+    }
+    parts.extend((receipt.proven == Some(false)).then(|| "not proven".to_owned()));
     parts.extend(
-        (receipt.committed && changed > 0).then(|| format!("{} changed", words::count(changed, "file"))),
+        (!receipt.ran.conflicts.is_empty())
+            .then(|| format!("conflicts in {}", receipt.ran.conflicts.join(" "))),
     );
     parts.extend(receipt.outside.then(|| "reached outside".to_owned()));
     if receipt.ran.discarded_total > 0 {

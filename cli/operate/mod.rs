@@ -12,6 +12,7 @@ use crate::context::Context;
 use crate::progress::while_waiting;
 use anyhow::{Result, ensure};
 use serde_json::json;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use writ_operator::words;
 use writ_protocol::ids::ExecutionId;
@@ -33,15 +34,19 @@ pub enum Command {
     },
     /// Show the journal
     Log(log::Log),
-    /// Show what a job changed in its workspace
+    /// Show what a job changed in its workspace, or what its draft would land
     Diff(diff::Diff),
     /// Take back a job's changes to its workspace
     ///
-    /// Works after the grant has ended. If one of the files has changed since, nothing is undone.
+    /// Works after the grant has ended. Your later edits to a text file are kept. If one overlaps the job's, nothing
+    /// is undone.
     Undo {
         /// A job for its latest attempt, or the id of an attempt or an execution
         #[arg(value_name = "JOB")]
         id: String,
+        /// Only these files, directories or patterns, from the top of the workspace
+        #[arg(value_name = "PATH")]
+        paths: Vec<PathBuf>,
     },
     /// Settle an execution whose outcome is unknown, once you have looked
     #[command(group = clap::ArgGroup::new("finding").required(true))]
@@ -89,7 +94,7 @@ impl Command {
             Self::Status { job } => status::run(context, job),
             Self::Log(log) => log.run(context),
             Self::Diff(diff) => diff.run(context),
-            Self::Undo { id } => undo(context, id),
+            Self::Undo { id, paths } => undo(context, id, diff::as_in_receipts(&paths)),
             Self::Resolve { execution, give_up: true, .. } => {
                 move_on(context, &Request::GiveUp { execution: ExecutionId::new(execution) })
             }
@@ -107,8 +112,8 @@ impl Command {
     }
 }
 
-fn undo(context: &Context, id: String) -> Result<ExitCode> {
-    let receipt: Receipt = while_waiting("Undoing", || context.broker(&Request::Undo { id }))?;
+fn undo(context: &Context, id: String, only: Vec<String>) -> Result<ExitCode> {
+    let receipt: Receipt = while_waiting("Undoing", || context.broker(&Request::Undo { id, only }))?;
     ensure!(
         receipt.outcome == Outcome::Succeeded,
         "The undo {} did not finish. `writ status` says what to do.",

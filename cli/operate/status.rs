@@ -6,9 +6,10 @@ use anyhow::Result;
 use std::process::ExitCode;
 use writ_operator::words::count;
 use writ_protocol::operator::Request;
-use writ_protocol::receipt::is_in_git;
+use writ_protocol::receipt::{End, is_in_git};
 use writ_protocol::report::{
-    AttemptState, DroppedUndoData, EarlierAttempt, ExecutionSummary, GrantState, JobStatus, Status, name_of,
+    AttemptState, CommandSummary, DraftStatus, DroppedUndoData, EarlierAttempt, ExecutionSummary, GrantState,
+    JobStatus, Status, name_of,
 };
 use writ_protocol::{Timestamp, text};
 
@@ -133,6 +134,8 @@ fn rows(job: &JobStatus, view: &View) -> Vec<(&'static str, Vec<String>)> {
         ("grant", grant.collect()),
         ("note", job.note.iter().cloned().collect()),
         ("running", job.running.iter().map(execution).collect()),
+        ("draft", job.draft.iter().flat_map(|status| draft(status, view)).collect()),
+        ("commands", job.draft.iter().flat_map(|status| commands(status, view)).collect()),
         ("changed", changed(job, view)),
         ("discarded", some(discarded, job.discarded_total, view)),
         ("outside", some(job.outside.iter().map(execution), job.outside_total, view)),
@@ -144,6 +147,32 @@ fn rows(job: &JobStatus, view: &View) -> Vec<(&'static str, Vec<String>)> {
         ("schedule", schedule),
         ("next", job.next.iter().cloned().collect()),
     ]
+}
+
+fn draft(draft: &DraftStatus, view: &View) -> Vec<String> {
+    match (&draft.size, draft.proven) {
+        (Some(size), _) if size.files == 0 => vec!["no changes yet".to_owned()],
+        (Some(size), _) => {
+            let total = format!("{}, {}, not landed", count(size.files, "file"), text::size(size.bytes));
+            [vec![total], some(size.paths.iter().cloned(), size.files, view)].concat()
+        }
+        (None, Some(true)) => vec!["landed".to_owned()],
+        (None, Some(false)) => vec!["landed, as a tree that was not proven".to_owned()],
+        (None, None) => Vec::new(),
+    }
+}
+
+/// The latest comes first.
+fn commands(draft: &DraftStatus, view: &View) -> Vec<String> {
+    let line = |CommandSummary { command, at, end, .. }: &CommandSummary| {
+        let end = match end {
+            None => "running".to_owned(),
+            Some(end @ End::Exited(_)) => end.to_string(),
+            Some(end) => format!("ended with {end}"),
+        };
+        format!("{}, {end}: {command}", relative(*at, view.now))
+    };
+    draft.commands.iter().rev().take(view.items).map(line).collect()
 }
 
 fn changed(job: &JobStatus, view: &View) -> Vec<String> {

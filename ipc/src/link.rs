@@ -3,8 +3,9 @@
 use crate::wire::{self, Frame, Lines};
 use serde::{Serialize, de::DeserializeOwned};
 use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 
 const CHUNK: usize = 16 * 1024;
 
@@ -124,6 +125,14 @@ impl AsyncLink {
         std::future::pending().await
     }
 
+    /// Returns when the peer closes, however much of what it sent is still unread. Nothing can be read afterwards.
+    pub async fn hung_up(self) {
+        while self.stream.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed()) {
+            // Unread bytes keep the socket readable. This forgets that, so that the next event is waited for.
+            let _ = self.stream.try_io(Interest::READABLE, || Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+        }
+    }
+
     /// Like [`Self::closed`], but calls `heard` if the peer says `word`, and then goes on waiting.
     pub async fn closed_hearing(&mut self, word: &[u8], heard: impl Fn()) {
         while word.starts_with(self.lines.bytes()) {
@@ -137,6 +146,12 @@ impl AsyncLink {
             }
         }
         std::future::pending().await
+    }
+}
+
+impl AsFd for AsyncLink {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
     }
 }
 

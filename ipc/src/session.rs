@@ -13,16 +13,16 @@ pub fn continue_supervisors(control: impl AsFd) {
 
 /// Asks the launcher for a session, and returns the broker's end of it.
 pub fn open(control: impl AsFd) -> io::Result<UnixStream> {
-    let (ours, theirs) = UnixStream::pair()?;
-    pass(control, theirs.as_fd())?;
-    Ok(ours)
+    open_with(control, None)
 }
 
-fn pass(control: impl AsFd, socket: BorrowedFd) -> io::Result<()> {
-    let passed = [socket];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+/// The same, of the launcher or of a shell. A command's session may come with a socket for its standard input.
+pub fn open_with(control: impl AsFd, input: Option<BorrowedFd>) -> io::Result<UnixStream> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let passed: Vec<_> = std::iter::once(theirs.as_fd()).chain(input).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut rights = SendAncillaryBuffer::new(&mut space);
     rights.push(SendAncillaryMessage::ScmRights(&passed));
     net::sendmsg(control, &[IoSlice::new(b"s")], &mut rights, net::SendFlags::NOSIGNAL)?;
-    Ok(())
+    Ok(ours)
 }

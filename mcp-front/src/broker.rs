@@ -156,7 +156,7 @@ impl Caller<'_> {
 
     async fn send(&self, tool: &str, arguments: Value, withdrawn: Option<&CancellationToken>) -> Value {
         let call_id = self.call_id.as_deref().map(|id| text::clip(id, MAX_ID));
-        let call = Call { tool: tool.to_owned(), arguments, call_id, mode: self.broker.mode };
+        let call = Call { tool: tool.to_owned(), arguments, call_id, mode: self.broker.mode, streams: false };
         self.broker.send(call, withdrawn).await.unwrap_or_else(|refusal| refusal.to_result())
     }
 }

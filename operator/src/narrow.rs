@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::Path;
-use writ_protocol::job::{Job, Rate, Step, Work};
+use writ_protocol::job::{Job, Rate, SHELL, Step, Work};
 use writ_protocol::params::{self, Kind, Param};
 use writ_protocol::text::{self, quote};
 use writ_protocol::{jobfile, rules};
@@ -85,6 +85,7 @@ impl Narrowing {
         }
         let before = job.steps.len();
         job.steps.retain(|name, _| is_kept(name));
+        job.shell &= job.steps.contains_key(SHELL);
         if job.steps.len() < before {
             let used: Vec<_> = job.actions().flat_map(|(_, action)| action.reach.services.clone()).collect();
             job.services.retain(|name, _| used.contains(name));

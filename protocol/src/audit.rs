@@ -8,7 +8,7 @@ use crate::job::Target;
 use crate::launch::WhenStuck;
 use crate::operator::AgentChange;
 use crate::params::Values;
-use crate::receipt::{Destination, End, Event, Receipt};
+use crate::receipt::{Destination, End, Event, InDraft, Receipt};
 use crate::report::{AttemptState, DropCause, Proposal};
 use crate::{Code, Digest, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -126,13 +126,15 @@ pub enum Audit {
         cause: String,
     },
 
-    /// An undo has no `target`.
+    /// An undo, a merge and a landing have no `target`.
     ExecutionStarted {
         execution: ExecutionId,
         attempt: AttemptId,
         grant: GrantId,
         target: Option<Target>,
         params: Values,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        draft: Option<InDraft>,
     },
     ExecutionHeld {
         execution: ExecutionId,

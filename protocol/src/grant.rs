@@ -6,7 +6,7 @@ use crate::job::Job;
 use crate::keys::KeyRing;
 use crate::{Code, Digest, Refusal, Timestamp, later, rules};
 use serde::{Deserialize, Serialize};
-use writ_core::terms::{CLOCK_SLACK, GRANT_TYPE, check_parties};
+use writ_core::terms::{ACCEPTANCE_TYPE, CLOCK_SLACK, GRANT_TYPE, check_parties};
 pub use writ_core::terms::{GRACE, Trial, invalid};
 
 /// Seconds that a trial grant lasts.
@@ -57,7 +57,7 @@ pub struct Acceptance {
 }
 
 impl Payload for Acceptance {
-    const TYPE: &'static str = "application/vnd.writ.acceptance.v1+json";
+    const TYPE: &'static str = ACCEPTANCE_TYPE;
 }
 
 /// A grant that this instance's issuer signed and that obeys the rules for jobs.

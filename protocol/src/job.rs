@@ -8,9 +8,9 @@ use crate::{Code, Digest, Refusal, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 pub use writ_core::directory::Directory;
-pub use writ_core::terms::{BUILTIN_TIMEOUT, Grantee, Limits, Reach, SystemUser, Target};
+pub use writ_core::terms::{BUILTIN_TIMEOUT, Grantee, Limits, Reach, SHELL, SystemUser, Target};
 
 /// In `on_failure`, takes back the attempt's commits instead of naming a step.
 pub const UNDO: &str = "undo";
@@ -24,6 +24,12 @@ pub struct Job {
     /// The job file, when there is one.
     pub source: Option<String>,
     pub workspace: Option<Workspace>,
+    /// An attempt works on a private copy of the workspace, which lands when it is finished.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub draft: bool,
+    /// The step [`SHELL`] takes any command line, and has one sandbox for the whole attempt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shell: bool,
     /// Absolute paths, or paths relative to the workspace.
     pub cache: Vec<String>,
     /// Absolute paths, read-only.
@@ -278,6 +284,18 @@ impl Job {
     /// What steps see besides the system: the workspace, `tools` and caches.
     pub fn trees(&self) -> impl Iterator<Item = &String> {
         self.workspace.iter().map(|workspace| &workspace.root.path).chain(&self.tools).chain(&self.cache)
+    }
+
+    /// Without `[shell]`, a step of that name is one like any other.
+    pub fn is_shell(&self, target: &Target) -> bool {
+        self.shell && matches!(target, Target::Step(name) if name == SHELL)
+    }
+
+    /// The patterns within which any of its steps may change files.
+    pub fn all_writes(&self) -> Vec<String> {
+        let of_steps = self.steps.values().flat_map(|step| &step.write);
+        let all = self.workspace.iter().flat_map(|workspace| &workspace.write).chain(of_steps);
+        all.cloned().collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Whether this is a step that another one `requires`.

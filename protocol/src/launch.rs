@@ -8,8 +8,8 @@
 use crate::envelope::Envelope;
 use crate::job::Target;
 use crate::params::Values;
-use crate::receipt::{Change, PathHash, Ran};
-use crate::report::DiffPart;
+use crate::receipt::{Change, End, PathHash, Ran};
+use crate::report::{DiffPart, DraftSize};
 use crate::secret::SecretValue;
 use crate::{Digest, Refusal};
 use serde::{Deserialize, Serialize};
@@ -40,10 +40,39 @@ pub enum Request {
     /// has too much undo data, the plan is still staged.
     Commit { execution: String },
 
+    /// Has the session work on a draft's candidate in place of the workspace. With `start`, the draft is
+    /// made durably unless it is there. Answers `Done`.
+    UseDraft { name: DraftName, start: Option<DraftStart> },
+    /// Comes before the commit of a plan that did not come from the shell, which must then be shown its
+    /// changes. Answers `Done`.
+    NoteForShell { execution: String },
+    /// What stands between the draft and its landing at these paths, or at all if there are none. Answers `Survey`.
+    Survey { only: Vec<String> },
+    /// Stages the plan that merges the workspace's changes into the draft. Answers `Ran`.
+    /// Once that is committed, the draft's base has the execution's name.
+    Merge { execution: String, acceptance: Option<Envelope> },
+    /// Stages the plan that lands the draft. Answers `Ran`, or refuses with `conflict` if a merge must come first.
+    /// For this and for a merge, an operator's `acceptance` stands in for a grant that has expired.
+    Land { execution: String, only: Vec<String>, acceptance: Option<Envelope> },
+
+    /// Makes the session that of the draft's shell, and answers `Done`. The broker then passes it a control
+    /// socket, on which it passes a session for each command to `Run`. Closing that ends the shell's processes.
+    OpenShell { secrets: BTreeMap<String, SecretValue> },
+    /// Shows the shell what has reached the candidate in other ways. Answers `Done`, or `ShellEnded`.
+    ShowShell,
+    /// Stages what the shell has changed, as far as the grant allows it. Answers `Ran`.
+    Gather { execution: String },
+
     // The rest act on plans that the launcher made, and need no grant.
-    /// Takes back these applied plans, given oldest first, as one new plan named `execution`.
+    /// Takes back these applied plans, given oldest first, as one new plan named `execution`. With `only`, just
+    /// at those paths.
     /// Answers `Settled`, or refuses with nothing applied.
-    Undo { execution: String, plans: Vec<String> },
+    Undo {
+        execution: String,
+        plans: Vec<String>,
+        #[serde(default)]
+        only: Vec<String>,
+    },
     /// Finishes a plan whose commit had begun. Answers `Settled`, also when there is no such plan.
     Recover { execution: String, when_stuck: WhenStuck },
     /// Whether every file of an applied plan is still as the plan left it. Answers `Intact`.
@@ -51,7 +80,11 @@ pub enum Request {
     /// Each file before the first of these plans and after the last, with each content of up to `largest`
     /// bytes. Answers any number of `Diff`, then `Done`.
     Diff { plans: Vec<String>, largest: u64 },
-    /// Deletes plans and their undo data, unless they are half applied. Answers `Done`.
+    /// The same for what a draft would land.
+    DiffDraft { draft: String, base: String, largest: u64 },
+    /// Answers `DraftSize`.
+    MeasureDraft { draft: String, base: String },
+    /// Deletes drafts, and plans with their undo data, unless they are half applied. Answers `Done`.
     Forget { plans: Vec<String> },
 }
 
@@ -65,6 +98,50 @@ pub struct Run {
     pub secrets: BTreeMap<String, SecretValue>,
     /// The same for each execution of one intended effect, and for its readback.
     pub idempotency_key: String,
+}
+
+/// The name of the base that is taken when a draft is made.
+pub const FIRST_BASE: &str = "first";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DraftName {
+    /// That of its attempt.
+    pub id: String,
+    pub base: String,
+}
+
+impl DraftName {
+    pub fn new(id: &str) -> Self {
+        Self { id: id.to_owned(), base: FIRST_BASE.to_owned() }
+    }
+}
+
+/// Where an attempt's draft comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum DraftStart {
+    /// It is a copy of the workspace. The job's caches were last built from the draft `after`.
+    Copy { after: Option<EarlierDraft> },
+    /// It is the draft of this earlier attempt, which ran out of time.
+    TakeOver(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EarlierDraft {
+    pub name: DraftName,
+    /// Whether it landed whole, as the checks had passed it.
+    pub was_proven: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Survey {
+    /// The workspace is not as the base has it, or the draft has a change that the grant no longer allows.
+    pub needs_merge: bool,
+    /// The first paths at which a merge's conflict has not been resolved.
+    pub conflicts: Vec<String>,
 }
 
 /// What to do when a half-applied plan meets a file that matches neither of its digests.
@@ -85,7 +162,13 @@ pub enum Reply {
     Done,
     /// Standard output and error as they came, with secrets scrubbed, in base64.
     Output(#[serde(with = "base64_bytes")] Vec<u8>),
+    /// Standard error, for a command whose caller keeps it apart.
+    ErrorOutput(#[serde(with = "base64_bytes")] Vec<u8>),
     Ran(Box<Ran>),
+    /// The shell has no process left, for this reason.
+    ShellEnded(End),
+    Survey(Survey),
+    DraftSize(DraftSize),
     Digests(BTreeMap<String, Digest>),
     Digest(Option<Digest>),
     Settled(Settled),

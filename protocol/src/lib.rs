@@ -19,6 +19,7 @@ pub mod report;
 pub mod roles;
 pub mod rules;
 pub mod secret;
+pub mod shell;
 pub mod text;
 pub mod tools;
 

@@ -36,8 +36,12 @@ pub enum Request {
     Diff { id: String, largest: u64 },
     /// More of the diff that this connection last asked for. Answers `Vec<DiffPart>`, empty at the end.
     DiffPage,
-    /// `id` as for `Diff`. Answers `Receipt`.
-    Undo { id: String },
+    /// `id` as for `Diff`. With `only`, just those paths are taken back. Answers `Receipt`.
+    Undo {
+        id: String,
+        #[serde(default)]
+        only: Vec<String>,
+    },
     /// Settles an unknown outcome. Answers `JobStatus`.
     Resolve { execution: ExecutionId, applied: bool },
     /// Stops waiting for a half-applied commit to be finished or taken back. Answers `JobStatus`.
@@ -52,7 +56,13 @@ pub enum Request {
     /// Approves anything in the inbox but a proposal with a job, which `Register` approves.
     /// A review needs the `acceptance`; a question takes `note` as its answer;
     /// an unknown outcome is settled as applied, and by `Reject` as not applied. Answers `Decided`.
-    Approve { item: Seen, acceptance: Option<Envelope>, note: Option<String> },
+    Approve {
+        item: Seen,
+        acceptance: Option<Envelope>,
+        note: Option<String>,
+        #[serde(default)]
+        landing: Landing,
+    },
     /// Answers `Decided`.
     Reject { id: String, reason: String },
 
@@ -78,6 +88,16 @@ pub enum Request {
     Backup,
     /// Queues a notification, to try the notifier. Answers `()`.
     TestNotification,
+}
+
+/// How an accepted draft is to land.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Landing {
+    /// The paths to land. If there are none, all land.
+    pub only: Vec<String>,
+    /// The operator agrees to a tree on which the checks cannot run. Without this, that is `proof_stale`.
+    pub unproven: bool,
 }
 
 /// The proposal that a grant was signed for, and a word for its agent.

@@ -56,6 +56,9 @@ pub struct Ran {
     pub fields: Map<String, Value>,
     /// What the person or the agent should know, such as a mount that the view cannot show.
     pub warnings: Vec<String>,
+    /// For a merge into a draft: the first paths at which the two sides conflict.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conflicts: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +71,11 @@ pub enum Effect {
 }
 
 impl Ran {
+    /// For work of writ's own that runs no program, such as an undo.
+    pub fn done() -> Self {
+        Self { end: End::Exited(0), succeeded: true, ..Self::default() }
+    }
+
     pub fn changes_total(&self) -> u64 {
         self.changes.len() as u64 + self.unlisted_changes
     }
@@ -223,7 +231,7 @@ pub struct Receipt {
     pub execution: ExecutionId,
     pub attempt: AttemptId,
     pub grant: GrantId,
-    /// `None` for an undo.
+    /// `None` for an undo, a merge and a landing.
     pub target: Option<Target>,
     /// A long value is replaced by its digest and length.
     pub params: Values,
@@ -238,11 +246,54 @@ pub struct Receipt {
     pub outcome: Outcome,
     /// Whether an effect outside the workspace happened, or may have.
     pub outside: bool,
-    /// Whether `ran.changes` were applied to the workspace.
+    /// Whether `ran.changes` were applied, to the workspace or to a draft.
     pub committed: bool,
     pub ran: Ran,
     pub output_bytes: u64,
     pub output_digest: Option<Digest>,
+    /// What it was to its attempt's draft, if that has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub draft: Option<InDraft>,
+    /// For a landing: whether the checks passed on the very tree that landed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proven: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InDraft {
+    /// A step or a check.
+    Step,
+    /// A command in the shell. One with no parameters stands for what its background processes did.
+    Command,
+    /// It brought the workspace's changes into the draft.
+    Merge,
+    /// It brought the draft's changes into the workspace.
+    Landing,
+}
+
+impl Receipt {
+    pub fn name(&self) -> &str {
+        match (&self.target, self.draft) {
+            (Some(target), _) => target.name(),
+            (None, Some(InDraft::Merge)) => "merge",
+            (None, Some(InDraft::Landing)) => "landing",
+            (None, _) => crate::job::UNDO,
+        }
+    }
+
+    pub fn is_undo(&self) -> bool {
+        self.target.is_none() && self.draft.is_none()
+    }
+
+    pub fn is_command(&self) -> bool {
+        self.draft == Some(InDraft::Command)
+    }
+
+    /// Whether its changes go to a draft, and not to the workspace.
+    pub fn is_private(&self) -> bool {
+        self.draft.is_some_and(|part| part != InDraft::Landing)
+    }
 }
 
 /// One line of the journal. Its hash is the digest of its exact JSON.

@@ -3,7 +3,7 @@
 use crate::envelope::Envelope;
 use crate::ids::{AttemptId, ExecutionId, GrantId};
 use crate::params::Values;
-use crate::receipt::{Discarded, Outcome, Ran};
+use crate::receipt::{Discarded, End, Outcome, Ran};
 use crate::{Code, Digest, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -149,6 +149,40 @@ pub struct JobStatus {
     pub occurrences: Vec<Occurrence>,
     /// The command that moves the job on, if it needs a person.
     pub next: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub draft: Option<DraftStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DraftStatus {
+    /// What it would land. `None` once it has landed, or is no longer kept.
+    pub size: Option<DraftSize>,
+    /// The shell's latest commands, oldest first.
+    pub commands: Vec<CommandSummary>,
+    /// Once it has landed: whether the checks passed on the very tree that did.
+    pub proven: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DraftSize {
+    pub files: u64,
+    /// Of the new versions.
+    pub bytes: u64,
+    /// The first of the files.
+    pub paths: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CommandSummary {
+    pub execution: ExecutionId,
+    /// The beginning of its line.
+    pub command: String,
+    pub at: Timestamp,
+    /// `None` while it runs.
+    pub end: Option<End>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -290,6 +324,9 @@ pub enum Waiting {
     Review {
         note: Option<String>,
         proof: Vec<(String, String)>,
+        /// The changes are in a draft, and accepting them lands it.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        draft: bool,
     },
     Blocked {
         note: Option<String>,

@@ -40,6 +40,9 @@ pub struct Call {
     pub call_id: Option<String>,
     /// Narrows the agent's own mode; it never widens it.
     pub mode: Mode,
+    /// For a command in the shell: its input and output pass through, as [`crate::shell`] describes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub streams: bool,
 }
 
 pub struct Tool {
@@ -85,6 +88,7 @@ pub const CATALOG: &[Tool] = &[
         description: "Run one of a job's steps in its sandbox. Built in: file.read {path, offset?, limit?}, \
             file.list {path?, glob?}, file.search {pattern, path?}, file.write {path, content}, \
             file.edit {path, old, new}, file.patch {patch}, file.move {from, to}, file.delete {path}. \
+            A job with a shell also has shell {command, stdin?, cwd?}. \
             If the outcome is `running`, poll work_status. Never retry an `unknown`: call work_reconcile.",
         mode: Mode::Runner,
         schema_of: schema_of::<arguments::WorkStep>,
@@ -116,7 +120,7 @@ pub const CATALOG: &[Tool] = &[
     Tool {
         name: "work_finish",
         description: "End the attempt. `complete` needs fresh proof from work_verify; `review` hands proven \
-            work to the operator; `block` asks them for help; `release` gives up.",
+            work to the operator; a draft lands then; `block` asks them for help; `release` gives up.",
         mode: Mode::Runner,
         schema_of: schema_of::<arguments::WorkFinish>,
     },

@@ -102,8 +102,12 @@ fn nothing_on_the_agents_socket_approves() {
     let mut agent = writ.mcp();
     let contract = advise(&mut agent, "Look", json!({ "status": "approved" })).has("status", "proposed");
     let item = json!({ "id": contract["contract"], "digest": inbox(&writ)[0]["digest"] });
-    let request =
-        Request::Approve { item: serde_json::from_value(item).unwrap(), acceptance: None, note: None };
+    let request = Request::Approve {
+        item: serde_json::from_value(item).unwrap(),
+        acceptance: None,
+        note: None,
+        landing: Default::default(),
+    };
     let refusal = writ.connect_as(writ.agent, Door::Agent).call::<Value>(&request).unwrap_err();
     assert_eq!(refusal.code, Code::InvalidRequest);
     for tool in ["contract_approve", "approve"] {

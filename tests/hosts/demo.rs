@@ -16,6 +16,7 @@ fn demo(writ: &Writ, uid: u32, exe: &Path) -> Output {
     {
         output = output.says(words);
     }
+    output = output.says("work_step shell sh tests/run.sh").says("2 files changed");
     assert_eq!(std::fs::read_dir(&temporary.root).unwrap().count(), 0);
     output.says(temporary.root.to_str().unwrap())
 }

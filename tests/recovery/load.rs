@@ -148,8 +148,13 @@ impl Flood {
     fn start(writ: &Writ, uid: u32) -> Self {
         let connect = || (0..200).map(|_| Door::Agent.connect(&writ.layout).unwrap()).collect();
         let flood = Self(as_user(uid, connect));
-        let call =
-            Call { tool: "work_list".into(), arguments: json!({}), call_id: None, mode: Default::default() };
+        let call = Call {
+            tool: "work_list".into(),
+            arguments: json!({}),
+            call_id: None,
+            mode: Default::default(),
+            streams: false,
+        };
         let calls = writ_ipc::wire::encode(1, &call).unwrap().repeat(100);
         for (number, stream) in flood.0.iter().enumerate().take(16) {
             let (mut writer, mut reader, calls) =

@@ -7,10 +7,14 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use writ_ipc::link::Link;
-use writ_jailer::requests::{BuildOptions, Request, scratch_name};
+use writ_jailer::requests::{BuildOptions, DraftLayers, Request, scratch_name};
 use writ_jailer::store::Store;
+use writ_protocol::Digest;
+use writ_protocol::envelope::Envelope;
+use writ_protocol::grant::Acceptance;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::Target;
+use writ_protocol::keys::PrivateKey;
 use writ_protocol::launch;
 use writ_testkit::process::Process;
 use writ_testkit::*;
@@ -83,9 +87,10 @@ impl Takeover {
     /// Makes, in each session, the directory of git's settings that [`options`] names.
     fn prepare_settings(&self) {
         let sessions = self.launcher.writ.layout.launcher_private().join("views").read_dir().unwrap();
-        for scratch in sessions.flatten().flat_map(|session| session.path().read_dir().unwrap().flatten()) {
-            if scratch.file_name() == *scratch_name(scratch.metadata().unwrap().uid()) {
-                std::fs::create_dir_all(scratch.path().join("settings")).unwrap();
+        // An earlier session may be going away.
+        for scratch in sessions.flatten().flat_map(|session| session.path().read_dir()).flatten().flatten() {
+            if scratch.metadata().is_ok_and(|status| scratch.file_name() == *scratch_name(status.uid())) {
+                let _ = std::fs::create_dir(scratch.path().join("settings"));
             }
         }
     }
@@ -101,7 +106,21 @@ fn options() -> BuildOptions {
         git_settings: "settings".into(),
         substitutes: Vec::new(),
         substitute_layers: PathBuf::new(),
+        draft: None,
     }
+}
+
+fn draft_at(workspace: &str) -> Request {
+    let layers = DraftLayers { workspace: workspace.into(), git: None, lasting: None };
+    Request::Build(BuildOptions { draft: Some(layers), ..options() })
+}
+
+/// An acceptance that is right in all but its key.
+fn self_signed(takeover: &Takeover) -> Envelope {
+    let (instance, issued_at) = (takeover.grant.instance.clone(), writ_ipc::clock::now());
+    let acceptance =
+        Acceptance { instance, attempt: "a".into(), digest: Digest::of(""), approver: 0, issued_at };
+    Envelope::seal(&acceptance, &PrivateKey::from_seed(&[7; 32]))
 }
 
 fn online() -> Request {
@@ -118,7 +137,9 @@ fn the_jailer_refuses_each_request_in_each_state_that_does_not_allow_it() {
             (Request::GiveBack { uid: 1, gid: 1 }, "Plans Idle"),
             (Request::Link(String::new()), "Plans Idle"),
             (Request::Plans(String::new()), "Idle"),
-            (Request::List { pattern: 0, directory: "/usr/share".into() }, "Idle"),
+            (Request::VerifyAcceptance(self_signed(&takeover)), "Idle"),
+            (Request::List { pattern: 0, directory: "/usr/share".into() }, "Idle Running"),
+            (Request::DigestHidden(Vec::new()), "Idle Running"),
             (online(), "Idle Running"),
             (Request::StopEgress, "Idle Running"),
             (Request::Discard { uid: 1, tree: "none".into() }, "Idle Running"),
@@ -155,10 +176,14 @@ fn the_jailer_takes_no_request_beyond_the_grant() {
         (Request::CheckDirectory(others_directory), "workspace that it does not have"),
         (Request::List { pattern: 0, directory: "/root".into() }, "no pattern"),
         (Request::List { pattern: 0, directory: "/usr/share/../../root".into() }, "no pattern"),
+        (Request::DigestHidden(vec![(0, "/root/.ssh".into())]), "no pattern"),
         (Request::StartEgress(Target::Step("sh".into())), "network that the step does not have"),
         (Request::Discard { uid: 1, tree: "../../stores".into() }, "not plain"),
         (Request::Build(BuildOptions { git_settings: "/root".into(), ..options() }), "not plain"),
         (Request::Build(BuildOptions { hidden: vec!["../x".into()], ..options() }), "not plain"),
+        (draft_at("../../stores"), "not plain"),
+        (draft_at("/root"), "not plain"),
+        (Request::VerifyAcceptance(self_signed(&takeover)), "not valid"),
     ] {
         let asked = format!("{request:?}");
         assert!(supervisor.asks(request).is_err_and(|message| message.contains(why)), "{asked}");

@@ -19,6 +19,7 @@ use writ_protocol::Refusal;
 use writ_testkit::Value;
 
 #[derive(Debug, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "a test makes a few at a time")]
 pub enum Deed {
     Read(PathBuf),
     Write(PathBuf),

@@ -78,9 +78,11 @@ fn a_plan_is_committed_only_under_its_grant_and_before_that_expires() {
     // An undo needs no grant, and so it must not be a way to commit the changes again.
     launcher.writ.shift_clock(3600);
     let mut without_grant = launcher.session();
-    without_grant.ask(&Request::Undo { execution: "undo".into(), plans: vec![execution] });
-    without_grant
-        .refuses(&Request::Undo { execution: "redo".into(), plans: vec!["undo".into()] }, Code::Conflict);
+    without_grant.ask(&Request::Undo { execution: "undo".into(), plans: vec![execution], only: Vec::new() });
+    without_grant.refuses(
+        &Request::Undo { execution: "redo".into(), plans: vec!["undo".into()], only: Vec::new() },
+        Code::Conflict,
+    );
     without_grant.ask(&Request::Recover { execution: "undo".into(), when_stuck: WhenStuck::RollBack });
     assert_eq!(workspace.read("out/a"), "old");
 }

@@ -10,7 +10,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 /// Without tests, comments and blank lines.
-const MAX_LINES: usize = 4000;
+const MAX_LINES: usize = 4500;
 
 /// What writ's own crates may name. Adding to this is a decision about what runs as root.
 const DIRECT: &str =

@@ -53,6 +53,11 @@ impl Authority {
         matches!(self, Self::Grant(grant) if grant.trial.is_some())
     }
 
+    /// A trial commits nothing, so it works on the workspace itself.
+    pub fn needs_draft(&self) -> bool {
+        self.job().draft && !self.is_trial()
+    }
+
     /// The task, if it may run now.
     pub fn allow(&self, target: &Target) -> Result<Task<'_>, Refusal> {
         let task = self.job().task(target)?;

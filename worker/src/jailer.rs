@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 use writ_jailer::requests::Request;
 use writ_jailer::sandbox::wall::Wall;
 use writ_jailer::{WorkspaceAccess, channel};
-use writ_protocol::Refusal;
 use writ_protocol::job::Directory;
+use writ_protocol::{Code, Refusal};
 use writ_workspace::privileged::{self, Marks, Privileged};
 
 pub const WALL: Wall =
@@ -25,14 +25,17 @@ struct Jailer {
     socket: Mutex<UnixStream>,
     /// The workspace's directories by path, on the only mounts of theirs that this process can write to.
     directories: BTreeMap<String, OwnedFd>,
+    /// A path to the directory of the plans.
+    plans: Option<PathBuf>,
 }
 
 /// Comes first in a workspace helper. Gives a path to the directory of its plans, if it has one.
 pub fn connect(access: WorkspaceAccess) -> Result<Option<PathBuf>, Refusal> {
     seccomp::for_workspace_helper()?;
     let socket = Mutex::new(access.jailer.try_clone().map_err(WALL.cannot("reach the jailer"))?);
-    privileged::get_from(JAILER.get_or_init(|| Jailer { socket, directories: access.directories }));
-    Ok(access.plans.map(path_of))
+    let (directories, plans) = (access.directories, access.plans.map(path_of));
+    privileged::get_from(JAILER.get_or_init(|| Jailer { socket, directories, plans: plans.clone() }));
+    Ok(plans)
 }
 
 pub fn is_connected() -> bool {
@@ -80,6 +83,9 @@ pub fn exchange<T: DeserializeOwned>(
 
 impl Privileged for Jailer {
     fn open_directory(&self, granted: &Directory) -> Result<OwnedFd, Refusal> {
+        if let Some(plans) = self.plans.as_ref().filter(|_| Path::new(&granted.path).is_relative()) {
+            return open_in_draft(plans, granted);
+        }
         ask::<()>(&Request::CheckDirectory(granted.clone()))?;
         let is_granted =
             |held: &&OwnedFd| Directory::of(&granted.path, held).is_ok_and(|held| held.is_same(granted));
@@ -108,6 +114,20 @@ impl Privileged for Jailer {
         rustix::fs::openat(directory, name, OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::RUSR)?;
         exchange::<()>(&Request::Link(name.to_owned()), &[file, directory]).map(drop).map_err(as_error)
     }
+}
+
+/// A draft's directories lie among the plans, which need no help from root.
+fn open_in_draft(plans: &Path, named: &Directory) -> Result<OwnedFd, Refusal> {
+    let opened = std::fs::File::open(plans.join(&named.path)).map(OwnedFd::from).ok();
+    let is_same =
+        |opened: &OwnedFd| Directory::of(&named.path, opened).is_ok_and(|found| found.is_same(named));
+    opened.filter(is_same).ok_or_else(|| {
+        Refusal::new(
+            Code::NotFound,
+            "The draft is no longer kept.",
+            "Release the attempt, and start another.",
+        )
+    })
 }
 
 fn as_error(refusal: Refusal) -> io::Error {

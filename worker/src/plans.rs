@@ -8,9 +8,10 @@ use writ_ipc::wire::{self, Frame};
 use writ_ipc::{Layout, files};
 use writ_jailer::WorkspaceAccess;
 use writ_jailer::store::Store;
-use writ_protocol::launch::{Reply, Request, Settled};
+use writ_protocol::launch::{DraftName, Reply, Request, Settled};
 use writ_protocol::{Code, Refusal};
-use writ_workspace::Plans;
+use writ_workspace::pattern::Selection;
+use writ_workspace::{Draft, Plans};
 
 /// Answers `frame` on the broker's socket, and gives an exit status.
 pub fn answer(access: WorkspaceAccess, frame: &str) -> i32 {
@@ -37,13 +38,22 @@ fn serve(
     send: &mut dyn FnMut(Reply) -> io::Result<()>,
 ) -> Result<Reply, Refusal> {
     match request {
-        Request::Undo { execution, plans: applied } => plans.undo(&execution, &applied).map(Reply::Settled),
+        Request::Undo { execution, plans: applied, only } => {
+            plans.undo(&execution, &applied, &Selection::new(&only)?).map(Reply::Settled)
+        }
         Request::Recover { execution, when_stuck } => {
             plans.recover(&execution, when_stuck).map(Reply::Settled)
         }
         Request::Intact { execution } => plans.intact(&execution).map(Reply::Intact),
         Request::Diff { plans: applied, largest } => {
             plans.diff(&applied, largest, &mut |page| send(Reply::Diff(page))).map(|()| Reply::Done)
+        }
+        Request::DiffDraft { draft: id, base, largest } => {
+            let draft = Draft::open(plans, &DraftName { id, base })?;
+            draft.diff(largest, &mut |page| send(Reply::Diff(page))).map(|()| Reply::Done)
+        }
+        Request::MeasureDraft { draft: id, base } => {
+            Draft::open(plans, &DraftName { id, base })?.size().map(Reply::DraftSize)
         }
         Request::Forget { plans: old } => plans.forget(&old).map(|()| Reply::Done),
         other => without_plans(other),

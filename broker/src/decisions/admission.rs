@@ -24,6 +24,10 @@ pub enum Cause {
     Call,
     /// The agent, with a step that only reads. An unknown effect outside does not stand in its way.
     Read,
+    /// The agent, with a command in the shell. A review that waits does not stand in its way.
+    Command,
+    /// The operator has accepted a draft that waits for review. The grant may have expired since.
+    Acceptance,
     /// The operator approved this held execution.
     Approval(ExecutionId),
     /// To settle this unknown execution.
@@ -94,7 +98,9 @@ pub fn admit(
             spend_rate(job.rates.entry(order.target.name().to_owned()).or_default(), rate, now)?;
         }
     }
-    if matches!(order.cause, Cause::Call | Cause::Read) && attempt.state == AttemptState::Running {
+    if matches!(order.cause, Cause::Call | Cause::Read | Cause::Command)
+        && attempt.state == AttemptState::Running
+    {
         attempt.lease = Some(later(now, granted.limits.lease));
     }
     Ok(Admitted { values, waits_for_approval })

@@ -58,13 +58,14 @@ pub fn new_attempt(
         outside_total: 0,
         discards: Default::default(),
         last: Vec::new(),
+        draft: None,
     }
 }
 
 /// Moves the attempt to the state that `trigger` leads to. Returns false, and changes nothing, if there is none.
 pub fn apply_trigger(attempt: &mut Attempt, trigger: Trigger, note: Option<&str>, now: Timestamp) -> bool {
     let Some(state) = transition::next(attempt.state, trigger) else { return false };
-    if trigger == Trigger::SendBack {
+    if matches!(trigger, Trigger::SendBack | Trigger::Withdraw) {
         // Time spent waiting for a person is not the agent's.
         attempt.deadline = later(attempt.deadline, seconds_between(attempt.since, now));
     }
@@ -106,7 +107,8 @@ pub fn overdue(job: &JobRecord, attempt: &Attempt, now: Timestamp) -> Option<Ove
     if now >= attempt.deadline {
         return Some(Overdue::DurationSpent);
     }
-    let is_busy = job.running.is_some() || !job.held.is_empty() || attempt.unattended;
+    let is_busy =
+        job.running.is_some() || !job.commands.is_empty() || !job.held.is_empty() || attempt.unattended;
     if !is_busy && attempt.lease.is_some_and(|until| now >= until) {
         return Some(Overdue::LeaseLapsed);
     }
@@ -144,6 +146,12 @@ pub fn check_outcomes_known_to_operator(job: &JobRecord) -> Result<()> {
         "Look where it would have acted, run `writ resolve {execution} --applied` or `--not-applied`, and try again."
     );
     check_outcomes_known(job).map_err(|refusal| Refusal { next, ..refusal })
+}
+
+pub fn check_nothing_held(job: &JobRecord) -> Result<()> {
+    let Some(held) = job.held.first() else { return Ok(()) };
+    let message = format!("{held} still waits for the operator's approval.");
+    Err(Refusal::new(Code::Held, message, "Wait for the decision with work_status."))
 }
 
 pub fn check_cleaned_up(attempt: &Attempt) -> Result<()> {

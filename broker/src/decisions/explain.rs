@@ -51,6 +51,7 @@ pub fn explain(execution: &Execution) -> Explanation {
             "It was interrupted, and is known not to have taken effect.".into(),
             "You may run it again.".into(),
         ),
+        _ if execution.receipt.is_command() => (message, next),
         _ if ran.was_declined() => (message, next_after_decline(ran)),
         _ if execution.went_outside() => (message, next_after_effect(ran, &next)),
         CommitState::Applying | CommitState::Finished => (message, next),

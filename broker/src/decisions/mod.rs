@@ -4,6 +4,7 @@
 pub mod admission;
 pub mod attempts;
 pub mod chores;
+pub mod drafts;
 pub mod explain;
 pub mod grants;
 pub mod proof;

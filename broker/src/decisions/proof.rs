@@ -28,6 +28,11 @@ impl Standing {
     }
 }
 
+/// Whether the job has a required check or step.
+pub fn has_proof(job: &Job) -> bool {
+    job.checks.values().any(|check| check.required) || job.steps.values().any(|step| step.required)
+}
+
 const FILES_CHANGED: Standing = Standing::Stale("the files have changed since");
 
 /// The present, which evidence is held against.

@@ -16,11 +16,11 @@ pub fn note_end(job: &mut JobRecord, attempt: &mut Attempt, execution: &mut Exec
     let id = execution.receipt.execution.clone();
     execution.receipt.ended_at = Some(now);
     job.held.retain(|held| *held != id);
-    if job.running.as_ref() == Some(&id) {
-        job.running = None;
-        if execution.receipt.ran.end == End::Refused {
-            refund(job, attempt, execution);
-        }
+    job.commands.retain(|command| *command != id);
+    let had_started =
+        job.running.take_if(|running| *running == id).is_some() || execution.receipt.is_command();
+    if had_started && execution.receipt.ran.end == End::Refused {
+        refund(job, attempt, execution);
     }
     if execution.receipt.outside {
         job.effects += 1;
@@ -73,17 +73,18 @@ fn take_effect(job: &mut JobRecord, attempt: &mut Attempt, execution: &mut Execu
         job.replay_window += 1;
         let changes = &receipt.ran.changes;
         let only_git = !changes.is_empty() && changes.iter().all(|change| is_in_git(&change.path));
-        if !only_git {
+        // A proven landing makes the workspace the very tree that the evidence is of.
+        if !only_git && receipt.proven != Some(true) {
             job.epoch += 1;
         }
-        if receipt.target.is_none() {
+        if receipt.is_undo() {
             // A step that was undone no longer counts as done.
             attempt.done.retain(|_, done| !receipt.about.contains(&done.execution));
         }
     }
     let passed = execution.outcome() == Outcome::Succeeded;
     match &receipt.target {
-        Some(Target::Step(name)) if passed => {
+        Some(Target::Step(name)) if passed && !receipt.is_command() => {
             attempt.done.insert(name.clone(), execution.done(job.epoch));
         }
         Some(Target::Check(name)) if receipt.ran.end != End::Refused => {
@@ -99,6 +100,9 @@ fn take_effect(job: &mut JobRecord, attempt: &mut Attempt, execution: &mut Execu
             attempt.evidence.insert(name.clone(), evidence);
         }
         _ => {}
+    }
+    if let Some(draft) = &mut attempt.draft {
+        super::drafts::note_outcome(draft, execution);
     }
     execution.replay_window = job.replay_window;
     if execution.outcome() != Outcome::Unknown {

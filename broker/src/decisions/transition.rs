@@ -16,6 +16,10 @@ pub enum Trigger {
     /// The operator signed an acceptance, and the proof still holds.
     Accept,
     SendBack,
+    /// The landing of its draft, which needed proof or an acceptance to begin, has been applied.
+    Land,
+    /// A command has changed the draft that waits for review.
+    Withdraw,
     /// Nothing is unknown.
     Release,
     /// The duration is spent or the grant has ended. An attempt that waits for a person goes on waiting.
@@ -31,6 +35,8 @@ pub fn next(state: AttemptState, trigger: Trigger) -> Option<AttemptState> {
         (Running, Trigger::Interrupt) => ReconciliationRequired,
         (ReconciliationRequired, Trigger::Reconcile) | (NeedsReview | Blocked, Trigger::SendBack) => Running,
         (Running, Trigger::Complete) | (NeedsReview, Trigger::Accept) => Completed,
+        (Running | ReconciliationRequired | NeedsReview, Trigger::Land) => Completed,
+        (NeedsReview, Trigger::Withdraw) => Running,
         (Running, Trigger::Review) => NeedsReview,
         (Running, Trigger::Block) => Blocked,
         (_, Trigger::Release) => Released,
@@ -45,8 +51,10 @@ mod tests {
 
     const STATES: [AttemptState; 7] =
         [Running, ReconciliationRequired, NeedsReview, Blocked, Completed, Released, Failed];
-    const TRIGGERS: [Trigger; 10] =
-        [Interrupt, Reconcile, Complete, Review, Block, Accept, SendBack, Release, Fail, Overtake];
+    const TRIGGERS: [Trigger; 12] = [
+        Interrupt, Reconcile, Complete, Review, Block, Accept, SendBack, Land, Withdraw, Release, Fail,
+        Overtake,
+    ];
 
     #[test]
     fn final_states_stay_and_all_others_have_a_way_out() {
@@ -61,6 +69,9 @@ mod tests {
         let pairs = STATES.into_iter().flat_map(|state| TRIGGERS.map(|trigger| (state, trigger)));
         let ways: Vec<_> =
             pairs.filter(|&(state, trigger)| next(state, trigger) == Some(Completed)).collect();
-        assert_eq!(ways, [(Running, Complete), (NeedsReview, Accept)]);
+        let (landings, others): (Vec<_>, Vec<_>) =
+            ways.into_iter().partition(|(_, trigger)| *trigger == Land);
+        assert_eq!(others, [(Running, Complete), (NeedsReview, Accept)]);
+        assert_eq!(landings, [Running, ReconciliationRequired, NeedsReview].map(|state| (state, Land)));
     }
 }

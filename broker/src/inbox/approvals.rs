@@ -13,7 +13,7 @@ use writ_ipc::clock;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::Acceptance;
 use writ_protocol::ids::{AttemptId, ContractId, ExecutionId, GrantId, JobKey, QuestionId};
-use writ_protocol::operator::{Approval, Seen};
+use writ_protocol::operator::{Approval, Landing, Seen};
 use writ_protocol::report::{ContractStatus, Decided, GrantReport, InboxItem, Waiting, name_of};
 use writ_protocol::{Code, Refusal, text};
 
@@ -46,9 +46,14 @@ impl Inbox {
         seen: Seen,
         acceptance: Option<Envelope>,
         note: Option<String>,
+        landing: Landing,
         operator: u32,
     ) -> Result<Decided> {
         let item = self.seen(&seen)?;
+        if !landing.only.is_empty() && !matches!(item.waiting, Waiting::Review { draft: true, .. }) {
+            let message = format!("{} is not a draft that waits for review.", item.id);
+            return Err(Refusal::new(Code::InvalidParams, message, "Approve it without `--only`."));
+        }
         let note = note.map(|note| text::clip(&note, MAX_NOTE));
         let needs = |what: &str, next: &str| {
             Refusal::new(Code::InvalidParams, format!("{} needs {what}.", item.id), next)
@@ -69,9 +74,17 @@ impl Inbox {
             }
             Waiting::Review { .. } => {
                 let signed = acceptance.ok_or_else(|| needs("a signed acceptance", "Use `writ approve`."))?;
-                let accept = async move |turn: &Turn| self.accept(turn, &seen, signed, operator).await;
+                let accept =
+                    async move |turn: &Turn| self.accept(turn, &seen, signed, &landing, operator).await;
                 let attempt = self.work.in_operator_turn(&key_of(&item), accept).await?;
-                Ok(decided(&item, &name_of(attempt.state), "Accepted. The job is completed."))
+                let message = match attempt.draft.and_then(|draft| draft.proven) {
+                    None => "Accepted. The job is completed.",
+                    Some(true) => "Accepted. The draft has landed, and the job is completed.",
+                    Some(false) => {
+                        "Accepted, and landed. This tree was not proven: no check has passed on it."
+                    }
+                };
+                Ok(decided(&item, &name_of(attempt.state), message))
             }
             Waiting::Blocked { .. } => {
                 self.send_back(&item, note.as_deref().unwrap_or("The operator says to go on."), operator)
@@ -126,7 +139,14 @@ impl Inbox {
     }
 
     /// Completes an attempt that waits for review. The grant may have expired; the proof must still hold.
-    async fn accept(&self, turn: &Turn, item: &Seen, signed: Envelope, operator: u32) -> Result<Attempt> {
+    async fn accept(
+        &self,
+        turn: &Turn,
+        item: &Seen,
+        signed: Envelope,
+        landing: &Landing,
+        operator: u32,
+    ) -> Result<Attempt> {
         let trust = self.authority.trust()?;
         let keys = trust.issuer_keys()?;
         let names_item = |acceptance: Acceptance| {
@@ -147,6 +167,11 @@ impl Inbox {
             ..why
         };
         let grant = self.authority.grant_even_if_expired(&self.journal.get(&turn.key)?).map_err(send_back)?;
+        if grant.job.draft {
+            // Nothing else can change the draft while this holds the turn.
+            self.seen(item)?;
+            return self.work.accept_draft(turn, operator, signed, landing).await;
+        }
         let digests = self.work.all_digests(turn, &grant).await.map_err(send_back)?;
         // Anything may have changed during that wait, so it is all looked at again.
         turn.check_not_stopped()?;

@@ -91,9 +91,11 @@ impl Inbox {
     fn attempt_item(&self, attempt: Attempt) -> Result<Option<InboxItem>> {
         let (job, note) = (self.journal.get::<JobRecord>(&attempt.key)?, attempt.note.clone());
         let waiting = match attempt.state {
-            AttemptState::NeedsReview => {
-                Waiting::Review { note, proof: self.work.proof_words(&job, &attempt)? }
-            }
+            AttemptState::NeedsReview => Waiting::Review {
+                note,
+                proof: self.work.proof_words(&job, &attempt)?,
+                draft: attempt.draft.is_some(),
+            },
             AttemptState::Blocked => Waiting::Blocked { note },
             _ => return Ok(None),
         };

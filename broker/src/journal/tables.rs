@@ -41,7 +41,7 @@ macro_rules! record {
 pub(crate) use record;
 
 record!(AgentRecord, "agents", |record| id: str = record.name);
-record!(JobRecord, "jobs", |record| id: JobKey = record.key, parent = record.agent, open = record.running.is_some(), job = record.key);
+record!(JobRecord, "jobs", |record| id: JobKey = record.key, parent = record.agent, open = record.running.is_some() || !record.commands.is_empty(), job = record.key);
 record!(Prepared, "prepared", |record| id: JobKey = record.key);
 record!(GrantRecord,
     "grants",

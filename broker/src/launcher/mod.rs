@@ -2,9 +2,11 @@
 
 pub mod output;
 mod session;
+mod shell;
 mod terminal;
 
 pub use session::{Session, unreported};
+pub use shell::Shell;
 
 use crate::Result;
 use rustix::process::{Pid, Signal, kill_process};

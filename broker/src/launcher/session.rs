@@ -2,20 +2,23 @@
 
 use crate::Result;
 use crate::decisions::proof::Digests;
+use crate::launcher::Control;
 use crate::launcher::output::Capture;
-use crate::launcher::{Control, plan_names};
 use std::io;
+use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::Duration;
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use writ_egress::scrub::Scrubber;
 use writ_ipc::link::AsyncLink;
 use writ_ipc::{session, wire};
 use writ_protocol::ids::ExecutionId;
-use writ_protocol::launch::{Reply, Request, Run, Settled};
+use writ_protocol::launch::{DraftName, DraftStart, Reply, Request, Run, Settled, Survey};
 use writ_protocol::receipt::Ran;
-use writ_protocol::report::DiffPart;
+use writ_protocol::report::{DiffPart, DraftSize};
 use writ_protocol::secret::SecretValue;
+use writ_protocol::shell::Output;
 use writ_protocol::{Code, Digest, Refusal};
 
 /// How long a supervisor has to report after a kill. Then the session is closed on it.
@@ -25,8 +28,14 @@ const SILENCE: Duration = Duration::from_secs(5);
 
 pub struct Session {
     /// Leads to the launcher.
-    control: Rc<Control>,
-    link: AsyncLink,
+    pub(super) control: Rc<Control>,
+    pub(super) link: AsyncLink,
+    /// It leads to a thread of a shell's supervisor, which goes on when it is closed.
+    pub(super) is_for_a_command: bool,
+    /// Who gets a run's output as it comes, besides its capture.
+    pub relay: Option<mpsc::Sender<Output>>,
+    /// The draft that it works on.
+    draft: Option<DraftName>,
     requests: u64,
     /// False from a request until its answer, so one that was abandoned is never mistaken for the next.
     in_step: bool,
@@ -38,10 +47,16 @@ pub struct Session {
 
 impl Session {
     pub(super) fn new(control: &Rc<Control>) -> Result<Self> {
-        let link = session::open(&control.socket).and_then(AsyncLink::new).map_err(lost)?;
+        Self::over(control, session::open(&control.socket).map_err(lost)?)
+    }
+
+    pub(super) fn over(control: &Rc<Control>, stream: UnixStream) -> Result<Self> {
         Ok(Self {
             control: control.clone(),
-            link,
+            link: AsyncLink::new(stream).map_err(lost)?,
+            is_for_a_command: false,
+            relay: None,
+            draft: None,
             requests: 0,
             in_step: true,
             unsent: Vec::new(),
@@ -77,10 +92,32 @@ impl Session {
         self.ask(&Request::Intact { execution: execution.to_string() }, pick).await
     }
 
+    pub async fn use_draft(&mut self, name: DraftName, start: Option<DraftStart>) -> Result<()> {
+        if self.draft.as_ref() != Some(&name) {
+            self.draft = None;
+            self.tell(&Request::UseDraft { name: name.clone(), start }).await?;
+            self.draft = Some(name);
+        }
+        Ok(())
+    }
+
+    pub async fn survey(&mut self, only: Vec<String>) -> Result<Survey> {
+        let pick = |reply| if let Reply::Survey(survey) = reply { Some(survey) } else { None };
+        self.ask(&Request::Survey { only }, pick).await
+    }
+
+    pub async fn draft_size(&mut self, request: &Request) -> Result<DraftSize> {
+        self.ask(request, |reply| if let Reply::DraftSize(size) = reply { Some(size) } else { None }).await
+    }
+
+    /// For a merge and a landing.
+    pub async fn stage(&mut self, request: &Request) -> Result<Ran> {
+        self.ask(request, |reply| if let Reply::Ran(ran) = reply { Some(*ran) } else { None }).await
+    }
+
     /// Asks for a diff. The supervisor sends its pages no faster than [`Self::diff_page`] takes them.
-    pub async fn begin_diff(&mut self, plans: &[ExecutionId], largest: u64) -> Result<()> {
-        let plans = plan_names(plans);
-        self.send(&Request::Diff { plans, largest }).await
+    pub async fn begin_diff(&mut self, request: &Request) -> Result<()> {
+        self.send(request).await
     }
 
     /// Empty at the end.
@@ -139,7 +176,8 @@ impl Session {
     async fn until_ran(&mut self, output: &mut Capture) -> io::Result<Result<Ran>> {
         loop {
             match self.receive().await? {
-                Reply::Output(bytes) => output.push(&bytes),
+                Reply::Output(bytes) => self.take_output(bytes, Output::Standard, output).await,
+                Reply::ErrorOutput(bytes) => self.take_output(bytes, Output::Error, output).await,
                 Reply::Ran(ran) => return Ok(Ok(*ran)),
                 Reply::Refused(refusal) => return Ok(Err(refusal)),
                 _ => return Err(out_of_step()),
@@ -148,12 +186,24 @@ impl Session {
         }
     }
 
+    async fn take_output(&self, bytes: Vec<u8>, stream: fn(Vec<u8>) -> Output, capture: &mut Capture) {
+        capture.push(&bytes);
+        if let Some(relay) = &self.relay {
+            // A caller that has gone stops the command by itself.
+            let _ = relay.send(stream(bytes)).await;
+        }
+    }
+
     async fn send(&mut self, request: &Request) -> Result<()> {
         (self.requests, self.in_step) = (self.requests + 1, false);
         keep_running(&self.control, self.link.send(self.requests, request)).await.map_err(lost)
     }
 
-    async fn ask<T>(&mut self, request: &Request, pick: impl FnOnce(Reply) -> Option<T>) -> Result<T> {
+    pub(super) async fn ask<T>(
+        &mut self,
+        request: &Request,
+        pick: impl FnOnce(Reply) -> Option<T>,
+    ) -> Result<T> {
         self.send(request).await?;
         let answer = match self.receive().await.map_err(lost)? {
             Reply::Refused(refusal) => Err(refusal),
@@ -175,7 +225,9 @@ impl Session {
 impl Drop for Session {
     /// The supervisor ends its step when it sees the session close, which it cannot while it is stopped.
     fn drop(&mut self) {
-        self.control.continue_all();
+        if !self.is_for_a_command {
+            self.control.continue_all();
+        }
     }
 }
 
@@ -200,7 +252,7 @@ fn out_of_step() -> io::Error {
     io::Error::other("it answered another request")
 }
 
-fn lost(error: io::Error) -> Refusal {
+pub(super) fn lost(error: io::Error) -> Refusal {
     let next = "Try again. If it goes on, the operator can run `writ doctor`.";
     Refusal::new(Code::SandboxUnavailable, format!("The launcher did not answer: {error}."), next)
 }

@@ -120,7 +120,8 @@ impl Notices {
         if !ended_well || operator.is_some() || attempt.occurrence.is_none() || attempt.discards.is_empty() {
             return Ok(());
         }
-        if self.journal.count::<Commit>(&attempt.id)? > 0 {
+        let has_yet_to_land = attempt.draft.as_ref().is_some_and(|draft| !draft.has_landed());
+        if has_yet_to_land || self.journal.count::<Commit>(&attempt.id)? > 0 {
             return Ok(());
         }
         let text = "Its scheduled run kept nothing: all that it wrote was discarded. See `writ status`, and \

@@ -42,7 +42,7 @@ pub struct Execution {
 
 impl Execution {
     pub fn name(&self) -> &str {
-        self.receipt.target.as_ref().map_or(writ_protocol::job::UNDO, Target::name)
+        self.receipt.name()
     }
 
     /// The receipt's outcome, unless that was unknown and has been resolved.
@@ -73,7 +73,8 @@ impl Execution {
     pub fn judge(&mut self) {
         let ran = &self.receipt.ran;
         self.receipt.outside = self.reaches_outside && ran.may_have_acted();
-        self.receipt.outcome = ran.outcome(self.reaches_outside);
+        // An interrupted command blocks nothing, so its outcome is never unknown.
+        self.receipt.outcome = ran.outcome(self.reaches_outside && !self.receipt.is_command());
     }
 
     /// Records a failure that changed no file. What reached outside stays as it is recorded.
@@ -90,7 +91,8 @@ impl Execution {
         self.plan = plan;
         self.commit = CommitState::Applied;
         self.receipt.committed = true;
-        self.receipt.outcome = Outcome::Succeeded;
+        // A command's changes are kept whatever its exit status.
+        self.receipt.outcome = if self.receipt.ran.succeeded { Outcome::Succeeded } else { Outcome::Failed };
         self.receipt.ran.changes = changes;
         self.receipt.ran.unlisted_changes = unlisted;
     }

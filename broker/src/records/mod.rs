@@ -3,9 +3,11 @@
 //! These are stored formats. A new field needs a default; anything else needs a migration.
 
 mod discards;
+mod draft;
 mod execution;
 
 pub use discards::Discards;
+pub use draft::DraftRecord;
 pub use execution::{CommitState, Execution, nothing_done};
 
 use crate::Result;
@@ -47,6 +49,9 @@ pub struct JobRecord {
     pub id: String,
     pub title: String,
     pub workspace: Option<String>,
+    /// Its attempts work on drafts, and so hold no lease on the workspace.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_drafts: bool,
     /// The newest grant and attempt, whatever became of them.
     pub grant: Option<GrantId>,
     pub attempt: Option<AttemptId>,
@@ -61,6 +66,9 @@ pub struct JobRecord {
     pub effects: u64,
     /// The execution that has started and has no result yet.
     pub running: Option<ExecutionId>,
+    /// The shell's commands that have started and have no result yet. One that is being committed is `running` too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<ExecutionId>,
     pub held: Vec<ExecutionId>,
     /// Executions whose unknown outcome blocks the job.
     pub unknown: Vec<ExecutionId>,
@@ -144,6 +152,8 @@ pub struct Attempt {
     pub discards: Discards,
     /// The executions of the latest call.
     pub last: Vec<ExecutionId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub draft: Option<DraftRecord>,
 }
 
 /// Finds the latest execution of a call, or of a key.
@@ -169,7 +179,10 @@ pub struct Commit {
 pub struct Retained {
     pub attempt: AttemptId,
     pub ended_at: Option<Timestamp>,
-    /// Plans besides its commits: undone ones, and the undos themselves.
+    /// It has ended, and left its draft.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_draft: bool,
+    /// Plans besides its commits: undone ones, the undos themselves, and those that changed only a draft.
     pub plans: Vec<ExecutionId>,
     /// How many of those, from the first, have been deleted to make room.
     #[serde(default)]

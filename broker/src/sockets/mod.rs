@@ -3,6 +3,7 @@
 mod agent;
 mod operator;
 mod server;
+mod streams;
 
 pub use server::{serve_agents, serve_operators};
 

@@ -2,7 +2,7 @@
 
 use crate::descriptors;
 use crate::sockets::Broker;
-use crate::sockets::agent::Caller;
+use crate::sockets::agent::{Caller, Connection};
 use crate::sockets::operator::Operator;
 use serde::Serialize;
 use std::collections::HashMap;
@@ -10,7 +10,7 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::net::UnixListener;
-use tokio::sync::{Mutex, Notify, Semaphore};
+use tokio::sync::{Mutex, Semaphore};
 use tokio::task::{spawn_local, yield_now};
 use tokio::time::{Instant, sleep, timeout};
 use writ_ipc::link::AsyncLink;
@@ -76,18 +76,22 @@ pub async fn serve_operators(broker: &'static Broker, listener: UnixListener) {
 /// Serves one request. False once the peer has gone.
 async fn agent_call(broker: &'static Broker, share: &Share, link: &mut AsyncLink) -> io::Result<bool> {
     let large = link.next_reaches(LARGE_CALL).await?;
-    let _place = if large { share.large_calls.acquire().await.ok() } else { None };
+    let place = if large { share.large_calls.acquire().await.ok() } else { None };
     let turnstile = share.turnstile.lock().await;
     yield_now().await;
     drop(turnstile);
     let Some(frame) = timeout(PATIENCE, link.receive::<Call>()).await?? else { return Ok(false) };
-    let withdrawn = Notify::new();
+    if frame.body.streams {
+        drop(place);
+        return super::streams::serve(broker, &share.caller, link, frame).await.map(|()| false);
+    }
+    let connection = Connection::default();
     let (tool, started) = (text::clip(&frame.body.tool, 200), Instant::now());
     // Steps belong to the broker and run in tasks of their own, so a caller that leaves ends only its wait.
     let result = tokio::select! {
         biased;
-        result = share.caller.call(broker, frame.body, &withdrawn) => result,
-        () = link.closed_hearing(wire::WITHDRAW, || withdrawn.notify_one()) => return Ok(false),
+        result = share.caller.call(broker, frame.body, &connection) => result,
+        () = link.closed_hearing(wire::WITHDRAW, || connection.withdrawn.notify_one()) => return Ok(false),
     };
     let (code, ms) = (result["code"].as_str(), started.elapsed().as_millis());
     tracing::debug!(uid = share.caller.uid, tool, code, ms, "agent's call");

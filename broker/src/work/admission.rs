@@ -3,6 +3,7 @@
 use crate::Result;
 use crate::decisions::admission::{self, Admitted, Cause, Order, recorded_params, take_held};
 use crate::decisions::attempts::check_outcomes_known;
+use crate::decisions::drafts::note_command_start;
 use crate::decisions::proof::Digests;
 use crate::journal::Subject;
 use crate::launcher::Session;
@@ -18,8 +19,9 @@ use writ_protocol::ids::ExecutionId;
 use writ_protocol::job::{Target, Task};
 use writ_protocol::launch::Run;
 use writ_protocol::params::Values;
-use writ_protocol::receipt::{Outcome, Ran, Receipt};
+use writ_protocol::receipt::{InDraft, Outcome, Ran, Receipt};
 use writ_protocol::report::AttemptState;
+use writ_protocol::shell::COMMAND;
 
 /// The job, the grant and the attempt that a call may act under.
 pub struct Authorized {
@@ -34,12 +36,15 @@ impl Work {
         self.catch_up(&turn.key)?;
         let job: JobRecord = self.journal.get(&turn.key)?;
         let is_cleanup = matches!(cause, Cause::OnFailure);
-        let grant = if is_cleanup {
+        let is_acceptance = matches!(cause, Cause::Acceptance);
+        let grant = if is_cleanup || is_acceptance {
             self.authority.grant_even_if_expired(&job)?
         } else {
             self.authority.grant_for(&job)?
         };
-        grant.check_time(clock::now(), is_cleanup)?;
+        if !is_acceptance {
+            grant.check_time(clock::now(), is_cleanup)?;
+        }
         turn.check_not_stopped()?;
         let attempt = match (cause, self.journal.attempt_of(&job)?) {
             (Cause::OnFailure | Cause::Readback(_), Some(attempt)) if attempt.grant == grant.id => attempt,
@@ -47,6 +52,12 @@ impl Work {
             (Cause::Approval(_), Some(attempt)) if attempt.state == AttemptState::ReconciliationRequired => {
                 check_outcomes_known(&job)?;
                 self.check_workspace_free(&job)?;
+                attempt
+            }
+            (Cause::Command | Cause::Acceptance, Some(attempt))
+                if attempt.state == AttemptState::NeedsReview =>
+            {
+                check_outcomes_known(&job)?;
                 attempt
             }
             (Cause::Read, Some(attempt)) if self.waits_only_on_effects(&job, &attempt)? => attempt,
@@ -109,7 +120,18 @@ impl Work {
                 execution.idempotency_key = self.journal.get::<Execution>(id)?.idempotency_key;
                 execution.receipt.about = vec![id.clone()];
             }
-            Cause::Call | Cause::Read | Cause::OnFailure => {}
+            Cause::Command => {
+                execution.receipt.draft = Some(InDraft::Command);
+                // However long, the line is what the receipt is for.
+                execution
+                    .receipt
+                    .params
+                    .extend(values.get_key_value(COMMAND).map(|(name, line)| (name.clone(), line.clone())));
+                execution.values.clear();
+                attempt.draft.iter_mut().for_each(|draft| note_command_start(draft, &execution));
+                attempt.last.clear();
+            }
+            Cause::Call | Cause::Read | Cause::Acceptance | Cause::OnFailure => {}
         }
         self.journal.write(|| {
             self.journal.put(&attempt)?;
@@ -136,6 +158,7 @@ impl Work {
         target: Option<Target>,
     ) -> Result<Execution> {
         let id = ExecutionId::new(random::id('x'));
+        let draft = (attempt.draft.is_some() && target.is_some()).then_some(InDraft::Step);
         Ok(Execution {
             key: job.key.clone(),
             call: Digest::of(id.as_str()),
@@ -167,21 +190,27 @@ impl Work {
                 ran: Ran::default(),
                 output_bytes: 0,
                 output_digest: None,
+                draft,
+                proven: None,
             },
         })
     }
 
     /// Records that an execution has started. From this write on, a crash leaves something for recovery to find.
     pub fn record_start(&self, mut job: JobRecord, execution: &Execution) -> Result<()> {
-        let Receipt { execution: id, attempt, grant, target, params, .. } = execution.receipt.clone();
+        let Receipt { execution: id, attempt, grant, target, params, draft, .. } = execution.receipt.clone();
         if job.running.is_some() {
             return check_outcomes_known(&job);
         }
-        job.running = Some(id.clone());
+        if execution.receipt.is_command() {
+            job.commands.push(id.clone());
+        } else {
+            job.running = Some(id.clone());
+        }
         self.journal.write(|| {
             self.journal.put(&job)?;
             self.journal.put(execution)?;
-            let audit = Audit::ExecutionStarted { execution: id, attempt, grant, target, params };
+            let audit = Audit::ExecutionStarted { execution: id, attempt, grant, target, params, draft };
             self.journal.event(Subject::job(&job.key), audit)
         })
     }

@@ -104,7 +104,8 @@ impl Work {
         let alarms = self.alarms.borrow();
         self.slots.borrow_mut().retain(|key, slot| {
             slot.session.borrow_mut().take_if(|idle| idle.since.elapsed() > IDLE_SESSION);
-            let is_in_use = Rc::strong_count(slot) > 1 || alarms.by_job.contains_key(key);
+            let is_in_use =
+                Rc::strong_count(slot) > 1 || !slot.commands().is_empty() || alarms.by_job.contains_key(key);
             if !is_in_use {
                 self.authority.unload(key);
             }

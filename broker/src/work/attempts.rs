@@ -41,7 +41,7 @@ impl Work {
         }
         self.check_order(&job, &grant)?;
         self.check_workspace_free(&job)?;
-        let attempt = new_attempt(
+        let mut attempt = new_attempt(
             AttemptId::new(random::id('a')),
             job.key.clone(),
             &grant,
@@ -49,6 +49,7 @@ impl Work {
             unattended,
             now,
         );
+        attempt.draft = self.draft_for_next_attempt(&job, &grant)?;
         record.attempts += 1;
         job.attempt = Some(attempt.id.clone());
         job.refusals.clear();
@@ -106,10 +107,15 @@ impl Work {
                     "Its attempt ended first.",
                     "Call work_start for a new one.",
                 );
+                self.slot(&attempt.key).end_shell(&why);
                 self.drop_held(&attempt.key, &why)?;
                 let retained = self.retained(id)?;
                 self.journal.delete::<Retained>(id)?;
-                self.journal.put(&Retained { ended_at: Some(now), ..retained })?;
+                self.journal.put(&Retained {
+                    ended_at: Some(now),
+                    has_draft: attempt.draft.is_some(),
+                    ..retained
+                })?;
             }
             self.notices.announce_discards(&attempt, operator)?;
             self.notices.announce_state(&attempt, operator)
@@ -133,9 +139,13 @@ impl Work {
             return Ok(());
         };
         let earlier = self.journal.granted_job(&attempt.grant)?;
-        if !earlier.has_same_workspace(&grant.job) {
-            let message =
-                "The job was granted again for another workspace, or for a new one at the same path.";
+        let change = if !earlier.has_same_workspace(&grant.job) {
+            Some("The job was granted again for another workspace, or for a new one at the same path.")
+        } else {
+            (earlier.draft != grant.job.draft)
+                .then_some("The job was granted again with another setting of `draft`.")
+        };
+        if let Some(message) = change {
             let why = Refusal::new(Code::NotRunning, message, "Call work_prepare, then work_start.");
             return self.end_attempt(job, Trigger::Overtake, &why);
         }
@@ -200,18 +210,26 @@ impl Work {
         self.journal.update(attempt, |attempt: &mut Attempt| attempt.lease = Some(until))
     }
 
-    /// Refuses while another job works in this one's workspace, or in one that overlaps it.
+    /// Refuses while another job works in this one's workspace, or in one that overlaps it. A draft is always free.
     pub fn check_workspace_free(&self, job: &JobRecord) -> Result<()> {
+        if job.has_drafts { Ok(()) } else { self.check_no_other_job_works_there(job) }
+    }
+
+    pub(super) fn check_no_other_job_works_there(&self, job: &JobRecord) -> Result<()> {
         if job.workspace.is_none() {
             return Ok(());
         }
         let mut at_work = Vec::new();
         for attempt in self.journal.open_ones::<Attempt>()? {
-            if attempt.state == AttemptState::Running || !attempt.cleanup.is_empty() {
+            if attempt.draft.is_none()
+                && (attempt.state == AttemptState::Running || !attempt.cleanup.is_empty())
+            {
                 at_work.push(attempt.key);
             }
         }
-        at_work.extend(self.half_applied()?.into_iter().map(|execution| execution.key));
+        let half_applied =
+            self.half_applied()?.into_iter().filter(|execution| !execution.receipt.is_private());
+        at_work.extend(half_applied.map(|execution| execution.key));
         for key in at_work {
             if key != job.key {
                 check_no_overlap(job, &self.journal.get(&key)?)?;

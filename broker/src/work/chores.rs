@@ -60,6 +60,7 @@ impl Work {
                 self.end_attempt(job, Trigger::Fail, &why)
             }
             Some(Overdue::LeaseLapsed) => self.journal.write(|| {
+                self.slot(&job.key).drop_shell();
                 attempt.lease = None;
                 attempt.cleanup = attempt.on_failure.clone();
                 self.journal.put(&attempt)?;
@@ -128,7 +129,7 @@ impl Work {
         };
         let done = if entry == UNDO {
             // An undo can be tried again after a crash. A step cannot, so that is struck off before it runs.
-            let undone = self.undo(turn, id, None, None).await;
+            let undone = self.undo(turn, id, None, Vec::new(), None).await;
             if let Err(why @ Refusal { code: Code::StorageUnavailable, .. }) = undone {
                 return Err(why);
             }

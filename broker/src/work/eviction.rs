@@ -4,6 +4,7 @@ use crate::Result;
 use crate::journal::Subject;
 use crate::records::{Attempt, Execution, JobRecord, Retained};
 use crate::work::Work;
+use crate::work::drafts::draft_as_plan;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 use writ_ipc::clock;
@@ -68,7 +69,7 @@ impl Work {
         }
         for retained in self.oldest_first()? {
             let Some(smallest) = smallest_to_drop() else { break };
-            if retained.undo_bytes >= smallest {
+            if retained.undo_bytes >= smallest || retained.has_draft {
                 self.drop_undo_data(&retained.attempt, DropCause::Space).await?;
             }
         }
@@ -87,7 +88,7 @@ impl Work {
         Ok(false)
     }
 
-    /// Attempts that have not ended come first, since they only lose what has been undone already.
+    /// Attempts that have not ended come first, since they lose only plans that nothing can undo.
     fn oldest_first(&self) -> Result<Vec<Retained>> {
         let mut all = self.journal.all::<Retained>()?;
         all.retain(|retained| retained.dropped.is_none());
@@ -105,6 +106,7 @@ impl Work {
             retained.plans.iter().skip(retained.plans_deleted).cloned().collect();
         if has_ended {
             plans.extend(self.journal.commit_ids(attempt)?);
+            plans.extend(retained.has_draft.then(|| draft_as_plan(attempt)));
         }
         if plans.is_empty() || retained.dropped.is_some() {
             return Ok(false);

@@ -7,7 +7,7 @@ use crate::decisions::proof::Digests;
 use crate::launcher::Session;
 use crate::launcher::output::Capture;
 use crate::records::{Attempt, CommitState, Execution, JobRecord};
-use crate::work::{Answer, Turn, Work};
+use crate::work::{Activity, Answer, Turn, Work};
 use std::time::Duration;
 use writ_ipc::fault;
 use writ_protocol::Refusal;
@@ -15,7 +15,7 @@ use writ_protocol::grant::Grant;
 use writ_protocol::ids::{ExecutionId, GrantId};
 use writ_protocol::job::Task;
 use writ_protocol::launch::Request;
-use writ_protocol::receipt::{End, Outcome, Ran, Receipt};
+use writ_protocol::receipt::{End, InDraft, Outcome, Ran, Receipt};
 
 pub struct Executed {
     pub execution: Execution,
@@ -34,6 +34,12 @@ impl Work {
             // The step may well fit as it is. If the failure lasts, the watch on the disk reports it.
             let _ = self.make_room(true).await;
         }
+        if matches!(order.cause, Cause::Call | Cause::Read) {
+            self.gather_background(turn).await?;
+        }
+        if matches!(order.cause, Cause::Call) {
+            self.hold_draft_to_grant(turn).await?;
+        }
         let bound = bound_to_files(&grant.job, order, task);
         let digests =
             if bound.is_empty() { Digests::new() } else { self.digests(turn, &grant, &bound).await? };
@@ -43,7 +49,7 @@ impl Work {
             let mut execution = self.admit(turn, order, &digests, session)?;
             if execution.receipt.outcome == Outcome::Running {
                 fault::point("broker.admitted");
-                self.run(turn, &grant, task, &mut execution, session).await;
+                self.run(&turn.activity, &grant, task, &mut execution, session).await;
                 fault::point("broker.ran");
             }
             Ok(execution)
@@ -83,9 +89,9 @@ impl Work {
         digests
     }
 
-    async fn run(
+    pub(super) async fn run(
         &self,
-        turn: &Turn,
+        activity: &Activity,
         grant: &Grant,
         task: Task<'_>,
         execution: &mut Execution,
@@ -101,13 +107,13 @@ impl Work {
             task,
             room.then(|| self.output_dir(&receipt.attempt).join(receipt.execution.as_str())),
         );
-        let ran = session.run(&mut capture, turn.stopped()).await;
+        let ran = session.run(&mut capture, activity.stopped()).await;
         receipt.ran =
             ran.unwrap_or_else(|why| Ran { end: End::Refused, problem: Some(why), ..Ran::default() });
         if matches!(receipt.ran.end, End::Killed | End::Lost) && receipt.ran.problem.is_none() {
             // The supervisor ends a step at expiry by itself, perhaps before the broker has noticed.
-            let _ = self.catch_up(&turn.key);
-            receipt.ran.problem = turn.check_not_stopped().err();
+            let _ = self.catch_up(&execution.key);
+            receipt.ran.problem = activity.reason_to_stop();
         }
         let output = capture.finish_run(&mut receipt.ran);
         (receipt.output_bytes, receipt.output_digest) = (output.bytes, Some(output.digest));
@@ -121,7 +127,7 @@ impl Work {
         }
     }
 
-    fn may_commit(&self, turn: &Turn, cause: &Cause) -> Result<()> {
+    pub(super) fn may_commit(&self, turn: &Turn, cause: &Cause) -> Result<()> {
         self.catch_up(&turn.key)?;
         turn.check_not_stopped()?;
         // A `read_only` step may run while an outcome is unknown, but nothing may change the files then.
@@ -138,7 +144,7 @@ impl Work {
     pub async fn commit(&self, turn: &Turn, execution: &mut Execution) {
         let mut durable = Execution { commit: CommitState::Applying, files: None, ..execution.clone() };
         durable.receipt.outcome = Outcome::Running;
-        if let Err(why) = self.journal.put(&durable) {
+        if let Err(why) = self.begin_commit(turn, &durable).await {
             return self.abandon(turn, execution, why).await;
         }
         fault::point("broker.committing");
@@ -159,6 +165,22 @@ impl Work {
             let digest = async |session: &mut Session| session.digest_result(id, untouched).await;
             execution.files = self.with_session(turn, Some(grant), digest).await.ok().flatten();
         }
+    }
+
+    async fn begin_commit(&self, turn: &Turn, execution: &Execution) -> Result<()> {
+        let Receipt { execution: id, grant, draft, .. } = &execution.receipt;
+        // Even a job that has no shell now may get one under its next grant, with the layer that it had before.
+        if matches!(draft, Some(InDraft::Step | InDraft::Merge)) {
+            let request = Request::NoteForShell { execution: id.to_string() };
+            self.with_session(turn, Some(grant), async |session| session.tell(&request).await).await?;
+            turn.check_not_stopped()?;
+        }
+        self.journal.write(|| {
+            if execution.receipt.is_command() {
+                self.journal.update(&turn.key, |job: &mut JobRecord| job.running = Some(id.clone()))?;
+            }
+            self.journal.put(execution)
+        })
     }
 
     /// Fails an execution whose plan will not be applied.

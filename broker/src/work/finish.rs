@@ -2,7 +2,9 @@
 
 use crate::Result;
 use crate::decisions::admission::Cause;
-use crate::decisions::attempts::{check_outcomes_known, check_outcomes_known_to_operator};
+use crate::decisions::attempts::{
+    check_nothing_held, check_outcomes_known, check_outcomes_known_to_operator,
+};
 use crate::decisions::proof::{Digests, Present};
 use crate::decisions::transition::Trigger;
 use crate::journal::Subject;
@@ -20,12 +22,12 @@ impl Work {
     /// Completes the attempt if it is proven and may be; otherwise hands it to the operator.
     pub async fn finish(&self, turn: &Turn, review: bool, note: Option<&str>) -> Result<Attempt> {
         let grant = self.authorize(turn, &Cause::Call)?.grant;
+        if grant.job.draft {
+            return self.finish_draft(turn, review, note).await;
+        }
         let digests = self.all_digests(turn, &grant).await?;
         let Authorized { job, grant, attempt } = self.authorize(turn, &Cause::Call)?;
-        if let Some(held) = job.held.first() {
-            let message = format!("{held} still waits for the operator's approval.");
-            return Err(Refusal::new(Code::Held, message, "Wait for the decision with work_status."));
-        }
+        check_nothing_held(&job)?;
         Present {
             job: &grant.job,
             record: &job,
@@ -117,7 +119,7 @@ impl Work {
         Ok(Present { job: &job, record, attempt, now, digests: None }.words())
     }
 
-    fn record_proof(&self, attempt: &Attempt, digests: &Digests) -> Result<()> {
+    pub(super) fn record_proof(&self, attempt: &Attempt, digests: &Digests) -> Result<()> {
         let Attempt { id, grant, evidence, done, .. } = attempt.clone();
         let audit =
             Audit::AttemptProven { attempt: id, grant, evidence, steps: done, inputs: digests.clone() };

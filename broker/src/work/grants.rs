@@ -42,6 +42,7 @@ impl Work {
             let job = self.journal.update(key, |job: &mut JobRecord| {
                 job.title.clone_from(&grant.job.title);
                 job.workspace = grant.job.workspace.as_ref().map(|workspace| workspace.root.path.clone());
+                job.has_drafts = grant.job.draft;
                 job.grant = Some(id.clone());
             })?;
             self.carry_attempt_over(&job, &grant)?;

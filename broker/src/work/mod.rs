@@ -7,11 +7,14 @@ mod admission;
 mod alarms;
 mod attempts;
 mod chores;
+mod commands;
+mod drafts;
 mod eviction;
 mod execution;
 mod finish;
 mod grants;
 mod held;
+mod landing;
 mod pins;
 mod receipts;
 mod recovery;
@@ -24,6 +27,7 @@ mod turns;
 
 pub use admission::Authorized;
 pub use alarms::TICK;
+pub use commands::Streams;
 pub use grants::GrantEnd;
 pub use slot::{Activity, Answer, CallIdentity, Turn};
 
@@ -48,6 +52,8 @@ pub struct Work {
     notices: &'static Notices,
     slots: RefCell<HashMap<JobKey, Rc<Slot>>>,
     alarms: RefCell<Alarms>,
+    /// Held from the staging of a landing to its receipt.
+    landing: tokio::sync::Mutex<()>,
 }
 
 impl Work {
@@ -66,6 +72,7 @@ impl Work {
             notices,
             slots: RefCell::default(),
             alarms: RefCell::default(),
+            landing: Default::default(),
         }
     }
 

@@ -44,6 +44,9 @@ impl Work {
                 }
                 self.revoke_all(self.journal.all()?, "the journal was restored from a backup", None)?;
             }
+            for job in self.journal.open_ones::<JobRecord>()? {
+                self.record_lost_commands(&job)?;
+            }
             for attempt in self.journal.open_ones::<Attempt>()? {
                 self.transition(&attempt.id, Trigger::Interrupt, Some("the broker restarted"), None)?;
             }
@@ -273,12 +276,14 @@ impl Work {
         Ok(executions)
     }
 
-    /// Takes back an attempt's commits, or `only` one of them. `None` when there is nothing to take back.
+    /// Takes back an attempt's commits, or `only` one of them, at these `paths` or at all.
+    /// `None` when there is nothing to take back.
     pub async fn undo(
         &self,
         turn: &Turn,
         attempt: &AttemptId,
         only: Option<&ExecutionId>,
+        paths: Vec<String>,
         operator: Option<u32>,
     ) -> Result<Option<Execution>> {
         let (job, attempt) =
@@ -300,13 +305,16 @@ impl Work {
         let id = execution.receipt.execution.clone();
         execution.commit = CommitState::Applying;
         execution.receipt.about.clone_from(&plans);
-        execution.receipt.ran = Ran { end: End::Exited(0), succeeded: true, ..Ran::default() };
+        execution.receipt.ran = Ran::done();
+        if !paths.is_empty() {
+            execution.receipt.params.insert("only".to_owned(), paths.clone().into());
+        }
         self.journal.write(|| {
             let audit = Audit::UndoOrdered { execution: id.clone(), undoes: plans.clone() };
             self.journal.event(Subject::job(&turn.key).by(operator), audit)?;
             self.record_start(job, &execution)
         })?;
-        let request = Request::Undo { execution: id.to_string(), plans: plan_names(&plans) };
+        let request = Request::Undo { execution: id.to_string(), plans: plan_names(&plans), only: paths };
         self.apply_plan(turn, &mut execution, request).await;
         Ok(Some(self.persist(turn, || self.record_end(execution.clone())).await))
     }

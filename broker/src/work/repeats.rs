@@ -74,6 +74,9 @@ impl Work {
 
     /// Whether the job's workspace has an execution's changes, just as it left them.
     async fn is_intact(&self, turn: &Turn, job: &JobRecord, earlier: &Execution) -> Result<bool> {
+        if earlier.receipt.is_private() && job.attempt.as_ref() != Some(&earlier.receipt.attempt) {
+            return Ok(false);
+        }
         let (then, now) = (&earlier.receipt.grant, self.authority.grant_for(job)?);
         if *then != now.id && !self.journal.granted_job(then)?.has_same_workspace(&now.job) {
             return Ok(false);
@@ -85,6 +88,9 @@ impl Work {
     /// Makes an execution findable by its key, and by its call if running that again could do harm.
     pub fn remember(&self, execution: &Execution) -> Result<()> {
         let receipt = &execution.receipt;
+        if receipt.is_command() {
+            return Ok(());
+        }
         let matters = receipt.outside
             || execution.committed()
             || matches!(receipt.outcome, Outcome::Held | Outcome::Unknown);

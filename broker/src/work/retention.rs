@@ -5,6 +5,7 @@ use crate::journal::Subject;
 use crate::launcher::plan_names;
 use crate::records::{Attempt, Execution, Retained};
 use crate::work::Work;
+use crate::work::drafts::draft_as_plan;
 use writ_ipc::clock;
 use writ_protocol::audit::Audit;
 use writ_protocol::ids::{AttemptId, ExecutionId};
@@ -52,6 +53,7 @@ impl Work {
 
     async fn prune_attempt(&self, attempt: &Attempt, mut plans: Vec<ExecutionId>) -> Result<()> {
         plans.extend(self.journal.commit_ids(&attempt.id)?);
+        plans.extend(attempt.draft.as_ref().map(|_| draft_as_plan(&attempt.id)));
         self.forget_plans(&plans).await?;
         let _ = std::fs::remove_dir_all(self.output_dir(&attempt.id));
         self.journal.write(|| {

@@ -2,7 +2,7 @@
 //!
 //! A job does one thing at a time. Whoever holds its [`Turn`] may run, commit, undo or finish.
 
-use crate::launcher::Session;
+use crate::launcher::{Session, Shell};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use tokio::sync::{Notify, watch};
@@ -17,6 +17,9 @@ pub struct Slot {
     /// A chore that could not get on is not tried again before this.
     pub chores_after: Cell<Option<Instant>>,
     activity: RefCell<Option<Rc<Activity>>>,
+    shell: RefCell<Option<Rc<Shell>>>,
+    /// The shell's commands, which run without the turn.
+    commands: RefCell<Vec<Rc<Activity>>>,
     /// Operators who wait for the turn. No step or check of the agent's goes before them.
     operators: Cell<usize>,
     pub changed: Notify,
@@ -44,7 +47,7 @@ pub enum Answer {
     Unrecorded(Refusal),
 }
 
-/// What the holder of a turn is doing, as others see it.
+/// What the holder of a turn, or a command, is doing, as others see it.
 pub struct Activity {
     /// The agent's call that it serves, if it serves one.
     pub call: Option<CallIdentity>,
@@ -73,13 +76,7 @@ impl Slot {
         if current.is_some() || (call.is_some() && self.operators.get() > 0) {
             return None;
         }
-        let activity = Rc::new(Activity {
-            call,
-            answer: watch::Sender::new(None),
-            stop: watch::Sender::new(None),
-            stalled: RefCell::default(),
-            is_cleanup: Cell::new(false),
-        });
+        let activity = Activity::new(call);
         *current = Some(activity.clone());
         Some(Turn { key: key.clone(), slot: self.clone(), activity })
     }
@@ -102,15 +99,69 @@ impl Slot {
         }
     }
 
-    /// Ends the run in progress, and keeps the holder of the turn from starting another.
+    /// Ends the run in progress and the shell, and keeps the holder of the turn from starting another.
     pub fn stop(&self, why: &Refusal) {
         if let Some(activity) = self.activity() {
             activity.ask_to_stop(why);
         }
+        self.end_shell(why);
+    }
+
+    pub fn shell(&self) -> Option<Rc<Shell>> {
+        self.shell.borrow().clone()
+    }
+
+    pub fn keep_shell(&self, shell: &Rc<Shell>) {
+        self.shell.replace(Some(shell.clone()));
+    }
+
+    /// Kills every process of the shell. Its commands are told `why`.
+    pub fn end_shell(&self, why: &Refusal) {
+        for command in self.commands() {
+            command.ask_to_stop(why);
+        }
+        self.drop_shell();
+    }
+
+    /// The same for a shell that has ended by itself, whose commands have a reason of their own.
+    pub fn drop_shell(&self) {
+        if let Some(shell) = self.shell.take() {
+            shell.end();
+        }
+    }
+
+    pub fn commands(&self) -> Vec<Rc<Activity>> {
+        self.commands.borrow().clone()
+    }
+
+    pub fn add_command(&self, command: &Rc<Activity>) {
+        self.commands.borrow_mut().push(command.clone());
+    }
+
+    pub fn remove_command(&self, command: &Rc<Activity>) {
+        self.commands.borrow_mut().retain(|other| !Rc::ptr_eq(other, command));
     }
 }
 
 impl Activity {
+    pub fn new(call: Option<CallIdentity>) -> Rc<Self> {
+        Rc::new(Self {
+            call,
+            answer: watch::Sender::new(None),
+            stop: watch::Sender::new(None),
+            stalled: RefCell::default(),
+            is_cleanup: Cell::new(false),
+        })
+    }
+
+    pub fn reason_to_stop(&self) -> Option<Refusal> {
+        self.stop.borrow().clone()
+    }
+
+    pub async fn stopped(&self) {
+        let _ = self.stop.subscribe().wait_for(Option::is_some).await;
+    }
+
     /// Only the first reason to stop is kept. Returns whether this is the first.
     pub fn ask_to_stop(&self, why: &Refusal) -> bool {
         let is_first = self.stop.borrow().is_none();
@@ -141,14 +192,7 @@ impl Drop for Precedence {
 impl Turn {
     /// Refuses with the reason, once the work has been stopped.
     pub fn check_not_stopped(&self) -> Result<(), Refusal> {
-        match &*self.activity.stop.borrow() {
-            Some(why) => Err(why.clone()),
-            None => Ok(()),
-        }
-    }
-
-    pub async fn stopped(&self) {
-        let _ = self.activity.stop.subscribe().wait_for(Option::is_some).await;
+        self.activity.reason_to_stop().map_or(Ok(()), Err)
     }
 }
 

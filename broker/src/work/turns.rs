@@ -54,7 +54,8 @@ impl Work {
         })
     }
 
-    /// Talks to the launcher in the job's session. With a `grant`, the session is one opened with it.
+    /// Talks to the launcher in the job's session. With a `grant`, the session is one opened with it,
+    /// and works on the attempt's draft if there is one.
     pub async fn with_session<T>(
         &self,
         turn: &Turn,
@@ -64,26 +65,37 @@ impl Work {
         let fits = |idle: &IdleSession| {
             idle.session.is_usable() && (grant.is_none() || idle.grant.as_ref() == grant)
         };
+        let wanted = grant;
         let (mut session, grant) = match turn.slot.session.take().filter(fits) {
             Some(idle) => (idle.session, idle.grant),
-            None => {
-                let mut session = self.new_session(grant.is_some())?;
-                if let Some(id) = grant {
-                    session.tell(&Request::Open { grant: self.journal.get::<Envelopes>(id)?.grant }).await?;
-                }
-                (session, grant.cloned())
-            }
+            None => (self.open_session(grant).await?, grant.cloned()),
         };
-        let result = talk(&mut session).await;
+        let on_its_draft = match wanted {
+            Some(grant) => self.use_draft(&turn.key, grant, &mut session).await,
+            None => Ok(()),
+        };
+        let result = match on_its_draft {
+            Ok(()) => talk(&mut session).await,
+            Err(why) => Err(why),
+        };
         if session.is_usable() {
             turn.slot.session.replace(Some(IdleSession { session, grant, since: Instant::now() }));
         }
         result
     }
 
+    pub(super) async fn open_session(&self, grant: Option<&GrantId>) -> Result<Session> {
+        self.make_way_for_a_session(grant.is_some())?;
+        let mut session = self.launcher.open_session()?;
+        if let Some(id) = grant {
+            session.tell(&Request::Open { grant: self.journal.get::<Envelopes>(id)?.grant }).await?;
+        }
+        Ok(session)
+    }
+
     /// Idle sessions give way when descriptors are short. Only one that is `for_work` is ever refused,
     /// since the others recover or take back what has happened already.
-    fn new_session(&self, for_work: bool) -> Result<Session> {
+    pub(super) fn make_way_for_a_session(&self, for_work: bool) -> Result<()> {
         let limit = descriptors::sessions();
         let is_full = || self.launcher.open_sessions() >= limit;
         if is_full() {
@@ -96,6 +108,6 @@ impl Work {
             let next = "Try again when one has ended. The operator can raise writ's limit on open files.";
             return Err(Refusal::new(Code::Busy, message, next));
         }
-        self.launcher.open_session()
+        Ok(())
     }
 }

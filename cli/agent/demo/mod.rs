@@ -33,7 +33,7 @@ pub fn run(context: &Context) -> Result<ExitCode> {
     })?;
     context.show(&outcome, || {
         "\nThat is the whole flow, and its directory is gone again.\n\
-         For a job of your own, run `writ init` in a project.\n"
+         For a job of your own, run `writ init --shell` in a project.\n"
             .to_owned()
     })
 }
@@ -83,9 +83,11 @@ impl Demo<'_> {
     async fn work(&self) -> Result<()> {
         let edit = |path, old, new| json!({ "step": "file.edit", "params": { "path": path, "old": old, "new": new } });
 
-        self.scene("The agent starts, and runs the tests in the sandbox. One fails")?;
+        let shell = |line: &str| json!({ "step": "shell", "params": { "command": line } });
+
+        self.scene("The agent starts on a private draft, and runs the tests in its shell. One fails")?;
         self.agent("work_start", json!({}), ("state", json!("running"))).await?;
-        self.agent("work_step", json!({ "step": "test" }), ("exit_code", json!(1))).await?;
+        self.agent("work_step", shell("sh tests/run.sh"), ("exit_code", json!(1))).await?;
 
         self.scene("It tries two shortcuts: changing the test, and saying that it is done")?;
         self.agent("work_step", edit("tests/run.sh", "1900 no", "1900 yes"), ("code", json!("path_denied")))
@@ -95,7 +97,14 @@ impl Demo<'_> {
         self.scene("So it fixes the bug")?;
         self.agent("work_step", edit("src/leap.sh", BUG, FIX), ("changed", json!(["src/leap.sh"]))).await?;
 
-        self.scene("The check passes on the files as they are now, so the job can be completed")?;
+        self.scene("It adds a test of its own. The owner's files are still untouched")?;
+        let add_test = shell("echo 'sh src/leap.sh 2100 | grep -x no' > tests/far.sh; sh tests/far.sh");
+        self.agent("work_step", add_test, ("changed", json!(["tests/far.sh"]))).await?;
+        let real = std::fs::read_to_string(self.stage.workspace().join("src/leap.sh"))?;
+        ensure!(real.contains(BUG), "The real file changed before the draft landed.");
+        self.operator(&["diff", JOB, "--stat"])?;
+
+        self.scene("The check passes on the draft, so it lands, and the job is completed")?;
         self.agent("work_verify", json!({}), ("passed", json!(true))).await?;
         self.agent("work_finish", json!({}), ("state", json!("completed"))).await
     }
@@ -104,7 +113,8 @@ impl Demo<'_> {
     async fn agent(&self, tool: &'static str, arguments: Value, expected: (&str, Value)) -> Result<()> {
         let mut arguments = arguments.as_object().cloned().unwrap_or_default();
         let step = arguments.get("step").and_then(Value::as_str);
-        let path = arguments.get("params").and_then(|params| params["path"].as_str());
+        let path =
+            arguments.get("params").and_then(|params| params["path"].as_str().or(params["command"].as_str()));
         self.say(&["   agent>", tool].into_iter().chain(step).chain(path).collect::<Vec<_>>().join(" "))?;
 
         arguments.insert("job".to_owned(), json!(JOB));

@@ -19,6 +19,10 @@ const EXCERPT: (usize, usize) = (8, 240);
 const ADVISORY: &str =
     "ADVISORY: it has no job. writ will run nothing for it, and enforces nothing that it says.";
 
+const WHOLE_DRAFT: &str =
+    "Your own edits are merged first, and the checks run again. Rejecting sends it back to the agent.";
+const PART_OF_A_DRAFT: &str = "The checks cannot run on this part alone, so it lands unproven. The rest is left out, and the attempt ends.";
+
 /// An item with all that a decision on it needs.
 pub struct Opened {
     pub item: InboxItem,
@@ -56,6 +60,7 @@ pub fn summary(item: &InboxItem) -> (&'static str, String) {
 pub fn question(item: &InboxItem) -> &'static str {
     match item.waiting {
         Waiting::Proposal { .. } => "Record your approval of this advisory proposal?",
+        Waiting::Review { draft: true, .. } => "Land these changes in the workspace?",
         Waiting::Review { .. } => "Accept this work as complete?",
         Waiting::Blocked { .. } => "Send it back to the agent to go on?",
         Waiting::Held { staged: true, .. } => "Commit exactly these changes?",
@@ -67,6 +72,17 @@ pub fn question(item: &InboxItem) -> &'static str {
 }
 
 pub fn open(context: &Context, item: InboxItem, narrowing: &Narrowing, in_full: bool) -> Result<Opened> {
+    open_part(context, item, narrowing, in_full, &[])
+}
+
+/// Of a draft, this shows `only` the chosen paths.
+pub fn open_part(
+    context: &Context,
+    item: InboxItem,
+    narrowing: &Narrowing,
+    in_full: bool,
+    only: &[String],
+) -> Result<Opened> {
     let mut page = Page::default();
     let (id, agent) = (&item.id, &item.agent);
     let job = item.job.as_deref().unwrap_or_default();
@@ -91,15 +107,20 @@ pub fn open(context: &Context, item: InboxItem, narrowing: &Narrowing, in_full: 
             page.gap();
             page.say(Tone::Risk, ADVISORY);
         }
-        Waiting::Review { note, proof } => {
+        Waiting::Review { note, proof, draft } => {
             page.heading(format!("Review {id}: agent {agent} says that {job} is done"));
             page.quoted(note.as_deref().unwrap_or_default());
-            page.heading("Proof");
+            page.heading(if proof.is_empty() { "Proof: none, as the job has no check" } else { "Proof" });
             proof.iter().for_each(|(name, state)| page.row(name, state));
-            changes(context, id, "Changes, already in the workspace", &mut page)?;
-            page.heading(format!(
-                "Rejecting sends it back to the agent. `writ undo {job}` takes the changes back."
-            ));
+            if *draft {
+                changes(context, id, only, "Changes that would land", &mut page)?;
+                page.heading(if only.is_empty() { WHOLE_DRAFT } else { PART_OF_A_DRAFT });
+            } else {
+                changes(context, id, &[], "Changes, already in the workspace", &mut page)?;
+                page.heading(format!(
+                    "Rejecting sends it back to the agent. `writ undo {job}` takes the changes back."
+                ));
+            }
         }
         Waiting::Blocked { note } => {
             page.heading(format!("Blocked {id}: agent {agent} needs help with {job}"));
@@ -112,7 +133,7 @@ pub fn open(context: &Context, item: InboxItem, narrowing: &Narrowing, in_full: 
             let task = grant.job.task(&Target::Step(step.clone()))?;
             review::lay_out(request(&grant.job, task, params), &mut page);
             if *staged {
-                changes(context, id, "Changes, not yet committed", &mut page)?;
+                changes(context, id, &[], "Changes, not yet committed", &mut page)?;
             }
         }
         Waiting::Unknown { step, params, cause } => unknown(&item, step, params, cause, &mut page),
@@ -213,8 +234,11 @@ fn unknown(item: &InboxItem, step: &str, values: &Values, cause: &str, page: &mu
     );
 }
 
-fn changes(context: &Context, id: &str, heading: &str, page: &mut Page) -> Result<()> {
-    let (diff, files) = diff::for_an_item(context, id)?;
+fn changes(context: &Context, id: &str, only: &[String], heading: &str, page: &mut Page) -> Result<()> {
+    let (diff, files) = diff::for_an_item(context, id, only)?;
+    if files == 0 && !only.is_empty() {
+        bail!("the draft changes nothing there; `writ diff {id} --stat` lists its paths");
+    }
     page.heading(format!("{heading}: {}", words::count(files, "file")));
     for line in diff.lines() {
         let tone = match line.as_bytes().first() {

@@ -9,17 +9,18 @@ use super::authorize::{self, Consent};
 use super::page;
 use super::terminal::{self, Terminal};
 use crate::context::Context;
-use crate::operate::style;
+use crate::operate::{diff, style};
 use anyhow::{Result, bail};
 use flags::NarrowingFlags;
 use item::Opened;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use writ_operator::narrow::Narrowing;
 use writ_operator::words;
-use writ_protocol::operator::{Approval, Request, Seen};
+use writ_protocol::operator::{Approval, Landing, Request, Seen};
 use writ_protocol::report::{Decided, InboxItem, Waiting};
 use writ_protocol::{Code, Refusal, issuing, text};
 
@@ -46,6 +47,12 @@ pub struct Approve {
     /// For the agent: the answer to a question, or a word with your decision
     #[arg(long, visible_alias = "answer")]
     note: Option<String>,
+    /// Of a draft, land only these files, directories or patterns. No check runs on that part alone
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    only: Vec<PathBuf>,
+    /// Land a draft even if the checks cannot run on it again, and do not ask
+    #[arg(long)]
+    unproven: bool,
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
@@ -158,8 +165,10 @@ impl Inbox {
 impl Approve {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let item = find(context, &self.id)?;
-        match item::open(context, item.clone(), &self.narrowing.into(), false) {
-            Ok(opened) => approve(context, opened, &self.consent, self.note),
+        let only = diff::as_in_receipts(&self.only);
+        let landing = Landing { unproven: self.unproven || !only.is_empty(), only };
+        match item::open_part(context, item.clone(), &self.narrowing.into(), false, &landing.only) {
+            Ok(opened) => approve(context, opened, &self.consent, self.note, landing),
             Err(error) => {
                 let is_script = self.consent.digest.is_some() || context.json;
                 faults::report(context, &item, error, if is_script { None } else { Terminal::open() })
@@ -173,6 +182,7 @@ fn approve(
     opened: Opened,
     consent: &Consent,
     mut note: Option<String>,
+    landing: Landing,
 ) -> Result<ExitCode> {
     let Opened { item, page, job } = opened;
     let seen = Seen { id: item.id.clone(), digest: item.digest };
@@ -188,7 +198,8 @@ fn approve(
     }
     let is_question = matches!(item.waiting, Waiting::Question { .. });
     let is_decided = consent.matches(item.digest)? || (is_question && note.is_some());
-    if !is_decided && let Some(mut terminal) = Terminal::open() {
+    let mut terminal = Terminal::open().filter(|_| !is_decided);
+    if let Some(terminal) = &mut terminal {
         terminal.show(&page, "")?;
         if is_question {
             note = Some(terminal.ask("Your answer:")?);
@@ -203,12 +214,30 @@ fn approve(
         bail!("A question needs an answer: `writ approve {} --answer TEXT`.", item.id);
     }
     let acceptance = match item.waiting {
-        Waiting::Review { .. } => {
-            Some(context.issuer(&issuing::Request::Accept { attempt: item.id, digest: item.digest })?)
-        }
+        Waiting::Review { .. } => Some(
+            context.issuer(&issuing::Request::Accept { attempt: item.id.clone(), digest: item.digest })?,
+        ),
         _ => None,
     };
-    report(context, &context.broker(&Request::Approve { item: seen, acceptance, note })?)
+    let send = |landing| {
+        context.broker(&Request::Approve {
+            item: seen.clone(),
+            acceptance: acceptance.clone(),
+            note: note.clone(),
+            landing,
+        })
+    };
+    let is_draft = matches!(item.waiting, Waiting::Review { draft: true, .. });
+    let decided = match (send(landing.clone()), &mut terminal) {
+        (Err(why), Some(terminal)) if is_draft && why.code == Code::ProofStale => {
+            if !terminal.agrees(&format!("{} Land it unproven?", why.message))? {
+                bail!("Nothing has landed.");
+            }
+            send(Landing { unproven: true, ..landing })
+        }
+        (decided, _) => decided,
+    };
+    report(context, &decided?)
 }
 
 impl Reject {

@@ -90,7 +90,7 @@ fn decide(context: &Context, item: &InboxItem, choice: Choice, terminal: &mut Te
         _ => Narrowing::default(),
     };
     match item::open(context, item.clone(), &narrowing, false) {
-        Ok(opened) => super::approve(context, opened, &Consent::default(), None),
+        Ok(opened) => super::approve(context, opened, &Consent::default(), None, Default::default()),
         Err(error) => faults::report(context, item, error, Terminal::open()),
     }
 }

@@ -1,6 +1,5 @@
 //! The files of a diff, put together again from the broker's pages.
 
-use super::selection::Selection;
 use crate::context::Context;
 use crate::progress::Progress;
 use writ_ipc::client::{Client, Door};
@@ -9,6 +8,8 @@ use writ_protocol::operator::Request;
 use writ_protocol::receipt::is_in_git;
 use writ_protocol::report::{DiffOf, DiffPart, FileVersions, Version};
 use writ_protocol::rules::GIT_CONTROLS;
+use writ_workspace::name;
+use writ_workspace::pattern::Selection;
 
 /// A file before and after.
 pub struct File {
@@ -91,7 +92,7 @@ impl Files {
             match (part, &mut self.current) {
                 (DiffPart::File(versions), current) => {
                     let finished = current.take();
-                    if self.selection.covers(&versions.path) {
+                    if self.selection.covers(&name::parse(&versions.path)) {
                         *current = Some(File { versions, before: Vec::new(), after: Vec::new() });
                     }
                     if finished.is_some() {

@@ -1,7 +1,6 @@
 //! `writ diff`: what a job changed, for a person, for `git apply` or as JSON.
 
 mod files;
-mod selection;
 mod stat;
 mod unified;
 
@@ -10,7 +9,6 @@ use crate::context::{self, Context};
 use crate::pager;
 use anyhow::{Result, bail};
 use files::Files;
-use selection::Selection;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -18,6 +16,8 @@ use unified::Unified;
 use writ_protocol::receipt::is_in_git;
 use writ_protocol::report::DiffOf;
 use writ_protocol::text;
+use writ_workspace::name;
+use writ_workspace::pattern::Selection;
 
 /// The largest file whose lines a person is shown, or `--json` gives.
 const LARGEST_SHOWN: u64 = 16 << 20;
@@ -49,7 +49,8 @@ impl Diff {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let as_patch = self.raw && !context.json;
         let largest = if as_patch { LARGEST_IN_A_PATCH } else { LARGEST_SHOWN };
-        let (of, mut files) = Files::of(context, &self.id, Selection::new(&self.paths)?, largest)?;
+        let (of, mut files) =
+            Files::of(context, &self.id, Selection::new(&as_in_receipts(&self.paths))?, largest)?;
         if let DiffOf::Earlier(attempt) = &of {
             note(&format!("The latest attempt has changed nothing yet. This is the work of {attempt}."));
         }
@@ -89,6 +90,11 @@ impl Diff {
     }
 }
 
+/// Paths from the command line, as the broker takes them.
+pub fn as_in_receipts(paths: &[PathBuf]) -> Vec<String> {
+    paths.iter().map(|path| name::show(path)).collect()
+}
+
 fn note(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
 }
@@ -117,8 +123,8 @@ fn print_patch(files: &mut Files) -> Result<()> {
 }
 
 /// The diff of an inbox item, with no colour, and how many files changed.
-pub fn for_an_item(context: &Context, id: &str) -> Result<(String, u64)> {
-    let (_, mut files) = Files::of(context, id, Selection::default(), LARGEST_SHOWN)?;
+pub fn for_an_item(context: &Context, id: &str, only: &[String]) -> Result<(String, u64)> {
+    let (_, mut files) = Files::of(context, id, Selection::new(only)?, LARGEST_SHOWN)?;
     let mut diff = String::new();
     let count = describe(&mut files, false, TEXT_IN_AN_ITEM, |lines| {
         diff += lines;

@@ -32,6 +32,16 @@ pub fn step(name: &str, step: &Step) -> Section {
     entries.under(format!("Step {name}"))
 }
 
+pub fn shell(step: &Step) -> Section {
+    let mut entries = Entries::default();
+    let program = step.action.work.command().map_or("", |command| &command.program);
+    let (program, timeout, write) =
+        (word(program), text::duration(step.action.timeout), super::patterns(&step.write));
+    entries.row("runs", format!("any line, with {program}, for up to {timeout}, and may change {write}"));
+    reach(&step.action, &mut entries);
+    entries.under("Shell")
+}
+
 pub fn check(name: &str, check: &Check) -> Section {
     let mut entries = Entries::default();
     entries.quote(&check.description);
@@ -96,8 +106,13 @@ fn action(action: &Action, entries: &mut Entries) {
     surroundings(action, entries);
 }
 
-/// Where an action runs, and what it can reach.
 fn surroundings(action: &Action, entries: &mut Entries) {
+    reach(action, entries);
+    entries.row("timeout", text::duration(action.timeout));
+}
+
+/// Where an action runs, and what it can reach.
+fn reach(action: &Action, entries: &mut Entries) {
     entries.list("in", &action.cwd);
     env(&action.env, entries);
     let reach = &action.reach;
@@ -119,7 +134,6 @@ fn surroundings(action: &Action, entries: &mut Entries) {
     if action.ok_exit != [0] {
         entries.row("succeeds on", format!("exit status {}", any_of(&action.ok_exit)));
     }
-    entries.row("timeout", text::duration(action.timeout));
 }
 
 fn http(http: &Http, entries: &mut Entries) {

@@ -8,7 +8,7 @@ mod section;
 
 use crate::words::{self, count, word};
 use writ_protocol::grant::GRACE;
-use writ_protocol::job::{Job, Schedule, UNDO};
+use writ_protocol::job::{Job, SHELL, Schedule, Step, UNDO};
 use writ_protocol::{Digest, Timestamp, rules, text};
 
 pub use actions::{command_line, filled, request};
@@ -37,11 +37,25 @@ impl Review {
     pub fn of(job: &Job, has_cgroups: bool, now: Timestamp) -> Self {
         let mut sections = vec![files(job)];
         sections.extend(job.services.iter().map(|(name, service)| actions::service(name, service)));
-        sections.extend(job.steps.iter().map(|(name, step)| actions::step(name, step)));
+        sections.extend(job.steps.iter().map(|(name, step)| match is_the_shell(job, name) {
+            true => actions::shell(step),
+            false => actions::step(name, step),
+        }));
         sections.extend(job.checks.iter().map(|(name, check)| actions::check(name, check)));
         sections.push(terms(job, has_cgroups, now));
         Self { summary: summary(job), risks: risks::of(job), sections }
     }
+}
+
+/// Whether this step is the shell, as writ itself makes it. Any other is shown in full.
+fn is_the_shell(job: &Job, name: &str) -> bool {
+    let is_as_made = |step: &Step| {
+        let usual = writ_protocol::shell::step();
+        let arguments = |step: &Step| step.action.work.command().map(|command| command.args.clone());
+        (arguments(step), &step.params, &step.description)
+            == (arguments(&usual), &usual.params, &usual.description)
+    };
+    job.shell && name == SHELL && job.steps.get(name).is_some_and(is_as_made)
 }
 
 fn summary(job: &Job) -> Section {
@@ -77,11 +91,12 @@ fn files(job: &Job) -> Section {
                     format!("{}, seen as .git, owned by uid {}", word(&git.path), git.uid),
                 );
             }
-            entries.row(
-                "may read",
-                if workspace.hide.is_empty() { "all of it" } else { "all that is not hidden" },
-            );
-            entries.row("may edit", patterns(&workspace.write));
+            if !job.shell {
+                let read = if workspace.hide.is_empty() { "all of it" } else { "all that is not hidden" };
+                entries.row("may read", read);
+            }
+            let place = if job.draft { ", in a private draft until it lands" } else { "" };
+            entries.row("may edit", patterns(&workspace.write) + place);
             for pin in &workspace.pin {
                 let files = format!("{}, {}", count(pin.files, "file"), short(pin.digest));
                 let state = match (pin.files, &pin.existing) {
@@ -103,7 +118,13 @@ fn files(job: &Job) -> Section {
     if !job.cache.is_empty() {
         entries.row("caches", format!("{} (private copies)", words::list(&job.cache)));
     }
-    actions::env(&job.env, &mut entries);
+    if job.shell {
+        // The agent can set any variable for its commands, so these deserve less room.
+        let pairs: Vec<_> = job.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        entries.list("environment", &pairs);
+    } else {
+        actions::env(&job.env, &mut entries);
+    }
     entries.under("Files")
 }
 
@@ -114,10 +135,8 @@ fn patterns(write: &[String]) -> String {
 fn terms(job: &Job, has_cgroups: bool, now: Timestamp) -> Section {
     let mut entries = Entries::default();
     let proof = proof(job);
-    entries.row(
-        "done when",
-        if proof.is_empty() { "never: there is no proof".to_owned() } else { proof.join(" and ") },
-    );
+    let without_proof = if job.draft { "a person accepts the draft" } else { "never: there is no proof" };
+    entries.row("done when", if proof.is_empty() { without_proof.to_owned() } else { proof.join(" and ") });
     if job.review {
         entries.row("review", "a person must then accept the result");
     }

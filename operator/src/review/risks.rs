@@ -43,6 +43,9 @@ pub struct Risk {
     pub words: String,
 }
 
+const SHELL_GIVES_UP: &str = "shell: the agent can run any command inside these walls, on all that is not hidden, and leave it \
+    running. None is held for you, and one may happen twice: use a named step for what must not.";
+
 /// Where programs keep the keys to other things.
 const KEY_STORES: [&str; 9] =
     [".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".password-store", ".git-credentials"];
@@ -54,6 +57,7 @@ pub fn of(job: &Job) -> Vec<Risk> {
     for (name, action) in job.actions() {
         reach(job, name, action, &mut add);
     }
+    network(job, &mut add);
     writes(job, &mut add);
     for path in job.trees().filter(|tree| is_private(job, tree)) {
         add(
@@ -61,8 +65,15 @@ pub fn of(job: &Job) -> Vec<Risk> {
             format!("The agent can read {}, which may hold keys and private files.", word(path)),
         );
     }
-    for (name, step) in &job.steps {
+    if job.shell {
+        add(Kind::Commands, SHELL_GIVES_UP.to_owned());
+    }
+    for (name, step) in job.steps.iter().filter(|(name, _)| !super::is_the_shell(job, name)) {
         commands(name, step, &mut add);
+    }
+    let reaches_the_machine = |action: &Action| action.reach.system || !action.reach.sockets.is_empty();
+    if job.draft && job.actions().any(|(_, action)| reaches_the_machine(action)) {
+        add(Kind::System, "A service of the machine reads the real files, not the draft.".to_owned());
     }
     if let Some(schedule) = job.schedule.as_ref().filter(|schedule| !schedule.steps.is_empty()) {
         add(
@@ -71,10 +82,12 @@ pub fn of(job: &Job) -> Vec<Risk> {
         );
     }
     if super::proof(job).is_empty() {
-        add(
-            Kind::Proof,
-            "There is no required check or step, so the job can never be proven done.".to_owned(),
-        );
+        let result = if job.draft {
+            "its draft lands only when you accept it"
+        } else {
+            "the job can never be proven done"
+        };
+        add(Kind::Proof, format!("There is no required check or step, so {result}."));
     }
     risks.sort_by_key(|risk| risk.kind);
     risks
@@ -122,11 +135,16 @@ fn reach(job: &Job, name: &str, action: &Action, add: &mut impl FnMut(Kind, Stri
             None => add(Kind::Network, format!("{name}: reaches {url} for {allowed}{trust}.")),
         }
     }
-    if !reach.net.is_empty() {
-        add(
-            Kind::Network,
-            format!("{name}: reaches {}, and can send there all that it can read.", list(&reach.net)),
-        );
+}
+
+fn network(job: &Job, add: &mut impl FnMut(Kind, String)) {
+    let mut by_hosts: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for (name, action) in job.actions().filter(|(_, action)| !action.reach.net.is_empty()) {
+        by_hosts.entry(list(&action.reach.net)).or_default().push(name);
+    }
+    for (hosts, names) in by_hosts {
+        let names = names.join(", ");
+        add(Kind::Network, format!("{names}: reaches {hosts}, and can send there all that it can read."));
     }
 }
 

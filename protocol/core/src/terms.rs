@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 pub const GRANT_TYPE: &str = "application/vnd.writ.grant.v1+json";
+pub const ACCEPTANCE_TYPE: &str = "application/vnd.writ.acceptance.v1+json";
+/// The name of the step that `[shell]` gives a job.
+pub const SHELL: &str = "shell";
 /// Seconds that a built-in step may take.
 pub const BUILTIN_TIMEOUT: u64 = 120;
 /// Seconds after expiry in which a job's `on_failure` steps may still run.

@@ -5,7 +5,7 @@ mod read;
 mod table;
 mod units;
 
-use crate::job::Job;
+use crate::job::{Job, SHELL};
 use crate::rules::{self, Fault};
 use crate::text;
 use std::collections::BTreeMap;
@@ -54,7 +54,14 @@ impl Lines {
     }
 
     /// Puts faults in the file's order. One whose key was left out gets the line of its table.
-    pub fn locate(&self, faults: Vec<Fault>) -> Vec<Located> {
+    pub fn locate(&self, mut faults: Vec<Fault>) -> Vec<Located> {
+        // The rules know the shell as a step, and the file has it as [shell].
+        if self.has(SHELL) && !self.has("steps.shell") {
+            let is_of_shell = |key: &str| key == "steps.shell" || key.starts_with("steps.shell.");
+            for fault in faults.iter_mut().filter(|fault| is_of_shell(&fault.key)) {
+                fault.key.drain(.."steps.".len());
+            }
+        }
         let line = |key: &str| {
             let parents = key.rmatch_indices(['.', '[']).map(|(at, _)| &key[..at]);
             std::iter::once(key).chain(parents).find_map(|key| self.0.get(key).copied()).unwrap_or(1)

@@ -2,10 +2,9 @@
 
 use super::table::{Field, Reader, Table};
 use super::{Draft, Lines, units};
-use crate::Digest;
 use crate::job::{
-    Action, Check, Command, Directory, Http, Job, Limits, Pin, Reach, Schedule, Service, Step, SystemUser,
-    Work, Workspace,
+    Action, Check, Command, Directory, Http, Job, Limits, Pin, Reach, SHELL, Schedule, Service, Step,
+    SystemUser, Work, Workspace,
 };
 use crate::params::{self, DEFAULT_MAX_LENGTH, Kind, Param, Piece};
 use crate::text::{self, quote};
@@ -25,7 +24,7 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<Strin
         table.or_empty("hide", directories).into_iter().partition(|path| path.starts_with(['/', '~']));
     let workspace = workspace(&mut table, hide);
     let (mut ca_files, mut heirs) = (BTreeMap::new(), Vec::new());
-    let job = Job {
+    let mut job = Job {
         id,
         title,
         workspace,
@@ -46,6 +45,15 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<Strin
         checks: table.or_empty("checks", |field| field.map(|_, field| check(field))),
         ..Job::default()
     };
+    let shell = table.get(SHELL, |field| shell(field, &mut heirs));
+    let draft = table.get("draft", Field::flag);
+    job.draft = draft.unwrap_or(shell.is_some());
+    if let Some(step) = shell {
+        job.shell = true;
+        if job.steps.insert(SHELL.to_owned(), step).is_some() {
+            table.fault(SHELL, "There is a [steps.shell] too.", "Give that step another name.");
+        }
+    }
     table.finish(|key| match key {
         "attempts" | "actions" | "duration" | "lease" | "output" | "memory" | "processes" | "disk" => {
             Some("It belongs under [limits].")
@@ -60,11 +68,12 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<Strin
 
 /// In TOML, a line added at the end of the file lands in the last table.
 fn at_top(key: &str) -> Option<&'static str> {
-    const KEYS: [&str; 18] = [
+    const KEYS: [&str; 19] = [
         "id",
         "title",
         "agent",
         "workspace",
+        "draft",
         "expires",
         "write",
         "hide",
@@ -229,6 +238,26 @@ fn unfilled_slots(table: &Table<'_>, step: &Step) {
             );
         }
     }
+}
+
+fn shell(field: &Field<'_>, heirs: &mut Vec<String>) -> Option<Step> {
+    let (mut table, mut step) = (field.table()?, crate::shell::step());
+    match table.get("write", patterns) {
+        Some(write) => step.write = write,
+        None => heirs.push(SHELL.to_owned()),
+    }
+    step.action.env = table.or_empty("env", Field::words);
+    step.action.timeout = table.get("timeout", seconds).unwrap_or(DEFAULT_TIMEOUT);
+    step.action.reach.net = table.or_empty("net", Field::texts);
+    step.action.reach.services = table.or_empty("services", Field::texts);
+    table.finish(|key| match key {
+        "secrets" => Some("A shell gets no secret, as any command could print it. Use a service."),
+        "run" | "system" | "user" | "sockets" | "hold" | "rate" | "requires" | "required" | "readback" => {
+            Some("It belongs to a named step, under [steps.NAME].")
+        }
+        _ => at_top(key),
+    });
+    Some(step)
 }
 
 fn check(field: &Field<'_>) -> Option<Check> {

@@ -2,6 +2,7 @@
 //!
 //! Each fault names its key as a job file would, so that the parser can add the line.
 
+mod drafts;
 mod params;
 mod paths;
 mod schedule;
@@ -104,6 +105,7 @@ pub fn written(job: &Job) -> Vec<Fault> {
     }
     paths::relative(job, &mut found);
     steps::check(job, &mut found);
+    drafts::check(job, &mut found);
     params::check(job, &mut found);
     found.0.extend(crate::net::faults(job));
     found.0

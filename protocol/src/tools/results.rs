@@ -114,6 +114,10 @@ pub struct JobDescription {
     #[schemars(with = "Option<String>")]
     pub expires_at: Option<Timestamp>,
     pub may_complete: bool,
+
+    /// Steps work on a private copy of the workspace, which lands when the attempt is finished.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub draft: bool,
     pub scope: Scope,
     pub steps: Vec<StepDescription>,
     pub checks: Vec<CheckDescription>,

@@ -12,9 +12,13 @@ use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use tokio::io::Interest;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{mpsc, oneshot};
+
+/// The byte with which the supervisor of a shell asks for a report, and has the counts begin afresh.
+pub const CHECKPOINT: u8 = b'r';
 
 /// How the supervisor gives an egress process a socket.
 pub fn pass(to: &UnixStream, socket: Option<OwnedFd>) -> io::Result<()> {
@@ -26,16 +30,17 @@ pub fn pass(to: &UnixStream, socket: Option<OwnedFd>) -> io::Result<()> {
     Ok(())
 }
 
-pub fn receive(from: impl AsFd) -> io::Result<(usize, Option<OwnedFd>)> {
+/// The next byte, unless the supervisor has shut its end, and the socket that came with it.
+pub fn receive(from: impl AsFd) -> io::Result<(Option<u8>, Option<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
-    let flags = net::RecvFlags::CMSG_CLOEXEC;
-    let received = net::recvmsg(from, &mut [IoSliceMut::new(&mut [0])], &mut rights, flags)?;
+    let (flags, mut byte) = (net::RecvFlags::CMSG_CLOEXEC, [0]);
+    let received = net::recvmsg(from, &mut [IoSliceMut::new(&mut byte)], &mut rights, flags)?;
     let socket = rights.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,
     });
-    Ok((received.bytes, socket))
+    Ok(((received.bytes == 1).then_some(byte[0]), socket))
 }
 
 /// Those who wait for a socket, in the order in which they asked.
@@ -43,13 +48,15 @@ pub struct Sockets(mpsc::UnboundedSender<oneshot::Sender<OwnedFd>>);
 
 impl Sockets {
     /// The future hands out the supervisor's answers, and ends when the supervisor shuts its end.
-    pub fn new(stream: UnixStream) -> (Self, impl Future<Output = io::Result<()>>) {
+    pub fn new(stream: UnixStream, ledger: Arc<Ledger>) -> (Self, impl Future<Output = io::Result<()>>) {
         let (queue, mut waiting) = mpsc::unbounded_channel();
         (Self(queue), async move {
             stream.set_nonblocking(true)?;
             let stream = tokio::net::UnixStream::from_std(stream)?;
-            while let (1, socket) = stream.async_io(Interest::READABLE, || receive(&stream)).await? {
-                if let (Ok(asker), Some(socket)) = (waiting.try_recv(), socket) {
+            while let (Some(byte), socket) = stream.async_io(Interest::READABLE, || receive(&stream)).await? {
+                if byte == CHECKPOINT {
+                    ledger.report()?;
+                } else if let (Ok(asker), Some(socket)) = (waiting.try_recv(), socket) {
                     let _ = asker.send(socket);
                 }
             }

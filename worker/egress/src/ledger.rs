@@ -3,6 +3,7 @@
 use crate::Event;
 use crate::tally::Tally;
 use std::io;
+use std::mem::take;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
@@ -30,6 +31,19 @@ struct Book {
     reached: Vec<Destination>,
     denied: Vec<Destination>,
     warnings: Vec<String>,
+}
+
+impl Book {
+    /// The entry that counts the bytes of `to`.
+    fn reached(&mut self, to: &str) -> &mut Destination {
+        let known = |to: &str| self.reached.iter().position(|reached| reached.to == to);
+        let to = if known(to).is_some() || self.reached.len() < MAX_DESTINATIONS { to } else { OTHERS };
+        let index = known(to).unwrap_or(self.reached.len());
+        if index == self.reached.len() {
+            self.reached.push(Destination { to: to.to_owned(), ..Destination::default() });
+        }
+        &mut self.reached[index]
+    }
 }
 
 impl Ledger {
@@ -77,13 +91,8 @@ impl Ledger {
             book.supervisor.send(0, &Event::Leaving)?;
             book.left = true;
         }
-        let known = |to: &str| book.reached.iter().position(|reached| reached.to == to);
-        let to = if known(to).is_some() || book.reached.len() < MAX_DESTINATIONS { to } else { OTHERS };
-        let index = known(to).unwrap_or(book.reached.len());
-        if index == book.reached.len() {
-            book.reached.push(Destination { to: to.to_owned(), ..Destination::default() });
-        }
-        Ok(Meter { ledger: self.clone(), index })
+        book.reached(to);
+        Ok(Meter { ledger: self.clone(), to: to.to_owned() })
     }
 
     /// Counts bytes towards the step's limit.
@@ -99,10 +108,12 @@ impl Ledger {
         Err(io::Error::new(io::ErrorKind::QuotaExceeded, message))
     }
 
+    /// Tells all that has happened since the last report.
     pub fn report(&self) -> io::Result<()> {
         let book = &mut *self.book();
-        let network = [book.reached.as_slice(), &book.denied].concat();
-        let (warnings, judgement) = (book.warnings.clone(), self.tally.judgement());
+        let network = [take(&mut book.reached), take(&mut book.denied)].concat();
+        let (warnings, judgement) = (take(&mut book.warnings), self.tally.judgement());
+        book.received = 0;
         book.supervisor.send(0, &Event::Report { network, warnings, judgement })
     }
 }
@@ -110,7 +121,7 @@ impl Ledger {
 /// Counts the bytes of one destination.
 pub struct Meter {
     ledger: Arc<Ledger>,
-    index: usize,
+    to: String,
 }
 
 impl Meter {
@@ -119,11 +130,11 @@ impl Meter {
     }
 
     pub fn sent(&self, bytes: usize) {
-        self.ledger.book().reached[self.index].sent += bytes as u64;
+        self.ledger.book().reached(&self.to).sent += bytes as u64;
     }
 
     pub fn received(&self, bytes: usize) -> io::Result<()> {
-        self.ledger.book().reached[self.index].received += bytes as u64;
+        self.ledger.book().reached(&self.to).received += bytes as u64;
         self.ledger.spend(bytes)
     }
 }

@@ -1,4 +1,4 @@
-//! The one way out of a sandbox: a proxy that lives for one step.
+//! The one way out of a sandbox: a proxy that lives for one step, or for one shell.
 //!
 //! [`policy`] decides, with no I/O. The rest carries its verdicts out and tells the supervisor.
 
@@ -20,7 +20,7 @@ mod stop;
 mod tally;
 
 pub use hyper::http;
-pub use inside::pass;
+pub use inside::{CHECKPOINT, pass};
 
 use dial::Dialer;
 use ledger::Ledger;
@@ -77,7 +77,7 @@ pub enum Event {
     Output(String),
     /// The end of an `http` action, and which of its rules the reply broke.
     Ended { end: End, broken: Option<String>, judgement: Judgement },
-    /// The last word.
+    /// The last word, or the answer to a [`CHECKPOINT`].
     Report { network: Vec<Destination>, warnings: Vec<String>, judgement: Judgement },
 }
 
@@ -114,12 +114,13 @@ pub fn serve(control: UnixStream) -> io::Result<()> {
     };
     let upstream =
         upstream.map(|url| Address::parse(&url).ok_or_else(|| io::Error::other("the proxy is no URL")));
-    let (inside, answers) = inside::Sockets::new(control);
+    let ledger = Arc::new(Ledger::new(supervisor, limits.disk, Tally::new(is_readback)));
+    let (inside, answers) = inside::Sockets::new(control, ledger.clone());
     let egress = Arc::new(Egress {
         policy: Policy::new(&scope).map_err(io::Error::other)?.with_hosts_file(local::read_hosts_file()),
         scrubber: Scrubber::new(scope.secrets.values().map(SecretValue::expose)),
         dialer: Dialer { upstream: upstream.transpose()? },
-        ledger: Arc::new(Ledger::new(supervisor, limits.disk, Tally::new(is_readback))),
+        ledger,
         inside,
         connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
         limits,
@@ -146,5 +147,9 @@ pub fn serve(control: UnixStream) -> io::Result<()> {
     });
     // A name that is still being resolved must not delay the report.
     runtime.shutdown_background();
-    served.and(egress.ledger.report())
+    match served.and(egress.ledger.report()) {
+        // The supervisor of a shell that is stopped asks for no report.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        served => served,
+    }
 }

@@ -1,12 +1,12 @@
 //! What allows a session to run anything: a signed grant, or the notifier job that root stored.
 
 use crate::launcher::Paths;
-use crate::terms::{Grant, Instance, IssuerKeys, Job, Work};
+use crate::terms::{Acceptance, Grant, Instance, IssuerKeys, Job, Work};
 use crate::trusted::changeable_part;
 use serde::Deserialize;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
-use writ_core::envelope::Envelope;
+use writ_core::envelope::{Envelope, Payload};
 use writ_core::keys::RING_FORMAT;
 use writ_core::terms::{CLOCK_SLACK, GRACE, Target, Trial, check_parties, invalid};
 use writ_core::{Code, Refusal, Timestamp, clock, files, later, text};
@@ -28,9 +28,7 @@ pub struct Authority {
 impl Authority {
     pub fn granted(paths: &Paths, envelope: Envelope) -> Result<Self, Refusal> {
         let instance = paths.instance()?;
-        let keys: IssuerKeys =
-            files::read_versioned(&paths.issuer_keys, RING_FORMAT).map_err(crate::disk::unreadable)?;
-        let grant: Grant = envelope.open([&keys.current]).map_err(invalid)?;
+        let grant: Grant = signed_by_issuer(paths, &envelope)?;
         check_parties((&instance.id, &instance.agents), &grant.instance, &grant.job.agent, &grant.approvers)
             .map_err(|fault| invalid(fault.to_owned()))?;
         Ok(Self { authorization: Authorization::Grant(envelope), instance, grant })
@@ -68,6 +66,13 @@ impl Authority {
         Ok(Self { authorization: Authorization::Notifier(text), instance, grant })
     }
 
+    pub fn verify_acceptance(&self, paths: &Paths, envelope: &Envelope) -> Result<(), Refusal> {
+        if signed_by_issuer::<Acceptance>(paths, envelope)?.instance != self.instance.id {
+            return Err(invalid("its acceptance was made for another instance".to_owned()));
+        }
+        Ok(())
+    }
+
     /// Refuses unless `target` may run now, and otherwise gives the time that is left for it.
     /// An honest supervisor has checked the time and the trial already, and has better words for them.
     pub fn allow(&self, target: &Target) -> Result<Duration, Refusal> {
@@ -92,6 +97,12 @@ impl Authority {
         }
         Ok(end.duration_since(now).unsigned_abs())
     }
+}
+
+fn signed_by_issuer<P: Payload>(paths: &Paths, envelope: &Envelope) -> Result<P, Refusal> {
+    let keys: IssuerKeys =
+        files::read_versioned(&paths.issuer_keys, RING_FORMAT).map_err(crate::disk::unreadable)?;
+    envelope.open([&keys.current]).map_err(invalid)
 }
 
 /// Whoever could replace the program would get its secrets.

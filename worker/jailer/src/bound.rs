@@ -26,6 +26,8 @@ pub struct Bound<'a> {
     pub reach: Reach,
     pub slot: Slot,
     pub shared: Shared,
+    /// `None` for a job without a workspace.
+    store: Option<Store>,
     sandboxes: Sandboxes,
     egress: Option<Child>,
 }
@@ -43,13 +45,13 @@ impl<'a> Bound<'a> {
         let cgroup = resources.cgroup.as_ref().map(|path| Cgroup::make(path, &job.limits)).transpose()?;
         let shared = Shared { stage: paths.stage(), cgroup, idmaps: Default::default() };
         let sandboxes = Sandboxes::new(resources.views.clone());
-        Ok(Self { session, authority, reach, slot, shared, sandboxes, egress: None })
+        let store = Store::of_job(paths, job).map_err(disk::unusable(paths.stores().display()))?;
+        Ok(Self { session, authority, reach, slot, shared, store, sandboxes, egress: None })
     }
 
     /// Starts the supervisor, which answers the broker's `request`, and serves it. Gives its exit status.
     pub fn supervise(mut self, request: u64) -> Result<Option<i32>, Refusal> {
-        let (paths, job) = (self.session.paths, &self.authority.grant.job);
-        let store = Store::of_job(paths, job).map_err(disk::unusable(paths.stores().display()))?;
+        let store = self.store.clone();
         let owner = store.as_ref().map_or_else(|| Owner::of_steps(self.slot.step), Store::owner);
         let mut supervisor = workspace::start_supervisor(&mut self, store, owner, request)?;
         while let Some((request, descriptors)) = supervisor.next_request() {
@@ -72,7 +74,11 @@ impl<'a> Bound<'a> {
         match request {
             _ if !request.is_allowed_in(state) => Err(workspace::not_now(state)),
             Request::Plans(frame) => answer(self.session.work_on_plans(&frame, Some(&job.id))?),
+            Request::VerifyAcceptance(signed) => {
+                answer(self.authority.verify_acceptance(self.session.paths, &signed)?)
+            }
             Request::List { pattern, directory } => answer(hidden::list(job, pattern, directory.as_ref())?),
+            Request::DigestHidden(matches) => answer(hidden::digest(job, &matches)?),
             Request::Build(options) => self.build(&options),
             Request::StartEgress(target) => self.start_egress(&target),
             Request::StopEgress => {
@@ -105,7 +111,12 @@ impl<'a> Bound<'a> {
         let action = self.authority.grant.job.task(&options.target).map(|task| &task.action);
         let blueprint =
             Design { bound: self, options, outside: action.map(|action| &action.reach) }.blueprint()?;
-        let timeout = Duration::from_secs(action.map_or(BUILTIN_TIMEOUT, |action| action.timeout));
+        // A shell's sandbox outlasts its commands, each of which the supervisor holds to the timeout.
+        let timeout = match action {
+            _ if self.authority.grant.job.is_shell(&options.target) => time_left,
+            Some(action) => Duration::from_secs(action.timeout),
+            None => Duration::from_secs(BUILTIN_TIMEOUT),
+        };
         let has_network = self.has_network(&options.target);
         let (programs, authorization) = (self.session.programs, &self.authority.authorization);
         let sandbox = self.sandboxes.take(blueprint, &mut self.shared, programs, authorization)?;
@@ -141,6 +152,11 @@ impl<'a> Bound<'a> {
             Some(_) => self.scratch(uid),
             None => self.slot.directory.join(uid.to_string()),
         }
+    }
+
+    pub fn in_plans(&self, path: &Path) -> Result<PathBuf, Refusal> {
+        let store = self.store.as_ref().ok_or_else(|| misuse("has no workspace"))?;
+        disk::beneath(&store.plans(), path)
     }
 
     pub fn in_caches(&self, uid: u32, path: &Path) -> Result<PathBuf, Refusal> {

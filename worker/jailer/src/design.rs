@@ -3,7 +3,7 @@
 use crate::bound::Bound;
 use crate::disk;
 use crate::hidden::{self, covers};
-use crate::requests::{BuildOptions, layer_name};
+use crate::requests::{BuildOptions, DraftLayers, layer_name};
 use crate::sandbox::blueprint::{Blueprint, Source, View};
 use crate::sandbox::identity::Identity;
 use crate::sandbox::settings::{self, Setting};
@@ -25,7 +25,10 @@ impl Design<'_> {
         let (job, reach, outside) = (&self.bound.authority.grant.job, &self.bound.reach, self.outside);
         let (own, user) = (self.bound.slot.step, outside.and_then(|outside| outside.user.as_ref()));
         let identity = user.map_or(own, |user| Identity { uid: user.uid, gid: user.gid, ..own });
-        let mut views = self.workspace_views()?;
+        let mut views = match &self.options.draft {
+            Some(layers) => self.draft_views(layers)?,
+            None => self.workspace_views()?,
+        };
         let workspace = job.directories().next().map(|root| Path::new(&root.path));
         let in_root =
             |path: &std::ffi::OsString| disk::beneath(workspace.unwrap_or(Path::new("/")), path.as_ref());
@@ -127,6 +130,32 @@ impl Design<'_> {
         Ok(views)
     }
 
+    /// The same places, with a draft's directories behind them.
+    fn draft_views(&self, layers: &DraftLayers) -> Result<Vec<View>, Refusal> {
+        let (bound, mut views) = (self.bound, Vec::new());
+        let mut places: Vec<_> =
+            bound.authority.grant.job.directories().map(|directory| PathBuf::from(&directory.path)).collect();
+        places.extend(places.first().map(|workspace| workspace.join(".git")));
+        let lasting =
+            layers.lasting.as_ref().map(|name| bound.in_caches(bound.slot.step.uid, name)).transpose()?;
+        let names = std::iter::once(&layers.workspace).chain(&layers.git);
+        for ((name, at), upper) in names.zip(places).zip(["workspace", "git"]) {
+            let lower =
+                Source::at(&bound.in_plans(name)?).map_err(disk::unusable("The draft cannot be opened"))?;
+            let owner = Some(bound.reach.own_ids(lower.owner));
+            let upper = lasting.clone().unwrap_or_default().join(upper);
+            views.push(View {
+                at,
+                lower: Some(lower),
+                owner,
+                upper,
+                is_durable: lasting.is_some(),
+                ..View::default()
+            });
+        }
+        Ok(views)
+    }
+
     fn cache_view(&self, at: PathBuf, uid: u32, workspace: Option<&View>) -> Result<Option<View>, Refusal> {
         let (job, reach) = (&self.bound.authority.grant.job, &self.bound.reach);
         let Some(layers) = &self.options.cache_layers else { return Ok(None) };
@@ -173,8 +202,9 @@ fn cover(view: &mut View, hidden: &BTreeSet<PathBuf>, views: &[PathBuf]) {
         .chain(&view.substitutes)
         .filter_map(|path| path.parent())
         .chain(inner.iter().map(PathBuf::as_path));
+    let top = view.lower.as_ref().map_or(&view.at, |lower| &lower.path);
     for path in parents.flat_map(Path::ancestors).filter(is_inner) {
-        let real = || Source::at(&view.at.join(path)).ok().filter(|real| real.kind().is_dir());
+        let real = || Source::at(&top.join(path)).ok().filter(|real| real.kind().is_dir());
         view.mirrored.entry(path.to_owned()).or_insert_with(real);
     }
 }

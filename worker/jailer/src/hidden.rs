@@ -2,23 +2,44 @@
 
 use crate::session::misuse;
 use crate::terms::Job;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
-use writ_core::{Code, Refusal, text};
+use writ_core::{Code, Digest, Refusal, text};
 
 pub fn covers(hidden: &BTreeSet<PathBuf>, path: &Path) -> bool {
     path.ancestors().any(|above| hidden.contains(above))
 }
 
-/// The names in `directory`, which must lie at or beneath the part of the pattern that has no wildcard.
-pub fn list(job: &Job, pattern: usize, directory: &Path) -> Result<Vec<(OsString, bool)>, Refusal> {
-    let pattern = job.hide.get(pattern).map_or("", String::as_str);
-    let start = pattern.split_once(['*', '?', '[', '{']).and_then(|(start, _)| start.rsplit_once('/'));
-    let rest = start.and_then(|(start, _)| directory.strip_prefix(format!("{start}/")).ok());
+/// Refuses unless `path` lies at or beneath the part of the pattern that has no wildcard.
+fn check_reach(job: &Job, pattern: usize, path: &Path) -> Result<(), Refusal> {
+    let start = job.hide.get(pattern).and_then(|pattern| match pattern.split_once(['*', '?', '[', '{']) {
+        Some((start, _)) => Some(start.rsplit_once('/')?.0),
+        None => Some(pattern.as_str()),
+    });
+    let rest = start.and_then(|start| path.strip_prefix(format!("{start}/")).ok());
     if rest.is_none_or(|rest| rest.components().any(|part| part == Component::ParentDir)) {
-        return Err(misuse("asked for a directory that no pattern of `hide` reaches"));
+        return Err(misuse("asked for a path that no pattern of `hide` reaches"));
     }
+    Ok(())
+}
+
+pub fn digest(job: &Job, matches: &[(usize, OsString)]) -> Result<Digest, Refusal> {
+    let mut found = BTreeMap::new();
+    for (pattern, path) in matches {
+        check_reach(job, *pattern, path.as_ref())?;
+        if let Some(real) = resolve(job, path.as_ref())
+            && let Ok(status) = real.symlink_metadata()
+        {
+            found.insert(real, (status.ino(), status.created().ok()));
+        }
+    }
+    Ok(Digest::of(format!("{found:?}")))
+}
+
+pub fn list(job: &Job, pattern: usize, directory: &Path) -> Result<Vec<(OsString, bool)>, Refusal> {
+    check_reach(job, pattern, directory)?;
     let real = resolve(job, directory).filter(|real| !real.is_symlink());
     let entries = real.into_iter().flat_map(std::fs::read_dir).flatten().flatten();
     Ok(entries.map(|entry| (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_dir()))).collect())

@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use writ_core::Timestamp;
 use writ_core::directory::Directory;
+use writ_core::envelope::Envelope;
 use writ_core::terms::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,11 +36,15 @@ pub enum Request {
     Link(String),
     /// Has a plan helper answer this frame of the broker's, which must be about a plan of the same job.
     Plans(String),
+    /// Refuses unless this instance's issuer has signed this acceptance.
+    VerifyAcceptance(Envelope),
     /// Gives each name in a directory that an absolute `hide` pattern reaches, and whether it is a directory.
     List {
         pattern: usize,
         directory: OsString,
     },
+    /// Gives a digest that changes when one of these paths appears, goes or is replaced. Each follows its pattern's number.
+    DigestHidden(Vec<(usize, OsString)>),
     /// Gives [`Built`], with the sockets of `init` and the worker, the output, and with a network, the loopback's.
     Build(BuildOptions),
     /// Gives the instance's proxy, with a socket to a new egress process.
@@ -71,7 +76,8 @@ impl Request {
         let states: &[State] = match self {
             Self::CheckDirectory(_) | Self::StartGitReader => &[Plans, Idle, Running],
             Self::GiveBack { .. } | Self::Link(_) => &[Plans, Idle],
-            Self::Plans(_) | Self::List { .. } | Self::Build(_) => &[Idle],
+            Self::Plans(_) | Self::VerifyAcceptance(_) | Self::Build(_) => &[Idle],
+            Self::List { .. } | Self::DigestHidden(_) => &[Idle, Running],
             Self::StartEgress(_) | Self::StopEgress | Self::Discard { .. } => &[Idle, Running],
             Self::HeldFiles { .. } | Self::KillStep | Self::ReadMarks | Self::Retire { .. } => &[Running],
         };
@@ -98,6 +104,18 @@ pub struct BuildOptions {
     pub substitutes: Vec<(usize, OsString)>,
     /// A directory of the scratch space that holds them, under the number of their view.
     pub substitute_layers: PathBuf,
+    pub draft: Option<DraftLayers>,
+}
+
+/// The directories of a draft that stand in for the workspace's, named from the directory of the job's plans.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DraftLayers {
+    pub workspace: PathBuf,
+    /// Shown as a linked worktree's git directory, or else as the workspace's `.git`.
+    pub git: Option<PathBuf>,
+    /// For the shell: the directory of its upper layers, named from the one that holds the caches.
+    pub lasting: Option<PathBuf>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -35,8 +35,9 @@ enum FromBroker {
     AboutPlans {
         plans: Vec<String>,
     },
-    #[serde(alias = "recover", alias = "intact")]
+    #[serde(alias = "recover", alias = "intact", alias = "diff_draft", alias = "measure_draft")]
     AboutOnePlan {
+        #[serde(alias = "draft")]
         execution: String,
     },
     #[serde(alias = "run", alias = "digest", alias = "digest_result", alias = "commit")]

@@ -89,6 +89,7 @@ fn evict(taken: &[(u32, PathBuf)]) -> Option<u32> {
     oldest_first.sort_by_cached_key(|(_, path)| path.metadata().and_then(|status| status.modified()).ok());
     let is_idle = |path: &Path| File::open(path).is_ok_and(|slot| slot.try_lock().is_ok());
     let (number, path) = oldest_first.into_iter().find(|(_, path)| is_idle(path))?;
+    entries(path).iter().for_each(|caches| remove_caches(caches));
     disk::remove(path);
     (!path.exists()).then_some(*number)
 }
@@ -99,8 +100,16 @@ pub fn forget_old_caches(paths: &Paths, retention: u64) {
         let age =
             caches.metadata().and_then(|status| status.modified()).ok().and_then(|time| time.elapsed().ok());
         if age.is_some_and(|age| age > Duration::from_secs(retention)) {
-            disk::remove(&caches);
+            remove_caches(&caches);
         }
+    }
+}
+
+/// They first lose their name, so that a crash cannot leave half of a shell's layer to be taken for the whole.
+fn remove_caches(caches: &Path) {
+    let doomed = caches.with_added_extension("old");
+    if fs::rename(caches, &doomed).is_ok() {
+        disk::remove(&doomed);
     }
 }
 

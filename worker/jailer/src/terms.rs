@@ -10,7 +10,7 @@ use writ_core::directory::Directory;
 use writ_core::envelope::Payload;
 use writ_core::instance::{Agent, Users};
 use writ_core::keys::PublicKey;
-use writ_core::terms::{GRANT_TYPE, Grantee, Limits, Reach, Target, Trial};
+use writ_core::terms::{ACCEPTANCE_TYPE, GRANT_TYPE, Grantee, Limits, Reach, SHELL, Target, Trial};
 
 #[derive(Deserialize)]
 pub struct Instance {
@@ -42,10 +42,21 @@ impl Payload for Grant {
 }
 
 #[derive(Deserialize)]
+pub struct Acceptance {
+    pub instance: String,
+}
+
+impl Payload for Acceptance {
+    const TYPE: &'static str = ACCEPTANCE_TYPE;
+}
+
+#[derive(Deserialize)]
 pub struct Job {
     pub id: String,
     pub agent: Grantee,
     pub workspace: Option<Workspace>,
+    #[serde(default)]
+    shell: bool,
     pub cache: Vec<String>,
     pub tools: Vec<String>,
     #[serde(default)]
@@ -104,6 +115,10 @@ impl Job {
             Target::Step(name) | Target::Readback(name) => self.steps.get(name),
             Target::Check(name) => self.checks.get(name),
         }
+    }
+
+    pub fn is_shell(&self, target: &Target) -> bool {
+        self.shell && matches!(target, Target::Step(name) if name == SHELL)
     }
 
     /// The uids that steps and checks run as in place of the job's own, with their gids.

@@ -7,7 +7,7 @@ use std::net::{Shutdown, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
-use writ_egress::{Assignment, Event, Judgement, pass};
+use writ_egress::{Assignment, CHECKPOINT, Event, Judgement, pass};
 use writ_ipc::wire::{self, Lines};
 use writ_jailer::readable;
 use writ_jailer::requests::Request;
@@ -19,12 +19,14 @@ use zeroize::Zeroizing;
 /// How long the process may keep its supervisor waiting.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// The destinations, the warnings, and what became of a program's requests.
+type Report = (Vec<Destination>, Vec<String>, Judgement);
+
 pub struct Egress {
     pub left: bool,
     /// The end of an `http` action, the rule that its reply broke, and what that reply says of its effect.
     pub ended: Option<(End, Option<String>, Judgement)>,
-    /// The destinations, the warnings, and what became of a program's requests.
-    pub report: Option<(Vec<Destination>, Vec<String>, Judgement)>,
+    pub report: Option<Report>,
     control: UnixStream,
     /// `None` once it has closed.
     events: Option<UnixStream>,
@@ -100,6 +102,24 @@ impl Egress {
     /// Has the process report and end. After this, `left` is final.
     pub fn stop(&mut self) -> Vec<u8> {
         let _ = self.control.shutdown(Shutdown::Write);
+        let output = self.await_report(&mut |_| Err(io::ErrorKind::NotConnected.into()));
+        kill();
+        output
+    }
+
+    /// Has the process report and go on. If it does not, it is killed.
+    pub fn checkpoint(&mut self, sockets: Sockets) -> Option<Report> {
+        if self.control.write_all(&[CHECKPOINT]).is_ok() {
+            self.await_report(sockets);
+        }
+        if self.report.is_none() {
+            kill();
+        }
+        self.report.take()
+    }
+
+    /// Returns the output that came meanwhile.
+    fn await_report(&mut self, sockets: Sockets) -> Vec<u8> {
         let (deadline, mut output) = (Instant::now() + PATIENCE, Vec::new());
         while let Some(events) = self.fd().filter(|_| self.report.is_none()) {
             let time = deadline.saturating_duration_since(Instant::now());
@@ -108,10 +128,9 @@ impl Egress {
                 break;
             }
             if readable(&[events], Some(time))[0] {
-                output.extend(self.attend(&mut |_| Err(io::ErrorKind::NotConnected.into())));
+                output.extend(self.attend(sockets));
             }
         }
-        kill();
         output
     }
 }

@@ -147,9 +147,29 @@ impl Outside {
         if self.unwatched || !ran.end.is_conclusive() {
             judgement.effect.take_if(|effect| *effect == Effect::Declined);
         }
+        ran.effect = judgement.effect;
+        ran.retry_after = judgement.retry_after.map(|wait| self.scrubber.text(&wait));
+        self.add_report(network, warnings, ran);
+        output
+    }
+
+    /// For a shell, whose egress process goes on: adds what has been reached and denied since the last time.
+    pub fn checkpoint(&mut self, ran: &mut Ran, sockets: Sockets) {
+        let Some(egress) = &mut self.egress else { return };
+        let Some((network, warnings, _)) = egress.checkpoint(sockets) else {
+            ran.left = true;
+            ran.warnings
+                .push("The shell's way out has ended. `kill -9 -1` starts the shell afresh.".to_owned());
+            self.egress = None;
+            return;
+        };
+        ran.left |= network.iter().any(|destination| destination.denied.is_none());
+        self.add_report(network, warnings, ran);
+    }
+
+    fn add_report(&self, network: Vec<Destination>, warnings: Vec<String>, ran: &mut Ran) {
         // A program chooses the names and paths that it asks for, and it may hold a secret.
         let clean = |text: String| self.scrubber.text(&text);
-        (ran.effect, ran.retry_after) = (judgement.effect, judgement.retry_after.map(clean));
         ran.warnings.extend(warnings.into_iter().map(clean));
         ran.network.extend(network.into_iter().map(|destination| match destination.denied {
             None => destination,
@@ -159,7 +179,6 @@ impl Outside {
                 Destination { to, denied, allow_with, ..Destination::default() }
             }
         }));
-        output
     }
 }
 

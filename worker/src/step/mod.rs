@@ -5,8 +5,10 @@
 
 mod limits;
 mod order;
+mod shell;
 
 pub use order::{GIT_CONFIG, Order, PATH};
+pub use shell::{CommandEvent, ShellRequest};
 
 use crate::{authority, seccomp};
 use std::io::{self, Read, Write};
@@ -29,9 +31,18 @@ pub fn run(confined: Confined, authorization: &Authorization) -> Result<(), Refu
     let Ok((target, _)) = channel::receive::<Target>(confined.socket) else { return Ok(()) };
     let Ok((order, _)) = channel::receive::<Order>(confined.socket) else { return Ok(()) };
     let task = job.task(&target)?;
-    let values = params::check(&job, task, &order.params)?;
     let wait = || { confined.gate }.read_exact(&mut [0]).map_err(WALL.cannot("wait for its turn"));
+    let apply_limits = || {
+        limits::apply(&job.limits, limits::largest_file(&job), confined.in_cgroup, !order.memory_is_watched)
+    };
+    if order.serves_commands && job.is_shell(&target) {
+        wait()?;
+        apply_limits()?;
+        wait()?;
+        return shell::serve(&job, task, &order, &confined);
+    }
 
+    let values = params::check(&job, task, &order.params)?;
     if let Task::Builtin(builtin, _) = task {
         wait()?;
         limits::apply(&job.limits, job.limits.disk, confined.in_cgroup, true)?;
@@ -47,7 +58,7 @@ pub fn run(confined: Confined, authorization: &Authorization) -> Result<(), Refu
         Refusal::new(Code::NotFound, message, "Make that directory, or correct `cwd` in the job.")
     })?;
     // Last, so that a low limit fails the program and not the reading of its order.
-    limits::apply(&job.limits, limits::largest_file(&job), confined.in_cgroup, !order.memory_is_watched)?;
+    apply_limits()?;
     wait()?;
     let error = command.exec();
     Err(cannot_start(&command.get_program().to_string_lossy(), &error))

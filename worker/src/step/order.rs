@@ -1,5 +1,6 @@
 //! A step's argv and environment, from the signed job and checked parameters.
 
+use crate::outside::Outside;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -20,7 +21,7 @@ const PROXY_VARIABLES: [&str; 6] =
     ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
 
 /// All that the supervisor tells a worker.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Order {
     pub params: Values,
     /// Only those for the program's own environment, by name. A service's never come here.
@@ -30,9 +31,16 @@ pub struct Order {
     pub proxy: Option<u16>,
     pub services: Vec<u16>,
     pub memory_is_watched: bool,
+    /// The worker is to stay, as the shell's server. The parameters then come with each command.
+    pub serves_commands: bool,
 }
 
 impl Order {
+    pub fn for_the_shell(outside: &Outside, memory_is_watched: bool) -> Self {
+        let (proxy, services) = (outside.proxy, outside.services.clone());
+        Self { proxy, services, memory_is_watched, serves_commands: true, ..Self::default() }
+    }
+
     /// The command, and the directory in which it starts.
     pub(super) fn command(
         &self,

@@ -41,6 +41,12 @@ impl<'a> Broker<'a> {
         self.link.send(self.id, reply)
     }
 
+    /// Takes a socket that the broker passes between two requests.
+    pub fn receive_socket(&self) -> io::Result<UnixStream> {
+        let passed = writ_jailer::channel::receive_bytes(&self.link.stream, &mut [0])?.pop();
+        Ok(passed.ok_or(io::ErrorKind::InvalidData)?.into())
+    }
+
     /// The request that is being served, as another process would have to read it in order to answer.
     pub fn frame_of(&self, request: &Request) -> io::Result<String> {
         String::from_utf8(writ_ipc::wire::encode(self.id, request)?).map_err(io::Error::other)

@@ -19,7 +19,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use writ_ipc::{files, random};
 use writ_jailer::requests::{Request, layer_name};
-use writ_protocol::{Code, Refusal, Timestamp, text};
+use writ_protocol::{Code, Digest, Refusal, Timestamp, text};
 use writ_workspace::{ChangeSet, Touched, moment};
 
 const FORMAT: u32 = 1;
@@ -40,6 +40,12 @@ struct State {
     boot: String,
     /// The directory of the layers. A new one starts the caches afresh.
     generation: String,
+    /// For a job with drafts: that of the drafts which they were built from.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    lineage: String,
+    /// For a draft's checks: the digest of the changes that the draft had when they last ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    changes: Option<Digest>,
     /// A step is using them. Found set, nobody knows what that step edited.
     in_use: bool,
     warm: bool,
@@ -61,6 +67,23 @@ struct Stale {
     until: Timestamp,
 }
 
+/// What a draft's step, check or shell builds from. Without a draft, it is the default.
+#[derive(Clone, Copy, Default)]
+pub struct Sources<'a> {
+    /// The times of files of another lineage say nothing of these.
+    pub lineage: &'a str,
+    /// For a check: the digests of the draft's changes, and of those that landed before it. Any other changes will not
+    /// land, so no check may meet what their code wrote.
+    pub changes: Option<Digest>,
+    pub landed: Option<Digest>,
+}
+
+impl Sources<'_> {
+    fn may_use(&self, state: &State) -> bool {
+        state.lineage == self.lineage && [None, self.changes, self.landed].contains(&state.changes)
+    }
+}
+
 pub struct Caches {
     /// The uid of the steps that use them.
     uid: u32,
@@ -75,7 +98,14 @@ pub struct Caches {
 
 impl Caches {
     /// Opens those with this `name` in `all`, the directory of the caches of the steps with this `uid`.
-    pub fn open(uid: u32, all: &Path, name: PathBuf, workspace: Option<&Path>) -> Result<Self, Refusal> {
+    /// They start afresh if what they were built from does not fit these `sources`.
+    pub fn open(
+        uid: u32,
+        all: &Path,
+        name: PathBuf,
+        workspace: Option<&Path>,
+        sources: Sources,
+    ) -> Result<Self, Refusal> {
         let directory = all.join(&name);
         let lock = fs::create_dir_all(&directory).and_then(|()| File::open(&directory));
         let lock = lock.map_err(unusable)?;
@@ -89,15 +119,20 @@ impl Caches {
         // Caches that go unused for long are deleted.
         let _ = File::open(all).and_then(|all| all.set_modified(std::time::SystemTime::now()));
         let state = files::read_versioned::<State>(&directory.join("state.json"), FORMAT).ok();
-        let sound = state.filter(|state| state.boot == *BOOT && !state.in_use);
+        let sound = state.filter(|state| state.boot == *BOOT && !state.in_use && sources.may_use(state));
         let is_new = sound.is_none();
-        let fresh =
-            || State { format: FORMAT, boot: BOOT.clone(), generation: random::id('c'), ..State::default() };
+        let fresh = || State {
+            format: FORMAT,
+            boot: BOOT.clone(),
+            generation: random::id('c'),
+            lineage: sources.lineage.to_owned(),
+            ..State::default()
+        };
         let mut caches = Self {
             uid,
             name,
             directory,
-            state: sound.unwrap_or_else(fresh),
+            state: State { changes: sources.changes, ..sound.unwrap_or_else(fresh) },
             seeded: Vec::new(),
             _lock: lock,
         };

@@ -19,6 +19,8 @@ use writ_jailer::requests::{HeldFiles, Request};
 const MAX_DEPTH: usize = 256;
 /// With less than this free, a step whose open files cannot all be seen answers for all the space that was lost.
 const RESERVE: u64 = 1 << 30;
+/// A shell may not leave less than this free.
+const LEAST_FREE: u64 = 8 << 20;
 /// While a step runs, each count is followed by a pause that is this many times as long.
 const PAUSE_FACTOR: u32 = 20;
 const MIN_PAUSE: Duration = Duration::from_millis(250);
@@ -41,6 +43,8 @@ pub struct Meter {
     /// The result of the last count.
     pub usage: Usage,
     next_count: Instant,
+    /// From then on, another count would take only its small share of the time.
+    affordable: Instant,
     free_at_start: u64,
     free_at_count: u64,
 }
@@ -56,6 +60,7 @@ impl Meter {
             limit: Usage { bytes, inodes: writ_jailer::sandbox::inodes(bytes) },
             usage,
             next_count: Instant::now() + MIN_PAUSE,
+            affordable: Instant::now(),
             free_at_start: free,
             free_at_count: free,
         }
@@ -73,9 +78,30 @@ impl Meter {
         let (held, may_hold_more) = self.deleted_but_open(disk_runs_out);
         let (is_over, met_locked) = self.count(held, false, interrupted);
         self.free_at_count = free;
-        self.next_count = Instant::now() + (started.elapsed() * PAUSE_FACTOR).clamp(MIN_PAUSE, MAX_PAUSE);
+        let pause = (started.elapsed() * PAUSE_FACTOR).min(MAX_PAUSE);
+        (self.affordable, self.next_count) = (Instant::now() + pause, Instant::now() + pause.max(MIN_PAUSE));
         // A step that keeps the count out of a directory answers for all the space that was lost.
         is_over || (lost_too_much && met_locked) || (disk_runs_out && (may_hold_more || self.is_single_user))
+    }
+
+    /// For a shell, when a command has ended: the next look counts, unless counts have lately taken long.
+    pub fn count_soon(&mut self) {
+        self.next_count = self.affordable;
+    }
+
+    /// True also where that cannot be seen.
+    pub fn has_more_processes_than(&self, count: usize) -> bool {
+        !processes::shows_children(self.ancestor) || processes::descendants(self.ancestor).len() > count
+    }
+
+    /// Whether a shell, whose files stay when a command ends, has left the journal no room.
+    pub fn has_filled_the_disk(&mut self) -> bool {
+        let filesystem = self.trees.first().and_then(|tree| fs::statvfs(tree).ok());
+        if filesystem.is_none_or(|disk| disk.f_blocks == 0 || disk.f_bavail * disk.f_frsize >= LEAST_FREE) {
+            return false;
+        }
+        self.count(Usage::default(), false, &|| false);
+        self.usage.bytes >= LEAST_FREE
     }
 
     /// For a step that has no process left. This always counts, and the count is exact.

@@ -5,6 +5,7 @@
 mod broker;
 mod caches;
 mod call;
+mod draft;
 mod git;
 mod masks;
 mod meter;
@@ -12,16 +13,19 @@ mod processes;
 mod sandbox;
 mod scratch;
 mod shadowed;
+mod shell;
 mod step;
 mod watch;
 
 use crate::authority::Authority;
 use crate::{jailer, plans};
 use broker::Broker;
+use draft::Drafting;
 use git::Git;
+use shell::Shell;
 use std::io;
 use std::path::PathBuf;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 use writ_jailer::requests::{self, scratch_name};
 use writ_jailer::{NOT_OPENED, Supervision, WorkspaceAccess};
@@ -35,10 +39,12 @@ const ANSWER_TIME: Duration = Duration::from_millis(3);
 
 struct Session<'a> {
     given: Supervision<'a>,
-    authority: Rc<Authority>,
-    /// A job without a workspace has neither.
+    authority: Arc<Authority>,
+    /// What steps work on: the workspace, or a draft's candidate. A job without a workspace has no tree and no plans.
     tree: Option<Tree>,
     plans: Option<Plans>,
+    drafting: Option<Drafting>,
+    shell: Option<Shell>,
     git: Git,
     /// Whether the jailer holds a sandbox that has been used.
     has_sandbox: bool,
@@ -67,27 +73,53 @@ fn misuse(state: &str) -> Refusal {
 
 impl<'a> Session<'a> {
     fn open(given: Supervision<'a>, plans: Option<PathBuf>) -> Result<Self, Refusal> {
-        let authority = Rc::new(Authority::verify(given.authorization)?);
-        let tree = Tree::open(authority.job())?;
+        let authority = Arc::new(Authority::verify(given.authorization)?);
+        // A job with a draft gets its tree only when the broker names that draft.
+        let tree = if authority.needs_draft() { None } else { Tree::open(authority.job())? };
         let scratch = jailer::path_of(&given.storage[&given.uid].session).join(scratch_name(given.uid));
         let git = Git::open(authority.job(), given.owners_home, scratch)?;
-        Ok(Self { given, authority, tree, plans: plans.as_deref().map(plans::open), git, has_sandbox: false })
+        let plans = plans.as_deref().map(plans::open);
+        Ok(Self { given, authority, tree, plans, drafting: None, shell: None, git, has_sandbox: false })
     }
 
     fn converse(&mut self, broker: &mut Broker) -> io::Result<()> {
         while let Some(request) = broker.next()? {
+            let is_for_shell = matches!(request, Request::OpenShell { .. });
             let reply = match request {
                 Request::Go | Request::Kill => continue,
                 Request::Open { .. } | Request::OpenNotifier => Err(misuse("is open already")),
+                Request::Run(_) | Request::Digest { .. }
+                    if self.authority.needs_draft() && self.drafting.is_none() =>
+                {
+                    Err(draft::no_draft())
+                }
                 Request::Run(run) => self.run(&run, broker),
                 Request::Digest { checks } => self.digest(checks),
                 Request::DigestResult { execution, untouched } => self.digest_result(&execution, untouched),
                 Request::Commit { execution } => self.commit(&execution),
+                Request::UseDraft { name, start } => self.use_draft(&name, start.as_ref()),
+                Request::NoteForShell { execution } => self.note_for_shell(&execution),
+                Request::Survey { only } => self.survey(&only),
+                Request::Merge { execution, acceptance } => self.merge(&execution, acceptance),
+                Request::Land { execution, only, acceptance } => self.land(&execution, &only, acceptance),
+                Request::OpenShell { .. } if self.shell.is_some() => Err(misuse("has a shell already")),
+                Request::OpenShell { secrets } => match self.open_shell(secrets) {
+                    Ok(shell) => {
+                        broker.answer(&Reply::Done)?;
+                        self.shell.insert(shell).listen(broker)?;
+                        continue;
+                    }
+                    Err(refusal) => Err(refusal),
+                },
+                Request::ShowShell => self.show_shell(),
+                Request::Gather { execution } => self.gather(&execution),
                 // These may be about an earlier workspace of the job, which this process cannot reach.
                 Request::Undo { .. }
                 | Request::Recover { .. }
                 | Request::Intact { .. }
                 | Request::Diff { .. }
+                | Request::DiffDraft { .. }
+                | Request::MeasureDraft { .. }
                 | Request::Forget { .. } => {
                     match jailer::ask(&requests::Request::Plans(broker.frame_of(&request)?)) {
                         Ok(true) => continue,
@@ -100,7 +132,7 @@ impl<'a> Session<'a> {
             broker.answer(&reply.unwrap_or_else(Reply::Refused))?;
             if std::mem::take(&mut self.has_sandbox) {
                 broker.wait(&[], Some(ANSWER_TIME));
-                let again = !self.authority.is_trial();
+                let again = !self.authority.is_trial() && !is_for_shell;
                 jailer::ask::<()>(&requests::Request::Retire { again }).map_err(io::Error::other)?;
             }
         }

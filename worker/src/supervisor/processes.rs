@@ -17,6 +17,8 @@ use writ_protocol::job::Limits;
 const FILL_RATE: u64 = 8 << 20;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// The kernel also counts these against a shell's limit: its `init`, and a sandbox that was built ahead.
+const OF_WRIT: u64 = 3;
 /// The lines of a status file that count memory which the kernel cannot drop and read back from a file.
 const HELD: [&str; 4] = ["RssAnon", "RssShmem", "VmSwap", "VmPTE"];
 
@@ -64,6 +66,11 @@ fn memory_of(thread: &Path) -> u64 {
     kibibytes << 10
 }
 
+/// A kernel's options, or those of the mount of `/proc`, may prevent it.
+pub fn shows_children(pid: u32) -> bool {
+    Path::new(&format!("/proc/{pid}/task/{pid}/children")).exists()
+}
+
 pub fn descendants(ancestor: u32) -> Vec<Process> {
     let (mut pending, mut found) = (Process::read(ancestor).children(), Vec::new());
     while let Some(process) = pending.pop() {
@@ -79,12 +86,14 @@ pub struct Watched {
     pub ancestor: u32,
     pub uid: u32,
     pub limits: Limits,
+    /// A shell that stayed at its limit on processes could start no command, not even one to end them.
+    pub is_shell: bool,
 }
 
 impl Watched {
-    /// Whether its processes can be found. A kernel's options, or those of the mount of `/proc`, may prevent it.
+    /// Whether its processes can be found.
     pub fn is_visible(&self) -> bool {
-        Path::new(&format!("/proc/{0}/task/{0}/children", self.ancestor)).exists()
+        shows_children(self.ancestor)
     }
 
     /// How long processes that hold `memory` at most may be left alone, before one could be at the limit.
@@ -103,7 +112,8 @@ impl Watched {
         }
         // The kernel holds every other user to `RLIMIT_NPROC`.
         let threads: usize = processes.iter().map(|process| process.threads.len()).sum();
-        if self.uid == 0 && threads as u64 > self.limits.processes {
+        let is_over = self.uid == 0 && threads as u64 > self.limits.processes;
+        if is_over || (self.is_shell && threads as u64 + OF_WRIT >= self.limits.processes) {
             return Err("processes");
         }
         // Many processes take long to look at, and that must not use up a core.

@@ -22,7 +22,7 @@ pub struct Sandbox {
     /// Its step has ended, and left no room for temporary files.
     pub filled_temporary_space: bool,
     init: UnixStream,
-    worker: UnixStream,
+    pub worker: UnixStream,
     /// Only a step with a network has one.
     loopback: Option<UnixStream>,
     limit_watch: Option<LimitWatch>,
@@ -66,6 +66,11 @@ impl Sandbox {
             self.limit_watch = Some(watch.map_err(WALL.cannot("watch the step's memory"))?);
         }
         channel::send(&self.init, &Command::Start, &[]).map_err(WALL.cannot("start the step"))
+    }
+
+    /// A socket whose shutdown for writing ends the step, for another thread.
+    pub fn kill_switch(&self) -> io::Result<UnixStream> {
+        self.init.try_clone()
     }
 
     /// Readable once the step is over.

@@ -2,6 +2,7 @@
 
 use super::broker::Broker;
 use super::caches::{self, Caches};
+use super::draft::has_linked_git;
 use super::git::Finished;
 use super::meter::Meter;
 use super::sandbox::Sandbox;
@@ -15,7 +16,7 @@ use std::time::Duration;
 use writ_ipc::fault;
 use writ_jailer::Storage;
 use writ_jailer::requests::{BuildOptions, Built, BuiltView};
-use writ_protocol::job::{Check, Job, Task};
+use writ_protocol::job::{Check, Job, SHELL, Task};
 use writ_protocol::launch::{Reply, Run};
 use writ_protocol::params::{self, Values};
 use writ_protocol::receipt::{Discarded, End, MAX_DISCARDED, Ran};
@@ -23,14 +24,17 @@ use writ_protocol::{Code, Digest, Refusal, text};
 use writ_workspace::scope::Denial;
 use writ_workspace::{Began, ChangeSet, Plans, Tree};
 
+const APART_FROM_THE_SHELL: &str = "A check sees only what will land. It does not see the shell's caches, home, /tmp, \
+    processes or discarded files.";
+
 /// A request that the grant allows.
 pub struct Execution<'a> {
     pub run: &'a Run,
     pub job: &'a Job,
     pub task: Task<'a>,
     pub values: Values,
-    authority: &'a Authority,
-    began: Option<Began>,
+    pub authority: &'a Authority,
+    pub began: Option<Began>,
 }
 
 impl Execution<'_> {
@@ -38,7 +42,7 @@ impl Execution<'_> {
         self.authority.time_left(&self.run.target)
     }
 
-    fn outside(&self, sockets: Sockets) -> Result<Outside, Refusal> {
+    pub fn outside(&self, sockets: Sockets) -> Result<Outside, Refusal> {
         let Some(action) = self.task.action().filter(|action| action.reach.is_outside()) else {
             return Ok(Outside::default());
         };
@@ -81,7 +85,11 @@ impl Session<'_> {
             tree.check_pins()?;
         }
         let begin = if task.is_builtin_read() { Tree::begin_reading } else { Tree::begin };
-        let began = self.tree.as_mut().map(begin).transpose()?;
+        let also_hidden = self.drafting.as_mut().map(|drafting| drafting.before(job, task)).transpose()?;
+        let mut began = self.tree.as_mut().map(begin).transpose()?;
+        if let (Some(began), Some(also_hidden)) = (&mut began, also_hidden) {
+            began.hidden.extend(also_hidden);
+        }
         // A built-in read runs none of the workspace's code, so it needs no pin to hold.
         let changed_pin = match self.tree.as_mut().map(Tree::check_watched_pins) {
             Some(Err(refusal)) if refusal.code == Code::PinChanged && task.is_builtin_read() => Some(refusal),
@@ -139,7 +147,8 @@ impl Session<'_> {
 
     fn in_sandbox(&mut self, execution: &Execution, broker: &mut Broker) -> Result<Ran, Refusal> {
         let mut caches = self.caches(execution)?;
-        let options = self.options(execution, caches.as_ref())?;
+        let hidden = execution.began.as_ref().map_or(&[][..], |began| &began.hidden);
+        let options = self.options(execution, hidden, caches.as_ref())?;
         let mut sandbox = Sandbox::request(options)?;
         self.has_sandbox = true;
         let views = self.views(execution, &sandbox.built, caches.as_ref())?;
@@ -169,7 +178,11 @@ impl Session<'_> {
             ran.warnings.extend(notes);
             if !ran.succeeded && matches!(execution.task, Task::Check(check) if !check.share_cache) {
                 let all = jailer::path_of(&self.storage(execution)?.1.caches);
-                ran.warnings.extend(caches::unshared(&all.join(cache_name(execution.job, false)), &views));
+                let of_steps = all.join(cache_name(execution.job, CacheSet::Steps));
+                ran.warnings.extend(caches::unshared(&of_steps, &views));
+            }
+            if !ran.succeeded && execution.job.shell && matches!(execution.task, Task::Check(_)) {
+                ran.warnings.push(APART_FROM_THE_SHELL.to_owned());
             }
             caches = self.take_changes(execution, &views, caches, ran);
         }
@@ -189,20 +202,33 @@ impl Session<'_> {
         Ok((uid, storage.map_err(jailer::WALL.cannot("run a step as another user"))?))
     }
 
-    /// Steps share one set and checks another.
+    /// Steps share one set, and checks another.
     fn caches(&self, execution: &Execution) -> Result<Option<Caches>, Refusal> {
         if execution.job.cache.is_empty() {
             return Ok(None);
         }
         let (uid, storage) = self.storage(execution)?;
         let for_checks = matches!(execution.task, Task::Check(check) if !check.share_cache);
-        let workspace = execution.job.workspace.as_ref().map(|workspace| jailer::path_to(&workspace.root));
-        let (all, name) = (jailer::path_of(&storage.caches), cache_name(execution.job, for_checks));
-        Caches::open(uid, &all, name, workspace.as_deref()).map(Some)
+        let set = if for_checks { CacheSet::Checks } else { CacheSet::Steps };
+        let sources = self.drafting.as_ref().map(|drafting| drafting.sources_for(set)).unwrap_or_default();
+        let (all, tree) = (jailer::path_of(&storage.caches), self.path_to_tree());
+        Caches::open(uid, &all, cache_name(execution.job, set), tree.as_deref(), sources).map(Some)
     }
 
-    fn options(&mut self, execution: &Execution, caches: Option<&Caches>) -> Result<BuildOptions, Refusal> {
-        let hidden = execution.began.as_ref().map_or(&[][..], |began| &began.hidden);
+    /// A path to the top of the tree that steps work on.
+    fn path_to_tree(&self) -> Option<PathBuf> {
+        match &self.drafting {
+            Some(drafting) => Some(drafting.draft.path_to_candidate()),
+            None => self.authority.job().workspace.as_ref().map(|workspace| jailer::path_to(&workspace.root)),
+        }
+    }
+
+    pub(super) fn options(
+        &mut self,
+        execution: &Execution,
+        hidden: &[PathBuf],
+        caches: Option<&Caches>,
+    ) -> Result<BuildOptions, Refusal> {
         let mut options = BuildOptions {
             target: execution.run.target.clone(),
             hidden: hidden.iter().map(Into::into).collect(),
@@ -212,13 +238,15 @@ impl Session<'_> {
             git_settings: PathBuf::new(),
             substitutes: Vec::new(),
             substitute_layers: PathBuf::new(),
+            draft: self.drafting.as_ref().map(|drafting| drafting.layers(execution.job, execution.task)),
         };
-        self.git.prepare(self.tree.as_ref(), execution.task, hidden, &mut options)?;
+        let workspace = self.tree.as_ref().filter(|_| self.drafting.is_none());
+        self.git.prepare(workspace, execution.task, hidden, &mut options)?;
         Ok(options)
     }
 
     /// The workspace's come first.
-    fn views(
+    pub(super) fn views(
         &self,
         execution: &Execution,
         built: &Built,
@@ -263,14 +291,16 @@ impl Session<'_> {
         if execution.task.is_builtin_read() {
             return caches;
         }
-        let (Some(tree), Some(plans), Some(began), Some(workspace)) =
-            (&mut self.tree, &self.plans, &execution.began, &execution.job.workspace)
+        let (Some(top), Some(tree), Some(plans), Some(began)) =
+            (self.path_to_tree(), &mut self.tree, &self.plans, &execution.began)
         else {
             return caches;
         };
         let (upper, is_trial) = (&views.first()?.upper, execution.authority.is_trial());
-        let git_upper = workspace.git.as_ref().and(views.get(1)).map(|view| view.upper.as_path());
-        let step = Finished { task: execution.task, began, upper, git_upper };
+        let git_upper =
+            views.get(1).filter(|_| has_linked_git(execution.job)).map(|view| view.upper.as_path());
+        let step =
+            Finished { task: execution.task, began, upper, git_upper, is_in_draft: self.drafting.is_some() };
         let set = match self.git.changes(tree, &step, is_trial, ran) {
             Ok(set) => set,
             // The broker knows why it was killed, and that is what the agent must hear.
@@ -282,7 +312,7 @@ impl Session<'_> {
         };
         // A trial's view keeps its edits, so they never leave a cache stale.
         let caches = match caches {
-            Some(caches) if !is_trial => caches.note_edits(&jailer::path_to(&workspace.root), upper, &set),
+            Some(caches) if !is_trial => caches.note_edits(&top, upper, &set),
             kept => kept,
         };
         stage(execution, set, plans, ran);
@@ -290,9 +320,21 @@ impl Session<'_> {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CacheSet {
+    Steps,
+    Checks,
+    Shell,
+}
+
 /// The name of a set of caches. A job that is granted for another workspace gets other ones.
-fn cache_name(job: &Job, for_checks: bool) -> PathBuf {
-    Digest::of_json(&(job.workspace.as_ref().map(|workspace| &workspace.root), for_checks)).hex().into()
+pub fn cache_name(job: &Job, set: CacheSet) -> PathBuf {
+    let root = job.workspace.as_ref().map(|workspace| &workspace.root);
+    let digest = match set {
+        CacheSet::Shell => Digest::of_json(&(root, SHELL)),
+        _ => Digest::of_json(&(root, set == CacheSet::Checks)),
+    };
+    digest.hex().into()
 }
 
 /// Makes the changes of a step that succeeded durable as a plan. The workspace is not touched.

@@ -66,8 +66,12 @@ impl<'a, 'b> Watch<'a, 'b> {
     /// Returns when no process of the step is left. An error means that it did nothing.
     pub fn run(mut self, sandbox: &mut Sandbox) -> Result<Ran, Refusal> {
         let Execution { job, task, .. } = self.execution;
-        let watched =
-            Watched { ancestor: sandbox.built.first_process, uid: sandbox.built.uid, limits: job.limits };
+        let watched = Watched {
+            ancestor: sandbox.built.first_process,
+            uid: sandbox.built.uid,
+            limits: job.limits,
+            is_shell: false,
+        };
         // A built-in step has a limit on its data, which is enough.
         let watched =
             (self.cgroup.is_none() && task.action().is_some() && watched.is_visible()).then_some(watched);
@@ -112,6 +116,7 @@ impl<'a, 'b> Watch<'a, 'b> {
             proxy: self.outside.proxy,
             services: self.outside.services.clone(),
             memory_is_watched,
+            serves_commands: false,
         }
     }
 
@@ -202,7 +207,7 @@ impl<'a, 'b> Watch<'a, 'b> {
 }
 
 /// The step was told that there is no space. If it succeeded all the same, that stands.
-fn note_full_space(ran: &mut Ran, limits: &Limits) {
+pub fn note_full_space(ran: &mut Ran, limits: &Limits) {
     let (bytes, _) = temporary_space(limits);
     let message = format!("It filled the {} that /tmp, /dev/shm and its home share.", text::size(bytes));
     if ran.succeeded || !matches!(ran.end, End::Exited(_)) {

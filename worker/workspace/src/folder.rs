@@ -16,7 +16,7 @@ pub const MAX_DEPTH: usize = 128;
 pub struct Folder(pub OwnedFd);
 
 /// What `statx` says of a file. If it is equal at two times, nobody wrote to the file in between.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Status {
     /// Each Btrfs subvolume has one of its own, and numbers its inodes afresh.
     pub device: (u32, u32),

@@ -1,13 +1,15 @@
 //! All that touches workspace files.
 //!
 //! A [`Tree`] knows the workspace between steps. After a step it reads the view's upper layer into a
-//! [`ChangeSet`], which [`Plans`] stages, commits and can undo.
+//! [`ChangeSet`], which [`Plans`] stages, commits and can undo. A [`Draft`] is a private copy of a workspace.
 
 mod changes;
+mod draft;
 mod folder;
 pub mod git;
 pub mod hooks;
 pub mod links;
+mod merge;
 pub mod moment;
 pub mod name;
 pub mod node;
@@ -20,6 +22,7 @@ pub mod survey;
 mod tree;
 
 pub use changes::{ChangeSet, GitFacts, Touched, Uppers};
+pub use draft::{Draft, Following, Shown};
 pub use plan::{Origin, Plans};
 pub use roots::open_directory;
 pub use tree::{Began, Tree};

@@ -148,6 +148,11 @@ pub(crate) fn ambiguous_until(changed: i64) -> Option<i64> {
     resolution.is_coarse().then(|| changed.saturating_add(resolution.0 + 2 * TICK))
 }
 
+/// Until then, a change to a file with this ctime might give it the same again.
+pub(crate) fn tick_end(changed: i64) -> i64 {
+    ambiguous_until(changed).unwrap_or(changed.saturating_add(2 * TICK))
+}
+
 /// A value that differs between two looks at a file if it changed between them: its ctime, or the time
 /// of day while the file could still change and keep that ctime.
 pub fn version(seconds: i64, nanoseconds: i64) -> i64 {

@@ -70,6 +70,11 @@ impl Opened {
         })
     }
 
+    /// Stands for a file that has yet to be written.
+    pub fn in_memory(content: Vec<u8>) -> Self {
+        Self { status: Status::default(), file: None, target: content }
+    }
+
     /// Never more than it had when it was opened, so a file that grows cannot hold the reader.
     pub fn content(&self) -> Box<dyn Read + '_> {
         match &self.file {
@@ -105,6 +110,13 @@ impl Node {
     /// The same type, permissions and content. Set-id bits come and go by the kernel's own rules.
     pub fn same(&self, other: &Self) -> bool {
         self.mode & !SET_ID == other.mode & !SET_ID && self.digest == other.digest
+    }
+}
+
+pub fn alike(one: &Option<Node>, other: &Option<Node>) -> bool {
+    match (one, other) {
+        (Some(one), Some(other)) => one.same(other),
+        _ => one.is_none() && other.is_none(),
     }
 }
 

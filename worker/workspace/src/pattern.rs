@@ -3,7 +3,7 @@
 use globset::GlobSet;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use writ_protocol::job::Pin;
 use writ_protocol::rules::{self, glob};
 use writ_protocol::{Code, Refusal, text};
@@ -97,6 +97,43 @@ impl Patterns {
 
     pub fn texts(&self) -> &[String] {
         &self.texts
+    }
+}
+
+/// The paths that a person has named. As in git, each word is tried both as a path and as a pattern, so `app/[id]`
+/// needs no escapes. With no word, it is every path.
+#[derive(Default)]
+pub struct Selection {
+    paths: Vec<PathBuf>,
+    patterns: Vec<Patterns>,
+}
+
+impl Selection {
+    /// The words are written as a receipt writes paths.
+    pub fn new(words: &[String]) -> Result<Self, Refusal> {
+        let mut selection = Self::default();
+        for word in words {
+            let path = crate::name::parse(word);
+            if path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+                let message = format!("{} is not a path inside the workspace.", text::quote(word));
+                let next = "Write it from the workspace's top, as in `src/main.rs`.";
+                return Err(Refusal::new(Code::InvalidParams, message, next));
+            }
+            let path: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
+            selection.patterns.extend(path.to_str().and_then(|pattern| Patterns::new([pattern]).ok()));
+            selection.paths.push(path);
+        }
+        Ok(selection)
+    }
+
+    pub fn is_everything(&self) -> bool {
+        self.paths.is_empty()
+    }
+
+    pub fn covers(&self, path: &Path) -> bool {
+        self.is_everything()
+            || self.paths.iter().any(|chosen| path.starts_with(chosen))
+            || self.patterns.iter().any(|pattern| pattern.covers(path, false))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The real workspace, opened by identity.
 
 use super::folder::{Folder, Status};
-use super::node::Opened;
+use super::node::{Node, Opened};
 use super::scope::GIT;
 use std::ffi::OsStr;
 use std::io;
@@ -64,6 +64,10 @@ impl Roots {
     pub fn link(&self, path: &Path) -> Option<PathBuf> {
         let (folder, name) = self.parent(path).ok()??;
         folder.link(name).ok()?
+    }
+
+    pub fn node_at(&self, path: &Path) -> io::Result<Option<Node>> {
+        self.open_at(path)?.map(|opened| opened.node()).transpose()
     }
 
     pub fn open_at(&self, path: &Path) -> io::Result<Option<Opened>> {

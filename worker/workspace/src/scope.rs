@@ -9,6 +9,8 @@ use writ_protocol::rules::GIT_CONTROLS;
 
 pub const GIT: &str = ".git";
 const HEAD: &str = "HEAD";
+/// The extension that a merge adds to a draft's version of a path, when the owner's version takes that path.
+pub const KEPT_ASIDE: &str = "draft-conflict";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -74,6 +76,8 @@ pub struct Scope {
     pub pin: Patterns,
     caches: Vec<PathBuf>,
     job_file: Option<PathBuf>,
+    /// A version that was kept aside is then judged as its original, so that the agent can clear it away.
+    pub is_of_a_candidate: bool,
 }
 
 impl Scope {
@@ -88,11 +92,22 @@ impl Scope {
             pin: Patterns::of_pins(&workspace.pin)?,
             caches: job.cache.iter().filter_map(inside).collect(),
             job_file: job.source.as_ref().and_then(inside),
+            is_of_a_candidate: false,
         })
     }
 
     pub fn is_cache(&self, path: &Path) -> bool {
         self.caches.iter().any(|cache| path.starts_with(cache))
+    }
+
+    /// Those inside the workspace.
+    pub fn caches(&self) -> &[PathBuf] {
+        &self.caches
+    }
+
+    /// Whether a draft is made without this path. What is beneath such a path is never asked about.
+    pub fn is_left_out(&self, path: &Path, is_dir: bool) -> bool {
+        self.hide.matches(path, is_dir) || self.is_cache(path)
     }
 
     /// Whether the sandbox makes this directory in order to mount a cache beneath it.
@@ -102,6 +117,9 @@ impl Scope {
 
     /// Whether a step with these `write` patterns may make, change or remove a `kind` at `path`.
     pub fn allows(&self, write: &Patterns, path: &Path, kind: Kind) -> Result<(), Denial> {
+        if self.is_of_a_candidate && is_aside(path) {
+            return self.allows(write, &original_path(path), kind);
+        }
         let is_dir = kind == Kind::Directory;
         let named = |word: &OsStr| write.covers_naming(path, is_dir, word);
         let unnamed = |place: &PathBuf| path.starts_with(place) && !place.file_name().is_some_and(named);
@@ -130,6 +148,17 @@ impl Scope {
             return Ok(());
         })
     }
+}
+
+/// Whether a path is, or is inside, a version that was kept aside.
+pub fn is_aside(path: &Path) -> bool {
+    path.ancestors().any(|path| path.extension().is_some_and(|extension| extension == KEPT_ASIDE))
+}
+
+/// The path that a version which was kept aside is of. Any other path is given back as it is.
+pub fn original_path(path: &Path) -> PathBuf {
+    let names = path.iter().map(Path::new);
+    names.map(|name| if is_aside(name) { name.with_extension("") } else { name.to_owned() }).collect()
 }
 
 /// Case is ignored, as some filesystems do.

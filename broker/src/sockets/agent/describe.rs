@@ -99,6 +99,7 @@ pub fn describe(broker: &Broker, record: &JobRecord) -> Result<JobDescription> {
         granted: live.is_some(),
         expires_at: live.map(|grant| grant.report.expires_at),
         may_complete: live.is_some_and(|grant| grant.report.completion_grant.is_some()) && !job.review,
+        draft: job.draft,
         scope: scope(&job),
         steps: steps.chain(job.builtins().map(describe_builtin)).collect(),
         checks: checks.collect(),

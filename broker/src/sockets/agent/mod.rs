@@ -1,6 +1,7 @@
 //! The agent's socket: who is calling, what its mode allows, and one line for each tool.
 
 mod artifacts;
+mod commands;
 mod describe;
 mod fit;
 
@@ -8,6 +9,8 @@ mod results;
 mod state;
 mod status;
 mod work;
+
+pub use commands::Connection;
 
 use crate::Result;
 use crate::decisions::grants::agent_revoked;
@@ -17,7 +20,7 @@ use crate::sockets::Broker;
 use serde_json::{Value, json};
 use std::cell::Cell;
 use std::sync::Arc;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 use writ_ipc::clock;
 use writ_protocol::audit::Audit;
@@ -60,8 +63,7 @@ impl Caller {
         })
     }
 
-    /// `withdrawn` tells when the agent takes the call back.
-    pub async fn call(&self, broker: &'static Broker, mut call: Call, withdrawn: &Notify) -> Value {
+    pub async fn call(&self, broker: &'static Broker, mut call: Call, connection: &Connection) -> Value {
         // While this fails no grant gives authority, and the tools that only look go on working.
         let _ = broker.work.record_stops();
         let agent = match Self::check(broker, self.uid).and_then(|name| broker.journal.agent(&name)) {
@@ -75,7 +77,7 @@ impl Caller {
             _ => None,
         };
         let result = match admitted {
-            Ok(arguments) => dispatch(broker, self, &agent, &call, arguments, withdrawn).await,
+            Ok(arguments) => dispatch(broker, self, &agent, &call, arguments, connection).await,
             Err(why) => Err(why),
         };
         let result = result.unwrap_or_else(ToolResult::from);
@@ -135,6 +137,13 @@ fn admit(broker: &Broker, agent: &AgentRecord, call: &Call) -> Result<Arguments>
 
     let tool = tools::find(&call.tool)?;
     let arguments = tool.check(&call.arguments);
+    if call.streams && !matches!(&arguments, Err(_) | Ok(Arguments::WorkStep(_))) {
+        return Err(Refusal::new(
+            Code::InvalidRequest,
+            "Only a command in the shell has streams.",
+            "Use `writ sh`.",
+        ));
+    }
     let writes_state = matches!(&arguments, Ok(Arguments::State(state)) if !state.action.only_reads());
     for mode in [agent.mode, call.mode] {
         if !tool.allows(mode) || (writes_state && mode != Mode::Full) {
@@ -159,9 +168,9 @@ async fn dispatch(
     agent: &AgentRecord,
     call: &Call,
     arguments: Arguments,
-    withdrawn: &Notify,
+    connection: &Connection,
 ) -> Result<ToolResult> {
-    let (agent, inbox) = (agent.name.as_str(), broker.inbox);
+    let (agent, inbox, withdrawn) = (agent.name.as_str(), broker.inbox, &connection.withdrawn);
     let job = |id: &str| -> Result<JobRecord> {
         let key = broker.journal.job_of(agent, id)?.key;
         broker.work.catch_up(&key)?;
@@ -175,13 +184,13 @@ async fn dispatch(
         Arguments::WorkStatus(given) => status::status(broker, &job(&given.job)?.key, &given).await,
         Arguments::WorkArtifactRead(given) => artifacts::read(broker, &job(&given.job)?, &given),
         Arguments::WorkStart(given) => work::start(broker, &job(&given.job)?).await,
-        Arguments::WorkStep(given) => work::step(broker, &job(&given.job)?, given, call_id, withdrawn).await,
+        Arguments::WorkStep(given) => work::step(broker, &job(&given.job)?, given, call_id, connection).await,
         Arguments::WorkVerify(given) => {
             work::verify(broker, &job(&given.job)?, &given, call_id, withdrawn).await
         }
         Arguments::WorkCancel(given) => work::cancel(broker, &job(&given.job)?).await,
         Arguments::WorkReconcile(given) => work::reconcile(broker, &job(&given.job)?, withdrawn).await,
-        Arguments::WorkFinish(given) => work::finish(broker, &job(&given.job)?, &given).await,
+        Arguments::WorkFinish(given) => work::finish(broker, &job(&given.job)?, &given, withdrawn).await,
         Arguments::ContractPropose(given) => {
             inbox.propose(agent, given, &caller.proposing).await.map(contract)
         }

@@ -7,7 +7,7 @@ use crate::records::{Attempt, Execution, JobRecord};
 use crate::work::Work;
 use serde_json::{Map, Value};
 use writ_protocol::job::Target;
-use writ_protocol::receipt::{Destination, Discarded, Effect, End, Outcome, Ran};
+use writ_protocol::receipt::{Destination, Discarded, Effect, End, Outcome, Ran, is_in_git};
 use writ_protocol::report::AttemptState;
 use writ_protocol::tools::MAX_INLINE_OUTPUT;
 use writ_protocol::tools::results::{
@@ -45,8 +45,14 @@ pub fn step(work: &Work, execution: &Execution, replayed: bool, budget: usize) -
             (Some(failure), Some(text::clip(&next, 600)))
         }
     };
-    let (changed, changed_total) =
+    let (mut changed, mut changed_total) =
         if execution.committed() { (&ran.changes[..], ran.changes_total()) } else { (&[][..], 0) };
+    // Git's own files are listed last. In a draft they never land, and every `git commit` would name a dozen.
+    if receipt.is_command()
+        && let Some(sources) = changed.iter().position(|change| is_in_git(&change.path))
+    {
+        (changed, changed_total) = (&changed[..sources], sources as u64);
+    }
     let discarded_because = discarded_because(&ran.discarded);
     // The names in a long explanation take their room from the output.
     let excess = text::json(&discarded_because).len().saturating_sub(REASONS_BUDGET);
@@ -225,6 +231,10 @@ pub fn unrecorded(why: &Refusal) -> ToolResult {
 
 pub fn attempt(job: &JobRecord, attempt: &Attempt) -> AttemptResult {
     let next = match attempt.state {
+        AttemptState::Running if attempt.draft.is_some() => {
+            "Work on your private draft with work_step, and prove it with work_verify. work_finish lands it."
+                .to_owned()
+        }
         AttemptState::Running => {
             "Work with work_step, prove it with work_verify, then call work_finish.".to_owned()
         }

@@ -17,8 +17,12 @@ use writ_protocol::{Timestamp, seconds_between};
 
 pub async fn status(broker: &'static Broker, key: &JobKey, arguments: &WorkStatus) -> Result<ToolResult> {
     let (slot, deadline) = (broker.work.slot(key), Instant::now() + tools::wait(arguments.wait, 0));
+    let commands = broker.journal.get::<JobRecord>(key)?.commands;
     loop {
-        let is_busy = slot.activity().is_some() || !broker.journal.get::<JobRecord>(key)?.held.is_empty();
+        let job: JobRecord = broker.journal.get(key)?;
+        // The wait ends with the first command that does, so that no result hides another.
+        let none_has_ended = !commands.is_empty() && commands.iter().all(|id| job.commands.contains(id));
+        let is_busy = slot.activity().is_some() || !job.held.is_empty() || none_has_ended;
         let change = async {
             tokio::select! { () = slot.changed.notified() => (), () = broker.journal.written.notified() => () }
         };
@@ -45,7 +49,12 @@ pub async fn status(broker: &'static Broker, key: &JobKey, arguments: &WorkStatu
     let present = Present { job: &job, record: &record, attempt: &attempt, now, digests: digests.as_ref() };
     let parts = present.parts();
     let stale = parts.iter().filter(|(_, standing)| matches!(standing, Standing::Stale(_)));
-    let running = record.running.as_ref().map(|id| broker.journal.get::<Execution>(id)).transpose()?;
+    let running = record
+        .running
+        .as_ref()
+        .or(record.commands.last())
+        .map(|id| broker.journal.get::<Execution>(id))
+        .transpose()?;
     let grant = broker.journal.grant_of(&record)?;
 
     let mut summary = results::attempt(&record, &attempt);
@@ -65,7 +74,7 @@ pub async fn status(broker: &'static Broker, key: &JobKey, arguments: &WorkStatu
         stale: stale.map(|(name, _)| (*name).to_owned()).collect(),
         proof: present.words().into_iter().map(|(name, word)| (name, word.into())).collect(),
         remaining: remaining(&job, grant.as_ref(), &attempt, now),
-        last: if running.is_some() { None } else { last(broker, &job, &attempt)? },
+        last: if record.running.is_some() { None } else { last(broker, &job, &attempt)? },
     })))
 }
 

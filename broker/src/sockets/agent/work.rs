@@ -1,6 +1,6 @@
 //! The `work_*` tools that act.
 
-use super::results;
+use super::{Connection, commands, results};
 use crate::Result;
 use crate::decisions::admission::{Cause, Order};
 use crate::decisions::repeats::key_reused;
@@ -34,8 +34,13 @@ pub async fn start(broker: &'static Broker, job: &JobRecord) -> Result<ToolResul
     broker.authority.grant_for(job)?;
     // Starting an open attempt again is harmless, and must not wait for its running step.
     let is_open = broker.journal.attempt_of(job)?.is_some_and(|attempt| !attempt.state.is_final());
-    let _turn = if is_open { None } else { Some(broker.work.turn(&job.key, default_deadline()).await?) };
+    let turn = if is_open { None } else { Some(broker.work.turn(&job.key, default_deadline()).await?) };
     let attempt = broker.work.start(&job.key, false)?;
+    drop(turn);
+    let lacks_draft = attempt.draft.as_ref().is_some_and(|draft| draft.start.is_some());
+    if lacks_draft && attempt.state == AttemptState::Running {
+        broker.work.make_draft(&broker.work.turn(&job.key, default_deadline()).await?).await?;
+    }
     Ok(ToolResult::Attempt(results::attempt(&broker.journal.get(&job.key)?, &attempt)))
 }
 
@@ -44,10 +49,15 @@ pub async fn step(
     job: &JobRecord,
     arguments: WorkStep,
     call_id: Option<String>,
-    withdrawn: &Notify,
+    connection: &Connection,
 ) -> Result<ToolResult> {
     let grant = broker.authority.grant_for(job)?;
     let target = Target::Step(arguments.step);
+    let is_command = grant.job.is_shell(&target);
+    if !is_command && connection.streams.take().is_some() {
+        let next = "Ask the operator to add [shell] to the job, or use work_step with one of its steps.";
+        return Err(Refusal::new(Code::UnknownStep, format!("`{}` has no shell.", job.id), next));
+    }
     let task = grant.job.task(&target)?;
     let values = params::check(&grant.job, task, &arguments.params.unwrap_or_default())?;
     if let Some(job::Work::Http(http)) = task.action().map(|action| &action.work) {
@@ -57,10 +67,13 @@ pub async fn step(
     let key = arguments.key.filter(|key| !key.is_empty());
     let cause = if task.only_reads() { Cause::Read } else { Cause::Call };
     let order = Order { key, call_id, ..Order::new(target, values, cause) };
-    let call = CallIdentity { digest: order.call(), key: order.key.clone() };
     let wait = tools::wait(arguments.wait, DEFAULT_WAIT);
+    if is_command {
+        return commands::run(broker, job, Order { cause: Cause::Command, ..order }, wait, connection).await;
+    }
 
-    let answer = detached(broker, job, call, wait, withdrawn, async move |turn| {
+    let call = CallIdentity { digest: order.call(), key: order.key.clone() };
+    let answer = detached(broker, job, call, wait, &connection.withdrawn, async move |turn| {
         let executed = broker.work.execute(turn, &order).await?;
         Ok(results::step(broker.work, &executed.execution, executed.replayed, MAX_INLINE_OUTPUT))
     });
@@ -130,22 +143,27 @@ pub async fn verify(
 
 pub async fn cancel(broker: &'static Broker, job: &JobRecord) -> Result<ToolResult> {
     // Only the agent's own calls: it cannot cut short a recovery, an `on_failure` or an operator's order.
-    let Some(activity) = broker.work.slot(&job.key).activity().filter(|activity| activity.call.is_some())
-    else {
+    let slot = broker.work.slot(&job.key);
+    let mut own = slot.commands();
+    own.extend(slot.activity().filter(|activity| activity.call.is_some()));
+    if own.is_empty() {
         let message = "Nothing of yours was running.".to_owned();
         return Ok(ToolResult::NothingToCancel(NothingToCancel { ok: true, cancelled: false, message }));
-    };
-    stop(broker, &job.key, &activity)?;
-    let outcome = answer_of(&activity, default_deadline()).await.and_then(|result| result.outcome());
+    }
+    own.iter().try_for_each(|activity| stop(broker, &job.key, activity))?;
+    let (deadline, mut outcome) = (default_deadline(), None);
+    for activity in &own {
+        outcome = answer_of(activity, deadline).await.and_then(|result| result.outcome());
+    }
     Ok(ToolResult::Cancelled(Cancelled {
         ok: true,
         cancelled: true,
-        execution: job.running.clone(),
+        execution: job.running.clone().or(job.commands.last().cloned()),
         outcome,
     }))
 }
 
-fn cancelled() -> Refusal {
+pub(super) fn cancelled() -> Refusal {
     Refusal::new(Code::Cancelled, "It was cancelled.", "Run it again if you still need it.")
 }
 
@@ -193,10 +211,21 @@ pub async fn reconcile(broker: &'static Broker, job: &JobRecord, withdrawn: &Not
     Ok(ToolResult::Reconciling(Reconciling { ok: true, state, next }))
 }
 
-pub async fn finish(broker: &'static Broker, job: &JobRecord, arguments: &WorkFinish) -> Result<ToolResult> {
+pub async fn finish(
+    broker: &'static Broker,
+    job: &JobRecord,
+    arguments: &WorkFinish,
+    withdrawn: &Notify,
+) -> Result<ToolResult> {
     check_attended(broker, job)?;
     let (disposition, note) =
         (arguments.disposition.unwrap_or(Disposition::Complete), arguments.note.as_deref());
+    let is_drafting = |attempt: Attempt| attempt.draft.is_some() && attempt.state == AttemptState::Running;
+    if matches!(disposition, Disposition::Complete | Disposition::Review)
+        && broker.journal.attempt_of(job)?.is_some_and(is_drafting)
+    {
+        return finish_draft(broker, job, disposition, note.map(str::to_owned), withdrawn).await;
+    }
     let turn = broker.work.turn(&job.key, default_deadline()).await?;
     let job: &JobRecord = &broker.journal.get(&job.key)?;
     let earlier =
@@ -226,6 +255,29 @@ pub async fn finish(broker: &'static Broker, job: &JobRecord, arguments: &WorkFi
     Ok(ToolResult::Attempt(results::attempt(&broker.journal.get(&job.key)?, &attempt)))
 }
 
+/// This may run the checks again, so it goes on when its caller has stopped waiting.
+async fn finish_draft(
+    broker: &'static Broker,
+    job: &JobRecord,
+    disposition: Disposition,
+    note: Option<String>,
+    withdrawn: &Notify,
+) -> Result<ToolResult> {
+    let wants_review = disposition == Disposition::Review;
+    let call = CallIdentity { digest: Digest::of_json(&("finish", wants_review)), key: None };
+    let answer =
+        detached(broker, job, call, Duration::from_secs(DEFAULT_WAIT), withdrawn, async move |turn| {
+            let attempt = broker.work.finish(turn, wants_review, note.as_deref()).await?;
+            Ok(ToolResult::Attempt(results::attempt(&broker.journal.get(&turn.key)?, &attempt)))
+        });
+    if let (Some(result), _) = answer.await? {
+        return Ok(result);
+    }
+    let next =
+        "The draft is being merged and checked. Call work_finish again to wait for the end.".to_owned();
+    Ok(ToolResult::Reconciling(Reconciling { ok: true, state: Some(AttemptState::Running), next }))
+}
+
 /// An occurrence that the broker runs by itself is not the agent's to act in.
 fn check_attended(broker: &Broker, job: &JobRecord) -> Result<()> {
     if broker.journal.attempt_of(job)?.is_some_and(|attempt| attempt.unattended && !attempt.state.is_final())
@@ -239,7 +291,7 @@ fn check_attended(broker: &Broker, job: &JobRecord) -> Result<()> {
 /// Does `work` in the job's turn and in a task of its own, or joins the same call if that is running.
 /// Gives its answer if that comes within `wait`, and whether it was joined.
 /// A call that is withdrawn leaves the queue, or stops the work that it started or joined.
-async fn detached(
+pub(super) async fn detached(
     broker: &'static Broker,
     job: &JobRecord,
     call: CallIdentity,
@@ -295,7 +347,7 @@ async fn detached(
     Ok((answer, false))
 }
 
-async fn answer_of(activity: &Activity, deadline: Instant) -> Option<ToolResult> {
+pub(super) async fn answer_of(activity: &Activity, deadline: Instant) -> Option<ToolResult> {
     let mut answers = activity.answer.subscribe();
     let answer = timeout_at(deadline, answers.wait_for(Option::is_some)).await.ok()?.ok()?.clone()?;
     match answer {

@@ -2,8 +2,10 @@
 
 use super::Operator;
 use crate::Result;
+use crate::launcher::plan_names;
 use crate::records::{Attempt, Execution, Retained};
 use writ_protocol::ids::{AttemptId, ExecutionId};
+use writ_protocol::launch::{DraftName, Request};
 use writ_protocol::receipt::{Outcome, Receipt};
 use writ_protocol::report::{DiffOf, DiffPart};
 use writ_protocol::{Code, Refusal, text};
@@ -11,12 +13,17 @@ use writ_protocol::{Code, Refusal, text};
 impl Operator {
     pub(super) async fn begin_diff(&mut self, name: &str, largest: u64) -> Result<DiffOf> {
         self.diff = None;
-        let (of, plans) = self.plans_to_show(name)?;
-        if !plans.is_empty() {
-            let mut session = self.broker.launcher.open_session()?;
-            session.begin_diff(&plans, largest).await?;
-            self.diff = Some(session);
-        }
+        let (attempt, only) = self.changes_named(name)?;
+        let (of, request) = match self.broker.work.unlanded_draft(&attempt)?.filter(|_| only.is_none()) {
+            Some(DraftName { id, base }) => (DiffOf::Named, Request::DiffDraft { draft: id, base, largest }),
+            None => match self.plans_to_show(name, &attempt, only)? {
+                (of, plans) if plans.is_empty() => return Ok(of),
+                (of, plans) => (of, Request::Diff { plans: plan_names(&plans), largest }),
+            },
+        };
+        let mut session = self.broker.launcher.open_session()?;
+        session.begin_diff(&request).await?;
+        self.diff = Some(session);
         Ok(of)
     }
 
@@ -29,8 +36,12 @@ impl Operator {
         Ok(page)
     }
 
-    fn plans_to_show(&self, name: &str) -> Result<(DiffOf, Vec<ExecutionId>)> {
-        let (attempt, only) = self.changes_named(name)?;
+    fn plans_to_show(
+        &self,
+        name: &str,
+        attempt: &Attempt,
+        only: Option<Execution>,
+    ) -> Result<(DiffOf, Vec<ExecutionId>)> {
         let plans = match only {
             Some(execution) if execution.receipt.ran.changes.is_empty() => Vec::new(),
             Some(execution) => vec![execution.receipt.execution],
@@ -39,7 +50,7 @@ impl Operator {
         if !plans.is_empty() {
             return Ok((DiffOf::Named, plans));
         }
-        let Some(earlier) = self.earlier_work(name, &attempt)? else { return Ok((DiffOf::Named, plans)) };
+        let Some(earlier) = self.earlier_work(name, attempt)? else { return Ok((DiffOf::Named, plans)) };
         // An attempt that ran to its end and changed nothing, or whose changes were undone, has that to show.
         let retained = self.broker.journal.find::<Retained>(&attempt.id)?;
         let had_changes = retained.is_some_and(|retained| !retained.plans.is_empty());
@@ -59,20 +70,23 @@ impl Operator {
         Ok(earlier.into_iter().next().map(|attempt| attempt.id))
     }
 
-    pub(super) async fn undo(&self, name: &str) -> Result<Receipt> {
+    pub(super) async fn undo(&self, name: &str, paths: Vec<String>) -> Result<Receipt> {
         let (broker, uid) = (self.broker, self.uid);
         let (attempt, only) = self.changes_named(name)?;
         let (id, only) = (attempt.id.clone(), only.map(|execution| execution.receipt.execution));
         let undo = broker
             .work
             .in_operator_turn(&attempt.key, async move |turn| {
-                broker.work.undo(turn, &id, only.as_ref(), Some(uid)).await
+                broker.work.undo(turn, &id, only.as_ref(), paths, Some(uid)).await
             })
             .await?;
         let Some(Execution { receipt, .. }) = undo else {
             let message = format!("{} has no changes in the workspace to take back.", text::quote(name));
             let next = match self.earlier_work(name, &attempt)? {
                 Some(earlier) => format!("An earlier attempt has: `writ undo {earlier}` takes those back."),
+                None if attempt.draft.as_ref().is_some_and(|draft| !draft.has_landed()) => {
+                    "Its draft has not landed. `writ release` gives a draft up.".to_owned()
+                }
                 None => {
                     "`writ log` shows the ids of earlier attempts, which `writ undo` takes too.".to_owned()
                 }

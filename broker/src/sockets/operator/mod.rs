@@ -63,19 +63,19 @@ impl Operator {
             Request::Revoke { id } => data(self.revoke(&id)),
             Request::Try { grant, target, params } => data(self.try_out(grant, target, params).await),
 
-            Request::Status { job } => data(status::status(broker, job.as_deref())),
+            Request::Status { job } => data(status::status(broker, job.as_deref()).await),
             Request::Log { after, job, since, wait } => data(self.log(after, job, since, wait).await),
             Request::Diff { id, largest } => data(self.begin_diff(&id, largest).await),
             Request::DiffPage => data(self.diff_page().await),
-            Request::Undo { id } => data(self.undo(&id).await),
+            Request::Undo { id, only } => data(self.undo(&id, only).await),
             Request::Resolve { execution, applied } => data(self.resolve(execution, applied).await),
             Request::GiveUp { execution } => data(self.give_up(execution).await),
             Request::Release { job } => data(self.release(&job).await),
             Request::Pause { job, paused } => data(self.pause(job, paused)),
 
             Request::Inbox => data(broker.inbox.items()),
-            Request::Approve { item, acceptance, note } => {
-                data(broker.inbox.approve(item, acceptance, note, uid).await)
+            Request::Approve { item, acceptance, note, landing } => {
+                data(broker.inbox.approve(item, acceptance, note, landing, uid).await)
             }
             Request::Reject { id, reason } => data(broker.inbox.reject(&id, &reason, uid).await),
 
@@ -89,18 +89,18 @@ impl Operator {
             ),
 
             Request::SetSecret { name, value, receivers, login } => {
-                data(self.change_secret(Audit::SecretSet { name: name.clone() }, || {
+                data(self.change_secret(&name, Audit::SecretSet { name: name.clone() }, || {
                     broker.authority.secrets.set(&name, value, receivers, login, uid, clock::now())
                 }))
             }
             Request::Secrets => data(broker.authority.secrets.list()),
             Request::RemoveSecret { name } => {
-                data(self.change_secret(Audit::SecretRemoved { name: name.clone() }, || {
+                data(self.change_secret(&name, Audit::SecretRemoved { name: name.clone() }, || {
                     broker.authority.secrets.remove(&name, uid)
                 }))
             }
             Request::DisableLogin { name } => {
-                data(self.change_secret(Audit::SecretSignedOut { name: name.clone() }, || {
+                data(self.change_secret(&name, Audit::SecretSignedOut { name: name.clone() }, || {
                     broker.authority.secrets.disable_login(&name, uid)
                 }))
             }
@@ -231,11 +231,13 @@ impl Operator {
     }
 
     /// Changes a secret, and records that in the same write. The value is never in the journal.
-    fn change_secret<T>(&self, audit: Audit, change: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.broker.journal.write(|| {
+    fn change_secret<T>(&self, name: &str, audit: Audit, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        let changed = self.broker.journal.write(|| {
             self.broker.journal.event(Subject::default().by(self.uid), audit)?;
             change()
-        })
+        })?;
+        self.broker.work.end_shells_that_use(name);
+        Ok(changed)
     }
 
     fn rotate_key(&self) -> Result<writ_protocol::keys::KeyRing> {

@@ -2,18 +2,37 @@
 
 use crate::Result;
 use crate::notices::expiry_warning;
-use crate::records::{Attempt, Commit, Execution, GrantRecord, JobRecord};
+use crate::records::{Attempt, Commit, DraftRecord, Execution, GrantRecord, JobRecord};
 use crate::sockets::Broker;
 use std::collections::{BTreeSet, HashSet};
 use writ_protocol::receipt::{Outcome, PathHash, is_in_git};
-use writ_protocol::report::{AgentReport, AttemptState, EarlierAttempt, GrantState, JobStatus, Status};
+use writ_protocol::report::{
+    AgentReport, AttemptState, DraftStatus, EarlierAttempt, GrantState, JobStatus, Status,
+};
 
 /// Changed files that a job's report lists.
 const LISTED_CHANGES: usize = 50;
 /// Earlier attempts that it lists.
 const LISTED_ATTEMPTS: u32 = 5;
 
-pub fn status(broker: &Broker, only: Option<&str>) -> Result<Status> {
+pub async fn status(broker: &Broker, only: Option<&str>) -> Result<Status> {
+    let mut status = from_the_journal(broker, only)?;
+    for job in &mut status.jobs {
+        if let (Some(attempt), Some(draft)) = (&job.attempt, &mut job.draft)
+            && let Some(name) = broker.work.unlanded_draft(&broker.journal.get(attempt)?)?
+        {
+            match broker.work.measure_draft(name).await {
+                Ok(size) => draft.size = Some(size),
+                Err(why) => status
+                    .warnings
+                    .push(format!("The draft of `{}` cannot be measured. {}", job.job, why.message)),
+            }
+        }
+    }
+    Ok(status)
+}
+
+fn from_the_journal(broker: &Broker, only: Option<&str>) -> Result<Status> {
     let jobs = match only {
         Some(name) => vec![broker.journal.job_named(name)?],
         None => broker.journal.all()?,
@@ -92,6 +111,9 @@ pub fn job_status(broker: &Broker, job: &JobRecord) -> Result<JobStatus> {
         next_occurrence: job.next_due,
         occurrences: job.occurrences.clone(),
         next: None,
+        draft: attempt
+            .and_then(|attempt| attempt.draft.clone())
+            .map(|DraftRecord { commands, proven, .. }| DraftStatus { size: None, commands, proven }),
     };
     let is_shared = broker.journal.jobs_with_id(&job.id)?.len() > 1;
     let pins_changed = broker

@@ -25,7 +25,8 @@ pub fn notes(job: &Job) -> Vec<String> {
             notes.push(format!("{} in `{}` {remark}", quote(entry.pattern), entry.key));
         }
     }
-    if !checker.idle_hides.is_empty() {
+    // The review of a job with a shell must fit one screen, and this is the least of its notes.
+    if !checker.idle_hides.is_empty() && !job.shell {
         let each = if checker.idle_hides.len() == 1 { "" } else { "Each of " };
         let patterns = checker.idle_hides.join(", ");
         notes.push(format!(

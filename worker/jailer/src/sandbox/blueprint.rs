@@ -52,6 +52,8 @@ pub struct View {
     pub owner: Option<(u32, u32)>,
     /// Absolute when it outlives the sandbox; otherwise a name in the sandbox's own directory.
     pub upper: PathBuf,
+    /// Its upper layer must be sound after a power cut, so the overlay syncs.
+    pub is_durable: bool,
     /// Relative to `at`.
     pub hidden: Vec<PathBuf>,
     /// The directories on the way to hidden paths and to inner views, with the real ones where they exist.

@@ -77,7 +77,7 @@ fn live(builder: &Builder, ends: &Ends, cgroup: Option<BorrowedFd>, step: Step) 
 }
 
 /// The sandbox's root is the tmpfs that holds its temporary files and its home.
-fn root_is_full() -> bool {
+pub fn root_is_full() -> bool {
     rustix::fs::statvfs("/").is_ok_and(|root| root.f_bfree == 0 || root.f_ffree == 0)
 }
 

@@ -19,6 +19,7 @@ pub(crate) mod view;
 pub mod wall;
 mod worker;
 
+pub use init::root_is_full;
 pub(crate) use root::{ADD_ONS, is_system};
 pub use root::{GIT_SETTINGS, SYSTEM, inodes, temporary_space};
 pub use worker::Confined;

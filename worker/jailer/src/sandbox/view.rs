@@ -58,7 +58,10 @@ impl Builder<'_> {
             (layers.collect::<Vec<_>>().join(":"), name(upper.as_fd()), name(work.as_fd()));
         let mut options = vec![("lowerdir", layers.as_str()), ("upperdir", &upper), ("workdir", &work)];
         // `volatile`: what is kept is synced when it is staged, and an unmount must not flush the disk.
-        options.extend([("volatile", ""), ("index", "off")]);
+        if !view.is_durable {
+            options.push(("volatile", ""));
+        }
+        options.push(("index", "off"));
         // With `metacopy`, a file that is only touched, renamed or given a mode keeps its content in the real file.
         // That will not do for a layer that outlives the step, or where the step sees other content than the real.
         let copies_content = identity.single_user || view.upper.is_absolute() || !view.substitutes.is_empty();

@@ -28,6 +28,18 @@ pub struct Marked {
     pub sources: Vec<Stamp>,
 }
 
+/// The content of each such copy, and the files that they were made from.
+pub fn marked(reader: &GitReader, hidden: &[PathBuf]) -> Result<(Files, Vec<Stamp>), Refusal> {
+    let (answer, files) =
+        reader.ask::<()>(&Question::MarkHidden { hidden: git::names(hidden) }, &Files::new())?;
+    for path in files.keys() {
+        if !is_plain(path) || !path.ends_with("index") || hidden.iter().any(|top| path.starts_with(top)) {
+            return Err(WALL.cannot("use its answer")("it names a file that is no index"));
+        }
+    }
+    Ok((files, answer.sources))
+}
+
 impl Marked {
     pub fn read(
         reader: &GitReader,
@@ -36,14 +48,9 @@ impl Marked {
         hidden: &[PathBuf],
         scratch: &Path,
     ) -> Result<Self, Refusal> {
-        let (answer, files) =
-            reader.ask::<()>(&Question::MarkHidden { hidden: git::names(hidden) }, &Files::new())?;
+        let (files, sources) = marked(reader, hidden)?;
         let (mut copies, layers) = (BTreeMap::new(), Prepared::new(scratch)?);
         for (path, content) in files {
-            if !is_plain(&path) || !path.ends_with("index") || hidden.iter().any(|top| path.starts_with(top))
-            {
-                return Err(WALL.cannot("use its answer")("it names a file that is no index"));
-            }
             // One that is a link, or on another mount, is no file that a step's git could replace.
             let Some(real) = tree.open_file(&path) else { continue };
             // Git doubts the entries that are as new as their index, so the copy must keep its time.
@@ -56,7 +63,7 @@ impl Marked {
             layers.add(&Path::new(&view.to_string()).join(&inside), &content, modified)?;
             copies.insert(path, (view, inside));
         }
-        Ok(Self { copies, layers, hidden: hidden.to_vec(), sources: answer.sources })
+        Ok(Self { copies, layers, hidden: hidden.to_vec(), sources })
     }
 
     pub fn substitute(&self, options: &mut BuildOptions) {

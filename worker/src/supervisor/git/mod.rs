@@ -39,6 +39,7 @@ pub struct Finished<'a> {
     pub began: &'a Began,
     pub upper: &'a Path,
     pub git_upper: Option<&'a Path>,
+    pub is_in_draft: bool,
 }
 
 impl Git {
@@ -55,16 +56,38 @@ impl Git {
         })
     }
 
+    /// For a draft: the workspace's indexes, with marks that have git skip the hidden files.
+    pub fn marked_indexes(&self, workspace: &mut Tree) -> Result<Files, Refusal> {
+        let hidden = workspace.hidden()?;
+        match &self.subject {
+            Some(subject) if !hidden.is_empty() => Ok(indexes::marked(&GitReader::new(subject), &hidden)?.0),
+            _ => Ok(Files::new()),
+        }
+    }
+
+    /// Lets `compare` ask which places git takes code from.
+    pub fn with_guard<T>(&self, compare: impl FnOnce(&GitFacts) -> Result<T, Refusal>) -> Result<T, Refusal> {
+        let reader = GitReader::new(self.subject.as_ref().ok_or_else(|| super::misuse("has no workspace"))?);
+        let find_guard = || Ok(self.guard.borrow_mut().get(&reader)?.guard.clone());
+        compare(&GitFacts { find_guard: &find_guard, refreshed: Default::default() })
+    }
+
+    /// Says whether a change lies in a repository that was not known, so that it must be judged again.
+    pub fn learn(&self, tree: &Tree, set: &ChangeSet) -> bool {
+        self.guard.borrow_mut().learn(tree.repositories_above(set))
+    }
+
     /// Adds git's settings to the options for a sandbox, and indexes in which git skips the hidden files.
+    /// A draft has such indexes of its own, and comes with no `workspace`.
     pub fn prepare(
         &mut self,
-        tree: Option<&Tree>,
+        workspace: Option<&Tree>,
         task: Task,
         hidden: &[PathBuf],
         options: &mut BuildOptions,
     ) -> Result<(), Refusal> {
         options.git_settings = self.plain_settings.name.clone();
-        let (Some(subject), Some(tree)) = (&self.subject, tree) else { return Ok(()) };
+        let Some(subject) = &self.subject else { return Ok(()) };
         self.settings.take_if(|(_, sources)| !hold(sources));
         self.marked.take_if(|marked| marked.hidden != hidden || !hold(&marked.sources));
         self.at_start = AtStart::default();
@@ -76,10 +99,15 @@ impl Git {
                 let (files, sources) = read_settings(&reader)?;
                 self.settings = Some((settings::prepare(&self.scratch, &self.agent, &files)?, sources));
             }
-            if self.marked.is_none() && !hidden.is_empty() {
+            if let Some(tree) = workspace
+                && self.marked.is_none()
+                && !hidden.is_empty()
+            {
                 self.marked = Some(Marked::read(&reader, subject, tree, hidden, &self.scratch)?);
             }
-            if task.write().iter().any(|pattern| pattern.contains(GIT)) {
+            if let Some(tree) = workspace
+                && task.write().iter().any(|pattern| pattern.contains(GIT))
+            {
                 // Config that cannot be read refuses the step only if it changes something.
                 let indexes = self.guard.get_mut().get(&reader).map(|found| &found.indexes[..]);
                 self.at_start = AtStart::hold(tree, indexes.unwrap_or_default());
@@ -119,8 +147,7 @@ impl Git {
         let refreshed = std::mem::take(&mut self.at_start).refreshed(&reader, tree);
         let (facts, write) = (GitFacts { find_guard: &find_guard, refreshed }, step.task.write());
         let mut set = tree.changes(step.began, write, step.upper, step.git_upper, &facts)?;
-        let has_news = self.guard.borrow_mut().learn(tree.repositories_above(&set));
-        if has_news {
+        if self.learn(tree, &set) {
             // Two change sets of the largest size would double the memory that a step needs.
             drop(set);
             set = tree.changes(step.began, write, step.upper, step.git_upper, &facts)?;
@@ -139,7 +166,10 @@ impl Git {
             );
             return Err(Refusal::new(Code::PathDenied, message, next));
         }
-        if let Err(refusal) = Self::check_history(&reader, subject, tree, &set, step.began) {
+        // A draft's history never lands, so it may record what it likes.
+        if !step.is_in_draft
+            && let Err(refusal) = Self::check_history(&reader, subject, tree, &set, step.began)
+        {
             ran.succeeded = false;
             ran.problem.get_or_insert(refusal);
         }

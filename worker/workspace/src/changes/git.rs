@@ -36,7 +36,7 @@ impl GitFacts<'static> {
 /// A step's upper layers: the workspace's, and that of a linked worktree's git directory.
 #[derive(Debug)]
 pub struct Uppers {
-    pub(super) workspace: Folder,
+    pub(crate) workspace: Folder,
     pub(super) git: Option<Folder>,
 }
 
@@ -47,7 +47,7 @@ impl Uppers {
     }
 
     /// The layer that holds `path`, and the path there.
-    pub(super) fn locate<'a>(&self, path: &'a Path) -> (&Folder, &'a Path) {
+    pub(crate) fn locate<'a>(&self, path: &'a Path) -> (&Folder, &'a Path) {
         match (&self.git, path.strip_prefix(GIT)) {
             (Some(git), Ok(inside)) => (git, inside),
             _ => (&self.workspace, path),
@@ -114,8 +114,9 @@ impl ChangeSet {
     /// The indexes that the step wrote. One that is discarded still says what the new HEAD tracks.
     pub fn written_indexes(&self, tree: &Tree) -> Result<Files, Refusal> {
         let (mut files, committed) = (Files::new(), self.entries.iter().map(|entry| &entry.path));
+        let Some(uppers) = &self.uppers else { return Ok(files) };
         for path in committed.chain(self.lost.iter().flatten()).filter(|path| is_index(path)) {
-            self.uppers.add_index(tree, path, &mut files)?;
+            uppers.add_index(tree, path, &mut files)?;
         }
         Ok(files)
     }

@@ -1,10 +1,10 @@
 //! Reading an overlay's upper layer.
 
-use crate::folder::{Folder, Status};
+use crate::folder::{Folder, Status, path_of};
 use crate::node::kind_of;
 use crate::privileged::{Marks, provider};
 use crate::scope::Kind;
-use rustix::fs::{self, AtFlags, Mode};
+use rustix::fs::{self, AtFlags, Mode, OFlags};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
@@ -17,14 +17,18 @@ pub fn least_mode(kind: Kind) -> u32 {
     if kind == Kind::Directory { 0o500 } else { 0o400 }
 }
 
-/// What a step made unreadable must be made readable first.
+/// What a step made unreadable must be made readable first. A shell's processes may put a link in its place meanwhile,
+/// so the mode is set on what is held open.
 pub fn make_readable(upper: &Folder, name: &OsStr, status: &Status) -> io::Result<()> {
-    match kind_of(status.mode).map(least_mode) {
-        Some(least) if status.mode & least != least => {
-            Ok(fs::chmodat(upper, name, Mode::from_raw_mode(status.mode | least), AtFlags::empty())?)
-        }
-        _ => Ok(()),
+    let Some(least) = kind_of(status.mode).map(least_mode).filter(|least| status.mode & least != *least)
+    else {
+        return Ok(());
+    };
+    let held = fs::openat(upper, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+    if Status::of(&held)?.file_type() != status.file_type() {
+        return Ok(());
     }
+    Ok(fs::chmodat(fs::CWD, path_of(&held), Mode::from_raw_mode(status.mode | least), AtFlags::empty())?)
 }
 
 /// The real directory whose entries show through the upper directory `name`, given its parent's.

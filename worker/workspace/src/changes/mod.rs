@@ -4,8 +4,11 @@ mod compare;
 mod git;
 mod layer;
 pub(super) mod listing;
+mod lower;
 
 pub use git::{GitFacts, Uppers};
+pub(super) use layer::least_mode;
+pub(super) use lower::{Diverged, Lower, Seen};
 
 use super::hooks::Guard;
 use super::node::{Node, Opened};
@@ -77,12 +80,21 @@ pub struct ChangeSet {
     pub(super) git: Option<Directory>,
     /// For a file whose content is not in the upper layer, such as one that was only renamed, the real file with it.
     moved: BTreeMap<PathBuf, PathBuf>,
-    uppers: Uppers,
+    /// Where those real files are, if that is not the tree which the commit changes.
+    lower: Option<Rc<Roots>>,
+    /// A landing has none.
+    uppers: Option<Uppers>,
+    pub(super) seen: Seen,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Rules<'a> {
     pub workspace: &'a Workspace,
+    /// The directories that a commit changes: the workspace's, or those of a draft's candidate.
+    pub target: &'a (Directory, Option<Directory>),
+    pub lower: Option<&'a Lower<'a>>,
+    /// For a layer that lasts, what the last comparison met.
+    pub seen: Option<&'a Seen>,
     pub job: &'a str,
     pub disk: u64,
     pub write: &'a Patterns,
@@ -108,6 +120,13 @@ struct Found {
     lost_bytes: usize,
     guard: OnceCell<Result<Rc<Guard>, Refusal>>,
     guarded: Option<(PathBuf, Denial)>,
+    seen: Seen,
+}
+
+/// As many of the changes as a receipt lists, and the number of the rest.
+pub(super) fn listed(entries: &[Entry]) -> (Vec<Change>, u64) {
+    let (listed, rest) = listing::split(listing::changes(entries));
+    (listed, rest.count() as u64)
 }
 
 impl ChangeSet {
@@ -115,14 +134,11 @@ impl ChangeSet {
         roots: &Roots,
         scope: &Scope,
         rules: Rules<'_>,
-        upper: &Path,
-        git_upper: Option<&Path>,
+        uppers: Option<Uppers>,
     ) -> Result<Self, Refusal> {
-        let uppers = Uppers::open(upper, git_upper.filter(|_| roots.git.is_some()))?;
         let base = Path::new(&rules.workspace.root.path);
         let mut found = Found::default();
-        let layers = [(Some(&uppers.workspace), ""), (uppers.git.as_ref(), GIT)];
-        compare::layers(roots, scope, rules, &layers, &mut found)?;
+        compare::layers(roots, scope, rules, uppers.as_ref(), &mut found)?;
         // Without a guard every change was denied. That matters only if there was one.
         if let (Some(Err(unread)), Some(_)) = (found.guard.take(), &found.guarded) {
             return Err(unread);
@@ -146,10 +162,12 @@ impl ChangeSet {
             entries: Arc::new(entries.collect()),
             job: rules.job.to_owned(),
             disk: rules.disk,
-            root: rules.workspace.root.clone(),
-            git: rules.workspace.git.clone(),
+            root: rules.target.0.clone(),
+            git: rules.target.1.clone(),
             moved: found.moved,
+            lower: rules.lower.map(|lower| lower.roots.clone()),
             uppers,
+            seen: found.seen,
         })
     }
 
@@ -160,16 +178,17 @@ impl ChangeSet {
 
     /// As many of the changes as a receipt lists, and the number of the rest.
     pub fn listed_changes(&self) -> (Vec<Change>, u64) {
-        let (listed, rest) = listing::split(self.changes());
-        (listed, rest.count() as u64)
+        listed(&self.entries)
     }
 
     /// Opens the new version of `path`.
     pub(super) fn open_new(&self, roots: &Roots, path: &Path) -> io::Result<Option<Opened>> {
         if let Some(source) = self.moved.get(path) {
-            return roots.open_at(source);
+            return self.lower.as_deref().unwrap_or(roots).open_at(source);
         }
-        let (layer, path) = self.uppers.locate(path);
+        let Some((layer, path)) = self.uppers.as_ref().map(|uppers| uppers.locate(path)) else {
+            return Ok(None);
+        };
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
         layer.folder(parent)?.map_or(Ok(None), |folder| Opened::at(&folder, name))
     }
@@ -186,7 +205,7 @@ impl Found {
 
     /// For a change that git keeps no record of: to a directory itself, or to permissions other than `x`.
     fn discard_untracked(&mut self, path: &Path, why: Denial) {
-        if why == Denial::Cache {
+        if why == Denial::Cache || self.seen.is_old_news(path) {
             return;
         }
         if matches!(why, Denial::GitControl | Denial::GitProgram | Denial::GitUnread)
@@ -201,7 +220,7 @@ impl Found {
     }
 
     fn touch(&mut self, path: &Path) {
-        if self.touched.len() <= MAX_TOUCHED {
+        if self.touched.len() <= MAX_TOUCHED && !path.starts_with(GIT) {
             self.touched.push(path.to_owned());
         }
     }

@@ -6,11 +6,11 @@ use super::store::{self, Body, Location, Origin, Plan, State};
 use super::writer::PlanWriter;
 use super::{Plans, storage};
 use crate::changes::{Entry, has_entry, listing};
-use crate::node::Node;
-use crate::pattern::parents;
+use crate::node::{Node, alike, kind_of};
+use crate::pattern::{Selection, parents};
 use crate::roots::Roots;
-use crate::scope::is_git;
-use crate::{failed, name};
+use crate::scope::{Kind, is_git};
+use crate::{failed, merge, name};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
 use std::io::{self, Write};
@@ -31,6 +31,8 @@ pub struct History<'a> {
     entries: Vec<Entry>,
     /// For each content, a plan that holds it and where.
     contents: BTreeMap<Digest, (&'a String, Location)>,
+    /// The contents that no plan holds: of each file that an undo merges, as it is and as it will be.
+    merged: BTreeMap<Digest, Vec<u8>>,
     /// What someone else changed between two of the plans.
     interrupted: Vec<Entry>,
     unapplied: Option<&'a str>,
@@ -69,6 +71,7 @@ impl<'a> History<'a> {
             body,
             entries: Vec::new(),
             contents: BTreeMap::new(),
+            merged: BTreeMap::new(),
             interrupted: Vec::new(),
             unapplied: None,
         }
@@ -138,13 +141,14 @@ impl<'a> History<'a> {
 
     /// Stages the plan that leads from the files as they are back to how they were.
     /// False if they are there already.
-    pub fn stage_undo(mut self, directory: &File, at: &Path) -> Result<bool, Refusal> {
+    pub fn stage_undo(mut self, directory: &File, at: &Path, chosen: &Selection) -> Result<bool, Refusal> {
         if let Some(execution) = self.unapplied {
             let message =
                 format!("The changes of {execution} were not applied, or only in part, or are an undo.");
             return Err(Refusal::new(Code::Conflict, message, "See `writ status` for what it needs."));
         }
         let roots = Roots::open(&self.body.root, self.body.git.as_ref())?;
+        self.keep_only(chosen);
         let mut entries = self.reverse(&roots)?;
         spare_objects(&roots, &mut entries);
         add_read_only_directories(&roots, &mut entries);
@@ -156,8 +160,7 @@ impl<'a> History<'a> {
         for entry in &entries {
             for node in entry.nodes() {
                 if writer.lacks(node) {
-                    let (source, location) = self.find(node).map_err(failed(&entry.path))?;
-                    writer.add_from(node, &source, location).map_err(failed(&entry.path))?;
+                    self.store(node, &mut writer).map_err(failed(&entry.path))?;
                 }
             }
         }
@@ -165,16 +168,68 @@ impl<'a> History<'a> {
         Ok(true)
     }
 
-    /// Turns the entries into those of the undo, or refuses if someone else has changed one of their paths.
+    fn store(&self, node: &Node, writer: &mut PlanWriter<'_>) -> io::Result<()> {
+        if let Some(content) = self.merged.get(&node.digest) {
+            return writer.add(node, &content[..]).map(drop);
+        }
+        let (source, location) = self.find(node)?;
+        writer.add_from(node, &source, location)
+    }
+
+    /// Leaves out all but the `chosen` paths, and the directories that must come back to hold them.
+    fn keep_only(&mut self, chosen: &Selection) {
+        if chosen.is_everything() {
+            return;
+        }
+        let restored =
+            self.entries.iter().filter(|entry| entry.before.is_some() && chosen.covers(&entry.path));
+        let above: BTreeSet<PathBuf> =
+            restored.flat_map(|entry| parents(&entry.path)).map(Path::to_owned).collect();
+        self.entries.retain(|entry| {
+            chosen.covers(&entry.path) || (above.contains(&entry.path) && !is_dir(&entry.after))
+        });
+        self.interrupted.retain(|change| chosen.covers(&change.path));
+    }
+
+    /// The text file that someone has edited since it was `left`, with only the change from `original` taken back.
+    /// Its contents now and then are added to `merged`. `None` where the two changes overlap.
+    fn merge_back(
+        &self,
+        roots: &Roots,
+        path: &Path,
+        [original, left, now]: [&Option<Node>; 3],
+        merged: &mut BTreeMap<Digest, Vec<u8>>,
+    ) -> Option<Node> {
+        let (original, left, now) = (original.as_ref()?, left.as_ref()?, now.as_ref()?);
+        if path.iter().any(is_git) || merged.values().map(Vec::len).sum::<usize>() > merge::MAX_MERGED_BYTES {
+            return None;
+        }
+        let text = |node: &Node| {
+            let is_small_file = kind_of(node.mode) == Some(Kind::File) && node.size <= merge::MAX_TEXT;
+            is_small_file
+                .then(|| StoredVersions::read(self, node).ok())?
+                .filter(|content| !content.contains(&0))
+        };
+        let present = merge::text_of(&roots.open_at(path).ok()??).ok()??;
+        let result = merge::text(&text(left)?, &text(original)?, &present).ok()?;
+        if result.has_conflicts || Digest::of(&present) != now.digest {
+            return None;
+        }
+        let node = result.node(merge::mode(left.mode, original.mode, now.mode), now);
+        merged.extend([(now.digest, present), (node.digest, result.content)]);
+        Some(node)
+    }
+
+    /// Turns the entries into those of the undo, or refuses if someone else's change to a path is in the way.
     fn reverse(&mut self, roots: &Roots) -> Result<Vec<Entry>, Refusal> {
         let interrupted = self.interrupted.iter().filter(|change| !self.only_refreshes(change));
         let mut conflicts: BTreeSet<PathBuf> = interrupted.map(|change| change.path.clone()).collect();
-        let mut entries = std::mem::take(&mut self.entries);
+        let (mut entries, mut merged) = (std::mem::take(&mut self.entries), BTreeMap::new());
         entries.retain_mut(|Entry { path, before, after }| {
             if alike(before, after) {
                 return false;
             }
-            let Ok(mut now) = node_at(roots, path) else {
+            let Ok(mut now) = roots.node_at(path) else {
                 conflicts.insert(path.clone());
                 return false;
             };
@@ -188,6 +243,10 @@ impl<'a> History<'a> {
                 return false;
             }
             if !is_as_left {
+                if let Some(node) = self.merge_back(roots, path, [before, after, &now], &mut merged) {
+                    (*before, *after) = (now, Some(node));
+                    return !alike(before, after);
+                }
                 if !is_refreshed(after) {
                     conflicts.insert(path.clone());
                     return false;
@@ -197,18 +256,23 @@ impl<'a> History<'a> {
             *after = std::mem::replace(before, now);
             true
         });
+        self.merged = merged;
         if conflicts.is_empty() {
             return Ok(entries);
         }
         let files = name::list(conflicts.iter().map(PathBuf::as_path));
         let message = format!("Someone else has changed {files} since, so nothing was undone.");
-        let next = "Put those files back as the job left them, or undo the other executions one by one.";
+        let next = "Put those files back as the job left them, or name the other paths to undo.";
         Err(Refusal::new(Code::Conflict, message, next))
     }
 
     /// Refuses an undo that needs an old content which was left out of its plan.
     fn check_kept(&self, undo: &[Entry]) -> Result<(), Refusal> {
-        let is_lost = |node: &Node| node.size > 0 && !self.contents.contains_key(&node.digest);
+        let is_lost = |node: &Node| {
+            node.size > 0
+                && !self.contents.contains_key(&node.digest)
+                && !self.merged.contains_key(&node.digest)
+        };
         let lost = undo.iter().filter(|entry| entry.after.as_ref().is_some_and(is_lost));
         let files = name::list(lost.map(|entry| entry.path.as_path()));
         if files.is_empty() {
@@ -248,11 +312,11 @@ impl StoredVersions for History<'_> {
 }
 
 /// The commit must know the mode of each read-only directory that it has to open up for a moment.
-fn add_read_only_directories(roots: &Roots, entries: &mut Vec<Entry>) {
+pub fn add_read_only_directories(roots: &Roots, entries: &mut Vec<Entry>) {
     let above: HashSet<&Path> = entries.iter().flat_map(|entry| parents(&entry.path)).collect();
     let mut read_only = Vec::new();
     for path in above.into_iter().filter(|path| !has_entry(entries, path)) {
-        if let Ok(Some(node)) = node_at(roots, path)
+        if let Ok(Some(node)) = roots.node_at(path)
             && node.is_dir()
             && node.mode & 0o700 != 0o700
         {
@@ -265,17 +329,6 @@ fn add_read_only_directories(roots: &Roots, entries: &mut Vec<Entry>) {
     }
 }
 
-fn node_at(roots: &Roots, path: &Path) -> io::Result<Option<Node>> {
-    roots.open_at(path)?.map(|opened| opened.node()).transpose()
-}
-
 fn is_dir(version: &Option<Node>) -> bool {
     version.as_ref().is_some_and(Node::is_dir)
-}
-
-fn alike(one: &Option<Node>, other: &Option<Node>) -> bool {
-    match (one, other) {
-        (Some(one), Some(other)) => one.same(other),
-        _ => one.is_none() && other.is_none(),
-    }
 }

@@ -15,13 +15,16 @@ mod sync;
 mod writer;
 
 use super::changes::listing;
+use super::pattern::Selection;
 use super::roots::Roots;
 use super::{conflict, failed};
 use apply::{Direction, Failure, Pass};
 use git::SameEntries;
 use history::History;
-use pages::Pages;
+pub(crate) use history::add_read_only_directories;
+pub(crate) use pages::Pages;
 use settle::{conclude, drive, settle};
+pub(crate) use stage::Proposed;
 use std::collections::BTreeSet;
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
@@ -29,6 +32,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 pub use store::Origin;
 use store::{Body, Plan, State};
+pub(crate) use sync::SyncBatch;
 use writ_ipc::{clock, fault, files};
 use writ_protocol::grant::VerifiedGrant;
 use writ_protocol::job::Directory;
@@ -110,11 +114,11 @@ impl Plans {
         }
     }
 
-    /// Takes back applied plans, given oldest first, as one new plan.
-    pub fn undo(&self, execution: &str, plans: &[String]) -> Result<Settled, Refusal> {
+    /// Takes back applied plans, given oldest first, at the `chosen` paths, as one new plan.
+    pub fn undo(&self, execution: &str, plans: &[String], chosen: &Selection) -> Result<Settled, Refusal> {
         let path = self.path(execution)?;
         if let Some(history) = History::read(self, plans)?
-            && history.stage_undo(&self.open_directory()?, &path)?
+            && history.stage_undo(&self.open_directory()?, &path, chosen)?
         {
             fault::point("commit.undo");
             return self.apply(execution, |_| Ok(()));
@@ -162,7 +166,7 @@ impl Plans {
         }
     }
 
-    /// Deletes plans, unless they are half applied, and the chunks that no other plan shares.
+    /// Deletes drafts and plans, unless they are half applied, and the chunks that no other plan shares.
     pub fn forget(&self, plans: &[String]) -> Result<(), Refusal> {
         // A plan that cannot be read must not keep the others, so the first failure is reported last.
         let outcomes: Vec<_> = plans.iter().map(|execution| self.forget_one(execution)).collect();
@@ -172,6 +176,9 @@ impl Plans {
 
     fn forget_one(&self, execution: &str) -> Result<(), Refusal> {
         let path = self.path(execution)?;
+        if let Some(draft) = [&path, &store::partial_path(&path)].into_iter().find(|path| path.is_dir()) {
+            return crate::draft::remove(draft).map_err(storage(draft));
+        }
         let file = open(&path)?;
         if let Some(file) = &file {
             let head = file.lock().and_then(|()| store::read_head(file)).map_err(storage(&path))?;
@@ -182,7 +189,17 @@ impl Plans {
         files::remove(&store::partial_path(&path)).and(files::remove(&path)).map_err(storage(&path))
     }
 
-    fn path(&self, execution: &str) -> Result<PathBuf, Refusal> {
+    /// Every path that a plan has an entry for.
+    pub(crate) fn paths(&self, execution: &str) -> Result<Vec<PathBuf>, Refusal> {
+        Ok(self.get(execution)?.body.entries.iter().map(|entry| entry.path.clone()).collect())
+    }
+
+    /// Keeps other processes from beginning a plan or a draft.
+    pub(crate) fn lock_directory(&self) -> Result<File, Refusal> {
+        chunks::lock(&self.directory).map_err(storage(&self.directory))
+    }
+
+    pub(crate) fn path(&self, execution: &str) -> Result<PathBuf, Refusal> {
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
         if !(1..=64).contains(&execution.len()) || !execution.bytes().all(plain) {
             let message = format!("{} is not the id of an execution.", text::quote(execution));
@@ -229,6 +246,9 @@ fn open(path: &Path) -> Result<Option<File>, Refusal> {
 fn check_authority(execution: &str, plan: &Body, grant: &VerifiedGrant) -> Result<(), Refusal> {
     let expires_at = match &plan.origin {
         Some(Origin::Step { grant: id, expires_at }) if *id == grant.id => *expires_at,
+        Some(Origin::Accepted { grant: id, until }) if *id == grant.id && clock::now() < *until => {
+            return Ok(());
+        }
         // A plan of format 1 names only its job and its workspace.
         None if plan.job == grant.job.id
             && grant.trial.is_none()

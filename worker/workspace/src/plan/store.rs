@@ -44,6 +44,11 @@ pub enum Origin {
         grant: String,
         expires_at: Timestamp,
     },
+    /// The landing of a draft that an operator has accepted, or the merge before it. The grant may have expired.
+    Accepted {
+        grant: String,
+        until: Timestamp,
+    },
     Undo,
 }
 

@@ -84,7 +84,8 @@ impl Contents {
             Some((directory, _)) if directory.vouched == Some(status) => return Ok(directory),
             known => known.map(|known| known.0.entries).unwrap_or_default(),
         };
-        let vouched = Some(status).filter(|status| self.trusted && tick_end(status) <= moment::now());
+        let vouched =
+            Some(status).filter(|status| self.trusted && moment::tick_end(status.changed) <= moment::now());
         let mut names: Vec<_> = folder.names()?.collect::<io::Result<_>>()?;
         names.sort_unstable();
         let entry = |(name, is_dir): (OsString, bool)| {
@@ -125,10 +126,10 @@ impl Contents {
     /// Whether any later write is sure to give the file another ctime.
     fn make_clean(&mut self, file: &File, status: &Status) -> bool {
         let now = moment::now();
-        if tick_end(status) > now {
+        if moment::tick_end(status.changed) > now {
             return false;
         }
-        if tick_end(status) < self.clean_before {
+        if moment::tick_end(status.changed) < self.clean_before {
             return true;
         }
         if status.size > SMALL {
@@ -141,9 +142,4 @@ impl Contents {
         }
         flushed
     }
-}
-
-/// Until then, a change might get the same ctime again.
-fn tick_end(status: &Status) -> i64 {
-    moment::ambiguous_until(status.changed).unwrap_or(status.changed.saturating_add(SECOND / 50))
 }

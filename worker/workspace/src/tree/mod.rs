@@ -7,7 +7,7 @@ pub(super) mod listing;
 pub(super) use contents::{Contents, is_on_disk};
 pub(super) use index::Index;
 
-use super::changes::{ChangeSet, GitFacts, Rules};
+use super::changes::{ChangeSet, GitFacts, Lower, Rules, Seen, Uppers};
 use super::moment::Resolution;
 use super::pattern::{Patterns, parents};
 use super::roots::{Roots, open_directory};
@@ -18,20 +18,22 @@ use sha2::{Digest as _, Sha256};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use writ_protocol::job::{Check, Job, Pin, Workspace};
+use writ_protocol::job::{Check, Directory, Job, Pin, Workspace};
 use writ_protocol::receipt::Change;
 use writ_protocol::{Code, Digest, Refusal, text};
 
 /// Lives as long as a job's session, and so can keep watches and caches.
 pub struct Tree {
     workspace: Workspace,
-    disk: u64,
-    job: String,
+    /// The workspace's directories, or those of a draft's candidate.
+    target: (Directory, Option<Directory>),
+    pub(super) disk: u64,
+    pub(super) job: String,
     warnings: Vec<String>,
-    roots: Roots,
+    pub(super) roots: Roots,
     /// The coarser of the workspace's and its git directory's.
     resolution: Resolution,
-    scope: Scope,
+    pub(super) scope: Scope,
     index: Index,
     contents: Contents,
     pinned: Vec<Pinned>,
@@ -59,7 +61,18 @@ impl Tree {
     /// `None` for a job without a workspace.
     pub fn open(job: &Job) -> Result<Option<Self>, Refusal> {
         let Some(workspace) = job.workspace.clone() else { return Ok(None) };
-        let roots = Roots::open(&workspace.root, workspace.git.as_ref())?;
+        Self::at(job, (workspace.root.clone(), workspace.git.clone()), workspace).map(Some)
+    }
+
+    /// A draft's candidate. Its pins held when it was copied, and no step's change to one is ever committed.
+    pub(super) fn of_candidate(job: &Job, root: Directory, git: Option<Directory>) -> Result<Self, Refusal> {
+        let mut tree = Self::at(job, (root, git), job.workspace.clone().unwrap_or_default())?;
+        tree.scope.is_of_a_candidate = true;
+        Ok(Self { pinned: Vec::new(), ..tree })
+    }
+
+    fn at(job: &Job, target: (Directory, Option<Directory>), workspace: Workspace) -> Result<Self, Refusal> {
+        let roots = Roots::open(&target.0, target.1.as_ref())?;
         let mut resolution = Resolution::of(&roots.root).map_err(failed(".".as_ref()))?;
         if let Some(git) = &roots.git {
             resolution = resolution.max(Resolution::of(git).map_err(failed(GIT.as_ref()))?);
@@ -72,7 +85,8 @@ impl Tree {
                 pinned.push(Pinned { pin: pin.clone(), patterns, held: None });
             }
         }
-        Ok(Some(Self {
+        Ok(Self {
+            target,
             roots,
             resolution,
             scope: Scope::new(job, &workspace)?,
@@ -84,7 +98,7 @@ impl Tree {
             contents: Contents::default(),
             pinned,
             compiled: HashMap::new(),
-        }))
+        })
     }
 
     /// The topmost paths that `hide` matches now, sorted and relative to the workspace.
@@ -123,7 +137,7 @@ impl Tree {
     }
 
     /// Also refuses if a pinned file was changed at or after `since`, and then put back.
-    fn check_pins_since(&mut self, since: i64) -> Result<(), Refusal> {
+    pub(super) fn check_pins_since(&mut self, since: i64) -> Result<(), Refusal> {
         self.check_identity()?;
         self.index.refresh(&self.roots.root, &self.scope)?;
         self.index.pins_hold = false;
@@ -192,9 +206,25 @@ impl Tree {
             self.check_pins_since(began.at)?;
         }
         let write = compile(&mut self.compiled, write)?;
-        let (workspace, job, disk) = (&self.workspace, &self.job, self.disk);
-        let rules = Rules { workspace, job, disk, write, began, git };
-        ChangeSet::read(&self.roots, &self.scope, rules, upper, git_upper)
+        let (workspace, target, job, disk) = (&self.workspace, &self.target, &self.job, self.disk);
+        let rules = Rules { workspace, target, lower: None, seen: None, job, disk, write, began, git };
+        let uppers = Uppers::open(upper, git_upper.filter(|_| self.roots.git.is_some()))?;
+        ChangeSet::read(&self.roots, &self.scope, rules, Some(uppers))
+    }
+
+    /// The same for a view of another tree, with a layer that lasts or with none. Times tell of no conflict here.
+    pub(super) fn compare(
+        &mut self,
+        write: &[String],
+        lower: &Lower<'_>,
+        layers: Option<(Uppers, &Seen)>,
+        git: &GitFacts<'_>,
+    ) -> Result<ChangeSet, Refusal> {
+        let began = &Began { hidden: self.hidden()?, warnings: Vec::new(), at: i64::MAX };
+        let (write, (uppers, seen)) = (compile(&mut self.compiled, write)?, layers.unzip());
+        let (workspace, target, job, disk) = (&self.workspace, &self.target, &self.job, self.disk);
+        let rules = Rules { workspace, target, lower: Some(lower), seen, job, disk, write, began, git };
+        ChangeSet::read(&self.roots, &self.scope, rules, uppers)
     }
 
     /// The directories above a change that hold a `.git` or a `HEAD`, and so may be repositories.
@@ -211,7 +241,9 @@ impl Tree {
     }
 
     fn check_identity(&self) -> Result<(), Refusal> {
-        self.workspace.directories().try_for_each(|directory| open_directory(directory).map(drop))
+        std::iter::once(&self.target.0)
+            .chain(&self.target.1)
+            .try_for_each(|directory| open_directory(directory).map(drop))
     }
 
     fn inputs(&mut self, check: &Check, each: &mut dyn FnMut(Listed<&Path>)) -> Result<Summary, Refusal> {

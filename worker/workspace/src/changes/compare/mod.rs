@@ -6,7 +6,7 @@ mod content;
 mod record;
 mod upper;
 
-use super::{Found, Rules, layer};
+use super::{Found, Rules, Uppers, layer};
 use crate::folder::{Folder, MAX_DEPTH, Status, is_mount};
 use crate::node::kind_of;
 use crate::privileged::Marks;
@@ -25,13 +25,15 @@ pub(super) fn layers(
     roots: &Roots,
     scope: &Scope,
     rules: Rules<'_>,
-    layers: &[(Option<&Folder>, &str)],
+    uppers: Option<&Uppers>,
     found: &mut Found,
 ) -> Result<(), Refusal> {
     let masked = rules.began.hidden.iter().map(PathBuf::as_path).collect();
     let mut walk = Walk {
         hidden: &Hidden { scope, masked },
         roots,
+        lower: rules.lower.map_or(roots, |lower| &lower.roots),
+        is_landing: uppers.is_none(),
         scope,
         rules,
         found,
@@ -39,22 +41,23 @@ pub(super) fn layers(
         old_bytes: 0,
         new_bytes: 0,
         name_bytes: 0,
+        seen_bytes: 0,
     };
-    for (upper, base) in layers {
+    let git = uppers.and_then(|uppers| uppers.git.as_ref()).map(|upper| (Some(upper), GIT));
+    for (upper, base) in [(uppers.map(|uppers| &uppers.workspace), "")].into_iter().chain(git) {
         walk.base = Path::new(base);
-        let Some(upper) = upper else { continue };
-        if upper.names().map_err(failed(walk.base))?.next().is_some() {
-            let real = roots.folder(walk.base).map_err(failed(walk.base))?;
-            let blocked = real.as_ref().is_none_or(|real| !walk.may_fill(real)).then_some(Denial::NotOwners);
-            let source = Some(walk.base);
-            walk.directory(&Level {
-                path: walk.base,
-                upper: Some(upper),
-                source,
-                real: real.as_ref(),
-                blocked,
-            })?;
+        if names(upper).map_err(failed(walk.base))?.next().is_none() && walk.diverged(walk.base).is_empty() {
+            continue;
         }
+        let real = roots.folder(walk.base).map_err(failed(walk.base))?;
+        let blocked = real.as_ref().is_none_or(|real| !walk.may_fill(real)).then_some(Denial::NotOwners);
+        walk.directory(&Level {
+            path: walk.base,
+            upper,
+            source: Some(walk.base),
+            real: real.as_ref(),
+            blocked,
+        })?;
     }
     Ok(())
 }
@@ -62,6 +65,10 @@ pub(super) fn layers(
 struct Walk<'a> {
     hidden: &'a Hidden<'a>,
     roots: &'a Roots,
+    /// What shows through the upper layer. For a step, that is `roots`.
+    lower: &'a Roots,
+    /// The view is a candidate, with no upper layer. Only the paths at which it has diverged may change.
+    is_landing: bool,
     scope: &'a Scope,
     rules: Rules<'a>,
     found: &'a mut Found,
@@ -71,6 +78,7 @@ struct Walk<'a> {
     old_bytes: u64,
     new_bytes: u64,
     name_bytes: usize,
+    seen_bytes: usize,
 }
 
 /// What `hide` covers, and what else this step's view had masked.
@@ -120,8 +128,9 @@ impl Walk<'_> {
     fn directory(&mut self, level: &Level<'_>) -> Result<bool, Refusal> {
         let (fail, hidden) = (failed(level.path), self.hidden);
         let in_place = level.source == Some(level.path);
-        let source = match level.source.filter(|_| !in_place) {
-            Some(from) => self.roots.folder(from).map_err(failed(from))?.map(|folder| (from, folder)),
+        let diverged = if in_place { self.diverged(level.path) } else { Vec::new() };
+        let source = match level.source.filter(|_| !in_place || !diverged.is_empty()) {
+            Some(from) => self.lower.folder(from).map_err(failed(from))?.map(|folder| (from, folder)),
             None => None,
         };
         let in_upper = |name: &OsStr| level.upper.map_or(Ok(None), |upper| upper.status(name)).map_err(&fail);
@@ -132,9 +141,18 @@ impl Walk<'_> {
             }),
             None => Ok(None),
         };
-        let mut emptied = !in_place;
+        let mut emptied = true;
         if let Some(upper) = level.upper {
             emptied &= self.upper_entries(level, upper)?;
+        }
+        if in_place {
+            for name in diverged {
+                if in_upper(&name)?.is_none() {
+                    let new = in_source(&name)?.map(|(folder, status)| Item::real(folder, &name, status));
+                    self.entry(level, &name, new)?;
+                }
+            }
+            return Ok(false);
         }
         for name in names(source.as_ref().map(|source| &source.1)).map_err(&fail)? {
             let name = name.map_err(&fail)?;
@@ -142,13 +160,23 @@ impl Walk<'_> {
                 emptied &= self.entry(level, &name, Some(Item::real(folder, &name, status)))?;
             }
         }
-        for name in names(level.real.filter(|_| !in_place)).map_err(&fail)? {
+        for name in names(level.real).map_err(&fail)? {
             let name = name.map_err(&fail)?;
             if in_upper(&name)?.is_none() && in_source(&name)?.is_none() {
                 emptied &= self.entry(level, &name, None)?;
             }
         }
         Ok(emptied)
+    }
+
+    /// The names in a directory at which the lower layer may differ from the tree that it is compared with.
+    fn diverged(&self, directory: &Path) -> Vec<OsString> {
+        let names = self.rules.lower.into_iter().flat_map(|lower| lower.diverged.names_in(directory));
+        // A linked worktree's git directory is a layer of its own.
+        names
+            .filter(|name| self.roots.git.is_none() || directory.join(name) != Path::new(GIT))
+            .cloned()
+            .collect()
     }
 
     /// Says whether all the real things that have a name in `folder`, the level's upper one, are to go.
@@ -176,8 +204,17 @@ impl Walk<'_> {
         let old = level.real.zip(old).map(|(folder, status)| Item::real(folder, name, status));
         let is_dir = |item: &Option<Item<'_>>| item.is_some_and(|item| item.status.is_dir());
         let either_is_dir = is_dir(&old) || is_dir(&new);
-        if (old.is_none() && new.is_none()) || self.scope.is_cache(&path) {
+        let stays =
+            self.is_landing && !self.rules.lower.is_some_and(|lower| lower.diverged.has(level.path, name));
+        if stays || (old.is_none() && new.is_none()) || self.scope.is_cache(&path) {
             return Ok(old.is_none());
+        }
+        if let Some(before) = self.rules.seen {
+            self.count_seen(&path)?;
+            let [old_status, new_status] = [old, new].map(|item| item.map(|item| item.status));
+            if self.found.seen.note(before, &path, old_status, new_status).is_settled {
+                return Ok(old.is_none());
+            }
         }
         let unjudged = if self.hidden.has(&path, either_is_dir) {
             Some(Denial::Hidden)
@@ -218,10 +255,17 @@ impl Walk<'_> {
                 return self.directory_itself(&path, old, new, verdict, quiet);
             }
         }
-        match verdict {
-            Ok(()) => self.accept(level, &path, old, new),
-            Err(why) => self.reject(level, &path, old, new, why),
+        let goes = match verdict {
+            Ok(()) => self.accept(level, &path, old, new)?,
+            Err(why) => self.reject(level, &path, old, new, why)?,
+        };
+        // A denial that depends on other paths, or on git's config, may be lifted with no change to this one.
+        let is_final =
+            matches!(verdict, Ok(()) | Err(Denial::OutsideWrite | Denial::Pinned | Denial::PinnedExisting));
+        if is_final && !either_is_dir && !self.found.entries.contains_key(&path) {
+            self.found.seen.settle(&path);
         }
+        Ok(goes)
     }
 
     fn allows(&self, path: &Path, kind: Kind) -> Result<(), Denial> {

@@ -15,6 +15,8 @@ use writ_protocol::{Code, Digest, Refusal, text};
 const MAX_ENTRIES: usize = 250_000;
 /// The most that their paths may take together.
 const MAX_NAME_BYTES: usize = 32 << 20;
+/// The most for the paths in a shell's layer, whether or not they will land. These are held in memory too.
+const MAX_SEEN_BYTES: usize = 64 << 20;
 
 impl Walk<'_> {
     /// Deals with a directory that was made, removed or kept, once its contents are judged.
@@ -117,7 +119,10 @@ impl Walk<'_> {
                     }
                     old.kept.clone()
                 }
-                _ => after.kept.take().filter(|_| moved.is_some_and(|item| self.is_owners(&item.status))),
+                _ => after
+                    .kept
+                    .take()
+                    .filter(|_| !self.is_landing && moved.is_some_and(|item| self.is_owners(&item.status))),
             };
         }
         if disturbed {
@@ -125,6 +130,13 @@ impl Walk<'_> {
         }
         if let Some(new) = new.filter(|item| kind_of(item.status.mode) == Some(Kind::Link)) {
             let target = new.folder.link(new.name).map_err(failed(path))?.unwrap_or_default();
+            // A shell's process may have put another link there since this one was digested.
+            if after
+                .as_ref()
+                .is_some_and(|after| after.digest != Digest::of(target.as_os_str().as_encoded_bytes()))
+            {
+                self.found.conflicts.insert(path.to_owned());
+            }
             self.found.links.insert(path.to_owned(), target);
         }
         if let Some((moved, source)) = moved.zip(level.source) {
@@ -186,6 +198,14 @@ impl Walk<'_> {
         }
         if self.name_bytes > MAX_NAME_BYTES {
             return Err(too_much(&format!("{} of file names", text::size(MAX_NAME_BYTES as u64))));
+        }
+        Ok(())
+    }
+
+    pub(super) fn count_seen(&mut self, path: &Path) -> Result<(), Refusal> {
+        self.seen_bytes += path.as_os_str().len();
+        if self.seen_bytes > MAX_SEEN_BYTES {
+            return Err(too_much(&format!("{} of file names", text::size(MAX_SEEN_BYTES as u64))));
         }
         Ok(())
     }
