@@ -1,11 +1,13 @@
 //! `writ init`: a first job file, fitted to the project in this folder or copied from a template.
 
 mod languages;
+mod registries;
+mod shell;
 
 use super::page;
 use crate::context::Context;
 use crate::roles::users::sudoer;
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use languages::Language;
 use serde_json::json;
 use std::fs::{self, File};
@@ -33,6 +35,12 @@ pub struct Init {
     /// Name the languages and templates, and write nothing
     #[arg(long)]
     list: bool,
+    /// Write a job for everyday development: any command, on a private draft
+    #[arg(long)]
+    shell: bool,
+    /// What the agent is to do
+    #[arg(long, value_name = "TEXT", requires = "shell")]
+    title: Option<String>,
 }
 
 /// What a project's job needs. Paths are as the job file will spell them.
@@ -40,10 +48,13 @@ pub struct Init {
 struct Suggestion {
     write: Vec<String>,
     pin: Vec<String>,
+    pin_existing: Vec<String>,
     hide: Vec<String>,
     cache: Vec<String>,
     tools: Vec<String>,
     env: Vec<(&'static str, String)>,
+    /// The hosts that packages come from.
+    net: Vec<String>,
     /// Runs every test.
     suite: Vec<String>,
     /// Runs those that `{filter}` picks, where the test runner can.
@@ -75,6 +86,7 @@ impl Init {
         }
         let (wanted, file) = (self.template.as_deref(), words::word(&self.out.to_string_lossy()));
         if let Some((name, text)) = TEMPLATES.iter().find(|template| Some(template.0) == wanted) {
+            ensure!(!self.shell, "`--shell` goes with a language, and `{name}` is a template");
             create(&self.out, text)?;
             return context.show(&json!({ "file": self.out, "template": name }), || {
                 format!("Wrote {file} from the {name} template. Fit it to your case as its comments say, then:\n  writ authorize {file}")
@@ -99,10 +111,16 @@ impl Init {
             }
             None => languages::detect(&project),
         };
-        let suggestion = language
+        let mut suggestion = language
             .map_or_else(|| Ok(languages::unknown(&project)), |language| (language.suggest)(&project))?;
-        create(&self.out, &job_file(&project, &suggestion, &file))?;
         let name = language.map(|language| language.name);
+        let text = if self.shell {
+            shell::adapt(&project, name, &mut suggestion);
+            shell::job_file(&project, &suggestion, self.title.as_deref(), &file)
+        } else {
+            job_file(&project, &suggestion, &file)
+        };
+        create(&self.out, &text)?;
         context.show(&json!({ "file": self.out, "template": name, "fetch": suggestion.fetch }), || {
             let what = name.map_or(
                 "No Rust, Python, Node or Go project is here, so put in your own test command".to_owned(),
@@ -110,6 +128,12 @@ impl Init {
                     format!("It runs this {language} project's tests with `{}`", suggestion.suite.join(" "))
                 },
             );
+            if self.shell {
+                let fetch: String = suggestion.fetch.iter().map(|fetch| format!("  {fetch}\n")).collect();
+                return text::visible_lines(&format!(
+                    "Wrote {file}. {what}.\nTo review and sign it:\n{fetch}  writ authorize {file}"
+                ));
+            }
             let fetch = suggestion
                 .fetch
                 .iter()
@@ -137,24 +161,29 @@ fn create(path: &Path, text: &str) -> Result<()> {
     Ok(())
 }
 
-fn job_file(project: &Project, suggestion: &Suggestion, file: &str) -> String {
-    let string = |text: &str| text::visible_json(&text::json(&text));
-    let list = |items: &[String]| {
-        format!("[{}]", items.iter().map(|item| string(item)).collect::<Vec<_>>().join(", "))
-    };
-    let name = project.root.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let name: Vec<_> = name
-        .split(|c: char| !c.is_ascii_alphanumeric())
-        .filter(|word| word.contains(char::is_alphabetic))
-        .collect();
-    let id: String =
-        std::iter::once("fix").chain(name).collect::<Vec<_>>().join("-").chars().take(40).collect();
-    let hide = [
-        vec!["**/.env".to_owned()],
-        project.existing(&[".env.local", ".env.production", ".envrc", ".npmrc", ".pypirc"]),
-        suggestion.hide.clone(),
-    ];
+fn string(text: &str) -> String {
+    text::visible_json(&text::json(&text))
+}
 
+fn list(items: &[String]) -> String {
+    format!("[{}]", items.iter().map(|item| string(item)).collect::<Vec<_>>().join(", "))
+}
+
+/// `first`, and then the words of the folder's name.
+fn job_id(first: &str, project: &Project) -> String {
+    let name = project.root.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let words =
+        name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| word.contains(char::is_alphabetic));
+    std::iter::once(first).chain(words).collect::<Vec<_>>().join("-").chars().take(40).collect()
+}
+
+fn hidden(project: &Project, suggestion: &Suggestion) -> Vec<String> {
+    let with_secrets = project.existing(&[".env.local", ".env.production", ".envrc", ".npmrc", ".pypirc"]);
+    [vec!["**/.env".to_owned()], with_secrets, suggestion.hide.clone()].concat()
+}
+
+fn job_file(project: &Project, suggestion: &Suggestion, file: &str) -> String {
+    let id = job_id("fix", project);
     let mut text =
         "# A job for an agent. It can do only what this file lists, and only once you sign it:\n#\n"
             .to_owned();
@@ -173,7 +202,7 @@ fn job_file(project: &Project, suggestion: &Suggestion, file: &str) -> String {
             &suggestion.write,
         ),
         ("What must stay as it is now, so that the tests cannot be bent to pass.", "pin", &suggestion.pin),
-        ("What no step can see.", "hide", &hide.concat()),
+        ("What no step can see.", "hide", &hidden(project, suggestion)),
         (
             "What steps may read besides the workspace and the system's own directories.",
             "tools",
