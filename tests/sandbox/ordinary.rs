@@ -1,7 +1,7 @@
 //! Ordinary work that must need no configuration.
 
 use crate::direct::{Launcher, sh};
-use crate::shell::{Shell, each_mode, job, probe, system_program};
+use crate::shell::{Shell, each_mode, job, probe, system_program, through_the_shell};
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -9,7 +9,7 @@ use writ_protocol::Code;
 use writ_testkit::{Setup, Test, Writ, eventually, in_own_mounts, json, needs, tests};
 
 pub fn tests() -> Vec<Test> {
-    tests![
+    let mut tests = tests![
         python_event_loops_shared_memory_terminals_and_servers_work,
         harmless_devices_work,
         the_terminal_is_dumb_unless_the_job_names_one,
@@ -26,7 +26,17 @@ pub fn tests() -> Vec<Test> {
         a_place_that_forbids_namespaces_gives_the_cause_and_the_remedy,
         a_filesystem_without_idmapped_mounts_gives_the_cause_and_the_remedy,
         node_go_and_java_run_under_the_default_limits,
-    ]
+    ];
+    tests.extend(through_the_shell![
+        python_event_loops_shared_memory_terminals_and_servers_work,
+        harmless_devices_work,
+        the_terminal_is_dumb_unless_the_job_names_one,
+        renames_work_across_directories_of_directories_and_over_files,
+        a_secret_inside_the_tree_does_not_exist,
+        tools_work_under_a_closed_home_which_stays_private_and_writable,
+        node_go_and_java_run_under_the_default_limits,
+    ]);
+    tests
 }
 
 fn python_event_loops_shared_memory_terminals_and_servers_work() {

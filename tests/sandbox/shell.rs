@@ -1,5 +1,6 @@
 //! A job whose one step runs any shell line, driven over MCP.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use writ_testkit::{Mcp, Reply, Setup, Value, Writ, json, needs};
 
@@ -8,12 +9,35 @@ pub struct Shell {
     pub writ: Writ,
 }
 
+thread_local! {
+    static THROUGH_THE_SHELL: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Makes a further test of each function, in which its lines are commands in a draft's shell.
+macro_rules! through_the_shell {
+    ($($name:ident),* $(,)?) => {
+        [$(writ_testkit::Test::new(module_path!(), concat!(stringify!($name), "_through_the_shell"), || $crate::shell::as_commands($name))),*]
+    };
+}
+pub(crate) use through_the_shell;
+
+pub fn as_commands(test: fn()) {
+    THROUGH_THE_SHELL.set(true);
+    let outcome = std::panic::catch_unwind(test);
+    THROUGH_THE_SHELL.set(false);
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+}
+
+pub fn is_through_the_shell() -> bool {
+    THROUGH_THE_SHELL.get()
+}
+
 /// `top` goes among the job's own keys. `rest` continues the step, and may add tables.
 pub fn job(top: &str, rest: &str) -> String {
+    let step = "[steps.sh]\nrun = ['/bin/sh', '-ec', '{line}']\nparams.line = { type = 'string' }";
+    let step = if is_through_the_shell() { "[shell]" } else { step };
     format!(
-        "id = 'j'\ntitle = 't'\nworkspace = '.'\n{top}\n\
-         [checks.ok]\nrun = ['/bin/true']\n\
-         [steps.sh]\nrun = ['/bin/sh', '-ec', '{{line}}']\nparams.line = {{ type = 'string' }}\n{rest}\n"
+        "id = 'j'\ntitle = 't'\nworkspace = '.'\n{top}\n[checks.ok]\nrun = ['/bin/true']\n{step}\n{rest}\n"
     )
 }
 
@@ -56,11 +80,25 @@ impl Shell {
     #[track_caller]
     pub fn run(&mut self, line: &str) -> Reply {
         let id = self.send(line);
-        self.agent.read(id)
+        let reply = self.agent.read(id);
+        // The tests look for a step's changes in the workspace.
+        if is_through_the_shell() && reply["changed"][0].is_string() {
+            self.agent.verify("j").has("passed", true);
+            self.agent.finish("j").has("state", "completed");
+            self.agent.start("j").ok();
+        }
+        reply
     }
 
     /// Always runs: each call has a key of its own.
     pub fn send(&mut self, line: &str) -> u64 {
+        if is_through_the_shell() {
+            return self.agent.send_step(
+                "j",
+                "shell",
+                json!({ "command": shlex::try_join(["exec", "/bin/sh", "-ec", line]).unwrap() }),
+            );
+        }
         let (params, key) = (json!({ "line": line }), writ_ipc::random::id('k'));
         self.agent
             .send("work_step", json!({ "job": "j", "step": "sh", "params": params, "key": key, "wait": 110 }))

@@ -1,6 +1,6 @@
 //! What a step cannot do. Each test shows too that the same action works without the wall.
 
-use crate::shell::{Shell, each_mode, job, probe, system_program};
+use crate::shell::{Shell, each_mode, is_through_the_shell, job, probe, system_program, through_the_shell};
 use nix::mount::{MsFlags, mount};
 use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
@@ -8,7 +8,7 @@ use std::os::unix::net::{SocketAddr, UnixListener};
 use writ_testkit::{Run, Setup, Test, Writ, in_own_mounts, json, needs, tests};
 
 pub fn tests() -> Vec<Test> {
-    tests![
+    let mut tests = tests![
         a_step_reads_nothing_outside_its_view,
         a_step_writes_to_no_real_file,
         a_step_reaches_none_of_the_machines_ports_or_sockets,
@@ -25,7 +25,21 @@ pub fn tests() -> Vec<Test> {
         the_agent_cannot_signal_a_worker,
         a_system_step_shares_processes_and_network_and_leaves_no_process,
         a_user_step_runs_as_that_user_and_still_changes_files_only_by_commit,
-    ]
+    ];
+    tests.extend(through_the_shell![
+        a_step_reads_nothing_outside_its_view,
+        a_step_writes_to_no_real_file,
+        a_step_reaches_none_of_the_machines_ports_or_sockets,
+        seccomp_denies_what_namespaces_allow,
+        landlock_denies_what_namespaces_allow,
+        a_step_has_no_privilege_and_inherits_nothing,
+        the_receipt_lists_the_walls,
+        hidden_paths_in_tools_caches_and_system_directories_stay_hidden,
+        an_absolute_pattern_hides_in_the_workspace_and_a_link_into_it_is_refused,
+        each_job_has_a_uid_of_its_own_that_survives_a_restart,
+        the_agent_cannot_signal_a_worker,
+    ]);
+    tests
 }
 
 fn a_step_reads_nothing_outside_its_view() {
@@ -164,9 +178,12 @@ fn a_step_has_no_privilege_and_inherits_nothing() {
         let mut shell = Shell::new(writ, "env = { A = 'job', B = 'job' }", "env = { B = 'step' }");
         let status = shell.ok("cat /proc/self/status");
         let field = |name| status.lines().find_map(|it| it.strip_prefix(name)).unwrap().trim();
-        for set in ["CapInh:", "CapPrm:", "CapEff:", "CapBnd:", "CapAmb:", "SigBlk:", "SigIgn:"] {
+        for set in ["CapInh:", "CapPrm:", "CapEff:", "CapBnd:", "CapAmb:", "SigBlk:"] {
             assert_eq!(field(set), "0000000000000000", "{set}");
         }
+        // `posix_spawn` leaves the C library's own two signals ignored, and each program sets them up for itself.
+        let of_the_c_library = if is_through_the_shell() { 0b11 << 31 } else { 0 };
+        assert_eq!(u64::from_str_radix(field("SigIgn:"), 16).unwrap() & !of_the_c_library, 0);
         assert_eq!([field("NoNewPrivs:"), field("Seccomp:"), field("NSsid:")], ["1", "2", "2"]);
         assert!(shell.writ.setup.single_user || field("Groups:").is_empty());
         assert_eq!(
@@ -224,7 +241,8 @@ fn each_job_has_a_uid_of_its_own_that_survives_a_restart() {
     let first = shell.ok("id -u");
     shell.writ.grant_in(&shell.writ.new_workspace("other"), &job("", "").replace("'j'", "'k'"));
     shell.agent.start("k").ok();
-    assert_ne!(shell.agent.step("k", "sh", json!({ "line": "id -u" })).ok().text("output"), first);
+    let (step, param) = if is_through_the_shell() { ("shell", "command") } else { ("sh", "line") };
+    assert_ne!(shell.agent.step("k", step, json!({ param: "id -u" })).ok().text("output"), first);
     shell.writ.restart();
     shell.agent.reconcile("j").ok();
     assert_eq!(shell.ok("id -u"), first);
