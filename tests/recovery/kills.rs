@@ -1,5 +1,6 @@
 //! Each process is killed at each named point, and the job must come out whole.
 
+use crate::drafts;
 use crate::fixture::*;
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -95,6 +96,8 @@ fn every_point_in_the_source_is_in_the_matrix() {
         }
     }
     let listed = MATRIX.iter().flat_map(|row| row.1).chain(&OUTSIDE_A_JOB).chain([&GIT_READER_STARTED]);
+    let listed =
+        listed.chain([drafts::IN_A_START, drafts::IN_A_COMMAND, drafts::IN_A_LANDING].into_iter().flatten());
     assert_eq!(found, listed.map(|&point| point.to_owned()).collect());
 }
 

@@ -2,6 +2,7 @@
 
 mod audit;
 mod commands;
+mod drafts;
 mod fixture;
 mod kills;
 mod load;
@@ -19,6 +20,7 @@ fn main() -> std::process::ExitCode {
     let modules = [
         kills::tests(),
         model::tests(),
+        drafts::tests(),
         repeats::tests(),
         unknown::tests(),
         undo::tests(),

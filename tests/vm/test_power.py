@@ -7,6 +7,7 @@ import time
 import product
 
 CUTS = 6
+DRAFT_CUTS = 4
 FILES = 120
 # Each change set rewrites every file, adds one and removes one.
 ADVANCE = f"""import glob, os, sys
@@ -18,6 +19,7 @@ for name in [*range({FILES}), "only-" + sys.argv[1]]:
 """
 JOB = """write = ["data/**"]
 limits.actions = 5000
+limits.attempts = 100
 steps.advance = { run = ["python3", "-S", "advance.py", "{to}"], params.to = { type = "integer" } }
 checks.ok.run = ["true"]
 """
@@ -75,6 +77,36 @@ def a_power_cut_loses_no_answered_step_and_tears_no_change_set(vm):
     return f"{CUTS} cuts; {len(answered)} answered steps kept; {finished} unanswered commits found whole"
 
 
+def a_power_cut_loses_no_answered_command_and_tears_no_landing(vm):
+    product.install(vm)
+    root = product.workspace(vm, "drafted", JOB + "[shell]\n", {"advance.py": ADVANCE, "data/0": ""})
+    agent, landed, whole = product.Agent(vm, "drafted"), 1, 0
+    agent.ok("work_start")
+    agent.do("shell", command="python3 -S advance.py 1")
+    agent.complete()
+    vm.sh("sync")
+    for number in range(2, 2 + DRAFT_CUTS):
+        agent.ok("work_start")
+        agent.do("shell", command=f"python3 -S advance.py {number}")
+        if number % 2:
+            assert agent.passes()
+            finish = """runuser -u agent -- python3 /lane/mcp.py work_finish '{"job": "drafted"}'"""
+            next(vm.stream(f"python3 /lane/watch_commit.py {root}/data & sleep 2; {finish}; kill $!"))
+        vm.cut_power()
+        vm.boot()
+        if agent.ok("work_reconcile")["state"] == "completed":
+            whole += 1
+        else:
+            assert generation(vm, root) == landed, "a draft has landed, and its attempt is not completed"
+            assert agent.do("shell", command="cat data/* | uniq")["output"] == f"{number}\n"
+            agent.complete()
+        landed = generation(vm, root)
+        assert landed == number, f"command {number} was answered, and the files show {landed}"
+    vm.sh("writ audit verify")
+    assert whole, "no cut fell inside a landing"
+    return f"{DRAFT_CUTS} cuts; {whole} unanswered landings found whole"
+
+
 def stopping_the_service_lets_a_commit_finish(vm):
     product.install(vm)
     root = product.workspace(vm, "stopped", JOB, {"advance.py": ADVANCE, "data/0": ""})
@@ -100,5 +132,6 @@ def stopping_the_service_lets_a_commit_finish(vm):
 
 TESTS = [
     a_power_cut_loses_no_answered_step_and_tears_no_change_set,
+    a_power_cut_loses_no_answered_command_and_tears_no_landing,
     stopping_the_service_lets_a_commit_finish,
 ]

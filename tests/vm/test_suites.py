@@ -12,4 +12,4 @@ def suite(name):
     return test
 
 
-TESTS = [suite(name) for name in ("sandbox", "separation", "files")]
+TESTS = [suite(name) for name in ("sandbox", "separation", "files", "drafts")]
