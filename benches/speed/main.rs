@@ -2,6 +2,7 @@
 //! `cargo bench -- WORD` runs only the groups whose name has that word.
 
 mod commits;
+mod drafts;
 mod front;
 mod history;
 mod job;
@@ -17,7 +18,7 @@ use measure::Row;
 /// An error says what the group needs that this machine lacks.
 type Group = fn() -> Result<Vec<Row>, String>;
 
-const GROUPS: [(&str, Group); 13] = [
+const GROUPS: [(&str, Group); 15] = [
     ("step", steps::against_bubblewrap),
     ("workspace", steps::in_a_large_workspace),
     ("journal", steps::with_a_long_journal),
@@ -27,6 +28,8 @@ const GROUPS: [(&str, Group); 13] = [
     ("undo", commits::many_files),
     ("pack", pack::git_add),
     ("cargo", workloads::cargo_test),
+    ("draft", drafts::commands_and_starts),
+    ("shell", workloads::cargo_test_in_the_shell),
     ("python", workloads::python_suite),
     ("tunnel", workloads::tunnel),
     ("front", front::start),

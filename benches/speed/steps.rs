@@ -10,7 +10,7 @@ use writ_protocol::envelope::Envelope;
 use writ_protocol::keys::PrivateKey;
 use writ_protocol::receipt::{Event, Head};
 use writ_protocol::{Digest, text};
-use writ_testkit::{Writ, json};
+use writ_testkit::{Workspace, Writ, json};
 
 /// A Python process that keeps Sandlock loaded, and times each run by itself.
 struct Sandlock {
@@ -70,8 +70,7 @@ pub fn against_bubblewrap() -> Result<Vec<Row>, String> {
 }
 
 /// A hundred files to a directory. One directory in fifty is pinned, and as many hold a hidden file.
-fn tree(writ: &Writ, id: &str, files: usize) -> Job {
-    let workspace = workspace(writ, id);
+pub fn fill(workspace: &Workspace, files: usize) {
     for file in 0..files {
         let (directory, name) = (file / 100, file % 100);
         let top = if directory % 50 == 0 && name % 2 == 0 { "tests" } else { "src" };
@@ -81,6 +80,10 @@ fn tree(writ: &Writ, id: &str, files: usize) -> Job {
         }
     }
     workspace.write("src/d0/edited.txt", "edit 0\n");
+}
+
+fn tree(writ: &Writ, id: &str, files: usize) -> Job {
+    fill(&workspace(writ, id), files);
     Job::start(writ, id, "write = ['src/**']\nhide = ['**/.env']\npin = ['tests/**']")
 }
 

@@ -19,16 +19,44 @@ fn two_copies(writ: &Writ, source: &Path) -> [Workspace; 2] {
     })
 }
 
-pub fn cargo_test() -> Result<Vec<Row>, String> {
-    let (source, writ) = (fetched("crate")?, Writ::start());
-    let [inside, outside] = two_copies(&writ, &source);
+/// A job on one copy of a crate, whose file ends with `tables`, and `cargo test` on the other copy.
+fn with_cargo(writ: &Writ, [_, outside]: &[Workspace; 2], tables: impl Fn(&str) -> String) -> (Job, Command) {
     let toolchain = Command::new("rustc").args(["--print", "sysroot"]).run().ok().stdout.trim().to_owned();
     let (cargo, path) = (format!("{toolchain}/bin/cargo"), format!("{toolchain}/bin:/usr/bin:/bin"));
     let keys = format!("tools = [{toolchain:?}]\ncache = ['target']\nenv.PATH = {path:?}");
-    let mut job =
-        Job::start(&writ, "inside", &format!("{keys}\n[steps.test]\nrun = [{cargo:?}, 'test', '--offline']"));
+    let job = Job::start(writ, "inside", &format!("{keys}\n{}", tables(&cargo)));
     let mut bare = writ.command_as(outside.owner, cargo);
     bare.args(["test", "--offline"]).env("PATH", path).current_dir(&outside.root);
+    (job, bare)
+}
+
+pub fn cargo_test_in_the_shell() -> Result<Vec<Row>, String> {
+    let (source, writ) = (fetched("crate")?, Writ::start());
+    let copies = two_copies(&writ, &source);
+    let (mut job, mut bare) = with_cargo(&writ, &copies, |_| "[shell]\nwrite = ['**']".to_owned());
+    let mut ours = || {
+        job.step("shell", json!({ "command": "echo // edited >> src/lib.rs" }));
+        paused(|| job.step("shell", json!({ "command": "cargo test --offline" })))
+    };
+    let mut theirs = || {
+        writ.sh(&copies[1], "echo // edited >> src/lib.rs");
+        paused(|| run(&mut bare))
+    };
+    let [ours, theirs] = medians(21, [&mut ours, &mut theirs]);
+    Ok(vec![Row::ratio(
+        "`cargo test` of strsim after an edit, in the shell",
+        ours,
+        ("no sandbox", theirs),
+        1.1,
+    )])
+}
+
+pub fn cargo_test() -> Result<Vec<Row>, String> {
+    let (source, writ) = (fetched("crate")?, Writ::start());
+    let copies = two_copies(&writ, &source);
+    let (mut job, mut bare) =
+        with_cargo(&writ, &copies, |cargo| format!("[steps.test]\nrun = [{cargo:?}, 'test', '--offline']"));
+    let [inside, outside] = copies;
 
     let edit = |copy: &Workspace| {
         copy.write("src/lib.rs", copy.read("src/lib.rs") + "// edited\n");
