@@ -185,7 +185,7 @@ impl Caches {
             let name = random::id('d');
             let dropped = self.directory.join(&name);
             let moved = fs::create_dir(&dropped).and_then(|()| {
-                outdated.iter().try_for_each(|name| fs::rename(upper.join(name), dropped.join(name)))
+                outdated.iter().try_for_each(|name| drop_entry(&upper.join(name), &dropped.join(name)))
             });
             self.discard(name.as_ref());
             if let Err(error) = moved {
@@ -292,6 +292,12 @@ pub fn unshared(directory: &Path, views: &[View]) -> Option<String> {
          operator to give it `share_cache = true`, or to update the real directory. Steps wrote, for example, {}.",
         text::clip(&examples.join(", "), 300)
     ))
+}
+
+/// Moves a directory `aside`, for the jailer to remove, and removes anything else. A whiteout could not be moved:
+/// to Landlock on some kernels, that is making a device.
+fn drop_entry(entry: &Path, aside: &Path) -> io::Result<()> {
+    if entry.symlink_metadata()?.is_dir() { fs::rename(entry, aside) } else { fs::remove_file(entry) }
 }
 
 fn clock(id: ClockId) -> Option<Timestamp> {
