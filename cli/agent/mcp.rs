@@ -11,7 +11,7 @@ use writ_mcp_front::{Compat, Options};
 use writ_protocol::report::Mode;
 
 // Which tools a connection has.
-#[derive(Clone, Copy, clap::Args)]
+#[derive(Clone, Copy, Default, clap::Args)]
 pub struct Offer {
     /// Narrow what the agent may do here: full, runner or observer
     #[arg(long, default_value = "full")]
@@ -26,6 +26,9 @@ pub struct Mcp {
     /// Never set MCP's isError; Hermes needs this, or three refusals lock its tools for a minute
     #[arg(long)]
     soft_errors: bool,
+    /// Let a host's cancellation end only its wait; work_cancel still stops the step
+    #[arg(long)]
+    detach_on_cancel: bool,
     #[command(flatten)]
     offer: Offer,
     /// Take `dir`, `mode` and `compat` from this JSON file, if it exists
@@ -48,6 +51,7 @@ impl Mcp {
         let layout = settings.dir.map_or_else(|| context.layout.clone(), Layout::new);
         let options = Options {
             soft_errors: self.soft_errors,
+            detach_on_cancel: self.detach_on_cancel,
             mode: if self.offer.mode == Mode::Full { settings.mode } else { self.offer.mode },
             compat: self.offer.compat.or(settings.compat),
         };

@@ -16,7 +16,7 @@ use std::io;
 use tokio_util::sync::CancellationToken;
 use writ_ipc::{Layout, wire};
 use writ_protocol::report::Mode;
-use writ_protocol::text;
+use writ_protocol::{Code, Refusal, text};
 
 const INSTRUCTIONS: &str = "writ runs jobs that an operator has granted. Call work_list, work_prepare and \
     work_start, do the work with work_step, prove it with work_verify, and end with work_finish. A refusal \
@@ -29,6 +29,8 @@ const CALL_ID_KEYS: [&str; 4] = ["writ/callId", "callId", "toolCallId", "claudec
 pub struct Options {
     /// Never set `isError`. Hermes locks a server's tools after three errors in a row.
     pub soft_errors: bool,
+    /// A cancelled call is only no longer waited for. Its step goes on.
+    pub detach_on_cancel: bool,
     pub mode: Mode,
     pub compat: Option<Compat>,
 }
@@ -107,13 +109,24 @@ impl ServerHandler for Server {
             context.ct.cancelled().await;
             // rmcp also cancels every request once the input has ended, and that must stop no step.
             if !context.peer.is_transport_closed() {
+                if self.options.detach_on_cancel {
+                    return detached();
+                }
                 caller.cancelled.cancel();
             }
             std::future::pending().await
         };
-        let result = tokio::select! { biased; never = hear => never, result = call => result };
+        let result = tokio::select! { biased; result = hear => result, result = call => result };
         let content = vec![ContentBlock::text(result.to_string())];
         let failed = !is_ok(&result) && !self.options.soft_errors;
         Ok(if failed { CallToolResult::error(content) } else { CallToolResult::success(content) }.into())
     }
+}
+
+/// The answer to a call that its host no longer waits for. Most hosts never show it.
+fn detached() -> Value {
+    let next = "Its step goes on. work_status shows how it ends, and work_cancel stops it.";
+    let mut result = Refusal::new(Code::Cancelled, "The host stopped waiting.", next).to_result();
+    result["ran"] = "unknown".into();
+    result
 }
