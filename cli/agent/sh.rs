@@ -30,6 +30,9 @@ pub struct Sh {
     /// Where it starts [default: the top of the workspace]
     #[arg(long, value_name = "DIRECTORY")]
     cwd: Option<String>,
+    /// Refuse if no attempt is open, instead of starting one
+    #[arg(long)]
+    no_start: bool,
 }
 
 impl Sh {
@@ -45,8 +48,14 @@ impl Sh {
         let mut broker = Link::new(Door::Agent.connect(&context.layout)?);
         let arguments =
             json!({ "job": self.job, "step": SHELL, "params": { COMMAND: self.command, CWD: self.cwd } });
-        let call =
-            Call { tool: "work_step".to_owned(), arguments, call_id: None, mode: Mode::Full, streams: true };
+        let call = Call {
+            tool: "work_step".to_owned(),
+            arguments,
+            call_id: None,
+            mode: Mode::Full,
+            streams: true,
+            no_start: self.no_start,
+        };
         // A broker that turns a caller away says why and closes, so its answer is read even if this fails.
         let _ = broker.send(CALL_ID, &call);
         let copy = broker.stream.try_clone().map_err(lost)?;

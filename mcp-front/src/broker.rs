@@ -156,7 +156,14 @@ impl Caller<'_> {
 
     async fn send(&self, tool: &str, arguments: Value, withdrawn: Option<&CancellationToken>) -> Value {
         let call_id = self.call_id.as_deref().map(|id| text::clip(id, MAX_ID));
-        let call = Call { tool: tool.to_owned(), arguments, call_id, mode: self.broker.mode, streams: false };
+        let call = Call {
+            tool: tool.to_owned(),
+            arguments,
+            call_id,
+            mode: self.broker.mode,
+            streams: false,
+            no_start: false,
+        };
         self.broker.send(call, withdrawn).await.unwrap_or_else(|refusal| refusal.to_result())
     }
 }

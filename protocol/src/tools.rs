@@ -43,6 +43,9 @@ pub struct Call {
     /// For a command in the shell: its input and output pass through, as [`crate::shell`] describes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub streams: bool,
+    /// Such a command starts an attempt if none is open, unless this is set.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_start: bool,
 }
 
 pub struct Tool {
@@ -67,13 +70,13 @@ const AN_OBJECT: &str = "a JSON object";
 pub const CATALOG: &[Tool] = &[
     Tool {
         name: "work_list",
-        description: "List your jobs, with whether each is granted and how far it is. Start here.",
+        description: "Start here: list your writ jobs. Each says whether it is granted and how far it is.",
         mode: Mode::Observer,
         schema_of: schema_of::<arguments::WorkList>,
     },
     Tool {
         name: "work_prepare",
-        description: "Show what a job allows: its paths, steps with their parameters, checks and limits.",
+        description: "Show what a job allows. That is its paths, steps with their parameters, checks and limits.",
         mode: Mode::Observer,
         schema_of: schema_of::<arguments::OfJob>,
     },
@@ -101,7 +104,7 @@ pub const CATALOG: &[Tool] = &[
     },
     Tool {
         name: "work_status",
-        description: "Show a job's state, what is running, unknown or stale, and the last result. Runs nothing.",
+        description: "Show a job's state, or wait for its step. Says what is running, unknown or stale, and the last result. Runs nothing.",
         mode: Mode::Observer,
         schema_of: schema_of::<arguments::WorkStatus>,
     },
@@ -113,14 +116,14 @@ pub const CATALOG: &[Tool] = &[
     },
     Tool {
         name: "work_reconcile",
-        description: "Take up a job again after a restart, a lapsed lease or an unknown outcome.",
+        description: "Take up an interrupted job again. For after a restart, a lapsed lease or an unknown outcome.",
         mode: Mode::Runner,
         schema_of: schema_of::<arguments::OfJob>,
     },
     Tool {
         name: "work_finish",
-        description: "End the attempt. `complete` needs fresh proof from work_verify; `review` hands proven \
-            work to the operator; a draft lands then; `block` asks them for help; `release` gives up.",
+        description: "End the attempt, and land its draft. `complete` needs fresh proof from work_verify; `review` hands proven \
+            work to the operator; `block` asks them for help; `release` gives up.",
         mode: Mode::Runner,
         schema_of: schema_of::<arguments::WorkFinish>,
     },
@@ -139,7 +142,7 @@ pub const CATALOG: &[Tool] = &[
     },
     Tool {
         name: "contract_get",
-        description: "Show a proposal's status, the constraints that it was approved under, and the operator's note.",
+        description: "Show what became of a proposal. Gives its status, the constraints that it was approved under, and the operator's note.",
         mode: Mode::Observer,
         schema_of: schema_of::<arguments::ContractGet>,
     },
@@ -157,7 +160,7 @@ pub const CATALOG: &[Tool] = &[
     },
     Tool {
         name: "state",
-        description: "Keep small named notes that outlive a conversation, cancel flags and locks; load a role's text.",
+        description: "Keep small named notes that outlive a conversation. Also cancel flags and locks; load a role's text.",
         mode: Mode::Observer,
         schema_of: schema_of::<arguments::State>,
     },

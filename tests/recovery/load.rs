@@ -154,6 +154,7 @@ impl Flood {
             call_id: None,
             mode: Default::default(),
             streams: false,
+            no_start: false,
         };
         let calls = writ_ipc::wire::encode(1, &call).unwrap().repeat(100);
         for (number, stream) in flood.0.iter().enumerate().take(16) {

@@ -32,7 +32,11 @@ pub async fn serve(
     let copy = || AsyncLink::new(link.as_fd().try_clone_to_owned()?.into());
     let (mut answers, watched) = (copy()?, copy()?);
     let ((to_command, input), (output, mut chunks)) = (UnixStream::pair()?, mpsc::channel(4));
-    let connection = Connection { streams: Some(Streams { input, output }).into(), ..Connection::default() };
+    let connection = Connection {
+        streams: Some(Streams { input, output }).into(),
+        starts_an_attempt: !call.body.no_start,
+        ..Connection::default()
+    };
     let run = async {
         let result = caller.call(broker, call.body, &connection).await;
         connection.streams.take();

@@ -26,6 +26,8 @@ pub struct Connection {
     pub withdrawn: Notify,
     /// Those of `writ sh`, until a command takes them.
     pub streams: Cell<Option<Streams>>,
+    /// Whether a command starts an attempt if none is open.
+    pub starts_an_attempt: bool,
 }
 
 pub async fn run(
@@ -44,8 +46,9 @@ pub async fn run(
 
     let (unique, activity) =
         (CallIdentity { digest: Digest::of(writ_ipc::random::id('c')), key: None }, command.clone());
+    let starts_an_attempt = connection.starts_an_attempt;
     let begin = async move |turn: &Turn| {
-        if passes_through {
+        if starts_an_attempt {
             take_up_an_attempt(broker, turn).await?;
         }
         let begun = broker.work.begin_command(turn, &order, &activity, streams).await?;
