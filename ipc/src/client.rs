@@ -2,10 +2,11 @@
 
 use crate::link::Link;
 use crate::wire::{Answer, Frame};
-use crate::{Layout, socket};
+use crate::{Layout, namespace, socket};
 use serde::{Serialize, de::DeserializeOwned};
 use std::io;
 use std::os::unix::net::UnixStream;
+use writ_protocol::instance::Instance;
 use writ_protocol::{Code, Refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,16 +19,31 @@ pub enum Door {
 impl Door {
     /// Connects, and makes sure that the right user answers.
     pub fn connect(self, layout: &Layout) -> Result<UnixStream, Refusal> {
-        let instance = layout.instance().map_err(|refusal| Refusal { code: self.code(), ..refusal })?;
-        let (path, server) = match self {
-            Self::Issuer => (layout.issuer_socket(), instance.issuer()),
-            Self::Operator => (layout.operator_socket(), instance.broker()),
-            Self::Agent => (layout.agent_socket(), instance.broker()),
+        let path = match self {
+            Self::Issuer => layout.issuer_socket(),
+            Self::Operator => layout.operator_socket(),
+            Self::Agent => layout.agent_socket(),
         };
-        socket::connect(&path, server.uid).map_err(|error| {
+        let connected = match layout.instance() {
+            Ok(instance) => socket::connect(&path, self.server_uid(&instance)),
+            // Whoever mounted the socket into a container has chosen its server.
+            Err(_) if self == Self::Agent && layout.is_socket_only() => socket::connect_to_anyone(&path),
+            Err(refusal) => return Err(Refusal { code: self.code(), ..refusal }),
+        };
+        connected.map_err(|error| {
             let message = format!("writ's {} does not answer at {}: {error}.", self.server(), path.display());
             Refusal::new(self.code(), message, layout.how_to_start())
         })
+    }
+
+    /// From a user namespace, all the users that it does not map look alike. That will do for an agent, which sends
+    /// nothing that it does not hold itself. An operator sends secrets and approvals, and so needs the true uid.
+    fn server_uid(self, instance: &Instance) -> u32 {
+        match self {
+            Self::Issuer => instance.issuer().uid,
+            Self::Operator => instance.broker().uid,
+            Self::Agent => namespace::uid_here(instance.broker().uid),
+        }
     }
 
     fn server(self) -> &'static str {

@@ -97,6 +97,11 @@ impl Layout {
         self.broker_private().join("journal.db")
     }
 
+    /// Whether this is all that a container was given of an instance: the agent's socket, without `instance.json`.
+    pub fn is_socket_only(&self) -> bool {
+        !self.instance_file().exists() && self.agent_socket().exists()
+    }
+
     pub fn instance(&self) -> Result<Instance, Refusal> {
         files::read_versioned(&self.instance_file(), Instance::FORMAT)
             .map_err(|error| self.unreadable(&error))
@@ -113,7 +118,11 @@ impl Layout {
     }
 
     pub fn how_to_start(&self) -> String {
-        if self.root != Path::new(INSTALLED) {
+        if self.is_socket_only() {
+            "The operator can start writ on the machine that this socket is mounted from. A new broker has a new \
+             socket, so mount its directory rather than the socket itself."
+                .to_owned()
+        } else if self.root != Path::new(INSTALLED) {
             format!("The operator can start it with `writ up --dir {}`.", self.root.display())
         } else if self.instance_file().exists() {
             "The operator can start it with `sudo systemctl start writ-issuer writ-broker`.".to_owned()

@@ -21,11 +21,15 @@ pub fn listen(path: &Path) -> io::Result<UnixListener> {
 
 /// Connects, unless the listener is anyone but `uid`.
 pub fn connect(path: &Path, uid: u32) -> io::Result<UnixStream> {
-    let stream = by_short_name(path, |path| UnixStream::connect(path))?;
+    let stream = connect_to_anyone(path)?;
     match peer_uid(&stream)? {
         found if found == uid => Ok(stream),
         found => Err(io::Error::other(format!("it is served by uid {found}, not by uid {uid}"))),
     }
+}
+
+pub fn connect_to_anyone(path: &Path) -> io::Result<UnixStream> {
+    by_short_name(path, |path| UnixStream::connect(path))
 }
 
 /// A socket's address holds 107 bytes, so a deep directory is named by a descriptor.
