@@ -7,6 +7,8 @@ mod import;
 mod mcp;
 mod sh;
 
+pub use connect::Connection;
+
 use crate::context::Context;
 use anyhow::Result;
 use std::process::ExitCode;
@@ -18,6 +20,10 @@ pub enum Command {
     Demo,
     /// Give an agent's host writ's tools: shows the change, asks, keeps a backup, and tests it
     Connect(connect::Connect),
+    /// Take back all that `writ connect` did to a host
+    Disconnect(connect::Disconnect),
+    /// List an agent's connected hosts, and which of their tools go around writ
+    Connections(connect::Connections),
     /// Print the lines that give Hermes writ's tools, for its config.yaml
     HermesConfig(connect::HermesConfig),
     /// Serve the agent's tools over MCP, on standard input and output
@@ -43,6 +49,8 @@ impl Command {
         match self {
             Self::Demo => demo::run(context),
             Self::Connect(command) => command.run(context),
+            Self::Disconnect(command) => command.run(context),
+            Self::Connections(command) => command.run(context),
             Self::HermesConfig(command) => command.run(context),
             Self::Import(command) => command.run(context),
             Self::Mcp(command) => command.run(context),

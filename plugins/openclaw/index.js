@@ -1,11 +1,14 @@
 // writ's tools, as OpenClaw's own.
 
 import { defineToolPlugin } from "openclaw/plugin-sdk/tool-plugin";
-import { call, catalog, content } from "./writ.js";
+import { registerTerminal } from "./terminal.js";
+import { call, catalog, content, terminal } from "./writ.js";
 
 /** @param {import("./writ.js").Tool} tool */
 function declare({ name, description, schema }) {
-  const about = { name, label: `writ ${name}`, description, parameters: schema };
+  // A plugin's hook on the prompt does not run under `openclaw agent exec`, so the model learns of its draft here.
+  const briefing = terminal && name === "work_finish" ? ` ${terminal.briefing}` : "";
+  const about = { name, label: `writ ${name}`, description: description + briefing, parameters: schema };
   /**
    * @param {string} callId
    * @param {unknown} params
@@ -20,10 +23,18 @@ function declare({ name, description, schema }) {
   return { ...about, factory: () => ({ ...about, executionMode: "sequential", execute }) };
 }
 
-export default defineToolPlugin({
+const plugin = defineToolPlugin({
   id: "writ",
   name: "writ",
   description: "Do jobs that an operator has granted: sandboxed steps, receipts and a proven finish.",
   // The list must equal the manifest's in every mode. The broker refuses what the mode does not allow.
   tools: (tool) => catalog("full").map((listed) => tool(declare(listed))),
 });
+
+const registerTools = plugin.register;
+plugin.register = (api) => {
+  registerTools(api);
+  if (terminal) registerTerminal(terminal);
+};
+
+export default plugin;

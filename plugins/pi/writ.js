@@ -5,13 +5,34 @@ import { existsSync, readFileSync } from "node:fs";
 
 /**
  * @typedef {{ name: string, description: string, schema: object }} Tool
+ * @typedef {{ job: string, workspace: string, briefing: string }} Terminal
  * @typedef {{ ok: boolean } & Record<string, unknown>} Result
  */
 
 const file = new URL("settings.json", import.meta.url);
-/** @type {{ command?: string, dir?: string, mode?: string }} Written by `writ connect`. */
+/** @type {{ command?: string, dir?: string, mode?: string, terminal?: Terminal }} Written by `writ connect`. */
 const settings = existsSync(file) ? JSON.parse(readFileSync(file, "utf8")) : {};
 const { command = "writ", dir, mode = "full" } = settings;
+const env = dir ? { ...process.env, WRIT_DIR: dir } : process.env;
+
+/** Set when the host's own terminal and file tools run in a job's shell. */
+export const { terminal } = settings;
+
+/**
+ * How to run a line in that shell.
+ * @param {string} line
+ */
+export function shellCommand(line) {
+  return { argv: [command, "sh", "-c", line, "--", terminal?.job ?? ""], env };
+}
+
+/**
+ * One word for bash.
+ * @param {string} word
+ */
+export function quote(word) {
+  return `'${word.replaceAll("'", "'\\''")}'`;
+}
 
 /**
  * Needs no broker, and starts nothing.
@@ -41,7 +62,7 @@ export function call(tool, callId, params, signal) {
       return;
     }
     const child = spawn(command, ["call", tool, "-", `--call-id=${callId}`, `--mode=${mode}`], {
-      env: dir ? { ...process.env, WRIT_DIR: dir } : process.env,
+      env,
       // In the host's process group, Ctrl-C would reach it twice and end it before it had cancelled.
       detached: true,
     });

@@ -1,5 +1,6 @@
 //! `writ connect` and `writ hermes-config`, as far as they need no host.
 
+use crate::package;
 use crate::project::{self, JOB, catalog, names};
 use std::os::unix::fs::MetadataExt;
 use writ_testkit::*;
@@ -11,6 +12,11 @@ pub fn tests() -> Vec<Test> {
         a_config_that_cannot_be_read_is_left_alone,
         under_sudo_connect_writes_only_as_the_agent,
         connect_says_when_its_test_call_fails,
+        disconnect_takes_back_all_that_connect_did,
+        a_terminal_needs_a_job_with_a_shell_and_outlasts_a_plain_connect,
+        connect_enables_a_plugin_that_was_disabled,
+        the_doctor_names_what_goes_around_writ_in_each_host,
+        the_doctor_outlasts_a_configuration_that_never_ends,
     ]
 }
 
@@ -32,7 +38,10 @@ fn the_printed_config_starts_a_server_with_every_tool() {
         writ.json(&["hermes-config", "--trust", "untrusted", "--compat", "omh", "--mode", "observer"]);
     let (server, include) =
         (&other["mcp_servers"]["writ"], other["mcp_servers"]["writ"]["tools"].to_string());
-    assert_eq!(server["args"], json!(["mcp", "--soft-errors", "--mode", "observer", "--compat", "omh"]));
+    assert_eq!(
+        server["args"],
+        json!(["mcp", "--soft-errors", "--detach-on-cancel", "--mode", "observer", "--compat", "omh"])
+    );
     assert!(server["trust"] == "untrusted" && include.contains("omh_state") && !include.contains("propose"));
 }
 
@@ -92,4 +101,112 @@ fn connect_says_when_its_test_call_fails() {
     let writ = Writ::start();
     writ.stop();
     writ.run_as(writ.agent, &["connect", "pi", "--yes"]).fails("the test call failed").says("writ up --dir");
+}
+
+fn disconnect_takes_back_all_that_connect_did() {
+    let (writ, _) = package::within_reach();
+    let home = writ.home(writ.agent);
+    home.write(
+        ".hermes/config.yaml",
+        format!("{MINE}terminal:\n  backend: \"docker\"\n  timeout: 9 # slow\n"),
+    )
+    .write(".hermes/.env", "KEY=hunter2\nTERMINAL_ENV=docker\n")
+    .write(".pi/agent/settings.json", "{\n  \"defaultTools\": [\"read\"]\n}\n")
+    .write(".openclaw/openclaw.json", "{\n  // mine\n  \"tools\": {\n    \"allow\": [\"read\"]\n  }\n}\n")
+    .write(".codex/config.toml", "# mine\nmodel = \"m\"\n")
+    .write(".claude.json", "{\n  \"numStartups\": 3\n}\n")
+    .write(".claude/settings.json", "{\n  \"model\": \"m\"\n}\n");
+    let files = || {
+        let mut files = home.snapshot();
+        files
+            .retain(|name, _| home.path(name).is_file() && !name.to_string_lossy().contains(".before-writ-"));
+        files
+            .into_iter()
+            .map(|(name, (_, bytes))| (name, String::from_utf8(bytes).unwrap()))
+            .collect::<Vec<_>>()
+    };
+    let before = files();
+    for host in ["hermes", "pi", "openclaw", "codex", "claude"] {
+        writ.run_as(writ.agent, &["connect", host, "--yes"]).ok().says(&format!("writ disconnect {host}"));
+        if !host.starts_with('c') {
+            let shown = writ.run_as(writ.agent, &["connect", host, "--yes", "--terminal", JOB]).ok();
+            assert!(!shown.says("run in the job `fix`").says("run on the host").stdout.contains("hunter2"));
+        }
+        assert_ne!(files(), before);
+        writ.run_as(writ.agent, &["disconnect", host]).fails("Nothing was changed");
+        writ.run_as(writ.agent, &["disconnect", host, "--yes"]).ok().says("Disconnected");
+        assert_eq!(files(), before);
+        writ.run_as(writ.agent, &["disconnect", host]).ok().says("is not connected");
+    }
+
+    writ.run_as(writ.agent, &["connect", "hermes", "--yes", "--terminal", JOB]).ok();
+    home.write(".hermes/.env", "TERMINAL_ENV=ssh\n");
+    writ.run_as(writ.agent, &["disconnect", "hermes", "--yes"]).ok();
+    assert_eq!(home.read(".hermes/.env"), "TERMINAL_ENV=ssh\n");
+}
+
+fn a_terminal_needs_a_job_with_a_shell_and_outlasts_a_plain_connect() {
+    let writ = project::granted();
+    let home = writ.home(writ.agent);
+    let connect =
+        |flags: &[&str]| writ.run_as(writ.agent, &[&["connect", "hermes", "--yes"], flags].concat());
+    let before = home.snapshot();
+    connect(&["--terminal", "fox"]).fails("writ init --shell").says("There are: fix");
+    connect(&["--terminal", JOB]).fails("has no [shell]");
+    writ.grant(&package::job());
+    connect(&["--terminal", JOB, "--mode", "observer"]).fails("--mode runner");
+    assert_eq!(home.snapshot(), before);
+
+    writ.run(&["grants", "revoke", JOB]).ok();
+    connect(&["--terminal", JOB]).ok();
+    connect(&[]).ok().says("Already connected").says("run in the job `fix`");
+}
+
+fn connect_enables_a_plugin_that_was_disabled() {
+    let writ = Writ::start();
+    let home = writ.home(writ.agent);
+    home.write(".hermes/config.yaml", "plugins:\n  disabled: [other, writ-hooks]\n");
+    writ.run_as(writ.agent, &["connect", "hermes", "--yes", "--guard"]).ok();
+    let config: Value = yaml_serde::from_str(&home.read(".hermes/config.yaml")).unwrap();
+    assert_eq!(config["plugins"], json!({ "disabled": ["other"], "enabled": ["writ-hooks"] }));
+}
+
+/// Each is a level and a message. Root is given the agent's home, since the tests' users have no accounts.
+fn findings_on_hosts(writ: &Writ) -> Vec<String> {
+    let me = rustix::process::geteuid().as_raw();
+    let report = writ.writ_as(me, &["doctor", "--json"]).env("HOME", writ.home(writ.agent).root).run().json();
+    let findings =
+        report["findings"].as_array().unwrap().iter().filter(|finding| finding["subject"] == "hosts");
+    findings.map(|finding| format!("{} {}", finding["level"], finding["message"])).collect()
+}
+
+fn the_doctor_names_what_goes_around_writ_in_each_host() {
+    let (writ, _) = package::within_reach();
+    let home = writ.home(writ.agent);
+    let connect = |args: &[&str]| writ.run_as(writ.agent, &[&["connect", "--yes"], args].concat()).ok();
+    assert_eq!(findings_on_hosts(&writ), [""; 0]);
+
+    home.write(".hermes/config.yaml", format!("{MINE}agent: {{disabled_toolsets: [browser]}}\n"));
+    connect(&["hermes"]);
+    connect(&["codex", "--home", home.path("elsewhere").to_str().unwrap()]);
+    let [hermes, codex] = &findings_on_hosts(&writ)[..] else { panic!("{:?}", findings_on_hosts(&writ)) };
+    assert!(
+        hermes.contains("execute_code") && hermes.contains("servers (other)") && !hermes.contains("browser")
+    );
+    assert!(codex.contains("elsewhere") && codex.contains("apply_patch"), "{codex}");
+
+    connect(&["hermes", "--terminal", JOB]);
+    let hermes = &findings_on_hosts(&writ)[0];
+    assert!(hermes.starts_with("\"note") && hermes.contains("cronjob") && !hermes.contains("execute_code"));
+
+    home.write(".hermes/.env", "TERMINAL_ENV=local\n");
+    let findings = findings_on_hosts(&writ);
+    assert!(findings[0].contains("execute_code"), "{findings:?}");
+    assert!(findings[1].starts_with("\"problem") && findings[1].contains("TERMINAL_ENV"), "{findings:?}");
+}
+
+fn the_doctor_outlasts_a_configuration_that_never_ends() {
+    let writ = Writ::start();
+    writ.sh(&writ.home(writ.agent), "mkdir .codex; mkfifo .codex/config.toml");
+    assert!(findings_on_hosts(&writ)[0].contains("cannot be read"));
 }

@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
         a_call_lost_with_the_broker_is_not_said_to_have_failed,
         a_long_call_holds_up_neither_ping_nor_other_calls,
         a_cancelled_call_stops_its_step,
+        an_interrupt_in_hermes_leaves_an_outside_effect_to_finish,
         a_cancellation_holds_when_the_front_end_is_killed_right_after,
         cancelling_a_call_that_waits_leaves_the_running_step_alone,
         the_end_of_input_ends_the_front_end_but_not_the_step,
@@ -129,6 +130,38 @@ fn a_cancelled_call_stops_its_step() {
     agent.notify("notifications/cancelled", json!({ "requestId": call }));
     eventually("the step is stopped", || !step.is_alive() && !writ.receipts().is_empty());
     agent.call("work_step", project::fix()).ok();
+}
+
+fn an_interrupt_in_hermes_leaves_an_outside_effect_to_finish() {
+    for (detaches, outcome) in [(true, "succeeded"), (false, "unknown")] {
+        let writ = Writ::start();
+        let effects = writ.effects();
+        writ.grant(&(project::job(&writ, &effects.tools()) + &effects.step("send")));
+        let config = writ.json(&["hermes-config"]);
+        let flags =
+            config["mcp_servers"]["writ"]["args"].as_array().unwrap()[1..].iter().filter_map(Value::as_str);
+        let flags: Vec<_> = flags.filter(|flag| detaches || *flag != "--detach-on-cancel").collect();
+        let mut agent = writ.mcp_as(writ.agent, &flags);
+        agent.start(JOB).ok();
+
+        effects.withhold_answers();
+        let call = agent.send_step(JOB, "send", json!({ "word": "once" }));
+        eventually("the effect happens", || effects.count("once") == 1);
+        agent.notify("notifications/cancelled", json!({ "requestId": call }));
+        agent.call("work_status", json!({ "job": JOB, "wait": 1 })).ok();
+        if detaches {
+            effects.answer();
+        }
+        assert_eq!(eventually_some("the step ends", || writ.receipts().pop())["outcome"], outcome);
+        if detaches {
+            agent.step(JOB, "send", json!({ "word": "once" })).has("replayed", true);
+            let slow = agent.send("work_step", project::slow());
+            let step = writ.worker(project::SLOW);
+            agent.notify("notifications/cancelled", json!({ "requestId": slow }));
+            agent.call("work_cancel", named()).has("cancelled", true);
+            assert!(!step.is_alive());
+        }
+    }
 }
 
 fn a_cancellation_holds_when_the_front_end_is_killed_right_after() {

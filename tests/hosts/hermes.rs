@@ -1,75 +1,25 @@
 //! Real Hermes, with what `writ hermes-config` prints and what `writ connect hermes` installs.
 
-use crate::host::{Host, Offline, PROMPT, installed};
-use crate::model::{Model, Turn};
+use crate::host::PROMPT;
+use crate::profile::{NEWER, OLDER, Profile, Version, call, in_both_versions};
 use crate::project::{self, JOB, SLOW, catalog, named, names};
 use writ_testkit::*;
 
-const HERMES: &str = "hermes/bin/hermes";
-
 pub fn tests() -> Vec<Test> {
-    tests![
+    let mut tests = tests![
         hermes_does_a_job_through_refusals_a_killed_front_end_and_a_revocation,
         a_second_profile_sees_nothing_of_the_first,
         a_role_reaches_the_subagent_alone_and_holds_a_verifier_to_reading,
         open_attempts_are_recalled_guarded_and_marked_when_the_conversation_ends,
         hermes_proposes_and_the_operator_narrows_and_approves_on_a_terminal,
-    ]
-}
-
-/// A Hermes home with a scripted model, these toolsets, and nothing that goes online.
-struct Profile<'a> {
-    writ: &'a Writ,
-    model: Model,
-    folder: &'a str,
-}
-
-impl<'a> Profile<'a> {
-    fn new(writ: &'a Writ, folder: &'a str, toolsets: &str) -> Self {
-        let model = Model::listen();
-        let config = format!(
-            "model: {{provider: custom, default: scripted, base_url: '{}', context_length: 128000}}\n\
-             platform_toolsets: {{cli: [{toolsets}]}}\n\
-             tools: {{tool_search: {{enabled: 'off'}}}}\n\
-             model_catalog: {{enabled: false}}\n\
-             security: {{tirith_enabled: false, allow_lazy_installs: false}}\n\
-             auxiliary: {{title_generation: {{enabled: false}}}}\n",
-            model.url
-        );
-        let checked =
-            json!({ "ts": writ_ipc::clock::now().as_second(), "behind": 0, "rev": null, "ver": "0.19.0" });
-        let home = writ.home(writ.agent);
-        home.write(format!("{folder}/config.yaml"), config)
-            .write(format!("{folder}/.update_check"), checked.to_string());
-        Self { writ, model, folder }
-    }
-
-    fn connect(self, flags: &[&str]) -> Self {
-        self.writ.run_as(self.writ.agent, &[&["connect", "hermes", "--yes"], flags].concat()).ok();
-        self
-    }
-
-    fn chat(self, offline: &Offline) -> (Host, Turn) {
-        let mut command = offline.command(self.writ, HERMES);
-        command.args(self.folder.strip_prefix(".hermes/profiles/").into_iter().flat_map(|name| ["-p", name]));
-        let mut host = Host::start_alone(self.writ, self.model, command.args(["chat", "-Q", "-q", PROMPT]));
-        let turn = host.turn(PROMPT);
-        (host, turn)
-    }
-}
-
-fn offline() -> Offline {
-    installed(HERMES);
-    Offline::enter()
-}
-
-#[track_caller]
-fn call(host: &mut Host, turn: &mut Turn, tool: &str, arguments: Value) -> Reply {
-    host.call(turn, &format!("mcp__writ__{tool}"), arguments)
+    ];
+    tests.extend(in_both_versions(module_path!(), "a_cancellation_does_not_wait_behind_its_step", cancels));
+    tests.extend(long_tests![newer_hermes_finds_deferred_tools_and_knows_the_renamed_ones]);
+    tests
 }
 
 fn hermes_does_a_job_through_refusals_a_killed_front_end_and_a_revocation() {
-    let (offline, writ) = (offline(), Writ::start());
+    let (offline, writ) = (OLDER.offline(), Writ::start());
     let effects = writ.effects();
     let job = project::job(&writ, &effects.tools()) + &effects.step("send");
     let preview = writ.home(writ.operator).path("preview");
@@ -80,7 +30,7 @@ fn hermes_does_a_job_through_refusals_a_killed_front_end_and_a_revocation() {
         .run()
         .ok();
 
-    let (profile, home) = (Profile::new(&writ, ".hermes", "writ, skills"), writ.home(writ.agent));
+    let (profile, home) = (Profile::new(&writ, OLDER, ".hermes", "writ, skills"), writ.home(writ.agent));
     home.write(
         ".hermes/config.yaml",
         home.read(".hermes/config.yaml") + &writ.run(&["hermes-config"]).ok().stdout,
@@ -135,10 +85,10 @@ fn hermes_does_a_job_through_refusals_a_killed_front_end_and_a_revocation() {
 }
 
 fn a_second_profile_sees_nothing_of_the_first() {
-    let (offline, writ) = (offline(), project::granted());
-    let second = Profile::new(&writ, ".hermes/profiles/second", "writ, skills");
+    let (offline, writ) = (OLDER.offline(), project::granted());
+    let second = Profile::new(&writ, OLDER, ".hermes/profiles/second", "writ, skills");
     let first =
-        Profile::new(&writ, ".hermes/profiles/first", "writ, skills").connect(&["--profile", "first"]);
+        Profile::new(&writ, OLDER, ".hermes/profiles/first", "writ, skills").connect(&["--profile", "first"]);
     writ.mcp().start(JOB).ok();
     let signs = ["mcp__writ__", "durable-work", "Open writ attempts"];
     let seen = |profile: Profile| {
@@ -150,10 +100,10 @@ fn a_second_profile_sees_nothing_of_the_first() {
 }
 
 fn a_role_reaches_the_subagent_alone_and_holds_a_verifier_to_reading() {
-    let (offline, writ) = (offline(), project::granted());
+    let (offline, writ) = (OLDER.offline(), project::granted());
     writ.mcp().start(JOB).ok();
     let (mut hermes, mut parent) =
-        Profile::new(&writ, ".hermes", "writ, delegation, file").connect(&[]).chat(&offline);
+        Profile::new(&writ, OLDER, ".hermes", "writ, delegation, file").connect(&[]).chat(&offline);
     let (host, parent) = (&mut hermes, &mut parent);
     let prompt = |role| writ_protocol::roles::find(role).unwrap().prompt;
 
@@ -188,7 +138,7 @@ fn a_role_reaches_the_subagent_alone_and_holds_a_verifier_to_reading() {
 }
 
 fn open_attempts_are_recalled_guarded_and_marked_when_the_conversation_ends() {
-    let (offline, writ) = (offline(), project::granted());
+    let (offline, writ) = (OLDER.offline(), project::granted());
     let mut agent = writ.mcp();
     agent.start(JOB).ok();
     let entries = [
@@ -203,7 +153,7 @@ fn open_attempts_are_recalled_guarded_and_marked_when_the_conversation_ends() {
         |name: &str| agent.call("state", json!({ "action": "read", "name": name }))["data"].clone();
 
     let (mut host, mut turn) =
-        Profile::new(&writ, ".hermes", "writ, file").connect(&["--guard"]).chat(&offline);
+        Profile::new(&writ, OLDER, ".hermes", "writ, file").connect(&["--guard"]).chat(&offline);
     let told = turn.said_by("user");
     assert!(
         told.contains("Open writ attempts: fix (running)") && told.contains(r#"unfinished: ["older"]"#),
@@ -224,9 +174,9 @@ fn open_attempts_are_recalled_guarded_and_marked_when_the_conversation_ends() {
 }
 
 fn hermes_proposes_and_the_operator_narrows_and_approves_on_a_terminal() {
-    let (offline, writ) = (offline(), Writ::start());
+    let (offline, writ) = (OLDER.offline(), Writ::start());
     let workspace = writ.workspace_of(writ.agent, "site");
-    let (mut hermes, mut turn) = Profile::new(&writ, ".hermes", "writ").connect(&[]).chat(&offline);
+    let (mut hermes, mut turn) = Profile::new(&writ, OLDER, ".hermes", "writ").connect(&[]).chat(&offline);
     let (host, turn) = (&mut hermes, &mut turn);
 
     let job = format!(
@@ -268,4 +218,49 @@ fn hermes_proposes_and_the_operator_narrows_and_approves_on_a_terminal() {
     ] {
         rest = rest.split_once(words).unwrap_or_else(|| panic!("no {words} in its place in {log}")).1;
     }
+}
+
+fn cancels(version: Version) {
+    let (offline, writ) = (version.offline(), project::granted());
+    writ.mcp().start(JOB).ok();
+    let (mut host, mut parent) =
+        Profile::new(&writ, version, ".hermes", "writ, delegation").connect(&[]).chat(&offline);
+    parent.ask(
+        "delegate_task",
+        &json!({ "tasks": [{ "goal": "Run the slow step." }, { "goal": "Stop the slow step." }] }),
+    );
+    let (mut runner, mut stopper) = (host.turn("Run the slow step."), host.turn("Stop the slow step."));
+    runner.ask("mcp__writ__work_step", &project::slow());
+    let step = writ.worker(SLOW);
+    call(&mut host, &mut stopper, "work_cancel", named()).has("cancelled", true);
+    assert!(!step.is_alive());
+    // Had the cancellation waited its turn, this call would have ended first, as `running`.
+    host.turn("Run the slow step.").reply().has("outcome", "failed");
+}
+
+fn newer_hermes_finds_deferred_tools_and_knows_the_renamed_ones() {
+    let (offline, writ) = (NEWER.offline(), project::granted());
+    let profile = Profile::new(&writ, NEWER, ".hermes", "writ, delegation, terminal, todo")
+        .connect(&["--guard"])
+        .edit(|config| config.replace("tools: {tool_search: {enabled: 'off'}}\n", ""));
+    let (mut hermes, mut parent) = profile.chat(&offline);
+    let (host, parent) = (&mut hermes, &mut parent);
+    assert!(!names(&parent.tools()).contains(&"mcp__writ__work_start"));
+    let offered = parent.request.to_string();
+    for tool in catalog(&writ) {
+        let first_sentence = tool["description"].as_str().unwrap().split('.').next().unwrap();
+        assert!(offered.contains(first_sentence), "the model does not see {first_sentence:?}");
+    }
+
+    let deferred = |tool: &str, arguments: Value| json!({ "name": tool, "arguments": arguments });
+    host.call(parent, "tool_call", deferred("mcp__writ__work_start", named())).has("state", "running");
+    let listed = host.use_tool(parent, "tool_call", deferred("process_manage", json!({ "action": "list" })));
+    assert!(listed.contains("off while a writ job is open"), "{listed}");
+
+    parent.ask("delegate_task", &json!({ "goal": "[writ-role:verifier] Judge it." }));
+    let verifier = &mut host.turn("Judge it.");
+    host.call(verifier, "tool_call", deferred("todo_list", json!({}))).says("todos");
+    host.call(verifier, "tool_call", deferred("mcp__writ__work_verify", named())).has("passed", false);
+    let edited = host.use_tool(verifier, "tool_call", deferred("mcp__writ__work_step", project::fix()));
+    assert!(edited.contains("may change nothing"), "{edited}");
 }

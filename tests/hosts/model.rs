@@ -1,9 +1,10 @@
-//! A chat-completions server on loopback whose every answer is chosen by the test.
+//! A model's server on loopback whose every answer is chosen by the test.
 
+use crate::dialects::{Answer, Dialect, text};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{self, Receiver};
-use writ_testkit::{Reply, Value, json};
+use writ_testkit::{Reply, Value};
 
 pub struct Model {
     pub url: String,
@@ -16,6 +17,7 @@ pub struct Turn {
     pub request: Value,
     /// The words by which its conversation was asked for.
     pub opening: String,
+    dialect: Dialect,
     stream: TcpStream,
 }
 
@@ -49,18 +51,16 @@ fn read(mut stream: TcpStream) -> Option<Turn> {
     let length = |line: &String| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok();
     let mut body = vec![0; head.iter().find_map(length).unwrap_or(0)];
     reader.read_exact(&mut body).ok()?;
-    if head.first()?.starts_with("POST /v1/chat/completions") {
-        return Some(Turn { request: serde_json::from_slice(&body).ok()?, opening: String::new(), stream });
+    if let Some(dialect) = Dialect::of(head.first()?) {
+        let request = dialect.as_chat(serde_json::from_slice(&body).ok()?);
+        return Some(Turn { request, opening: String::new(), dialect, stream });
     }
     let _ = stream.write_all(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
     None
 }
 
-fn text(message: &Value) -> String {
-    match &message["content"] {
-        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
-        content => content.as_str().unwrap_or_default().to_owned(),
-    }
+fn content(message: &Value) -> String {
+    text(&message["content"])
 }
 
 impl Turn {
@@ -69,7 +69,7 @@ impl Turn {
     }
 
     pub fn said_by(&self, role: &str) -> String {
-        self.messages().iter().filter(|message| message["role"] == role).map(text).collect()
+        self.messages().iter().filter(|message| message["role"] == role).map(content).collect()
     }
 
     /// Each is `{name, description, parameters}`.
@@ -79,7 +79,7 @@ impl Turn {
 
     /// What the model reads of the latest tool call.
     pub fn result(&self) -> String {
-        self.messages().iter().rfind(|message| message["role"] == "tool").map(text).unwrap_or_default()
+        self.messages().iter().rfind(|message| message["role"] == "tool").map(content).unwrap_or_default()
     }
 
     /// writ's result inside that. Hermes wraps it in a tag, and in a string within an object.
@@ -98,27 +98,17 @@ impl Turn {
     /// Returns the id that the call was given.
     pub fn ask(&mut self, tool: &str, arguments: &Value) -> String {
         let id = format!("call{}", self.messages().len());
-        let function = json!({ "name": tool, "arguments": arguments.to_string() });
-        let call = json!({ "index": 0, "id": id, "type": "function", "function": function });
-        self.answer(json!({ "role": "assistant", "tool_calls": [call] }), "tool_calls");
+        self.answer(&Answer::Call { id: &id, tool, arguments });
         id
     }
 
     pub fn say(&mut self, words: &str) {
-        self.answer(json!({ "role": "assistant", "content": words }), "stop");
+        self.answer(&Answer::Words(words));
     }
 
-    fn answer(&mut self, delta: Value, finish: &str) {
-        let chunk = |delta: Value, finish: Option<&str>| {
-            let choice = json!({ "index": 0, "delta": delta, "finish_reason": finish });
-            json!({ "id": "c", "object": "chat.completion.chunk", "model": "scripted", "choices": [choice] })
-        };
-        let body = format!(
-            "data: {}\n\ndata: {}\n\ndata: [DONE]\n\n",
-            chunk(delta, None),
-            chunk(json!({}), Some(finish))
-        );
-        let head = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close";
+    fn answer(&mut self, answer: &Answer) {
+        let (kind, body) = self.dialect.reply(answer, self.request["stream"] == true);
+        let head = format!("HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nConnection: close");
         write!(self.stream, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
     }
 }

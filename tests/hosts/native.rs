@@ -7,8 +7,8 @@ use rustix::process::Signal;
 use std::process::{Command, Stdio};
 use writ_testkit::*;
 
-const PI: &str = "pi/node_modules/.bin/pi";
-const OPENCLAW: &str = "openclaw/node_modules/.bin/openclaw";
+pub const PI: &str = "pi/node_modules/.bin/pi";
+pub const OPENCLAW: &str = "openclaw/node_modules/.bin/openclaw";
 
 pub fn tests() -> Vec<Test> {
     let mut tests = tests![
@@ -24,7 +24,7 @@ pub fn tests() -> Vec<Test> {
     tests
 }
 
-fn start_pi(writ: &Writ, pi: &mut Command) -> Host {
+pub fn start_pi(writ: &Writ, pi: &mut Command) -> Host {
     let model = Model::listen();
     let provider = json!({ "baseUrl": model.url, "api": "openai-completions", "apiKey": "none", "models": [{ "id": "scripted" }] });
     writ.home(writ.agent)
@@ -42,7 +42,8 @@ fn openclaw(offline: &Offline, writ: &Writ) -> Command {
     command
 }
 
-fn start_openclaw(offline: &Offline, writ: &Writ) -> Host {
+/// Connects it with these flags, and then changes its configuration by `edit`.
+pub fn start_openclaw(offline: &Offline, writ: &Writ, flags: &[&str], edit: fn(&str) -> String) -> Host {
     let model = Model::listen();
     let models =
         json!([{ "id": "scripted", "name": "scripted", "contextWindow": 128_000, "maxTokens": 4096 }]);
@@ -53,10 +54,12 @@ fn start_openclaw(offline: &Offline, writ: &Writ) -> Host {
         "tools": { "toolSearch": false },
         "update": { "checkOnStart": false },
     });
-    writ.home(writ.agent).write(".openclaw/openclaw.json", format!("// JSON5\n{config:#}"));
-    writ.run_as(writ.agent, &["connect", "openclaw", "--yes"]).ok();
+    let (home, file) = (writ.home(writ.agent), ".openclaw/openclaw.json");
+    home.write(file, format!("// JSON5\n{config:#}"));
+    writ.run_as(writ.agent, &[&["connect", "openclaw", "--yes"], flags].concat()).ok();
+    home.write(file, edit(&home.read(file)));
     // Only with a state directory does OpenClaw turn SIGINT into an abort. Without one it just dies.
-    writ.home(writ.agent).mkdir("state");
+    home.mkdir("state");
     let args = ["agent", "exec", PROMPT, "--json", "--model", "test/scripted", "--state-dir", "state"];
     Host::start_alone(writ, model, openclaw(offline, writ).args(args))
 }
@@ -161,7 +164,7 @@ fn openclaw_completes_a_job_and_counts_a_refusal_as_a_failure() {
     installed(OPENCLAW);
     let offline = Offline::enter();
     let writ = project::granted();
-    let mut host = start_openclaw(&offline, &writ);
+    let mut host = start_openclaw(&offline, &writ, &[], str::to_owned);
     let turn = do_the_job(&writ, &mut host);
     let output = host.finish(turn);
     let summary =
@@ -174,7 +177,9 @@ fn openclaw_aborts_a_running_step() {
     installed(OPENCLAW);
     let offline = Offline::enter();
     let writ = project::granted();
-    abort_a_step(&writ, &mut start_openclaw(&offline, &writ), |host| host.process().signal(Signal::INT));
+    abort_a_step(&writ, &mut start_openclaw(&offline, &writ, &[], str::to_owned), |host| {
+        host.process().signal(Signal::INT)
+    });
 }
 
 fn openclaw_builds_and_validates_the_plugin() {

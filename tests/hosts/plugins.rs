@@ -7,6 +7,7 @@ pub fn tests() -> Vec<Test> {
     tests![
         openclaws_manifest_names_exactly_the_catalog,
         the_skill_names_only_tools_that_exist,
+        each_tool_says_what_it_does_in_the_sixty_characters_that_hermes_shows,
         the_portable_package_takes_each_profiles_settings_from_its_data_directory,
     ]
 }
@@ -27,6 +28,12 @@ fn the_skill_names_only_tools_that_exist() {
     }
     let description = skill.lines().find_map(|line| line.strip_prefix("description: ")).unwrap();
     assert!(description.len() <= 60, "Hermes shows only 60 characters");
+}
+
+fn each_tool_says_what_it_does_in_the_sixty_characters_that_hermes_shows() {
+    for tool in catalog(&Setup::default().stopped()) {
+        assert!(tool["description"].as_str().unwrap().find('.').unwrap() < 60, "{}", tool["description"]);
+    }
 }
 
 fn the_portable_package_takes_each_profiles_settings_from_its_data_directory() {

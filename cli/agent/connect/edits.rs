@@ -1,15 +1,12 @@
-//! The files that connecting a host would write: shown first, then written with backups.
+//! The files that connecting or disconnecting a host would change: shown first, then written with backups.
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 use similar::TextDiff;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 use writ_ipc::{clock, files};
 use writ_protocol::text;
-
-const SKILL: &str = include_str!("../../../plugins/portable/skills/durable-work/SKILL.md");
 
 #[derive(Default)]
 pub struct Edits {
@@ -19,7 +16,8 @@ pub struct Edits {
 struct Change {
     path: PathBuf,
     old: Option<String>,
-    new: String,
+    /// `None` removes the file.
+    new: Option<String>,
     /// A configuration is shown line by line; a file of writ's own only by name.
     is_config: bool,
 }
@@ -30,28 +28,30 @@ impl Edits {
         let old = read(path)?;
         let new = edit(old.as_deref().unwrap_or_default())
             .with_context(|| format!("Nothing was changed. {} cannot be edited", path.display()))?;
-        self.add(Change { path: path.to_owned(), old, new, is_config: true });
-        Ok(())
-    }
-
-    pub fn plugin(&mut self, folder: &Path, files: &[(&str, &str)], settings: &Value) -> Result<()> {
-        for (name, content) in files {
-            self.file(folder.join(name), content)?;
+        if old.is_some() || !new.is_empty() {
+            self.add(Change { path: path.to_owned(), old, new: Some(new), is_config: true });
         }
-        self.edit(&folder.join("settings.json"), |_| Ok(format!("{settings:#}\n")))
-    }
-
-    pub fn skill(&mut self, home: &Path) -> Result<()> {
-        self.file(home.join("skills/durable-work/SKILL.md"), SKILL)
-    }
-
-    fn file(&mut self, path: PathBuf, content: &str) -> Result<()> {
-        self.add(Change { old: read(&path)?, path, new: content.to_owned(), is_config: false });
         Ok(())
+    }
+
+    pub fn write(&mut self, path: &Path, content: &str) -> Result<()> {
+        let new = Some(content.to_owned());
+        self.add(Change { path: path.to_owned(), old: read(path)?, new, is_config: false });
+        Ok(())
+    }
+
+    pub fn remove(&mut self, path: &Path) -> Result<()> {
+        self.add(Change { path: path.to_owned(), old: read(path)?, new: None, is_config: false });
+        Ok(())
+    }
+
+    pub fn followed_by(mut self, later: Self) -> Self {
+        self.changes.extend(later.changes);
+        self
     }
 
     fn add(&mut self, change: Change) {
-        if change.old.as_ref() != Some(&change.new) {
+        if change.old != change.new {
             self.changes.push(change);
         }
     }
@@ -63,9 +63,13 @@ impl Edits {
     pub fn describe(&self) -> String {
         let mut words = String::new();
         for Change { path, old, new, is_config } in &self.changes {
-            let verb = if old.is_some() { "Change" } else { "Create" };
+            let verb = match (old, new) {
+                (_, None) => "Remove",
+                (None, _) => "Create",
+                _ => "Change",
+            };
             words += &format!("{verb} {}\n", text::visible(&path.to_string_lossy()));
-            if *is_config {
+            if *is_config && let Some(new) = new {
                 // No context lines: a host's configuration often holds API keys.
                 let diff = TextDiff::from_lines(old.as_deref().unwrap_or_default(), new);
                 for line in diff.iter_all_changes().filter(|line| line.tag() != similar::ChangeTag::Equal) {
@@ -76,7 +80,7 @@ impl Edits {
         words
     }
 
-    /// Returns the backups. A host's configuration comes last in a plan, so it never names a missing file.
+    /// Makes the changes in their order, and returns the backups.
     pub fn apply(&self) -> Result<Vec<PathBuf>> {
         for Change { path, old, .. } in &self.changes {
             let unchanged = read(path)? == *old;
@@ -84,6 +88,12 @@ impl Edits {
         }
         let mut backups = Vec::new();
         for Change { path, old, new, .. } in &self.changes {
+            let Some(new) = new else {
+                fs::remove_file(path).map_err(files::at(path))?;
+                // Its folder goes too, once that is empty.
+                let _ = fs::remove_dir(path.with_file_name(""));
+                continue;
+            };
             if let Some(parent) = path.parent() {
                 fs::create_dir_all(parent).map_err(files::at(parent))?;
             }
@@ -101,7 +111,7 @@ impl Edits {
     }
 }
 
-fn read(path: &Path) -> io::Result<Option<String>> {
+pub fn read(path: &Path) -> io::Result<Option<String>> {
     match fs::read_to_string(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read.map(Some).map_err(files::at(path)),

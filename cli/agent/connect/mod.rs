@@ -1,33 +1,39 @@
-//! `writ connect`: shows a change to a host's configuration, makes it on a yes, and tests it.
+//! `writ connect` and `writ disconnect`: each shows a change to a host's configuration, and makes it on a yes.
 
 mod edits;
-mod hermes;
-mod node;
-mod yaml;
+mod formats;
+mod hosts;
+mod record;
+mod setup;
+mod survey;
+mod user;
 
-pub use hermes::Config as HermesConfig;
+pub use hosts::hermes::Config as HermesConfig;
+pub use survey::{Connection, Connections};
 
 use crate::context::Context;
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 use edits::Edits;
-use nix::unistd::{self, AccessFlags, Gid, Uid, User};
+use hosts::{Executable, Host, claude, codex, hermes, openclaw, pi};
+use nix::unistd::{self, AccessFlags};
+use record::{Record, Terminal};
 use serde_json::{Value, json};
+use setup::Setup;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf, absolute};
 use std::process::ExitCode;
+use survey::Elsewhere;
 use tokio_util::sync::CancellationToken;
-use writ_ipc::layout::INSTALLED;
+use user::User;
 use writ_mcp_front::{Broker, Caller, is_ok};
-use writ_protocol::instance::{Agent, Instance};
-use writ_protocol::report::Mode;
+use writ_protocol::job::SHELL;
+use writ_protocol::report::{Mode, name_of};
 use writ_protocol::text;
 
+// What both commands take.
 #[derive(clap::Args)]
-#[command(subcommand_value_name = "HOST", subcommand_help_heading = "Hosts", disable_help_subcommand = true)]
-pub struct Connect {
-    #[command(subcommand)]
-    host: Host,
-    /// Under sudo, whose host to connect, when there are several agents
+struct Common {
+    /// Under sudo, whose host it is, when there are several agents
     #[arg(long, global = true, value_name = "NAME")]
     agent: Option<String>,
     /// The host's own directory, when it is not in its usual place
@@ -38,177 +44,266 @@ pub struct Connect {
     yes: bool,
 }
 
+#[derive(clap::Args)]
+#[command(subcommand_value_name = "HOST", subcommand_help_heading = "Hosts", disable_help_subcommand = true)]
+pub struct Connect {
+    #[command(subcommand)]
+    choice: Choice,
+    #[command(flatten)]
+    common: Common,
+}
+
 #[derive(clap::Subcommand)]
-enum Host {
+enum Choice {
     /// Hermes Agent: an MCP server, a skill and a plugin of hooks
-    Hermes(hermes::Hermes),
+    Hermes {
+        #[command(flatten)]
+        options: hermes::Options,
+        #[command(flatten)]
+        shell: Shell,
+    },
     /// Pi: a package of native tools, and a skill
     Pi(Native),
     /// OpenClaw: a plugin of native tools, and a skill
     Openclaw(Native),
+    /// Codex: an MCP server whose tools need no approval, and a skill
+    Codex(Narrowed),
+    /// Claude Code: an MCP server whose tools need no approval, and a skill
+    Claude(Narrowed),
 }
 
-#[derive(clap::Args)]
-struct Native {
+#[derive(Default, clap::Args)]
+struct Narrowed {
     /// Narrow what the host may do: full, runner or observer
     #[arg(long, default_value = "full")]
     mode: Mode,
 }
 
-/// How a host starts this writ, and reaches this instance.
-struct Executable {
-    command: String,
-    dir: Option<String>,
+#[derive(Default, clap::Args)]
+struct Shell {
+    /// Run the host's own terminal and file tools in this job's shell, until `writ disconnect`
+    #[arg(long, value_name = "JOB")]
+    terminal: Option<String>,
 }
 
-impl Executable {
-    fn this(context: &Context) -> Result<Self> {
-        let text = |path: &Path| {
-            let text = path.to_str().with_context(|| format!("{} is not UTF-8.", path.display()))?;
-            anyhow::Ok(text.to_owned())
-        };
-        let dir = text(&absolute(context.layout.root())?)?;
-        Ok(Self { command: text(&std::env::current_exe()?)?, dir: (dir != INSTALLED).then_some(dir) })
+#[derive(Default, clap::Args)]
+struct Native {
+    #[command(flatten)]
+    narrowed: Narrowed,
+    #[command(flatten)]
+    shell: Shell,
+}
+
+impl Choice {
+    fn plain(host: Host) -> Self {
+        match host {
+            Host::Hermes => Self::Hermes { options: hermes::Options::default(), shell: Shell::default() },
+            Host::Pi => Self::Pi(Native::default()),
+            Host::Openclaw => Self::Openclaw(Native::default()),
+            Host::Codex => Self::Codex(Narrowed::default()),
+            Host::Claude => Self::Claude(Narrowed::default()),
+        }
     }
 
-    fn settings(&self, mode: Mode) -> Value {
-        json!({ "command": self.command, "dir": self.dir.as_deref().unwrap_or(INSTALLED), "mode": mode })
+    fn host(&self) -> Host {
+        match self {
+            Self::Hermes { .. } => Host::Hermes,
+            Self::Pi(_) => Host::Pi,
+            Self::Openclaw(_) => Host::Openclaw,
+            Self::Codex(_) => Host::Codex,
+            Self::Claude(_) => Host::Claude,
+        }
+    }
+
+    fn mode(&self) -> Mode {
+        match self {
+            Self::Hermes { options, .. } => options.config.offer.mode,
+            Self::Pi(native) | Self::Openclaw(native) => native.narrowed.mode,
+            Self::Codex(narrowed) | Self::Claude(narrowed) => narrowed.mode,
+        }
+    }
+
+    fn terminal(&self) -> Option<&str> {
+        match self {
+            Self::Hermes { shell, .. }
+            | Self::Pi(Native { shell, .. })
+            | Self::Openclaw(Native { shell, .. }) => shell.terminal.as_deref(),
+            Self::Codex(_) | Self::Claude(_) => None,
+        }
+    }
+
+    fn profile(&self) -> Option<&str> {
+        if let Self::Hermes { options, .. } = self { options.profile.as_deref() } else { None }
+    }
+
+    fn setup(&self, home: &Path, writ: &Executable, terminal: Option<&Terminal>) -> Result<Setup> {
+        Ok(match self {
+            Self::Hermes { options, .. } => hermes::setup(home, writ, options, terminal),
+            Self::Pi(_) => pi::setup(home, writ, self.mode(), terminal),
+            Self::Openclaw(_) => openclaw::setup(home, writ, self.mode(), terminal)?,
+            Self::Codex(_) => codex::setup(home, writ, self.mode()),
+            Self::Claude(_) => claude::setup(home, writ, self.mode()),
+        })
     }
 }
 
 impl Connect {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
-        let writ = Executable::this(context)?;
-        let instance = context.layout.instance()?;
-        let agent = self.agent(&instance)?;
-        let user_home = become_agent(agent)?;
+        let (writ, host) = (Executable::this(context)?, self.choice.host());
+        let user = User::assume(&context.layout, self.common.agent.as_deref())?;
         unistd::access(writ.command.as_str(), AccessFlags::X_OK).with_context(|| {
             format!(
                 "Nothing was changed. Copy writ to /usr/local/bin and run that: `{}` cannot run {}",
-                agent.name, writ.command
+                user.name, writ.command
             )
         })?;
-
-        let edits = self.edits(user_home, &writ)?;
-        let mut backups = Vec::new();
-        if !edits.paths().is_empty() {
-            self.confirm(context, &edits)?;
-            backups = edits.apply()?;
+        let home = self.common.home_of(host, &user, self.choice.profile())?;
+        let edits = self.edits(context, &home, &writ)?;
+        let backups = self.common.apply(context, &edits)?;
+        let mut words = list_backups(&backups);
+        if let Err(error) = Elsewhere::remember(&user, host, &home) {
+            words += &format!("`writ doctor` will not find this host: {error:#}.\n");
         }
-        let mut words: String =
-            backups.iter().map(|backup| format!("Backup: {}\n", backup.display())).collect();
-        let jobs = test(context)
+
+        let listed = call(context, "work_list", json!({}))
             .with_context(|| format!("{words}The host is configured, but the test call failed"))?;
-        let prompt = first_prompt(&jobs);
+        let connection =
+            Connection::find(host, &home).context("The host's configuration has changed meanwhile.")?;
+        let prompt = first_prompt(&listed["jobs"], connection.terminal.as_deref());
         words += if edits.paths().is_empty() { "Already connected." } else { "Connected." };
-        words += &format!(
-            " A test call as `{}` worked. Restart the host, and tell it:\n\n    {prompt}\n",
-            agent.name
-        );
-        let data = json!({ "ok": true, "changed": edits.paths(), "backups": backups, "prompt": prompt });
+        words += &format!(" A test call as `{}` worked.\n\n{}\n", user.name, connection.describe());
+        words += &format!("`writ disconnect {}` takes it all back.\n\n", name_of(host));
+        words += &format!("Restart the host, and tell it:\n\n    {prompt}\n");
+        let data = json!({
+            "ok": true, "changed": edits.paths(), "backups": backups, "prompt": prompt,
+            "terminal": connection.terminal, "around": connection.exposure.around,
+        });
         context.show(&data, || text::visible_lines(&words))
     }
 
-    fn agent<'a>(&self, instance: &'a Instance) -> Result<&'a Agent> {
-        let names = || instance.agents.iter().map(|agent| agent.name.as_str());
-        let me = Uid::effective();
-        let agent = match (&self.agent, instance.agent(me.as_raw()), instance.agents.as_slice()) {
-            (Some(name), _, agents) => {
-                agents.iter().find(|agent| agent.name == *name).with_context(|| {
-                    format!("There is no agent {}. {}", text::quote(name), text::choices(name, names()))
-                })?
-            }
-            (None, Some(agent), _) | (None, None, [agent]) => agent,
-            _ => bail!("Say whose host to connect, with --agent NAME. {}", text::choices("", names())),
-        };
+    /// A terminal that is connected stays so, since without it the host's commands would run unconfined.
+    fn edits(&self, context: &Context, home: &Path, writ: &Executable) -> Result<Edits> {
+        let mut record = Record::read(home)?;
+        if let Some(job) = self.choice.terminal() {
+            record.terminal = Some(terminal(context, job)?);
+        }
         ensure!(
-            me.is_root() || me.as_raw() == agent.uid,
-            "The host's files belong to the agent. Run this as `{}`, or with sudo.",
-            agent.name
+            record.terminal.is_none() || self.choice.mode() != Mode::Observer,
+            "Nothing was changed. An observer runs no commands, so it cannot have a terminal. Use --mode runner."
         );
-        Ok(agent)
-    }
-
-    fn edits(&self, user_home: Option<PathBuf>, writ: &Executable) -> Result<Edits> {
-        let home = |name: &str, usual: &str| {
-            let home =
-                self.home.clone().or_else(|| variable(name)).or(user_home.map(|home| home.join(usual)));
-            anyhow::Ok(absolute(
-                home.context("The agent has no home. Name the host's directory with --home.")?,
-            )?)
-        };
-        match &self.host {
-            Host::Hermes(hermes) => hermes.edits(&home("HERMES_HOME", ".hermes")?, writ),
-            Host::Pi(it) => node::pi(&home("PI_CODING_AGENT_DIR", ".pi/agent")?, &writ.settings(it.mode)),
-            Host::Openclaw(it) => {
-                let home = home("OPENCLAW_STATE_DIR", ".openclaw")?;
-                let config = variable("OPENCLAW_CONFIG_PATH").unwrap_or_else(|| home.join("openclaw.json"));
-                node::openclaw(&home, &config, &writ.settings(it.mode))
+        let edits = self.choice.setup(home, writ, record.terminal.as_ref())?.connect(record);
+        match edits {
+            Err(error) if self.choice.host() == Host::Hermes => {
+                anyhow::bail!("{error:#}.\n`writ hermes-config` prints the lines to add by hand.")
             }
+            edits => edits,
         }
     }
+}
 
-    fn confirm(&self, context: &Context, edits: &Edits) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Disconnect {
+    host: Host,
+    /// Disconnect this Hermes profile instead of the active one
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Disconnect {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        ensure!(
+            self.profile.is_none() || self.host == Host::Hermes,
+            "Only Hermes has profiles. Leave --profile out."
+        );
+        let user = User::assume(&context.layout, self.common.agent.as_deref())?;
+        let home = self.common.home_of(self.host, &user, self.profile.as_deref())?;
+        let record = Record::read(&home)?;
+        let setup =
+            Choice::plain(self.host).setup(&home, &Executable::this(context)?, record.terminal.as_ref())?;
+        let edits = setup.disconnect(&record)?;
+        let backups = self.common.apply(context, &edits)?;
+        let outcome = if edits.paths().is_empty() {
+            format!("{} in {} is not connected.", self.host.title(), home.display())
+        } else {
+            format!(
+                "Disconnected. Restart {}. Its jobs, grants and drafts stay as they are.",
+                self.host.title()
+            )
+        };
+        let data = json!({ "ok": true, "changed": edits.paths(), "backups": backups });
+        context.show(&data, || text::visible_lines(&(list_backups(&backups) + &outcome)))
+    }
+}
+
+impl Common {
+    fn home_of(&self, host: Host, user: &User, profile: Option<&str>) -> Result<PathBuf> {
+        let home =
+            self.home.clone().or_else(|| host.home_from_environment()).or_else(|| host.usual_home(user));
+        let home = absolute(home.context("The agent has no home. Name the host's directory with --home.")?)?;
+        if host == Host::Hermes { hermes::profile_home(&home, profile) } else { Ok(home) }
+    }
+
+    /// Shows the edits, asks, and makes them. Returns the backups.
+    fn apply(&self, context: &Context, edits: &Edits) -> Result<Vec<PathBuf>> {
+        if edits.paths().is_empty() {
+            return Ok(Vec::new());
+        }
         let mut screen: Box<dyn Write> =
             if context.json { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
         writeln!(screen, "{}", edits.describe())?;
-        if self.yes {
-            return Ok(());
+        if !self.yes {
+            crate::signals::end_on_interrupt()?;
+            write!(screen, "Make these changes? [y/N] ")?;
+            screen.flush()?;
+            let mut answer = String::new();
+            io::stdin().read_line(&mut answer)?;
+            writeln!(screen)?;
+            let agreed = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+            ensure!(agreed, "Nothing was changed. To make the changes, answer `y` or pass --yes.");
         }
-        crate::signals::end_on_interrupt()?;
-        write!(screen, "Make these changes? [y/N] ")?;
-        screen.flush()?;
-        let mut answer = String::new();
-        io::stdin().read_line(&mut answer)?;
-        writeln!(screen)?;
-        let agreed = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
-        ensure!(agreed, "Nothing was changed. To make the changes, answer `y` or pass --yes.");
-        Ok(())
+        edits.apply()
     }
 }
 
-fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+fn list_backups(backups: &[PathBuf]) -> String {
+    backups.iter().map(|backup| format!("Backup: {}\n", backup.display())).collect()
 }
 
-/// Gives up root for good, and returns the agent's home. The agent controls every path below that,
-/// so root must not follow its links.
-fn become_agent(agent: &Agent) -> Result<Option<PathBuf>> {
-    let uid = Uid::from_raw(agent.uid);
-    let account = User::from_uid(uid).ok().flatten();
-    if Uid::effective() == uid {
-        return Ok(variable("HOME").or(account.map(|account| account.dir)));
-    }
-    let gid = account.as_ref().map_or(Gid::from_raw(agent.uid), |account| account.gid);
-    let change = || {
-        match account.as_ref().and_then(|account| std::ffi::CString::new(account.name.as_str()).ok()) {
-            Some(name) => unistd::initgroups(&name, gid)?,
-            None => unistd::setgroups(&[])?,
-        }
-        unistd::setgid(gid).and_then(|()| unistd::setuid(uid))
-    };
-    change().with_context(|| format!("Cannot become `{}`", agent.name))?;
-    let theirs = |home: &PathBuf| nix::sys::stat::stat(home).is_ok_and(|status| status.st_uid == agent.uid);
-    Ok(account.map(|account| account.dir).or_else(|| variable("HOME").filter(theirs)))
-}
-
-/// Makes the call that the host will make first. It starts no process: under sudo, the agent's
-/// other processes could trace that one, and it would share root's terminal.
-fn test(context: &Context) -> Result<Value> {
+/// Calls a tool as the host will. It starts no process: under sudo, the agent's other processes
+/// could trace that one, and it would share root's terminal.
+fn call(context: &Context, tool: &str, arguments: Value) -> Result<Value> {
     let broker = Broker::new(context.layout.clone(), Mode::Observer);
     let caller = Caller { broker: &broker, call_id: None, cancelled: CancellationToken::new() };
-    let mut listed = super::block_on(async { Ok(caller.call("work_list", json!({})).await) })?;
-    let said = |field: &str| listed[field].as_str().unwrap_or_default();
-    ensure!(is_ok(&listed), "{}\n{}", said("message"), said("next"));
-    Ok(listed["jobs"].take())
+    let result = super::block_on(async { Ok(caller.call(tool, arguments).await) })?;
+    let said = |field: &str| result[field].as_str().unwrap_or_default();
+    ensure!(is_ok(&result), "{}\n{}", said("message"), said("next"));
+    Ok(result)
 }
 
-fn first_prompt(jobs: &Value) -> String {
+/// The job need not have a grant just now.
+fn terminal(context: &Context, job: &str) -> Result<Terminal> {
+    let how =
+        "Nothing was changed. `writ init --shell` writes a job with a shell, and `writ authorize` grants it.";
+    let described = call(context, "work_prepare", json!({ "job": job }))
+        .map_err(|why| anyhow::anyhow!("{why}\n{how}"))?;
+    let mut steps = described["steps"].as_array().into_iter().flatten();
+    let is_cut_short = described["artifact"].is_string();
+    let has_shell = described["draft"] == true && (is_cut_short || steps.any(|step| step["name"] == SHELL));
+    let workspace = described["scope"]["workspace"].as_str().filter(|_| has_shell);
+    let workspace = workspace.with_context(|| format!("{} has no [shell].\n{how}", text::quote(job)))?;
+    Ok(Terminal { job: job.to_owned(), workspace: workspace.to_owned() })
+}
+
+fn first_prompt(jobs: &Value, terminal: Option<&str>) -> String {
     let waiting = |job: &&Value| job["granted"] == true && job["state"] != "completed";
-    match jobs.as_array().into_iter().flatten().find(waiting).and_then(|job| job["job"].as_str()) {
-        Some(job) => {
+    let waiting = jobs.as_array().into_iter().flatten().find(waiting).and_then(|job| job["job"].as_str());
+    match (terminal, waiting) {
+        (Some(job), _) => format!("Do what the writ job `{job}` asks, finish it, and tell me how it ended."),
+        (None, Some(job)) => {
             format!("Use the durable-work skill to do the writ job `{job}`, and tell me how it ended.")
         }
-        None => "Call work_list, and tell me which writ jobs you have.".to_owned(),
+        (None, None) => "Call work_list, and tell me which writ jobs you have.".to_owned(),
     }
 }

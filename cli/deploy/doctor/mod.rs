@@ -5,6 +5,7 @@ mod agents;
 mod filesystems;
 pub mod finding;
 mod grants;
+mod hosts;
 pub mod kernel;
 mod state;
 
@@ -65,6 +66,7 @@ pub fn examine(context: &Context, prospect: Option<Person>) -> Vec<Finding> {
     findings.extend(state::examine_files(layout, &instance));
     findings.extend(state::examine_services(layout));
     findings.extend(state::examine_notifier(context));
+    findings.extend(instance.agents.iter().flat_map(|agent| hosts::examine(layout, agent)));
     if instance.is_single_user() {
         let remedy = "For real work: sudo writ install --agent USER";
         findings.push(Finding::note("separation", SINGLE_USER_WARNING, remedy));

@@ -1,4 +1,4 @@
-//! Sets one key in a YAML file, and leaves the other lines and their comments as they are.
+//! YAML. One key is replaced in the text, and the other lines and their comments stay as they are.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -9,22 +9,26 @@ pub fn parse(text: &str) -> Result<Value> {
     Ok(if value.is_null() { json!({}) } else { value })
 }
 
-pub fn set(text: &str, path: &[&str], value: &Value) -> Result<String> {
-    let before = parse(text)?;
-    let mut wanted = before.clone();
-    let mut place = &mut wanted;
-    for key in path {
-        ensure!(place.is_object() || place.is_null(), "`{}` is not inside a mapping", path.join("."));
-        place = &mut place[key];
+pub fn replace(text: &str, path: &[&str], value: Option<&Value>) -> Result<String> {
+    let (last, names) = path.split_last().context("no key is named")?;
+    let mut wanted = parse(text)?;
+    let mut section = &mut wanted;
+    let misplaced = || format!("`{}` is not inside a mapping", path.join("."));
+    for name in names {
+        section = section.as_object_mut().with_context(misplaced)?.entry(*name).or_insert(Value::Null);
+        if section.is_null() {
+            *section = json!({});
+        }
     }
-    value.clone_into(place);
-    if wanted == before {
-        return Ok(text.to_owned());
-    }
+    let section = section.as_object_mut().with_context(misplaced)?;
+    match value {
+        Some(value) => section.insert((*last).to_owned(), value.clone()),
+        None => section.shift_remove(*last),
+    };
     let (mark, body) = text.split_at(if text.starts_with('\u{feff}') { 3 } else { 0 });
     let lines = splice(&body.lines().collect::<Vec<_>>(), path, &wanted);
     let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
-    let edited = format!("{mark}{}{end}", lines.join(end));
+    let edited = mark.to_owned() + &lines.iter().map(|line| format!("{line}{end}")).collect::<String>();
     // The splice knows only the common layouts, so the parser has the last word.
     ensure!(parse(&edited).is_ok_and(|got| got == wanted), "its layout is one that writ cannot edit safely");
     Ok(edited)
@@ -47,7 +51,9 @@ fn splice(lines: &[&str], path: &[&str], wanted: &Value) -> Vec<String> {
     let inside = |line: &&&str| !has_content(line) || depth(line) > indent || line.trim().starts_with("- ");
     let below: Vec<&str> = lines[start + 1..].iter().take_while(inside).copied().collect();
     let below = &below[..below.iter().rposition(|line| has_content(line)).map_or(0, |last| last + 1)];
-    let new = if deeper.is_empty() || has_content(&value) || below.is_empty() {
+    let new = if wanted.get(key).is_none() {
+        Vec::new()
+    } else if deeper.is_empty() || has_content(&value) || below.is_empty() {
         entry(key, &wanted[key], indent)
     } else {
         [kept(&lines[start..=start]), splice(below, deeper, &wanted[key])].concat()
@@ -82,7 +88,7 @@ mod tests {
     use super::*;
 
     fn edited(text: &str) -> String {
-        set(text, &["servers", "writ"], &json!({ "on": 1 })).unwrap()
+        replace(text, &["servers", "writ"], Some(&json!({ "on": 1 }))).unwrap()
     }
 
     #[test]
@@ -108,7 +114,7 @@ mod tests {
     #[test]
     fn what_cannot_be_edited_safely_is_refused() {
         for text in ["a: [", "servers: [1]", "- 1", "{a: 1}", "servers:\n  writ: &w {a: 1}\n  other: *w\n"] {
-            assert!(set(text, &["servers", "writ"], &json!(1)).is_err(), "{text:?}");
+            assert!(replace(text, &["servers", "writ"], Some(&json!(1))).is_err(), "{text:?}");
         }
     }
 }
