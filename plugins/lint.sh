@@ -8,8 +8,9 @@ PATH=$root/python-linters/bin:$root/node/bin:$modules/.bin:$PATH
 
 ruff check --no-cache --config plugins/ruff.toml . tests/vm/run
 ruff format --no-cache --config plugins/ruff.toml --check plugins/hermes
-mypy --strict --cache-dir=/dev/null plugins/hermes
+# Hermes's own modules have no types to check against.
+mypy --strict --ignore-missing-imports --allow-subclassing-any --cache-dir=/dev/null plugins/hermes benches/speed/hermes_tools.py
 
 NODE_PATH=$modules eslint --config plugins/eslint.config.cjs --max-warnings 0 .
 tsc --allowJs --checkJs --strict --noEmit --module nodenext --target es2023 \
-    --typeRoots "$modules/@types" --types node plugins/openclaw-sdk.d.ts plugins/*/*.js
+    --typeRoots "$modules/@types" --types node plugins/hosts.d.ts plugins/*/*.js

@@ -4,6 +4,7 @@
 mod commits;
 mod drafts;
 mod front;
+mod hermes;
 mod history;
 mod job;
 mod measure;
@@ -18,7 +19,7 @@ use measure::Row;
 /// An error says what the group needs that this machine lacks.
 type Group = fn() -> Result<Vec<Row>, String>;
 
-const GROUPS: [(&str, Group); 15] = [
+const GROUPS: [(&str, Group); 16] = [
     ("step", steps::against_bubblewrap),
     ("workspace", steps::in_a_large_workspace),
     ("journal", steps::with_a_long_journal),
@@ -30,6 +31,7 @@ const GROUPS: [(&str, Group); 15] = [
     ("cargo", workloads::cargo_test),
     ("draft", drafts::commands_and_starts),
     ("shell", workloads::cargo_test_in_the_shell),
+    ("hermes", hermes::tools),
     ("python", workloads::python_suite),
     ("tunnel", workloads::tunnel),
     ("front", front::start),
