@@ -12,6 +12,8 @@ pub fn tests() -> Vec<Test> {
         it_starts_and_reconciles_an_attempt_and_gives_125_for_a_refusal,
         a_caller_that_stops_reading_does_not_put_off_the_timeout,
         a_terminal_gets_no_control_codes,
+        with_no_start_it_needs_an_open_attempt,
+        a_shell_has_actions_enough_for_a_hosts_polls_unless_the_job_says_otherwise,
     ]
 }
 
@@ -85,4 +87,28 @@ fn a_terminal_gets_no_control_codes() {
     let mut terminal = draft.writ.terminal_as(draft.writ.agent, draft.writ.exe(), &["sh", JOB, "-c", line]);
     assert_eq!(terminal.expect("title").wait(), Some(0));
     assert!(!terminal.screen().contains('\x1b'), "{:?}", terminal.screen());
+}
+
+fn with_no_start_it_needs_an_open_attempt() {
+    let mut draft = Draft::new();
+    draft.writ_sh("true").arg("--no-start").run().ok();
+    draft.land();
+    assert_eq!(draft.writ_sh("true").arg("--no-start").run().code, Some(125));
+    draft.agent.status(JOB).has("state", "completed");
+    draft.writ_sh("true").run().ok();
+    draft.agent.status(JOB).has("state", "running");
+}
+
+fn a_shell_has_actions_enough_for_a_hosts_polls_unless_the_job_says_otherwise() {
+    let mut draft = Draft::new();
+    let without_a_shell = job("", "").replace("[shell]", "");
+    for (job, actions) in [
+        (job("", ""), 100_000),
+        (job("limits.attempts = 5", ""), 100_000),
+        (job("limits.actions = 7", ""), 7),
+        (without_a_shell, 500),
+    ] {
+        draft.writ.grant(&job);
+        assert_eq!(draft.agent.call("work_prepare", json!({ "job": JOB }))["limits"]["actions"], actions);
+    }
 }

@@ -112,7 +112,8 @@ pub fn job_file(project: &Project, suggestion: &Suggestion, title: Option<&str>,
             text += &format!("\n# {comment}\n{key} = {}\n", list(items));
         }
     }
-    text += "\n# To read the diff before it lands:\n# review = true\n\n[limits]\nattempts = 20\nactions = 5000\nlease = \"2h\"\n";
+    text +=
+        "\n# To read the diff before it lands:\n# review = true\n\n[limits]\nattempts = 20\nlease = \"2h\"\n";
     if !suggestion.env.is_empty() {
         text += "\n[env]\n";
         text.extend(suggestion.env.iter().map(|(name, value)| format!("{name} = {}\n", string(value))));

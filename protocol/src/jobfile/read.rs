@@ -12,6 +12,8 @@ use std::collections::BTreeMap;
 use toml::de::DeTable;
 
 const DEFAULT_LIFETIME: u64 = 8 * 3600;
+/// A host's own tools send several commands for each file that they read, and one a second for each process that they watch.
+const DEFAULT_ACTIONS_WITH_A_SHELL: u64 = 100_000;
 const DEFAULT_TIMEOUT: u64 = 10 * 60;
 
 /// The draft, and the steps that have no `write` of their own.
@@ -24,6 +26,10 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<Strin
         table.or_empty("hide", directories).into_iter().partition(|path| path.starts_with(['/', '~']));
     let workspace = workspace(&mut table, hide);
     let (mut ca_files, mut heirs) = (BTreeMap::new(), Vec::new());
+    let mut usual_limits = Limits::default();
+    if root.contains_key(SHELL) {
+        usual_limits.actions = DEFAULT_ACTIONS_WITH_A_SHELL;
+    }
     let mut job = Job {
         id,
         title,
@@ -33,7 +39,7 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<Strin
         tools: table.or_empty("tools", directories),
         env: table.or_empty("env", Field::words),
         lifetime: table.get("expires", |field| field.measure(units::duration)).unwrap_or(DEFAULT_LIFETIME),
-        limits: table.or_empty("limits", limits),
+        limits: table.get("limits", |field| limits(field, usual_limits)).unwrap_or(usual_limits),
         review: table.or_empty("review", Field::flag),
         approvers: table.get("approvers", Field::number).unwrap_or(1),
         after: table.or_empty("after", Field::texts),
@@ -133,8 +139,8 @@ fn workspace(table: &mut Table<'_>, hide: Vec<String>) -> Option<Workspace> {
     })
 }
 
-fn limits(field: &Field<'_>) -> Option<Limits> {
-    let (mut table, default) = (field.table()?, Limits::default());
+fn limits(field: &Field<'_>, default: Limits) -> Option<Limits> {
+    let mut table = field.table()?;
     let size = |field: &Field<'_>| field.measure(units::size);
     let limits = Limits {
         attempts: table.get("attempts", Field::number).unwrap_or(default.attempts),
