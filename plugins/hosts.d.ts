@@ -57,9 +57,13 @@ declare module "@earendil-works/pi-coding-agent" {
     context?: number;
     limit?: number;
   }
+  interface Result {
+    content: { text: string }[];
+    details?: { fullOutputPath?: string };
+  }
   export interface Tool {
-    // The parameters are passed on untouched, except for grep's.
-    execute(id: string, params: GrepParameters, signal?: AbortSignal, onUpdate?: unknown): Promise<{ content: object[] }>;
+    // Of the other tools' parameters, only `path` is looked at.
+    execute(id: string, params: GrepParameters, signal?: AbortSignal, onUpdate?: unknown): Promise<Result>;
   }
   export interface BashOperations {
     exec(

@@ -2,7 +2,7 @@
 
 use crate::link::Link;
 use crate::wire::{Answer, Frame};
-use crate::{Layout, namespace, socket};
+use crate::{Layout, socket};
 use serde::{Serialize, de::DeserializeOwned};
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -25,7 +25,7 @@ impl Door {
             Self::Agent => layout.agent_socket(),
         };
         let connected = match layout.instance() {
-            Ok(instance) => socket::connect(&path, self.server_uid(&instance)),
+            Ok(instance) => socket::connect(&path, self.server_uid(layout, &instance)),
             // Whoever mounted the socket into a container has chosen its server.
             Err(_) if self == Self::Agent && layout.is_socket_only() => socket::connect_to_anyone(&path),
             Err(refusal) => return Err(Refusal { code: self.code(), ..refusal }),
@@ -38,11 +38,11 @@ impl Door {
 
     /// From a user namespace, all the users that it does not map look alike. That will do for an agent, which sends
     /// nothing that it does not hold itself. An operator sends secrets and approvals, and so needs the true uid.
-    fn server_uid(self, instance: &Instance) -> u32 {
+    fn server_uid(self, layout: &Layout, instance: &Instance) -> u32 {
         match self {
             Self::Issuer => instance.issuer().uid,
             Self::Operator => instance.broker().uid,
-            Self::Agent => namespace::uid_here(instance.broker().uid),
+            Self::Agent => layout.uid_here(instance, instance.broker().uid),
         }
     }
 

@@ -1,7 +1,8 @@
 //! Where an instance keeps what, and whose each place is.
 
-use crate::files;
+use crate::{files, namespace};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use writ_protocol::instance::Instance;
 use writ_protocol::keys::KeyRing;
@@ -100,6 +101,15 @@ impl Layout {
     /// Whether this is all that a container was given of an instance: the agent's socket, without `instance.json`.
     pub fn is_socket_only(&self) -> bool {
         !self.instance_file().exists() && self.agent_socket().exists()
+    }
+
+    /// What this process sees in place of one of the instance's uids. That differs in a user namespace below the
+    /// instance's own, which shows in who seems to own the broker's directory.
+    pub fn uid_here(&self, instance: &Instance, uid: u32) -> u32 {
+        match self.broker_public().metadata() {
+            Ok(directory) if directory.uid() != instance.broker().uid => namespace::uid_here(uid),
+            _ => uid,
+        }
     }
 
     pub fn instance(&self) -> Result<Instance, Refusal> {

@@ -4,7 +4,7 @@ pub mod client;
 pub mod files;
 pub mod layout;
 pub mod link;
-pub mod namespace;
+mod namespace;
 pub mod session;
 pub mod socket;
 pub mod wire;

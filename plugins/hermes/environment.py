@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import shlex
 import subprocess
 import tempfile
@@ -16,8 +17,11 @@ from .client import Json, Writ
 # The exit status of `writ sh` when it refused a command or ended it, and that of a line whose directory is gone.
 REFUSED = 125
 NO_DIRECTORY = 126
+DIRECTORY_IS_GONE = "The command did not run."
 # A poll waits while a check runs. If it timed out, Hermes would take its process for ended.
 POLL_TIMEOUT = 3600
+# Seconds within which most commands end. Hermes does not look for an interrupt meanwhile.
+BRIEFLY = 0.05
 START_IN_BACKGROUND = re.compile(r"\Amkdir -p \S+ && \( nohup bash -lc ")
 KILL_IN_BACKGROUND = re.compile(r"\Akill (\d+) 2>/dev/null\Z")
 
@@ -66,7 +70,15 @@ class ShellEnvironment(BaseEnvironment):
             self.notices.append(notice)
             if result["returncode"] == REFUSED:
                 raise RefusedError(notice)
+        if self.has_lost_its_directory(result):
+            raise RefusedError(f"{cwd} is gone. Use `cd` in the terminal to go to a directory that is there.")
         return result
+
+    def has_lost_its_directory(self, result: Json) -> bool:
+        if result["returncode"] != NO_DIRECTORY or not result["output"].endswith(DIRECTORY_IS_GONE + "\n"):
+            return False
+        self.cwd = self.workspace
+        return True
 
     def run_for_the_model(self, command: str, cwd: str, timeout: int, stdin: str | None) -> Json:
         """Returns a refusal as output: after an exception, Hermes would send the command three times more."""
@@ -76,8 +88,7 @@ class ShellEnvironment(BaseEnvironment):
             f"printf '\\n{marker}%s{marker}\\n' \"$(pwd -P)\"; exit $_status"
         )
         result, notice = self.run(f"{self.line(command, cwd)}\n{keep_state}", timeout, stdin, bounded_capture=True)
-        if result["returncode"] == NO_DIRECTORY and marker not in result["output"]:
-            self.cwd = self.workspace
+        if self.has_lost_its_directory(result):
             result |= {"cwd": self.workspace, "cwd_observed": True}
             result["output"] += f"The next command starts in {self.workspace}.\n"
         self._update_cwd(result)
@@ -104,7 +115,8 @@ class ShellEnvironment(BaseEnvironment):
         return (
             f"_run={shlex.quote(command)}\n"
             f"exec 2>&1; . {self._snapshot_path} 2>/dev/null\n"
-            f'builtin cd -- {self._quote_cwd_for_cd(cwd)} || exit {NO_DIRECTORY}; eval "$_run"'
+            f"builtin cd -- {self._quote_cwd_for_cd(cwd)} || {{ echo '{DIRECTORY_IS_GONE}'; exit {NO_DIRECTORY}; }}\n"
+            'eval "$_run"'
         )
 
     def run(
@@ -128,9 +140,20 @@ class ShellEnvironment(BaseEnvironment):
                 advice = "Shorten the command if it is very long. Otherwise ask the owner to run `writ doctor`."
                 return {"output": "", "returncode": REFUSED}, f"writ: Nothing ran: {error}. {advice}"
             with process:
+                wait_briefly(process)
                 result = self._wait_for_process(process, timeout=timeout, bounded_capture=bounded_capture)
             said.seek(0)
             return result, said.read().decode("utf-8", "replace").strip()
+
+
+def wait_briefly(process: subprocess.Popen[bytes]) -> None:
+    """Hermes sleeps ever longer between its looks at a process, and so would see a quick command's end late."""
+    if process.stdout:
+        closed = select.poll()
+        closed.register(process.stdout, select.POLLHUP)
+        # `writ sh` closes its output only by ending.
+        if closed.poll(BRIEFLY * 1000):
+            process.wait()
 
 
 def in_own_group(command: str) -> str:

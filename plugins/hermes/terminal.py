@@ -9,6 +9,7 @@ import json
 import logging
 import os
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from .client import Json, Writ
@@ -52,6 +53,8 @@ class Terminal:
         else:
             logging.getLogger(__name__).error(UNKNOWN_VERSION)
             return
+        keep_paths_off_the_host()
+        ctx.register_middleware("tool_execution", read_from_the_sessions_directory)
         self.is_installed = True
 
     def environment(self, cwd: str, timeout: int) -> object:
@@ -123,6 +126,24 @@ class Terminal:
         notices = dict.fromkeys(self.notices.popleft() for _ in range(len(self.notices)))
         new = [notice for notice in notices if notice not in str(fields.get("error"))]
         return json.dumps(fields | {"writ": "\n".join(new)}, ensure_ascii=False) if new else None
+
+
+def keep_paths_off_the_host() -> None:
+    """Hermes would follow the host's links on the way to a file, which need not be the draft's."""
+    resolve = importlib.import_module("tools.file_tools")._resolve_path_for_task
+    module: Any = importlib.import_module(resolve.__module__)
+    is_contained = module._uses_container_paths
+    module._uses_container_paths = lambda *arguments, **options: is_chosen() or is_contained(*arguments, **options)
+
+
+def read_from_the_sessions_directory(
+    tool_name: str, args: Json, next_call: Callable[[Json], object], task_id: str = "", **_: object
+) -> object:
+    """Hermes writes relative to the session's directory, but would read relative to that of anyone's last command."""
+    if tool_name == "read_file":
+        resolve = importlib.import_module("tools.file_tools")._resolve_path_for_task
+        args = args | {"path": str(resolve(args["path"], task_id or "default"))}
+    return next_call(args)
 
 
 def is_chosen() -> bool:

@@ -9,10 +9,15 @@ import { quote, terminal } from "./writ.js";
 /** In another major version, a tool might ignore its `operations` and work on the host. */
 const KNOWN_VERSION = /^1\./;
 const UNKNOWN_VERSION =
-  `writ's terminal works in Pi 1, but not in Pi ${host.VERSION}. So you have no bash or file tools. ` +
+  `writ's terminal works in Pi 1, but not in Pi ${host.VERSION}. So bash and the file tools do not work. ` +
   "Use work_step with the step `shell`, or ask the owner to update writ.";
 /** @type {Record<string, string>} */
 const IMAGES = { ".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp" };
+const TOOLS = ["bash", "read", "write", "edit", "find", "ls", "grep"];
+/** Pi looks a file up on the host before it changes it, and fails where the agent's user may not look. */
+const STAND_IN = "/.writ-shell";
+/** Node's globs skip a name that begins with a dot, so this is put before such names. */
+const BEFORE_DOT = "\ue000";
 const MAX_MATCHES = 100;
 const MAX_LINE = 500;
 
@@ -21,14 +26,20 @@ export default function registerTerminal(pi) {
   if (!terminal) throw new Error("No job is named for writ's terminal. Run `writ connect pi --terminal JOB`.");
   const { workspace, briefing } = terminal;
   const isKnown = KNOWN_VERSION.test(host.VERSION);
-  /** @type {Set<string>} Pi has the model read a skill's file, which is on the host. */
-  let skills = new Set();
+  /** @type {Set<string>} The files on the host that Pi tells the model to read: skills, and long output. */
+  const hostFiles = new Set();
   pi.on("before_agent_start", ({ systemPromptOptions: prompt }) => {
     prompt.cwd = workspace;
     prompt.sections.writ = isKnown ? briefing : UNKNOWN_VERSION;
-    skills = new Set(prompt.skills.map((skill) => skill.filePath));
+    for (const skill of prompt.skills) hostFiles.add(skill.filePath);
   });
-  if (!isKnown) return;
+  if (!isKnown) {
+    // These take the places of the built-in ones, which an option or a project's settings could turn on.
+    const refuse = () => Promise.reject(new Error(UNKNOWN_VERSION));
+    const parameters = { type: "object", properties: {} };
+    for (const name of TOOLS) pi.registerTool({ name, label: name, description: UNKNOWN_VERSION, parameters, execute: refuse });
+    return;
+  }
 
   /** @type {host.BashOperations} */
   const bash = {
@@ -37,27 +48,55 @@ export default function registerTerminal(pi) {
     }),
   };
   pi.on("user_bash", () => ({ operations: bash }));
-  register(pi, () => host.createBashTool(workspace, { operations: bash }));
-  register(pi, (shell) => host.createReadTool(workspace, { operations: reading(shell, skills) }));
-  register(pi, (shell) => host.createWriteTool(workspace, { operations: writing(shell) }));
-  register(pi, (shell) => host.createEditTool(workspace, { operations: writing(shell) }));
-  register(pi, (shell) => host.createFindTool(workspace, { operations: finding(shell) }));
-  register(pi, (shell) => host.createLsTool(workspace, { operations: listing(shell) }));
-  // Pi's own would start ripgrep on the host, whatever its operations.
-  register(pi, (shell) => ({ ...host.createGrepTool(workspace), execute: (_id, params) => grep(shell, workspace, params) }));
+  /** @type {((shell: Commands) => host.Tool)[]} */
+  const tools = [
+    () => host.createBashTool(workspace, { operations: bash }),
+    (shell) => host.createReadTool(workspace, { operations: reading(shell, hostFiles) }),
+    (shell) => withStandIn(host.createWriteTool(workspace, { operations: writing(shell) }), workspace),
+    (shell) => withStandIn(host.createEditTool(workspace, { operations: writing(shell) }), workspace),
+    (shell) => host.createFindTool(workspace, { operations: finding(shell) }),
+    (shell) => host.createLsTool(workspace, { operations: listing(shell) }),
+    // Pi's own would start ripgrep on the host, whatever its operations.
+    (shell) => ({ ...host.createGrepTool(workspace), execute: (_id, params) => grep(shell, workspace, params) }),
+  ];
+  for (const create of tools) register(pi, create, hostFiles);
+}
+
+/**
+ * Gives the tool a path that is nowhere on the host, and keeps that from the model.
+ * @param {host.Tool} tool
+ * @param {string} workspace
+ * @returns {host.Tool}
+ */
+function withStandIn(tool, workspace) {
+  return {
+    ...tool,
+    async execute(callId, params, signal) {
+      const file = STAND_IN + path.resolve(workspace, (params.path ?? "").replace(/^@/, ""));
+      const asAsked = (/** @type {string} */ words) => words.replaceAll(file, () => params.path ?? "");
+      try {
+        const result = await tool.execute(callId, { ...params, path: file }, signal);
+        return { ...result, content: result.content.map((part) => text(asAsked(part.text))) };
+      } catch (cause) {
+        throw new Error(asAsked(cause instanceof Error ? cause.message : String(cause)), { cause });
+      }
+    },
+  };
 }
 
 /**
  * A call gets no context from Pi, whose directory would take the workspace's place.
  * @param {host.ExtensionAPI} pi
  * @param {(shell: Commands) => host.Tool} create
+ * @param {Set<string>} hostFiles
  */
-function register(pi, create) {
+function register(pi, create, hostFiles) {
   /** @type {host.Tool["execute"]} */
   async function execute(callId, params, signal, onUpdate) {
     const shell = new Commands(signal);
     try {
       const result = await create(shell).execute(callId, params, signal, onUpdate);
+      if (result.details?.fullOutputPath) hostFiles.add(result.details.fullOutputPath);
       return { ...result, content: [...result.content, ...shell.notices.map(text)] };
     } catch (cause) {
       throw shell.refusal ? new Error(shell.refusal, { cause }) : cause;
@@ -73,14 +112,14 @@ function text(words) {
 
 /**
  * @param {Commands} shell
- * @param {Set<string>} skills
+ * @param {Set<string>} hostFiles
  * @returns {host.Operations}
  */
-function reading(shell, skills) {
+function reading(shell, hostFiles) {
   return {
     // Reading says as well whether a file is there.
     access: async () => {},
-    readFile: (file) => (skills.has(file) ? readFile(file) : shell.run(`cat -- ${quote(file)}`)),
+    readFile: (file) => (hostFiles.has(file) ? readFile(file) : shell.run(`cat -- ${quote(file)}`)),
     async detectImageMimeType(file) {
       const kind = IMAGES[path.extname(file).toLowerCase()];
       return kind && `image/${kind}`;
@@ -93,10 +132,12 @@ function reading(shell, skills) {
  * @returns {host.Operations}
  */
 function writing(shell) {
+  const real = (/** @type {string} */ file) => quote(file.slice(STAND_IN.length) || "/");
   return {
-    ...reading(shell, new Set()),
-    mkdir: (directory) => shell.run(`mkdir -p -- ${quote(directory)}`),
-    writeFile: (file, content) => shell.run(`cat >${quote(file)}`, content),
+    access: async () => {},
+    readFile: (file) => shell.run(`cat -- ${real(file)}`),
+    mkdir: (directory) => shell.run(`mkdir -p -- ${real(directory)}`),
+    writeFile: (file, content) => shell.run(`cat >${real(file)}`, content),
   };
 }
 
@@ -149,17 +190,20 @@ function names(output) {
 }
 
 /**
- * The files below a directory that git does not ignore. A glob with no slash matches a name at any depth.
+ * The files below a directory that git does not ignore, or all if it ignores the directory itself.
+ * A glob with no slash matches a name at any depth.
  * @param {Commands} shell
  * @param {string} directory
  * @param {string} [glob]
  */
 async function files(shell, directory, glob) {
-  const byGit = "git ls-files -z --cached --others --exclude-standard 2>/dev/null";
+  const byGit = "{ ! git check-ignore -q . && git ls-files -z --cached --others --exclude-standard; } 2>/dev/null";
   const byFind = "find . -name .git -prune -o -name node_modules -prune -o ! -type d -printf '%P\\0'";
   const all = names(await shell.run(`cd -- ${quote(directory)} && { ${byGit} || ${byFind}; }`));
+  if (!glob) return all.sort();
+  const undotted = (/** @type {string} */ name) => name.replace(/^\.\//, "").replace(/(^|\/)\./g, `$1${BEFORE_DOT}.`);
   const matches = (/** @type {string} */ file) =>
-    !glob || path.matchesGlob(glob.includes("/") ? file : path.basename(file), glob);
+    path.matchesGlob(undotted(glob.includes("/") ? file : path.basename(file)), undotted(glob));
   return all.filter(matches).sort();
 }
 

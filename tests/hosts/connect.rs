@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         connect_says_when_its_test_call_fails,
         disconnect_takes_back_all_that_connect_did,
         a_terminal_needs_a_job_with_a_shell_and_outlasts_a_plain_connect,
+        openclaws_own_file_and_allowlist_survive_a_disconnect,
         connect_enables_a_plugin_that_was_disabled,
         the_doctor_names_what_goes_around_writ_in_each_host,
         the_doctor_outlasts_a_configuration_that_never_ends,
@@ -209,4 +210,15 @@ fn the_doctor_outlasts_a_configuration_that_never_ends() {
     let writ = Writ::start();
     writ.sh(&writ.home(writ.agent), "mkdir .codex; mkfifo .codex/config.toml");
     assert!(findings_on_hosts(&writ)[0].contains("cannot be read"));
+}
+
+fn openclaws_own_file_and_allowlist_survive_a_disconnect() {
+    let (writ, _) = package::within_reach();
+    let (home, mine) = (writ.home(writ.agent), "{\n  \"tools\": {\n    \"allow\": [\"writ\"]\n  }\n}\n");
+    home.write("claw.json", mine);
+    let mut connect = writ.writ_as(writ.agent, &["connect", "openclaw", "--yes", "--terminal", JOB]);
+    connect.env("OPENCLAW_CONFIG_PATH", home.path("claw.json")).run().ok();
+    writ.run_as(writ.agent, &["connections"]).ok().says("run in the job");
+    writ.run_as(writ.agent, &["disconnect", "openclaw", "--yes"]).ok();
+    assert_eq!(home.read("claw.json"), mine);
 }

@@ -13,6 +13,8 @@ pub fn tests() -> Vec<Test> {
     tests![
         an_agent_in_a_container_is_known_by_its_uid_outside,
         from_a_user_namespace_only_the_agents_socket_is_trusted,
+        an_instance_in_a_user_namespace_of_its_own_is_reached_from_there,
+        root_that_is_no_agent_connects_nothing_through_a_socket_alone,
         hermes_connects_and_works_from_a_container,
     ]
 }
@@ -24,7 +26,7 @@ fn contained(writ: &Writ, uid: u32, shared: &str, argv: &[impl AsRef<OsStr>]) ->
     let furnish = r#"set -e; exe=$1 instance=$2 shared=$3 workspace=$4; shift 4
         mount -t tmpfs none /mnt; touch /mnt/writ; mount --bind "$exe" /mnt/writ
         mkdir -p /mnt/instance/broker-public; [ -d "$instance/$shared" ] || touch "/mnt/instance/$shared"
-        mount --bind "$instance/$shared" "/mnt/instance/$shared"
+        mount --bind -o ro "$instance/$shared" "/mnt/instance/$shared"
         mount -t tmpfs none "$instance"; mount -t tmpfs none "$workspace"; cd
         exec setpriv --inh-caps=-all --ambient-caps=-all "$@""#;
     let mut command = writ.command_as(uid, needs::program("unshare"));
@@ -86,4 +88,27 @@ fn hermes_connects_and_works_from_a_container() {
     host.call(&mut turn, "write_file", json!({ "path": "idna/new.py", "content": "" }));
     terminal(&mut host, &mut turn, "ls idna").says("new.py");
     host.call(&mut turn, "mcp__writ__work_status", json!({ "job": JOB })).has("state", "running");
+}
+
+fn an_instance_in_a_user_namespace_of_its_own_is_reached_from_there() {
+    let writ = Setup::default().stopped();
+    let script = r#"export WRIT_DIR=$HOME/instance; writ up --dir "$WRIT_DIR" >/dev/null & trap 'kill $!; wait' EXIT
+        until writ status >/dev/null 2>&1; do kill -0 $! || exit 1; sleep 0.1; done
+        writ call work_list && writ connect pi --yes"#;
+    let mut unshare = writ.command_as(writ.agent, needs::program("unshare"));
+    unshare.args(["--map-user=1000", "--map-group=1000", "sh", "-c", script]).run().ok().says("Connected");
+}
+
+fn root_that_is_no_agent_connects_nothing_through_a_socket_alone() {
+    needs::root();
+    let writ = Writ::start();
+    let (mounted, home) = (writ.workspace_of(0, "mounted"), writ.home(writ.agent));
+    mounted.symlink("broker-public", writ.layout.broker_public());
+    let connect = |uid| {
+        let mut command = writ.writ_as(uid, &["connect", "pi", "--yes", "--home"]);
+        command.arg(home.path("pi")).env("WRIT_DIR", &mounted.root).run()
+    };
+    connect(0).fails("not an agent");
+    assert!(!home.exists("pi"));
+    connect(writ.agent).ok();
 }

@@ -32,7 +32,7 @@ pub fn terminal(host: &mut Host, turn: &mut Turn, command: &str) -> Reply {
 
 fn fixes_a_package(version: Version) {
     let (offline, writ) = (version.offline(), package::granted());
-    let before = writ.workspace.snapshot();
+    let before = writ.workspace.symlink("link", "README.rst").snapshot();
     let (mut hermes, mut turn) =
         Profile::new(&writ, version, ".hermes", TOOLSETS).connect(&["--terminal", JOB]).chat(&offline);
     let (host, turn) = (&mut hermes, &mut turn);
@@ -67,15 +67,29 @@ fn fixes_a_package(version: Version) {
             .contains("GET /idna")
     });
 
-    terminal(host, turn, "cd idna && export COLOUR=teal").has("exit_code", 0);
+    terminal(host, turn, "cd idna && export COLOUR=teal HERE=$PWD").has("exit_code", 0);
     let code = "from hermes_tools import read_file\nimport os\n\
-        print(os.environ['COLOUR'], read_file('intranges.py')['content'].count('Fixed'))";
+        print(os.environ['COLOUR'], read_file(os.environ['HERE'] + '/intranges.py')['content'].count('Fixed'))";
     host.call(turn, "execute_code", json!({ "code": code })).has("status", "success").says("teal 1");
     let top = writ.workspace.root.display();
     terminal(host, turn, "echo $COLOUR $PWD").has("output", format!("teal {top}/idna"));
-    terminal(host, turn, "mkdir gone && cd gone && rmdir ../gone");
-    terminal(host, turn, "cd ..");
+    terminal(host, turn, "mkdir gone && cd gone");
+    terminal(host, turn, "rmdir ../gone");
+    host.call(turn, "read_file", json!({ "path": format!("{top}/notes") })).says("is gone");
+    terminal(host, turn, "cd ..").says("did not run");
     terminal(host, turn, &format!("cd {top}; pwd")).has("output", top.to_string());
+
+    terminal(host, turn, "rm link; echo inner >idna/link; echo outer >link");
+    host.call(turn, "terminal", json!({ "command": "true", "workdir": format!("{top}/idna") }));
+    let was = if host.use_tool(turn, "read_file", json!({ "path": "link" })).contains("inner") {
+        "inner"
+    } else {
+        "outer"
+    };
+    host.call(turn, "write_file", json!({ "path": "link", "content": "rewritten" }));
+    let left =
+        terminal(host, turn, &format!("cd {top}; cat link idna/link; head -c 99 README.rst")).says("IDNA");
+    assert!(!left.text("output").contains(was), "it read one file and wrote another: {}", left.body);
 
     host.call(turn, version.process, json!({ "action": "kill", "session_id": server }))
         .has("status", "killed");

@@ -34,7 +34,7 @@ fn offline(program: &str) -> Offline {
 }
 
 fn connect_pi(writ: &Writ, flags: &[&str]) {
-    writ.run_as(writ.agent, &[&["connect", "pi", "--yes"], flags].concat()).ok();
+    writ.writ_as(writ.agent, &[&["connect", "pi", "--yes"], flags].concat()).current_dir("/").run().ok();
 }
 
 fn talk_to_pi(offline: &Offline, writ: &Writ) -> (Host, Turn) {
@@ -45,7 +45,8 @@ fn talk_to_pi(offline: &Offline, writ: &Writ) -> (Host, Turn) {
 
 fn pi_fixes_a_package_with_its_own_tools() {
     let (offline, writ) = (offline(PI), package::granted());
-    let before = writ.workspace.snapshot();
+    // The agent's user may not even look into the workspace.
+    let before = writ.workspace.write(".ci/.hidden.yml", "").chmod("", 0o700).snapshot();
     connect_pi(&writ, &["--terminal", JOB]);
     let (host, turn) = &mut talk_to_pi(&offline, &writ);
     let prompt = turn.request["messages"].to_string();
@@ -57,13 +58,21 @@ fn pi_fixes_a_package_with_its_own_tools() {
     expect(host, turn, "ls", json!({}), "idna/\n");
     let found = expect(host, turn, "find", json!({ "pattern": "*intranges.py" }), FILE);
     assert_eq!(found, format!("{FILE}\ntests/test_intranges.py"));
+    expect(host, turn, "find", json!({ "pattern": "**/*.yml" }), ".ci/.hidden.yml");
+    let ignore =
+        "mkdir -p /tmp/r/built; cd /tmp/r; git init -q; echo built >.gitignore; echo plum >built/a; seq 9999";
+    let long = expect(host, turn, "bash", json!({ "command": ignore }), "Full output: ");
+    let saved = long.split_once("Full output: ").unwrap().1.split(']').next().unwrap();
+    expect(host, turn, "read", json!({ "path": saved, "limit": 2 }), "1\n2\n");
+    expect(host, turn, "grep", json!({ "pattern": "plum", "path": "/tmp/r" }), "No matches");
+    expect(host, turn, "grep", json!({ "pattern": "plum", "path": "/tmp/r/built" }), "a:1:plum");
     let search = json!({ "pattern": "current_range\\[-\\d", "glob": "idna/*.py" });
     expect(host, turn, "grep", search, &format!("{FILE}:28:"));
     expect(host, turn, "grep", json!({ "pattern": "import", "limit": 2 }), "2 matches limit reached");
     expect(host, turn, "read", json!({ "path": FILE }), WRONG);
     expect(host, turn, "read", json!({ "path": "it's gone" }), "No such file");
     let edit = json!({ "path": FILE, "edits": [{ "oldText": WRONG, "newText": RIGHT }] });
-    expect(host, turn, "edit", edit, "Successfully");
+    expect(host, turn, "edit", edit, &format!(" in {FILE}"));
     expect(host, turn, "write", json!({ "path": "docs/new.md", "content": "one\r\ntwo" }), "Successfully");
     expect(host, turn, "write", json!({ "path": "tests/test_idna.py", "content": "" }), "will not land");
 
@@ -137,12 +146,18 @@ fn pi_is_refused_or_has_no_tool_when_something_is_wrong() {
 
     let home = writ.home(writ.agent);
     let (script, settings) = (".pi/agent/writ/terminal.js", ".pi/agent/settings.json");
-    home.write(script, home.read(script).replace("KNOWN_VERSION = /^1", "KNOWN_VERSION = /^0"));
-    let turn = talk_to_pi(&offline, &writ).1;
-    assert!(turn.request.to_string().contains("but not in Pi 1."));
-    assert!(names(&turn.tools()).contains(&"work_step") && !names(&turn.tools()).contains(&"bash"));
+    let sound = home.read(settings);
+    home.write(settings, format!("// A comment makes Pi ignore this file.\n{sound}"));
+    let (host, turn) = &mut talk_to_pi(&offline, &writ);
+    assert_refused(host, turn, "bash", &workspace, "writ up --dir");
+    writ.run_as(writ.agent, &["connect", "pi", "--yes"]).fails("without comments");
+    home.write(settings, sound);
 
-    home.write(settings, home.read(settings).replace("\"extensions\"", "\"unused\""));
+    home.write(script, home.read(script).replace("KNOWN_VERSION = /^1", "KNOWN_VERSION = /^0"));
+    let (host, turn) = &mut talk_to_pi(&offline, &writ);
+    assert_refused(host, turn, "bash", &workspace, "but not in Pi 1.");
+
+    std::fs::remove_file(home.path(".pi/agent/extensions/writ-terminal.js")).unwrap();
     assert_eq!(names(&talk_to_pi(&offline, &writ).1.tools()), names(&catalog(&writ)));
 }
 

@@ -136,11 +136,12 @@ impl Choice {
         if let Self::Hermes { options, .. } = self { options.profile.as_deref() } else { None }
     }
 
-    fn setup(&self, home: &Path, writ: &Executable, terminal: Option<&Terminal>) -> Result<Setup> {
+    fn setup(&self, home: &Path, writ: &Executable, record: &Record) -> Result<Setup> {
+        let terminal = record.terminal.as_ref();
         Ok(match self {
             Self::Hermes { options, .. } => hermes::setup(home, writ, options, terminal),
-            Self::Pi(_) => pi::setup(home, writ, self.mode(), terminal),
-            Self::Openclaw(_) => openclaw::setup(home, writ, self.mode(), terminal)?,
+            Self::Pi(_) => pi::setup(home, writ, self.mode(), terminal)?,
+            Self::Openclaw(_) => openclaw::setup(home, writ, self.mode(), record)?,
             Self::Codex(_) => codex::setup(home, writ, self.mode()),
             Self::Claude(_) => claude::setup(home, writ, self.mode()),
         })
@@ -150,7 +151,7 @@ impl Choice {
 impl Connect {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let (writ, host) = (Executable::this(context)?, self.choice.host());
-        let user = User::assume(&context.layout, self.common.agent.as_deref())?;
+        let user = User::assume(context, self.common.agent.as_deref())?;
         unistd::access(writ.command.as_str(), AccessFlags::X_OK).with_context(|| {
             format!(
                 "Nothing was changed. Copy writ to /usr/local/bin and run that: `{}` cannot run {}",
@@ -184,6 +185,9 @@ impl Connect {
     /// A terminal that is connected stays so, since without it the host's commands would run unconfined.
     fn edits(&self, context: &Context, home: &Path, writ: &Executable) -> Result<Edits> {
         let mut record = Record::read(home)?;
+        if self.choice.host() == Host::Openclaw {
+            record.config = openclaw::config_from_environment().or(record.config);
+        }
         if let Some(job) = self.choice.terminal() {
             record.terminal = Some(terminal(context, job)?);
         }
@@ -191,7 +195,7 @@ impl Connect {
             record.terminal.is_none() || self.choice.mode() != Mode::Observer,
             "Nothing was changed. An observer runs no commands, so it cannot have a terminal. Use --mode runner."
         );
-        let edits = self.choice.setup(home, writ, record.terminal.as_ref())?.connect(record);
+        let edits = self.choice.setup(home, writ, &record)?.connect(record);
         match edits {
             Err(error) if self.choice.host() == Host::Hermes => {
                 anyhow::bail!("{error:#}.\n`writ hermes-config` prints the lines to add by hand.")
@@ -217,11 +221,10 @@ impl Disconnect {
             self.profile.is_none() || self.host == Host::Hermes,
             "Only Hermes has profiles. Leave --profile out."
         );
-        let user = User::assume(&context.layout, self.common.agent.as_deref())?;
+        let user = User::assume(context, self.common.agent.as_deref())?;
         let home = self.common.home_of(self.host, &user, self.profile.as_deref())?;
         let record = Record::read(&home)?;
-        let setup =
-            Choice::plain(self.host).setup(&home, &Executable::this(context)?, record.terminal.as_ref())?;
+        let setup = Choice::plain(self.host).setup(&home, &Executable::this(context)?, &record)?;
         let edits = setup.disconnect(&record)?;
         let backups = self.common.apply(context, &edits)?;
         let outcome = if edits.paths().is_empty() {

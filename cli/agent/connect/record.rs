@@ -14,6 +14,8 @@ const FORMAT: u32 = 1;
 pub struct Record {
     format: u32,
     pub terminal: Option<Terminal>,
+    /// The host's configuration, where that is not in its usual file.
+    pub config: Option<PathBuf>,
     replaced: Vec<Replaced>,
 }
 
@@ -43,7 +45,7 @@ impl Record {
     pub fn read(home: &Path) -> Result<Self> {
         match files::read_versioned(&Self::path(home), FORMAT) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Ok(Self { format: FORMAT, terminal: None, replaced: Vec::new() })
+                Ok(Self { format: FORMAT, terminal: None, config: None, replaced: Vec::new() })
             }
             read => read.context("Nothing was changed. Restore or remove the record of the connection"),
         }

@@ -4,7 +4,7 @@ use super::edits::Edits;
 use super::formats::Format;
 use super::record::{Record, Replaced};
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
 const SKILL: &str = include_str!("../../../plugins/portable/skills/durable-work/SKILL.md");
@@ -19,6 +19,8 @@ pub enum Entry {
     Setting(Key, Value),
     /// An item that the list must have.
     Listed(Key, String),
+    /// The same, in a list that would allow everything if it were empty. So the item never leaves it as its last.
+    Allowed(Key, String),
     /// An item that the list must not have.
     Unlisted(Key, String),
 }
@@ -42,6 +44,11 @@ impl Setup {
     pub fn new(home: &Path) -> Self {
         let files = vec![(home.join("skills/durable-work/SKILL.md"), SKILL)];
         Self { home: home.to_owned(), files, plugin_settings: None, configs: Vec::new() }
+    }
+
+    pub fn file(mut self, path: PathBuf, content: &'static str) -> Self {
+        self.files.push((path, content));
+        self
     }
 
     pub fn plugin(mut self, folder: &Path, files: &[(&str, &'static str)], settings: Value) -> Self {
@@ -98,7 +105,7 @@ impl Config {
                     }
                     format.set(&text, key, value)?
                 }
-                Entry::Listed(key, item) => format.include(&text, key, item)?,
+                Entry::Listed(key, item) | Entry::Allowed(key, item) => format.include(&text, key, item)?,
                 Entry::Unlisted(key, item) => format.exclude(&text, key, item)?,
             };
         }
@@ -120,7 +127,8 @@ impl Config {
                     }
                     _ => text,
                 },
-                Entry::Listed(key, item) => format.exclude(&text, key, item)?,
+                Entry::Allowed(key, item) if format.get(&text, key)? == Some(json!([item])) => text,
+                Entry::Listed(key, item) | Entry::Allowed(key, item) => format.exclude(&text, key, item)?,
                 Entry::Unlisted(..) => text,
             };
         }

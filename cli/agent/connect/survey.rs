@@ -44,8 +44,8 @@ impl Connection {
     pub fn find(host: Host, home: &Path) -> Option<Self> {
         let mut terminal = None;
         let exposure = Record::read(home).and_then(|record| {
-            terminal = record.terminal.map(|terminal| terminal.job);
-            host.exposure(home, terminal.is_some())
+            terminal = record.terminal.as_ref().map(|terminal| terminal.job.clone());
+            host.exposure(home, &record)
         });
         let was_connected = Record::path(home).exists();
         let exposure = match exposure {
@@ -77,7 +77,7 @@ impl Exposure {
 
 impl Connections {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
-        let user = User::assume(&context.layout, self.agent.as_deref())?;
+        let user = User::assume(context, self.agent.as_deref())?;
         let mut homes = Elsewhere::read(&user).homes;
         for &host in Host::value_variants() {
             for home in [host.usual_home(&user), host.home_from_environment()].into_iter().flatten() {

@@ -1,9 +1,9 @@
 //! Whose hosts a command is about. It reads and writes their files only as that user.
 
-use anyhow::{Context, Result, bail, ensure};
+use crate::context::Context;
+use anyhow::{Context as _, Result, bail, ensure};
 use nix::unistd::{self, Gid, Uid};
 use std::path::PathBuf;
-use writ_ipc::{Layout, namespace};
 use writ_protocol::instance::{Agent, Instance};
 use writ_protocol::text;
 
@@ -14,17 +14,21 @@ pub struct User {
 
 impl User {
     /// Root becomes the agent for good. The agent controls every path below its home, so root must not follow its links.
-    pub fn assume(layout: &Layout, wanted: Option<&str>) -> Result<Self> {
-        let me = Uid::effective();
+    pub fn assume(context: &Context, wanted: Option<&str>) -> Result<Self> {
+        let (layout, me) = (&context.layout, Uid::effective());
         // In a container, the broker alone knows who this is.
         if layout.is_socket_only() {
+            ensure!(wanted.is_none(), "In a container, leave --agent out, and run this as the agent's user.");
+            if me.is_root() {
+                super::call(context, "work_list", serde_json::json!({})).context("Nothing was changed")?;
+            }
             return Ok(Self {
                 name: account(me).map_or(me.to_string(), |account| account.name),
                 home: own_home(),
             });
         }
         let instance = layout.instance()?;
-        let is_me = |agent: &Agent| namespace::uid_here(agent.uid) == me.as_raw();
+        let is_me = |agent: &Agent| layout.uid_here(&instance, agent.uid) == me.as_raw();
         let agent = choose(&instance, wanted, instance.agents.iter().find(|agent| is_me(agent)))?;
         if is_me(agent) {
             return Ok(Self { name: agent.name.clone(), home: own_home() });

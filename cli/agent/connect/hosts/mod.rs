@@ -8,7 +8,7 @@ pub mod pi;
 
 use super::edits;
 use super::formats::Format;
-use super::record::Terminal;
+use super::record::{Record, Terminal};
 use super::survey::Exposure;
 use super::user::{User, variable};
 use crate::context::Context;
@@ -80,11 +80,12 @@ impl Host {
     }
 
     /// `None` if the configuration in `home` does not name writ.
-    pub fn exposure(self, home: &Path, has_terminal: bool) -> Result<Option<Exposure>> {
+    pub fn exposure(self, home: &Path, record: &Record) -> Result<Option<Exposure>> {
+        let has_terminal = record.terminal.is_some();
         match self {
             Self::Hermes => hermes::exposure(home, has_terminal),
             Self::Pi => pi::exposure(home, has_terminal),
-            Self::Openclaw => openclaw::exposure(home, has_terminal),
+            Self::Openclaw => openclaw::exposure(home, record),
             Self::Codex => codex::exposure(home),
             Self::Claude => claude::exposure(home),
         }

@@ -2,7 +2,7 @@
 
 use super::{Executable, has, other_servers, pi, read};
 use crate::agent::connect::formats::Format;
-use crate::agent::connect::record::Terminal;
+use crate::agent::connect::record::Record;
 use crate::agent::connect::setup::{Entry, Key, Setup};
 use crate::agent::connect::survey::Exposure;
 use crate::agent::connect::user::variable;
@@ -20,8 +20,13 @@ const FILES: [(&str, &str); 5] = [
     pi::CLIENT,
 ];
 
-fn config_file(home: &Path) -> PathBuf {
-    variable("OPENCLAW_CONFIG_PATH").unwrap_or_else(|| home.join("openclaw.json"))
+/// The configuration, if the environment names one. The record keeps it, since sudo and the doctor lose the variable.
+pub fn config_from_environment() -> Option<PathBuf> {
+    std::path::absolute(variable("OPENCLAW_CONFIG_PATH")?).ok()
+}
+
+fn config_file(home: &Path, record: &Record) -> PathBuf {
+    record.config.clone().or_else(config_from_environment).unwrap_or_else(|| home.join("openclaw.json"))
 }
 
 /// Every session runs in the plugin's sandbox, and `exec` has no way out of it.
@@ -35,8 +40,9 @@ fn terminal_settings() -> [(Key, Value); 5] {
     ]
 }
 
-pub fn setup(home: &Path, writ: &Executable, mode: Mode, terminal: Option<&Terminal>) -> Result<Setup> {
-    let (folder, file) = (home.join(FOLDER), config_file(home));
+pub fn setup(home: &Path, writ: &Executable, mode: Mode, record: &Record) -> Result<Setup> {
+    let terminal = record.terminal.as_ref();
+    let (folder, file) = (home.join(FOLDER), config_file(home, record));
     let config = read(&file, Format::Json).context("Nothing was changed")?;
     let entries = entries(&config, &folder.to_string_lossy(), terminal.is_some());
     Ok(Setup::new(home).plugin(&folder, &FILES, writ.settings(mode, terminal)).config(
@@ -48,7 +54,11 @@ pub fn setup(home: &Path, writ: &Executable, mode: Mode, terminal: Option<&Termi
 
 fn entries(config: &Value, folder: &str, has_terminal: bool) -> Vec<Entry> {
     let restricts = |section: &Value| section["allow"].as_array().is_some_and(|allowed| !allowed.is_empty());
-    let listed = |key: Key| Entry::Listed(key, "writ".to_owned());
+    let allowed = |key: Key| Entry::Allowed(key, "writ".to_owned());
+    // OpenClaw refuses `allow` and `alsoAllow` side by side.
+    let offered = |section: &Value, allow: Key, also_allow: Key| {
+        if restricts(section) { allowed(allow) } else { Entry::Listed(also_allow, "writ".to_owned()) }
+    };
     let mut entries = vec![
         Entry::Listed(&["plugins", "load", "paths"], folder.to_owned()),
         Entry::Own(&["plugins", "entries", "writ", "enabled"], json!(true)),
@@ -56,27 +66,23 @@ fn entries(config: &Value, folder: &str, has_terminal: bool) -> Vec<Entry> {
     ];
     // Starting an allowlist would switch every other plugin off.
     if restricts(&config["plugins"]) {
-        entries.push(listed(&["plugins", "allow"]));
+        entries.push(allowed(&["plugins", "allow"]));
     }
-    // OpenClaw refuses `allow` and `alsoAllow` side by side.
-    entries.push(listed(if restricts(&config["tools"]) {
-        &["tools", "allow"]
-    } else {
-        &["tools", "alsoAllow"]
-    }));
+    entries.push(offered(&config["tools"], &["tools", "allow"], &["tools", "alsoAllow"]));
     if has_terminal {
         entries.extend(terminal_settings().map(|(key, value)| Entry::Setting(key, value)));
-        entries.push(listed(if restricts(&config["tools"]["sandbox"]["tools"]) {
-            &["tools", "sandbox", "tools", "allow"]
-        } else {
-            &["tools", "sandbox", "tools", "alsoAllow"]
-        }));
+        entries.push(offered(
+            &config["tools"]["sandbox"]["tools"],
+            &["tools", "sandbox", "tools", "allow"],
+            &["tools", "sandbox", "tools", "alsoAllow"],
+        ));
     }
     entries
 }
 
-pub fn exposure(home: &Path, has_terminal: bool) -> Result<Option<Exposure>> {
-    let config = read(&config_file(home), Format::Json)?;
+pub fn exposure(home: &Path, record: &Record) -> Result<Option<Exposure>> {
+    let has_terminal = record.terminal.is_some();
+    let config = read(&config_file(home, record), Format::Json)?;
     if !has(&config["plugins"]["load"]["paths"], &home.join(FOLDER).to_string_lossy()) {
         return Ok(None);
     }
@@ -116,7 +122,7 @@ mod tests {
     fn allowlists_are_extended_but_never_started() {
         let lists = |config: Value| {
             let named = entries(&config, "/p", false).into_iter().filter_map(|entry| match entry {
-                Entry::Listed(key, item) if item == "writ" => Some(key.join(".")),
+                Entry::Listed(key, item) | Entry::Allowed(key, item) if item == "writ" => Some(key.join(".")),
                 _ => None,
             });
             named.collect::<Vec<_>>()
