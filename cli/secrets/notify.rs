@@ -67,9 +67,45 @@ pub struct Webhook {
     /// The JSON to send, with {event}, {job} and {text} in its strings
     #[arg(long, value_name = "JSON", default_value = r#"{"event":"{event}","job":"{job}","text":"{text}"}"#)]
     body: String,
+    /// Send it in the form that this service takes, as plain text that mentions nobody
+    #[arg(long, value_name = "SERVICE", conflicts_with = "body")]
+    format: Option<Format>,
+    /// ntfy's topic, or Telegram's chat id
+    #[arg(long, value_name = "NAME", requires = "format", allow_hyphen_values = true)]
+    #[arg(required_if_eq_any = [("format", "ntfy"), ("format", "telegram")])]
+    to: Option<String>,
     /// Trust these certificates for it, instead of the system's
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Ntfy,
+    Slack,
+    Discord,
+    Telegram,
+}
+
+impl Format {
+    /// The text can hold an agent's words, so each form turns off what the service would make of them.
+    fn body(self, to: Option<&str>) -> Value {
+        const DISCORDS_NO_PREVIEWS: u32 = 1 << 2;
+        match self {
+            Self::Ntfy => json!({ "topic": to, "title": "writ", "message": "{text}" }),
+            // Slack reads mentions and links in `text`, but not in a block of plain text.
+            Self::Slack => json!({
+                "text": "writ: {event} {job}",
+                "blocks": [{ "type": "section", "text": { "type": "plain_text", "text": "{text}", "emoji": false } }],
+            }),
+            Self::Discord => {
+                json!({ "content": "{text}", "allowed_mentions": { "parse": [] }, "flags": DISCORDS_NO_PREVIEWS })
+            }
+            Self::Telegram => {
+                json!({ "chat_id": to, "text": "{text}", "link_preview_options": { "is_disabled": true } })
+            }
+        }
+    }
 }
 
 impl Command {
@@ -123,7 +159,16 @@ impl Run {
 
 impl Webhook {
     fn job_file(self, context: &Context) -> Result<Value> {
-        let body: Value = serde_json::from_str(&self.body).context("--body is not JSON")?;
+        let body: Value = match self.format {
+            Some(format) => format.body(self.to.as_deref()),
+            None => serde_json::from_str(&self.body).context("--body is not JSON")?,
+        };
+        let path =
+            self.url.as_deref().and_then(|url| url::Url::parse(url).ok()).map(|url| url.path().to_owned());
+        ensure!(
+            !matches!(self.format, Some(Format::Ntfy)) || path.is_none_or(|path| path == "/"),
+            "ntfy takes JSON only at its root. Give the URL without the topic, and the topic with --to."
+        );
         if let Some(name) = self.secret.as_ref().filter(|name| matches!(store::find(context, name), Ok(None)))
         {
             say(&format!("warning: there is no such secret yet. Run `writ secret set {name} --for ORIGIN`."));

@@ -7,6 +7,7 @@ use writ_testkit::*;
 pub fn tests() -> Vec<Test> {
     tests![
         a_webhook_whose_url_is_a_secret_gets_notifications_until_they_are_turned_off,
+        each_chat_service_gets_its_own_form,
         a_command_gets_a_notification_as_arguments_and_runs_as_its_user,
         a_command_works_in_single_user_mode,
         only_root_sets_the_notifier_and_a_wrong_one_changes_nothing,
@@ -46,6 +47,30 @@ fn a_webhook_whose_url_is_a_secret_gets_notifications_until_they_are_turned_off(
 
     notify(&writ, &["off"]).ok().says("Notifications are off");
     assert!(!writ.layout.notifier_file().exists());
+}
+
+fn each_chat_service_gets_its_own_form() {
+    let writ = Writ::start();
+    for (options, text, fixed) in [
+        (&["ntfy", "--to", "ops"][..], "/message", json!({ "/topic": "ops" })),
+        (&["slack"], "/blocks/0/text/text", json!({ "/blocks/0/text/type": "plain_text" })),
+        (&["discord"], "/content", json!({ "/allowed_mentions/parse": [] })),
+        (&["telegram", "--to", "-100123"], "/text", json!({ "/chat_id": "-100123" })),
+    ] {
+        let server = Server::start(hello);
+        notify(&writ, &[&["webhook", &server.url, "--format"], options].concat()).ok();
+        writ.mcp().call("ask_owner", json!({ "question": options[0], "wait": 0 })).ok();
+        let request = eventually_some("the notification arrives", || server.requests().pop());
+        let body: Value = serde_json::from_slice(&request.body).unwrap();
+        assert!(body.pointer(text).unwrap().as_str().unwrap().contains("writ inbox"), "{body}");
+        for (pointer, value) in fixed.as_object().unwrap() {
+            assert_eq!(body.pointer(pointer), Some(value), "{body}");
+        }
+        assert_eq!(request.target, "/");
+    }
+    notify(&writ, &["webhook", "https://ntfy.example/ops", "--format", "ntfy", "--to", "ops"])
+        .fails("at its root");
+    notify(&writ, &["webhook", "https://ntfy.example", "--format", "ntfy"]).says("--to");
 }
 
 /// Has a command report its uid and arguments to a server on the machine's own network.
