@@ -111,6 +111,9 @@ fn report(result: &Value, has_status: bool) {
             words(&result["discarded_because"])
         ));
     }
+    if result["request"].is_object() {
+        say(&format!("To ask for that, call work_request with {}", result["request"]));
+    }
     if !has_status || result["code"].as_str().is_some_and(|code| code != "step_failed") {
         say(&format!("{} {}", words(&result["message"]), words(&result["next"])));
     }

@@ -131,7 +131,8 @@ fn renew(
     show: bool,
     consent: &Consent,
 ) -> Result<ExitCode> {
-    let (signed, Grant { job: old, .. }) = fetch(context, id)?;
+    let (signed, grant) = fetch(context, id)?;
+    let old = Job { amends: None, ..grant.job };
     let resolver = context.resolver()?;
     let job = while_waiting("Checking the job's files", || resolver.renewal(&old, expires))?;
 

@@ -1,5 +1,6 @@
 //! From a job file to a grant, and all else that needs a person's approval.
 
+pub mod allow;
 mod authorize;
 mod grants;
 mod inbox;
@@ -25,15 +26,17 @@ pub enum Command {
     Prepare(authorize::Prepare),
     /// Review a job and sign its grant
     Authorize(authorize::Authorize),
+    /// Add a little to a job's grant: a path, a host, a tool, a step, a limit or time
+    Allow(allow::Allow),
     /// List, show, revoke and renew grants
     #[command(subcommand)]
     Grants(grants::Command),
     /// Show or replace the signing keys
     #[command(subcommand)]
     Keys(keys::Command),
-    /// Show all that waits for you: proposals, reviews, held steps, unknown outcomes and questions
+    /// Show all that waits for you: proposals, requests, reviews, held steps, unknown outcomes and questions
     Inbox(inbox::Inbox),
-    /// Approve or answer an item in the inbox; a proposal can be narrowed first
+    /// Approve or answer an item in the inbox; a proposal or a request can be narrowed first
     Approve(inbox::Approve),
     /// Turn down an item in the inbox, and tell the agent why
     Reject(inbox::Reject),
@@ -49,6 +52,7 @@ impl Command {
             Self::Try(command) => command.run(context),
             Self::Prepare(command) => command.run(context),
             Self::Authorize(command) => command.run(context),
+            Self::Allow(command) => command.run(context),
             Self::Grants(command) => command.run(context),
             Self::Keys(command) => command.run(context),
         }

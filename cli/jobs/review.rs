@@ -8,15 +8,38 @@ use writ_ipc::clock;
 use writ_operator::review::{self, Circumstances, Entries, Entry, Review};
 use writ_protocol::job::Job;
 use writ_protocol::operator::Request;
+use writ_protocol::text;
 
 pub fn page(job: &Job, has_cgroups: bool) -> Page {
-    let review = Review::of(job, has_cgroups, clock::now());
+    laid_out(Review::of(job, has_cgroups, clock::now()), "Risks", review::NO_RISKS)
+}
+
+/// Only what `job` has beyond the `signed` one, with the notes that are new.
+pub fn difference(context: &Context, signed: &Job, job: &Job) -> Result<Page> {
+    let of = |job| Review::of(job, context.steps_have_cgroups(), clock::now());
+    let mut review = of(job).beyond(&of(signed));
+    if job.lifetime > signed.lifetime && job.amends.as_ref().is_some_and(|amends| amends.until.is_some()) {
+        review
+            .summary
+            .entries
+            .row("lasts", format!("{} longer than before", text::duration(job.lifetime - signed.lifetime)));
+    }
+    let mut page = laid_out(review, "New risks", "None.");
+    let circumstances = circumstances(context, job)?;
+    let notes_on = |job| while_waiting("Looking over the workspace", || review::notes(job, &circumstances));
+    let (earlier, mut notes) = (notes_on(signed), notes_on(job));
+    notes.retain(|note| !earlier.contains(note));
+    add_notes(notes, &mut page);
+    Ok(page)
+}
+
+fn laid_out(review: Review, risks: &str, no_risks: &str) -> Page {
     let mut page = Page::default();
     page.heading(review.summary.heading);
     lay_out(review.summary.entries, &mut page);
-    page.heading("Risks");
+    page.heading(risks);
     if review.risks.is_empty() {
-        page.marked("  ", "  ", Tone::Plain, review::NO_RISKS);
+        page.marked("  ", "  ", Tone::Plain, no_risks);
     }
     for risk in review.risks {
         page.marked("  ! ", "    ", Tone::Risk, risk.words);
@@ -42,13 +65,17 @@ pub fn with_notes(context: &Context, job: &Job) -> Result<Page> {
     let mut page = page(job, context.steps_have_cgroups());
     let circumstances = circumstances(context, job)?;
     let notes = while_waiting("Looking over the workspace", || review::notes(job, &circumstances));
+    add_notes(notes, &mut page);
+    Ok(page)
+}
+
+fn add_notes(notes: Vec<String>, page: &mut Page) {
     if !notes.is_empty() {
         page.heading("Notes");
     }
     for note in notes {
         page.marked("  * ", "    ", Tone::Plain, note);
     }
-    Ok(page)
 }
 
 pub fn doubts(context: &Context, job: &Job) -> Result<Vec<String>> {

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use writ_ipc::client::{Client, Door};
 use writ_operator::words;
 use writ_operator::{resolve, review};
+use writ_protocol::amendment::Amendment;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::job::{Job, Target, Task};
 use writ_protocol::params::{self, Values};
@@ -61,7 +62,7 @@ impl Try {
         let mut broker = Client::connect(&context.layout, Door::Operator)?;
         let say = |page: &Page| if context.json { Ok(()) } else { context::print(&terminal::render(page)) };
         let notes = Vec::from_iter(resolve::git::out_of_reach(&job));
-        let (mut results, mut ok) = (Vec::new(), true);
+        let (mut results, mut ok, mut amendment) = (Vec::new(), true, Amendment::default());
         for (target, params) in plan {
             let (name, task) = (target.name().to_owned(), job.task(&target)?);
             say(&intention(&name, task, &params))?;
@@ -70,7 +71,11 @@ impl Try {
                 results.push(json!({ "step": name, "ran": false, "params": params }));
                 continue;
             }
-            let request = operator::Request::Try { grant: grant.clone(), target, params };
+            let request = operator::Request::Try {
+                grant: grant.clone(),
+                target: target.clone(),
+                params: params.clone(),
+            };
             let Tried { ran, output } = while_waiting("Running", || broker.call(&request))?;
             if !context.json {
                 context::print(&text::visible_lines(&output))?;
@@ -78,6 +83,8 @@ impl Try {
             let outcome = ran.outcome(task.reaches_outside());
             say(&explanation(&job, &name, &ran, outcome, &output))?;
             ok &= ran.succeeded;
+            let tools = if ran.succeeded { Vec::new() } else { unseen(&job, &output) };
+            amendment.join(Amendment { tools, ..Amendment::curing(&target, &params, &ran) });
             let changed: Vec<_> = ran.changes.iter().map(|change| &change.path).collect();
             results.push(json!({
                 "step": name, "ran": true, "succeeded": ran.succeeded, "end": ran.end, "output": output,
@@ -89,10 +96,15 @@ impl Try {
         for note in &notes {
             page.row("note", note);
         }
+        if !amendment.is_empty() {
+            page.heading("To allow what was denied, change the job file as above. Or, once it is granted:");
+            page.say(Tone::Strong, super::allow::command(&job.id, &amendment));
+        }
         say(&page)?;
-        context.show(&json!({ "ok": ok, "job": job.id, "results": results, "notes": notes }), || {
-            "This was a trial: no file was changed.".to_owned()
-        })?;
+        context.show(
+            &json!({ "ok": ok, "job": job.id, "results": results, "notes": notes, "amendment": amendment }),
+            || "This was a trial: no file was changed.".to_owned(),
+        )?;
         Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
@@ -221,7 +233,7 @@ fn more(total: u64, shown: u64, page: &mut Page) {
 }
 
 /// The kernel does not report what a step looked for and did not find, but the step's complaints often do.
-fn hints(job: &Job, output: &str) -> Vec<String> {
+fn unseen(job: &Job, output: &str) -> Vec<String> {
     let is_unseen = |path: &Path| {
         let private = ["/proc", "/sys", "/dev"].iter().any(|directory| path.starts_with(directory));
         let related = job.trees().any(|tree| path.starts_with(tree) || Path::new(tree).starts_with(path));
@@ -233,8 +245,12 @@ fn hints(job: &Job, output: &str) -> Vec<String> {
     };
     let words = output.split(|c: char| c.is_whitespace() || "\"'`‘’:,;()[]".contains(c));
     let paths: std::collections::BTreeSet<_> = words.filter(|word| word.starts_with('/')).take(200).collect();
-    let unseen = paths.into_iter().filter(|path| is_unseen(Path::new(path))).take(5);
-    let mut hints: Vec<_> = unseen
+    paths.into_iter().filter(|path| is_unseen(Path::new(path))).take(5).map(str::to_owned).collect()
+}
+
+fn hints(job: &Job, output: &str) -> Vec<String> {
+    let mut hints: Vec<_> = unseen(job, output)
+        .iter()
         .map(|path| format!("{path} exists here, but a step cannot see it. If it should, add it to `tools`."))
         .collect();
     let offline =

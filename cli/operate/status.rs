@@ -2,6 +2,7 @@
 
 use super::style::{self, Paint, relative};
 use crate::context::Context;
+use crate::jobs::allow;
 use anyhow::Result;
 use std::process::ExitCode;
 use writ_operator::words::count;
@@ -71,7 +72,10 @@ pub fn job(job: &JobStatus, view: &View) -> String {
         format!("{}: {}\n", Paint::Bold.on(&text::visible(&job.job), view.colour), headline(job, view));
     for (label, lines) in rows(job, view) {
         for (index, line) in lines.iter().enumerate() {
-            let line = text::visible(&text::clip(line, view.items.saturating_mul(60)));
+            let line = text::visible(&text::clip(
+                line,
+                if label == "allow it" { usize::MAX } else { view.items.saturating_mul(60) },
+            ));
             words += &format!("  {:<9} {line}\n", if index == 0 { label } else { "" });
         }
     }
@@ -128,6 +132,8 @@ fn rows(job: &JobStatus, view: &View) -> Vec<(&'static str, Vec<String>)> {
     let mut schedule: Vec<String> = coming.into_iter().collect();
     schedule.extend(some(past, job.occurrences.len() as u64, view));
     let proof: Vec<String> = job.proof.iter().map(|(part, state)| format!("{part} {state}")).collect();
+    let is_open = job.state.is_some_and(|state| !state.is_final());
+    let allow = (is_open && !job.amendment.is_empty()).then(|| allow::command(&job.job, &job.amendment));
     vec![
         ("title", Vec::from_iter((!job.title.is_empty()).then(|| job.title.clone()))),
         ("agent", vec![format!("{}{place}", job.agent)]),
@@ -141,6 +147,7 @@ fn rows(job: &JobStatus, view: &View) -> Vec<(&'static str, Vec<String>)> {
         ("outside", some(job.outside.iter().map(execution), job.outside_total, view)),
         ("unknown", job.unknown.iter().map(execution).collect()),
         ("refused", some(refusals, job.refusals_total, view)),
+        ("allow it", Vec::from_iter(allow)),
         ("proof", Vec::from_iter((!proof.is_empty()).then(|| proof.join(", ")))),
         ("earlier", earlier(job, view)),
         ("undo data", job.undo_dropped.iter().map(|dropped| undo_dropped(dropped, view)).collect()),

@@ -171,6 +171,8 @@ fn approvers_needed(instance: &Instance, job: &Job) -> Result<u32, Refusal> {
 fn new_grant(instance: &Instance, approvers: Vec<u32>, job: Job, trial: Option<Trial>) -> Grant {
     let issued_at = clock::now();
     let expires_at = later(issued_at, if trial.is_some() { TRIAL_LIFETIME } else { job.lifetime });
+    let expires_at =
+        job.amends.as_ref().and_then(|amends| amends.until).map_or(expires_at, |until| until.min(expires_at));
     Grant { id: random::id('g'), instance: instance.id.clone(), approvers, issued_at, expires_at, trial, job }
 }
 

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::Path;
+use writ_protocol::amendment::Additions;
 use writ_protocol::job::{Job, Rate, SHELL, Step, Work};
 use writ_protocol::params::{self, Kind, Param};
 use writ_protocol::text::{self, quote};
@@ -34,6 +35,11 @@ pub struct Narrowing {
     pub hold: Vec<String>,
     /// Whether a person must accept the result.
     pub review: bool,
+    /// Of a request, the only hosts and the only tools to keep. If a list is empty, all are kept.
+    pub net: Vec<String>,
+    pub tools: Vec<String>,
+    /// The parts of a request to leave out: `net`, `tools`, `limits` or `expires`.
+    pub drop: Vec<String>,
 }
 
 impl Narrowing {
@@ -41,7 +47,46 @@ impl Narrowing {
         *self == Self::default()
     }
 
-    pub fn apply(&self, mut job: Job) -> Result<Job> {
+    pub fn apply(&self, job: Job) -> Result<Job> {
+        let is_for_a_request = !(self.net.is_empty() && self.tools.is_empty() && self.drop.is_empty());
+        ensure!(!is_for_a_request, "--net, --tool and --drop narrow a request, and not a proposal");
+        self.narrow(job)
+    }
+
+    /// Narrows only what a request adds to `signed`. Also gives that job, with any further `hide` and `review`.
+    pub fn apply_to_additions(&self, mut additions: Additions, signed: &Job) -> Result<(Additions, Job)> {
+        let drops = |part: &str| self.drop.iter().any(|dropped| dropped == part);
+        for (option, kept, asked) in
+            [("net", &self.net, &mut additions.net), ("tools", &self.tools, &mut additions.tools)]
+        {
+            if let Some(other) = kept.iter().find(|item| !asked.contains(item)) {
+                bail!(
+                    "{} was not requested. {}",
+                    quote(other),
+                    text::choices(other, asked.iter().map(String::as_str))
+                );
+            }
+            asked.retain(|item| !drops(option) && (kept.is_empty() || kept.contains(item)));
+        }
+        if drops("limits") {
+            additions.limits = signed.limits;
+        }
+
+        // The additions are narrowed as if they were a job of their own.
+        let lifetime = if drops("expires") { 0 } else { additions.longer };
+        let mut added = Job { lifetime, steps: additions.steps, ..signed.clone() };
+        if let Some(workspace) = &mut added.workspace {
+            workspace.write.clone_from(&additions.write);
+        }
+        let Job { lifetime, steps, workspace, review, .. } = self.narrow(added)?;
+        let mut base = Job { review, ..signed.clone() };
+        if let Some((base, narrowed)) = base.workspace.as_mut().zip(workspace) {
+            (base.hide, additions.write) = (narrowed.hide, narrowed.write);
+        }
+        Ok((Additions { longer: lifetime, steps, ..additions }, base))
+    }
+
+    fn narrow(&self, mut job: Job) -> Result<Job> {
         if let Some(lifetime) = self.expires {
             ensure!(
                 lifetime <= job.lifetime,

@@ -4,7 +4,7 @@
 
 use crate::builtin::Builtin;
 use crate::params::Param;
-use crate::{Code, Digest, Refusal, text};
+use crate::{Code, Digest, Refusal, Timestamp, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
@@ -43,6 +43,8 @@ pub struct Job {
     pub home: String,
     pub env: BTreeMap<String, String>,
     pub lifetime: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub amends: Option<Amends>,
     pub limits: Limits,
     pub review: bool,
     /// Distinct operators that must approve; the instance may ask for more.
@@ -53,6 +55,15 @@ pub struct Job {
     pub services: BTreeMap<String, Service>,
     pub steps: BTreeMap<String, Step>,
     pub checks: BTreeMap<String, Check>,
+}
+
+/// Marks a job that is an earlier grant's with an amendment. It can take the place of that grant alone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Amends {
+    pub grant: String,
+    /// It ends no later than this, so that an amendment prolongs nothing by the way.
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -323,7 +334,7 @@ impl Job {
                     return Err(Refusal::new(
                         Code::PathDenied,
                         message,
-                        "Ask the operator to add `write` to the job.",
+                        "Ask for `write` with work_request.",
                     ));
                 }
                 Some((builtin, workspace)) => Some(Task::Builtin(builtin, workspace)),

@@ -60,6 +60,8 @@ pub enum Request {
     OpenShell { secrets: BTreeMap<String, SecretValue> },
     /// Shows the shell what has reached the candidate in other ways. Answers `Done`, or `ShellEnded`.
     ShowShell,
+    /// Has the shell go on under a grant that differs, for it, only in `write` and `net`.
+    AmendShell { grant: Envelope, secrets: BTreeMap<String, SecretValue> },
     /// Stages what the shell has changed, as far as the grant allows it. Answers `Ran`.
     Gather { execution: String },
 

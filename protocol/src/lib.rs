@@ -1,5 +1,6 @@
 //! Grants, jobs, receipts and messages, and the checks on them. No I/O.
 
+pub mod amendment;
 pub mod audit;
 pub mod bounded;
 pub mod builtin;

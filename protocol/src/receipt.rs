@@ -181,6 +181,8 @@ pub struct Discarded {
 impl Discarded {
     /// The reason for a change that would have been committed if its step had succeeded.
     pub const STEP_FAILED: &str = "the step failed";
+    /// The only reason that a wider `write` would take away.
+    pub const OUTSIDE_WRITE: &str = "it is outside `write`";
 
     /// Each reason once, after at most `most` of the paths that it is the reason for.
     pub fn in_words(discarded: &[Self], most: usize) -> String {

@@ -1,5 +1,6 @@
 //! What the broker tells an operator.
 
+use crate::amendment::Amendment;
 use crate::envelope::Envelope;
 use crate::ids::{AttemptId, ExecutionId, GrantId};
 use crate::params::Values;
@@ -132,6 +133,9 @@ pub struct JobStatus {
     /// What its steps wrote and was not kept. A path that is not listed counts each time it was discarded.
     pub discarded: Vec<Discarded>,
     pub discarded_total: u64,
+    /// What would allow all that the attempt was denied under its present grant.
+    #[serde(default, skip_serializing_if = "Amendment::is_empty")]
+    pub amendment: Amendment,
     /// The latest attempts before this one whose changes can still be shown and undone, newest first.
     pub earlier: Vec<EarlierAttempt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -320,6 +324,12 @@ pub enum Waiting {
         proposal: Box<Proposal>,
         revises: Option<Box<Proposal>>,
     },
+    /// An addition to the job's newest grant, which is `grant`.
+    Request {
+        reason: String,
+        amendment: Box<Amendment>,
+        grant: GrantId,
+    },
     /// `Diff` on the item's id shows the changes.
     Review {
         note: Option<String>,
@@ -372,6 +382,9 @@ pub struct Proposal {
     /// A job file's text.
     pub job: Option<String>,
     pub payload: Option<Value>,
+    /// For a request, which has neither a job file nor a payload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub amendment: Option<Amendment>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

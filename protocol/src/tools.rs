@@ -59,12 +59,20 @@ pub struct Tool {
 /// One property of a tool's derived schema.
 struct Argument {
     name: String,
-    /// `None` for an object.
-    kind: Option<Kind>,
+    shape: Shape,
     required: bool,
     description: String,
 }
 
+enum Shape {
+    Plain(Kind),
+    Object,
+    /// Of strings.
+    List,
+}
+
+/// The most items in a list, and the most bytes in each.
+const MAX_LIST: (usize, usize) = (50, 1024);
 const AN_OBJECT: &str = "a JSON object";
 
 pub const CATALOG: &[Tool] = &[
@@ -134,6 +142,13 @@ pub const CATALOG: &[Tool] = &[
         schema_of: schema_of::<arguments::WorkArtifactRead>,
     },
     Tool {
+        name: "work_request",
+        description: "Ask the operator for a little more in a job. A refusal's `request` holds the arguments. \
+            Repeat the call to get the decision.",
+        mode: Mode::Full,
+        schema_of: schema_of::<arguments::WorkRequest>,
+    },
+    Tool {
         name: "contract_propose",
         description: "Ask the operator to approve a new job. Nothing runs until they do; poll contract_get. \
             Without `job` the proposal is only advisory.",
@@ -196,7 +211,7 @@ impl Argument {
         let properties = schema["properties"].as_object().into_iter().flatten();
         let argument = |(name, property): (&String, &Value)| Self {
             name: name.clone(),
-            kind: kind_of(property),
+            shape: shape_of(property),
             required: required.contains(&json!(name)),
             description: property["description"].as_str().unwrap_or_default().to_owned(),
         };
@@ -204,21 +219,43 @@ impl Argument {
     }
 
     fn expected(&self) -> String {
-        match &self.kind {
-            Some(kind) => kind.expected(),
-            None => AN_OBJECT.to_owned(),
+        match &self.shape {
+            Shape::Plain(kind) => kind.expected(),
+            Shape::Object => AN_OBJECT.to_owned(),
+            Shape::List => {
+                format!("a list of at most {} strings, of up to {} bytes each", MAX_LIST.0, MAX_LIST.1)
+            }
         }
     }
 
     fn accept(&self, value: &Value) -> Result<Value, String> {
-        match &self.kind {
-            Some(kind) => kind.accept(value, None).ok_or_else(|| kind.expected()),
-            None => object(value).map(Value::Object),
+        match &self.shape {
+            Shape::Plain(kind) => kind.accept(value, None).ok_or_else(|| kind.expected()),
+            Shape::Object => object(value).map(Value::Object),
+            Shape::List => list(value).map(Value::from).ok_or_else(|| self.expected()),
         }
     }
 }
 
-/// An argument is one of some words, a string with a greatest length, a count, or else an object.
+fn shape_of(property: &Value) -> Shape {
+    match kind_of(property) {
+        Some(kind) => Shape::Plain(kind),
+        None if property["items"].is_object() => Shape::List,
+        None => Shape::Object,
+    }
+}
+
+/// A list, also when it came as a JSON string, or as its only item.
+fn list(value: &Value) -> Option<Vec<String>> {
+    let items: Vec<String> = match value {
+        Value::String(text) if text.trim().is_empty() => Vec::new(),
+        Value::String(text) => serde_json::from_str(text).unwrap_or_else(|_| vec![text.clone()]),
+        value => Vec::deserialize(value).ok()?,
+    };
+    (items.len() <= MAX_LIST.0 && items.iter().all(|item| item.len() <= MAX_LIST.1)).then_some(items)
+}
+
+/// One of some words, a string with a greatest length, or a count.
 fn kind_of(property: &Value) -> Option<Kind> {
     if let Some(values) = property["enum"].as_array() {
         return Some(Kind::Enum {
@@ -287,9 +324,14 @@ impl Tool {
         let (mut properties, mut required) = (Map::new(), Vec::new());
         for argument in self.arguments() {
             let description = argument.description.clone();
-            let schema = match &argument.kind {
-                Some(kind) => Param { description, ..Param::new(kind.clone()) }.schema(),
-                None => json!({ "type": "object", "additionalProperties": true, "description": description }),
+            let schema = match &argument.shape {
+                Shape::List => {
+                    json!({ "type": "array", "items": { "type": "string" }, "description": description })
+                }
+                Shape::Plain(kind) => Param { description, ..Param::new(kind.clone()) }.schema(),
+                Shape::Object => {
+                    json!({ "type": "object", "additionalProperties": true, "description": description })
+                }
             };
             properties.insert(argument.name.clone(), schema);
             if argument.required {
@@ -361,10 +403,11 @@ mod tests {
     #[test]
     fn all_that_fits_a_schema_fits_its_struct() {
         for tool in CATALOG {
-            let sample = |argument: &Argument| match &argument.kind {
-                Some(Kind::Enum { values }) => json!(values.last()),
-                Some(_) => json!(1),
-                None => json!({}),
+            let sample = |argument: &Argument| match &argument.shape {
+                Shape::List => json!(["a"]),
+                Shape::Plain(Kind::Enum { values }) => json!(values.last()),
+                Shape::Plain(_) => json!(1),
+                Shape::Object => json!({}),
             };
             for only_required in [true, false] {
                 let arguments =

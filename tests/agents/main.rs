@@ -3,6 +3,7 @@
 mod contracts;
 mod modes;
 mod notifications;
+mod requests;
 mod schedules;
 mod state;
 
@@ -10,8 +11,14 @@ use std::process::ExitCode;
 use writ_testkit::{Output, Value, Writ};
 
 fn main() -> ExitCode {
-    let modules =
-        [contracts::tests(), modes::tests(), notifications::tests(), schedules::tests(), state::tests()];
+    let modules = [
+        requests::tests(),
+        contracts::tests(),
+        modes::tests(),
+        notifications::tests(),
+        schedules::tests(),
+        state::tests(),
+    ];
     writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules)
 }
 

@@ -1,5 +1,6 @@
 //! Drafts and the shell: any command under the grant, and only a tree that passed lands.
 
+mod amendments;
 mod fixture;
 mod landing;
 mod languages;
@@ -12,6 +13,7 @@ mod streams;
 
 fn main() -> std::process::ExitCode {
     let modules = [
+        amendments::tests(),
         landing::tests(),
         languages::tests(),
         limits::tests(),

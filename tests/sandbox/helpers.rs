@@ -23,6 +23,7 @@ pub fn tests() -> Vec<Test> {
     tests![
         the_jailer_refuses_each_request_in_each_state_that_does_not_allow_it,
         the_jailer_takes_no_request_beyond_the_grant,
+        only_a_later_grant_of_the_same_job_gives_a_running_sandbox_a_network,
         no_helper_reaches_another_jobs_files_or_a_key,
         nor_does_one_whose_workspace_is_roots,
         each_helper_is_confined_and_out_of_the_owners_reach,
@@ -144,6 +145,7 @@ fn the_jailer_refuses_each_request_in_each_state_that_does_not_allow_it() {
             (Request::StopEgress, "Idle Running"),
             (Request::Discard { uid: 1, tree: "none".into() }, "Idle Running"),
             (Request::HeldFiles { pid: 1, by_thread: false }, "Running"),
+            (Request::Amend(self_signed(&takeover)), "Running"),
             (Request::ReadMarks, "Running"),
             (Request::KillStep, "Running"),
             (Request::Retire { again: false }, "Running"),
@@ -163,6 +165,28 @@ fn the_jailer_refuses_each_request_in_each_state_that_does_not_allow_it() {
             assert_eq!(is_refused, !allowed_in.contains(state), "{asked}");
         }
     }
+}
+
+fn only_a_later_grant_of_the_same_job_gives_a_running_sandbox_a_network() {
+    let takeover = Takeover::start(|writ| writ.agent);
+    let (writ, mut supervisor) = (&takeover.launcher.writ, takeover.supervisor());
+    takeover.prepare_settings();
+    supervisor.asks(Request::Build(options())).unwrap();
+    let mut later = takeover.grant.clone();
+    later.job.steps.get_mut("sh").unwrap().action.reach.net = vec!["example.com:443".into()];
+    let (mut earlier, mut other) = (later.clone(), later.clone());
+    earlier.issued_at -= std::time::Duration::from_secs(1);
+    other.job.id = "other".into();
+    let key = PrivateKey::from_pem(&std::fs::read_to_string(writ.layout.signing_key()).unwrap()).unwrap();
+
+    let egress = || Request::StartEgress(Target::Step("sh".into()));
+    let forged = Envelope::seal(&later, &PrivateKey::from_seed(&[7; 32]));
+    for refused in [forged, Envelope::seal(&earlier, &key), Envelope::seal(&other, &key)] {
+        assert!(supervisor.asks(Request::Amend(refused)).is_err_and(|why| why.contains("not valid")));
+        assert!(supervisor.asks(egress()).is_err());
+    }
+    supervisor.asks(Request::Amend(Envelope::seal(&later, &key))).unwrap();
+    supervisor.asks(egress()).unwrap();
 }
 
 fn the_jailer_takes_no_request_beyond_the_grant() {

@@ -12,7 +12,7 @@ use writ_protocol::audit::Audit;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::{self, Completion, VerifiedGrant};
 use writ_protocol::ids::{GrantId, JobKey};
-use writ_protocol::job::Job;
+use writ_protocol::job::{Amends, Job};
 use writ_protocol::report::{GrantReport, GrantState};
 use writ_protocol::{Code, Refusal, rules};
 
@@ -91,6 +91,10 @@ impl Authority {
             };
         }
         let key = JobKey::of(&agent.name, &grant.job.id);
+        let attempts = match &grant.job.amends {
+            Some(amends) => self.amended_grant(&key, amends)?.attempts,
+            None => 0,
+        };
         let report = GrantReport {
             id,
             job: grant.job.id.clone(),
@@ -103,8 +107,22 @@ impl Authority {
             completion_grant,
         };
         let envelopes = Envelopes { id: report.id.clone(), grant: envelope, completion };
-        let record = GrantRecord { key, report, attempts: 0, expiry_warned: false, pin_change: None };
+        let record = GrantRecord { key, report, attempts, expiry_warned: false, pin_change: None };
         Ok(Registration::New(Box::new(NewGrant { grant, record, envelopes })))
+    }
+
+    /// Refuses unless the grant that was amended is still its job's newest, and has not been taken away.
+    fn amended_grant(&self, key: &JobKey, amends: &Amends) -> Result<GrantRecord> {
+        let newest =
+            self.journal.find::<JobRecord>(key)?.map(|job| self.effective_grant_of(&job)).transpose()?;
+        let stands = |grant: &GrantRecord| {
+            grant.report.id == amends.grant
+                && matches!(grant.report.state, GrantState::Live | GrantState::Expired)
+        };
+        newest.flatten().filter(stands).ok_or_else(|| {
+            let message = format!("It adds to {}, which has been revoked or replaced since.", amends.grant);
+            Refusal::new(Code::Conflict, message, "Nothing was granted. Review it again.")
+        })
     }
 
     /// The job's grant, if it may be used at this moment.

@@ -57,6 +57,7 @@ pub fn new_attempt(
         outside: Vec::new(),
         outside_total: 0,
         discards: Default::default(),
+        denied: Default::default(),
         last: Vec::new(),
         draft: None,
     }
@@ -79,11 +80,17 @@ pub fn apply_trigger(attempt: &mut Attempt, trigger: Trigger, note: Option<&str>
     true
 }
 
-/// Carries an open attempt over to a new grant, with fresh limits. `earlier` is the job of its old grant.
+/// Carries an open attempt over to a new grant, with fresh limits unless that is an amendment. `earlier` is the job of its old grant.
 pub fn carry_over(attempt: &mut Attempt, earlier: &Job, grant: &Grant, now: Timestamp) {
     attempt.grant = GrantId::new(&grant.id);
     attempt.on_failure.clone_from(&grant.job.on_failure);
     attempt.done.retain(|name, _| same_step(earlier, &grant.job, name));
+    attempt.denied = Default::default();
+    if grant.job.amends.is_some() {
+        attempt.deadline =
+            later(attempt.deadline, grant.job.limits.duration.saturating_sub(earlier.limits.duration));
+        return;
+    }
     attempt.actions = 0;
     attempt.checks = 0;
     attempt.deadline = later(now, grant.job.limits.duration);

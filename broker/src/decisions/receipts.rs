@@ -2,6 +2,7 @@
 
 use crate::records::{Attempt, Execution, JobRecord, push_recent};
 use writ_protocol::Timestamp;
+use writ_protocol::amendment::Amendment;
 use writ_protocol::audit::Evidence;
 use writ_protocol::job::Target;
 use writ_protocol::receipt::{End, Outcome, is_in_git};
@@ -32,6 +33,9 @@ pub fn note_end(job: &mut JobRecord, attempt: &mut Attempt, execution: &mut Exec
     }
     note_last(attempt, execution);
     attempt.discards.note(execution);
+    if let Some(target) = &execution.receipt.target {
+        attempt.denied.join(Amendment::curing(target, &execution.receipt.params, &execution.receipt.ran));
+    }
     if execution.corrected_output().is_some() {
         // A built-in step's `digest` would be that of content which may never have been written.
         execution.receipt.ran.fields.clear();

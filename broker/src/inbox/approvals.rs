@@ -37,6 +37,7 @@ impl Inbox {
             if let Some(approval) = proposal {
                 self.approve_proposal_with(approval, &new.grant, operator)?;
             }
+            self.follow_amendment(&new.grant)?;
             self.work.register(new, operator)
         })
     }
@@ -72,6 +73,7 @@ impl Inbox {
                     ))
                 }
             }
+            Waiting::Request { .. } => Err(needs("a signed grant", "Use `writ approve`.")),
             Waiting::Review { .. } => {
                 let signed = acceptance.ok_or_else(|| needs("a signed acceptance", "Use `writ approve`."))?;
                 let accept =
@@ -116,7 +118,7 @@ impl Inbox {
     pub async fn reject(&'static self, id: &str, reason: &str, operator: u32) -> Result<Decided> {
         let (item, reason) = (self.item(id)?, text::clip(reason, MAX_NOTE));
         match item.waiting {
-            Waiting::Proposal { .. } => {
+            Waiting::Proposal { .. } | Waiting::Request { .. } => {
                 self.decide(
                     self.journal.get(&ContractId::new(id))?,
                     Decision::Reject,

@@ -26,7 +26,7 @@ use writ_protocol::{Code, Digest, Refusal, Timestamp, jobfile, later, rules, tex
 /// Seconds that a proposal waits for a decision, and that an advisory approval lasts unless it says otherwise.
 const WEEK: u64 = 7 * 86_400;
 /// How far back an agent's contracts are listed and searched.
-const RECENT: u32 = 200;
+pub(super) const RECENT: u32 = 200;
 
 /// The ways in which a contract leaves its present status.
 #[derive(Clone, Copy)]
@@ -63,6 +63,32 @@ record!(Contract,
 );
 
 impl Contract {
+    pub(super) fn new(
+        agent: &str,
+        proposal: Proposal,
+        job: Option<String>,
+        revises: Option<ContractId>,
+    ) -> Self {
+        Self {
+            id: ContractId::new(random::id(if proposal.amendment.is_some() { 'r' } else { 'p' })),
+            agent: agent.to_owned(),
+            proposal,
+            job,
+            revises,
+            status: ContractStatus::Proposed,
+            proposed_at: clock::now(),
+            decided_at: None,
+            expires_at: later(clock::now(), WEEK),
+            approvers: Vec::new(),
+            note: None,
+            grant: None,
+        }
+    }
+
+    fn is_request(&self) -> bool {
+        self.proposal.amendment.is_some()
+    }
+
     pub fn digest(&self) -> Digest {
         Digest::of_json(&(&self.id, &self.agent, &self.proposal))
     }
@@ -114,7 +140,7 @@ impl Inbox {
             return self.describe_contract(same);
         }
         let recent = self.journal.newest::<Contract>(agent, RECENT)?;
-        let revised = recent.iter().find(|earlier| {
+        let revised = recent.iter().filter(|earlier| !earlier.is_request()).find(|earlier| {
             earlier.proposal.title == proposal.title || (job.is_some() && earlier.job == job)
         });
         let replaced = revised.filter(|contract| contract.status == ContractStatus::Proposed);
@@ -125,20 +151,7 @@ impl Inbox {
             recent.iter().map(|earlier| earlier.proposed_at),
             clock::now(),
         )?;
-        let contract = Contract {
-            id: ContractId::new(random::id('p')),
-            agent: agent.to_owned(),
-            proposal,
-            job,
-            revises: revised.map(|contract| contract.id.clone()),
-            status: ContractStatus::Proposed,
-            proposed_at: clock::now(),
-            decided_at: None,
-            expires_at: later(clock::now(), WEEK),
-            approvers: Vec::new(),
-            note: None,
-            grant: None,
-        };
+        let contract = Contract::new(agent, proposal, job, revised.map(|contract| contract.id.clone()));
         self.journal.write(|| {
             if let Some(replaced) = replaced {
                 self.decide(
@@ -148,17 +161,21 @@ impl Inbox {
                     None,
                 )?;
             }
-            let audit = Audit::ContractProposed {
-                proposal: contract.proposal.clone(),
-                revises: contract.revises.clone(),
-                contract: contract.id.clone(),
-                digest: contract.digest(),
-                advisory: contract.job.is_none(),
-            };
-            self.record_contract(&contract, audit, None)?;
-            self.notices.notify(Topic::Waiting, agent, "A proposal waits. See `writ inbox`.")
+            self.record_proposal(&contract, "A proposal waits. See `writ inbox`.")
         })?;
         self.describe_contract(&contract)
+    }
+
+    pub(super) fn record_proposal(&self, contract: &Contract, notice: &str) -> Result<()> {
+        let audit = Audit::ContractProposed {
+            proposal: contract.proposal.clone(),
+            revises: contract.revises.clone(),
+            contract: contract.id.clone(),
+            digest: contract.digest(),
+            advisory: contract.job.is_none(),
+        };
+        self.record_contract(contract, audit, None)?;
+        self.notices.notify(Topic::Waiting, &contract.agent, notice)
     }
 
     pub async fn show_contract(&self, agent: &str, arguments: &ContractGet) -> Result<ContractDescription> {
@@ -182,7 +199,10 @@ impl Inbox {
         }
         let grant = contract.grant.as_ref().map(|id| self.journal.get::<GrantRecord>(id)).transpose()?;
         self.journal.write(|| {
-            if let Some(grant) = grant.filter(|grant| grant.report.state == GrantState::Live) {
+            // A request's grant is the whole job's, and goes on without it.
+            if let Some(grant) =
+                grant.filter(|grant| !contract.is_request() && grant.report.state == GrantState::Live)
+            {
                 let job: JobRecord = self.journal.get(&grant.key)?;
                 if self.journal.attempt_of(&job)?.is_some_and(|attempt| attempt.is_open()) {
                     let next = "End it with work_finish first, and wait for the operator if it needs review.";
@@ -205,7 +225,9 @@ impl Inbox {
         let seen = self.seen(&approval.item)?;
         let contract = self.journal.find::<Contract>(&ContractId::new(&seen.id))?;
         let fits = |contract: &Contract| {
-            contract.agent == grant.job.agent.name && contract.job.as_ref() == Some(&grant.job.id)
+            contract.agent == grant.job.agent.name
+                && contract.job.as_ref() == Some(&grant.job.id)
+                && contract.is_request() == grant.job.amends.is_some()
         };
         let Some(mut contract) = contract.filter(fits) else {
             let message = format!("The grant is for another agent or job than {} proposes.", seen.id);
@@ -289,11 +311,26 @@ impl Inbox {
     pub fn expire_contracts(&self) -> Result<()> {
         for contract in self.journal.open_ones::<Contract>()? {
             let grant = contract.grant.as_ref().map(|id| self.journal.get::<GrantRecord>(id)).transpose()?;
-            let ended =
-                grant.and_then(|grant| self.authority.effective(grant).refusal()).map(|why| why.message);
+            let ended = if contract.is_request() {
+                self.lapse_of_request(&contract)?
+            } else {
+                grant.and_then(|grant| self.authority.effective(grant).refusal()).map(|why| why.message)
+            };
             if ended.is_some() || clock::now() >= contract.expires_at {
                 let note = ended.or(contract.note.clone());
                 self.decide(contract, Decision::Expire, note, None)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A proposal's approval goes on with the grant that amends its own.
+    pub(super) fn follow_amendment(&self, grant: &Grant) -> Result<()> {
+        let Some(amends) = &grant.job.amends else { return Ok(()) };
+        for mut contract in self.journal.open_ones::<Contract>()? {
+            if !contract.is_request() && contract.grant.as_ref().is_some_and(|own| *own == amends.grant) {
+                (contract.grant, contract.expires_at) = (Some(GrantId::new(&grant.id)), grant.expires_at);
+                self.journal.put(&contract)?;
             }
         }
         Ok(())
@@ -376,7 +413,7 @@ fn proposal_in(arguments: ContractPropose) -> Result<Proposal> {
     if let Some(payload) = &payload {
         check_data(payload)?;
     }
-    Ok(Proposal { kind, title: title.trim().to_owned(), reason, job, payload })
+    Ok(Proposal { kind, title: title.trim().to_owned(), reason, job, payload, amendment: None })
 }
 
 /// The proposal and its job's id. The job file is only parsed: no path in it is looked at.

@@ -81,9 +81,15 @@ impl Inbox {
         let revises = contract.revises.as_ref().map(|id| self.journal.get::<Contract>(id)).transpose()?;
         let digest = contract.digest();
         let Contract { id, agent, job, proposal, proposed_at, .. } = contract;
-        let waiting = Waiting::Proposal {
-            proposal: proposal.into(),
-            revises: revises.map(|revised| revised.proposal.into()),
+        let waiting = match (&proposal.amendment, &job) {
+            (Some(amendment), Some(job)) => {
+                let Some(grant) = self.journal.job_of(&agent, job)?.grant else { return Ok(None) };
+                Waiting::Request { amendment: amendment.clone().into(), reason: proposal.reason, grant }
+            }
+            _ => Waiting::Proposal {
+                proposal: proposal.into(),
+                revises: revises.map(|revised| revised.proposal.into()),
+            },
         };
         Ok(Some(InboxItem { id: id.to_string(), digest, agent, job, since: proposed_at, waiting }))
     }

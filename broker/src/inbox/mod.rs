@@ -1,10 +1,11 @@
-//! What waits for a person: proposals, questions, reviews, held steps and unknown outcomes.
+//! What waits for a person: proposals, requests, questions, reviews, held steps and unknown outcomes.
 
 mod approvals;
 pub mod contracts;
 mod flood;
 mod items;
 mod questions;
+mod requests;
 
 pub use items::not_waiting;
 

@@ -2,6 +2,7 @@
 
 use crate::Result;
 use crate::launcher::session::{Session, lost};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
@@ -9,6 +10,8 @@ use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use tokio::sync::Mutex;
 use writ_ipc::session;
+use writ_protocol::envelope::Envelope;
+use writ_protocol::grant::VerifiedGrant;
 use writ_protocol::ids::ExecutionId;
 use writ_protocol::launch::{Reply, Request};
 use writ_protocol::receipt::{End, Ran};
@@ -17,6 +20,8 @@ use writ_protocol::secret::SecretValue;
 pub struct Shell {
     /// The names of the secrets that its services were opened with.
     pub secrets: Vec<String>,
+    /// The grant that its supervisor holds it to.
+    pub grant: RefCell<Rc<VerifiedGrant>>,
     launcher: Rc<super::Control>,
     control: UnixStream,
     /// Only the holder of the job's turn uses it.
@@ -25,12 +30,22 @@ pub struct Shell {
 
 impl Shell {
     /// `session` must be at work on the draft.
-    pub async fn open(mut session: Session, secrets: BTreeMap<String, SecretValue>) -> Result<Self> {
+    pub async fn open(
+        mut session: Session,
+        grant: Rc<VerifiedGrant>,
+        secrets: BTreeMap<String, SecretValue>,
+    ) -> Result<Self> {
         let names = secrets.keys().cloned().collect();
         session.tell(&Request::OpenShell { secrets }).await?;
         let control = session::open(&session.link).map_err(lost)?;
         control.set_nonblocking(true).map_err(lost)?;
-        Ok(Self { secrets: names, launcher: session.control.clone(), control, session: session.into() })
+        Ok(Self {
+            secrets: names,
+            grant: grant.into(),
+            launcher: session.control.clone(),
+            control,
+            session: session.into(),
+        })
     }
 
     /// A session in which one command can be run. With `input`, its standard error is kept apart too.
@@ -49,6 +64,18 @@ impl Shell {
             _ => None,
         };
         self.session.lock().await.ask(&Request::ShowShell, pick).await
+    }
+
+    /// Has it go on under `grant`, which is in `signed`.
+    pub async fn amend(
+        &self,
+        grant: Rc<VerifiedGrant>,
+        signed: Envelope,
+        secrets: BTreeMap<String, SecretValue>,
+    ) -> Result<()> {
+        self.session.lock().await.tell(&Request::AmendShell { grant: signed, secrets }).await?;
+        self.grant.replace(grant);
+        Ok(())
     }
 
     /// Stages what the shell has changed as the plan of `execution`.

@@ -14,6 +14,7 @@ use crate::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
+use writ_protocol::amendment::Amendment;
 use writ_protocol::audit::{Done, Evidence};
 use writ_protocol::envelope::Envelope;
 use writ_protocol::ids::{AttemptId, ExecutionId, GrantId, JobKey};
@@ -150,6 +151,9 @@ pub struct Attempt {
     pub outside_total: u64,
     #[serde(default, skip_serializing_if = "Discards::is_empty")]
     pub discards: Discards,
+    /// What would allow all that it was denied under its present grant.
+    #[serde(default, skip_serializing_if = "Amendment::is_empty")]
+    pub denied: Amendment,
     /// The executions of the latest call.
     pub last: Vec<ExecutionId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

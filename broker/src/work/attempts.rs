@@ -149,7 +149,9 @@ impl Work {
             let why = Refusal::new(Code::NotRunning, message, "Call work_prepare, then work_start.");
             return self.end_attempt(job, Trigger::Overtake, &why);
         }
-        self.journal.update(&GrantId::new(&grant.id), |record: &mut GrantRecord| record.attempts = 1)?;
+        self.journal.update(&GrantId::new(&grant.id), |record: &mut GrantRecord| {
+            record.attempts = record.attempts.max(1)
+        })?;
         self.journal.update(&attempt.id, |attempt| carry_over(attempt, &earlier, grant, clock::now()))?;
         Ok(())
     }

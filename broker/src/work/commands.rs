@@ -8,7 +8,7 @@ use crate::decisions::admission::{Cause, Order};
 use crate::decisions::drafts::fresh_shell_notice;
 use crate::decisions::proof::Digests;
 use crate::launcher::{Session, Shell, unreported};
-use crate::records::{Execution, JobRecord};
+use crate::records::{Envelopes, Execution, JobRecord};
 use crate::work::{Activity, Authorized, Turn, Work};
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use writ_ipc::{clock, fault};
 use writ_protocol::grant::VerifiedGrant;
-use writ_protocol::ids::{ExecutionId, JobKey};
+use writ_protocol::ids::{ExecutionId, GrantId, JobKey};
 use writ_protocol::job::{SHELL, Target};
 use writ_protocol::receipt::{InDraft, Ran};
 use writ_protocol::secret::SecretValue;
@@ -89,6 +89,8 @@ impl Work {
         let turn = self.turn_however_late(&execution.key).await;
         match self.shell_to_gather_from(&turn).await {
             Ok(shell) => {
+                // Its changes are committed under the grant that judges them, which may amend the one that it began with.
+                execution.receipt.grant = GrantId::new(&shell.grant.borrow().id);
                 let gathered = shell.gather(&execution.receipt.execution).await;
                 self.commit_gathered(&turn, &mut execution, gathered).await;
             }
@@ -118,6 +120,7 @@ impl Work {
         // All that its commands were answered for is in the draft, so a shell that cannot be reached stops nothing.
         let Ok(shell) = self.shell_to_gather_from(turn).await else { return Ok(()) };
         let mut execution = self.new_execution(&job, &attempt, Some(shell_step()))?;
+        execution.receipt.grant = GrantId::new(&shell.grant.borrow().id);
         (execution.receipt.draft, execution.receipt.ran) = (Some(InDraft::Command), Ran::done());
         execution.reaches_outside = true;
         let gathered = match shell.gather(&execution.receipt.execution).await {
@@ -164,7 +167,7 @@ impl Work {
     /// The attempt's shell, with its view up to date, and a word for the agent if it takes the place of another.
     async fn shell(&self, turn: &Turn) -> Result<(Rc<Shell>, Option<String>)> {
         let mut end = None;
-        if let Some(shell) = turn.slot.shell() {
+        if let Some(shell) = self.live_shell(turn).await? {
             match shell.show().await {
                 Ok(None) => return Ok((shell, None)),
                 ended => end = ended.ok().flatten(),
@@ -180,10 +183,31 @@ impl Work {
 
     /// The attempt's shell, or if that is gone, one that lasts only while its layer is gathered.
     async fn shell_to_gather_from(&self, turn: &Turn) -> Result<Rc<Shell>> {
-        self.authorize(turn, &Cause::Command)?;
-        match turn.slot.shell() {
+        match self.live_shell(turn).await? {
             Some(shell) => Ok(shell),
             None => self.open_shell(turn).await,
+        }
+    }
+
+    /// The shell, if there is one, under the job's present grant.
+    async fn live_shell(&self, turn: &Turn) -> Result<Option<Rc<Shell>>> {
+        let Authorized { grant, attempt, .. } = self.authorize(turn, &Cause::Command)?;
+        if let Some(shell) = turn.slot.shell().filter(|shell| shell.grant.borrow().id != grant.id) {
+            let task = grant.job.task(&shell_step())?;
+            let secrets = self.authority.secrets.release(&grant.job, task, &grant.approvers, clock::now());
+            let signed = self.journal.get::<Envelopes>(&attempt.grant)?.grant;
+            if let Err(why) = async { shell.amend(grant.clone(), signed, secrets?).await }.await {
+                turn.slot.end_shell(&why);
+            }
+        }
+        Ok(turn.slot.shell())
+    }
+
+    pub(super) fn end_shell_that_cannot_follow(&self, key: &JobKey, grant: &VerifiedGrant) {
+        let slot = self.slot(key);
+        if slot.shell().is_some_and(|shell| !shell.grant.borrow().job.has_same_shell(&grant.job)) {
+            let message = "The grant was amended, and its shell had to start anew.";
+            slot.end_shell(&Refusal::new(Code::Cancelled, message, "Run it again."));
         }
     }
 
@@ -194,7 +218,7 @@ impl Work {
         let secrets = release()?;
         let mut session = self.open_session(Some(&attempt.grant)).await?;
         self.use_draft(&turn.key, &attempt.grant, &mut session).await?;
-        let shell = Rc::new(Shell::open(session, secrets.clone()).await?);
+        let shell = Rc::new(Shell::open(session, grant.clone(), secrets.clone()).await?);
         shell.show().await?;
         // A stop, or a change to a secret, that came meanwhile has found no shell to end.
         self.authorize(turn, &Cause::Command)?;

@@ -16,6 +16,8 @@ pub enum GrantEnd {
     Expired,
     Revoked,
     Superseded,
+    /// Superseded by a grant that allows all that it did, so nothing that runs has to stop.
+    Amended,
 }
 
 impl Work {
@@ -37,7 +39,8 @@ impl Work {
             self.journal.put(&record)?;
             self.journal.delete::<Prepared>(key)?;
             if let Some(old) = &before.grant {
-                self.end_grant(old, GrantEnd::Superseded, &format!("superseded by {id}"), Some(operator))?;
+                let end = if grant.job.amends.is_some() { GrantEnd::Amended } else { GrantEnd::Superseded };
+                self.end_grant(old, end, &format!("superseded by {id}"), Some(operator))?;
             }
             let job = self.journal.update(key, |job: &mut JobRecord| {
                 job.title.clone_from(&grant.job.title);
@@ -48,6 +51,7 @@ impl Work {
             self.carry_attempt_over(&job, &grant)?;
             self.start_schedule(key, &grant)
         })?;
+        self.end_shell_that_cannot_follow(key, &grant);
         Ok(record.report)
     }
 
@@ -67,7 +71,7 @@ impl Work {
         let is_newest = job.grant.as_ref() == Some(&grant.report.id);
         if is_newest && end == GrantEnd::Expired {
             self.slot(&job.key).stop_unless_cleanup(&why);
-        } else if is_newest {
+        } else if is_newest && end != GrantEnd::Amended {
             self.slot(&job.key).stop(&why);
         }
         self.journal.write(|| {
@@ -77,7 +81,7 @@ impl Work {
                 return Ok(());
             }
             self.drop_held(&job.key, &why)?;
-            if end != GrantEnd::Superseded {
+            if matches!(end, GrantEnd::Expired | GrantEnd::Revoked) {
                 self.end_schedule(&job.key, cause)?;
                 self.end_attempt(&job, Trigger::Fail, &why)?;
             }
@@ -91,7 +95,9 @@ impl GrantEnd {
         match self {
             Self::Expired => (GrantState::Expired, Audit::GrantExpired { id, cause }),
             Self::Revoked => (GrantState::Revoked, Audit::GrantRevoked { id, cause }),
-            Self::Superseded => (GrantState::Superseded, Audit::GrantSuperseded { id, cause }),
+            Self::Superseded | Self::Amended => {
+                (GrantState::Superseded, Audit::GrantSuperseded { id, cause })
+            }
         }
     }
 }

@@ -1,11 +1,11 @@
-//! The options that narrow a proposal.
+//! The options that narrow a proposal or a request.
 
 use crate::jobs::trial::assignment;
 use writ_operator::narrow::Narrowing;
 use writ_protocol::jobfile;
 
 #[derive(clap::Args, Clone)]
-#[command(next_help_heading = "Narrowing a proposal")]
+#[command(next_help_heading = "Narrowing a proposal or a request")]
 pub struct NarrowingFlags {
     /// Let the grant end sooner
     #[arg(long, value_name = "DURATION", value_parser = jobfile::duration)]
@@ -37,12 +37,34 @@ pub struct NarrowingFlags {
     /// Have a person accept the result
     #[arg(long)]
     review: bool,
+    /// Of a request, keep only this host; may be repeated
+    #[arg(long, value_name = "HOST:PORT")]
+    net: Vec<String>,
+    /// Of a request, keep only this tool; may be repeated
+    #[arg(long = "tool", value_name = "PATH")]
+    tools: Vec<String>,
+    /// Of a request, leave out these parts
+    #[arg(long, value_name = "PART,...", value_delimiter = ',', value_parser = ["net", "tools", "limits", "expires"])]
+    drop: Vec<String>,
 }
 
 impl From<NarrowingFlags> for Narrowing {
     fn from(flags: NarrowingFlags) -> Self {
-        let NarrowingFlags { expires, steps, without, write, no_write, hide, param, rate, hold, review } =
-            flags;
-        Self { expires, steps, without, write, no_write, hide, param, rate, hold, review }
+        let NarrowingFlags {
+            expires,
+            steps,
+            without,
+            write,
+            no_write,
+            hide,
+            param,
+            rate,
+            hold,
+            review,
+            net,
+            tools,
+            drop,
+        } = flags;
+        Self { expires, steps, without, write, no_write, hide, param, rate, hold, review, net, tools, drop }
     }
 }

@@ -1,6 +1,7 @@
 //! One inbox item, in a line and in full.
 
 use crate::context::Context;
+use crate::jobs::allow::{self, Amended};
 use crate::jobs::page::{Page, Tone};
 use crate::jobs::{grants, review};
 use crate::operate::{diff, style};
@@ -27,8 +28,10 @@ const PART_OF_A_DRAFT: &str = "The checks cannot run on this part alone, so it l
 pub struct Opened {
     pub item: InboxItem,
     pub page: Page,
-    /// What approving a proposal would sign.
+    /// What approving a proposal or a request would sign.
     pub job: Option<Job>,
+    /// For a request: whether the grant that it amends has a completion grant.
+    pub may_complete: bool,
 }
 
 impl Opened {
@@ -47,6 +50,7 @@ pub fn summary(item: &InboxItem) -> (&'static str, String) {
         Waiting::Proposal { proposal, .. } if proposal.job.is_none() => ("advisory", proposal.title.clone()),
         Waiting::Proposal { proposal, revises: Some(_) } => ("revised", proposal.title.clone()),
         Waiting::Proposal { proposal, .. } => ("proposal", proposal.title.clone()),
+        Waiting::Request { reason, .. } => ("request", format!("{job}: {reason}")),
         Waiting::Review { note, .. } => ("review", noted(note)),
         Waiting::Blocked { note } => ("blocked", noted(note)),
         Waiting::Held { step, .. } => ("held", format!("{job}: step {step}")),
@@ -60,6 +64,7 @@ pub fn summary(item: &InboxItem) -> (&'static str, String) {
 pub fn question(item: &InboxItem) -> &'static str {
     match item.waiting {
         Waiting::Proposal { .. } => "Record your approval of this advisory proposal?",
+        Waiting::Request { .. } => "Add this to the grant?",
         Waiting::Review { draft: true, .. } => "Land these changes in the workspace?",
         Waiting::Review { .. } => "Accept this work as complete?",
         Waiting::Blocked { .. } => "Send it back to the agent to go on?",
@@ -95,10 +100,12 @@ pub fn open_part(
             page.heading("This is the job as you narrowed it:");
         }
         page.append(review::with_notes(context, &job)?);
-        return Ok(Opened { item, page, job: Some(job) });
+        return Ok(Opened { item, page, job: Some(job), may_complete: false });
     }
-    if !narrowing.is_empty() {
-        bail!("only a proposal with a job can be narrowed; `--note` tells the agent what you want");
+    if !narrowing.is_empty() && !matches!(item.waiting, Waiting::Request { .. }) {
+        bail!(
+            "only a request, or a proposal with a job, can be narrowed; `--note` tells the agent what you want"
+        );
     }
     match &item.waiting {
         Waiting::Proposal { proposal, revises } => {
@@ -106,6 +113,24 @@ pub fn open_part(
             pitch(&item, proposal, revises.as_deref(), true, &mut page);
             page.gap();
             page.say(Tone::Risk, ADVISORY);
+        }
+        Waiting::Request { reason, amendment, grant } => {
+            let (Amended { job: amended, may_complete }, review) =
+                allow::open(context, grant, amendment, narrowing)?;
+            page.heading(format!("Request {id}: agent {agent} asks for more in {job}"));
+            let mut words = Page::default();
+            words.quoted(reason);
+            if !in_full && words.shorten(EXCERPT.0, EXCERPT.1) {
+                words.marked(
+                    "  ",
+                    "  ",
+                    Tone::Plain,
+                    format!("(cut short: `writ inbox {id} --all` has all of it)"),
+                );
+            }
+            page.extend(words);
+            page.append(review);
+            return Ok(Opened { item, page, job: Some(amended), may_complete });
         }
         Waiting::Review { note, proof, draft } => {
             page.heading(format!("Review {id}: agent {agent} says that {job} is done"));
@@ -152,11 +177,14 @@ pub fn open_part(
         }
     }
     page.row("digest", item.digest.to_string());
-    Ok(Opened { item, page, job: None })
+    Ok(Opened { item, page, job: None, may_complete: false })
 }
 
-/// The job of a proposal that has one, with no narrowing.
+/// The job of a request, or of a proposal that has one, with no narrowing.
 pub fn resolve_as_proposed(context: &Context, item: &InboxItem) -> Result<Option<Job>> {
+    if let Waiting::Request { amendment, grant, .. } = &item.waiting {
+        return Ok(Some(allow::open(context, grant, amendment, &Narrowing::default())?.0.job));
+    }
     let Waiting::Proposal { proposal, .. } = &item.waiting else { return Ok(None) };
     let Some(file) = &proposal.job else { return Ok(None) };
     proposed_job(context, item, proposal, file, &Narrowing::default()).map(Some)

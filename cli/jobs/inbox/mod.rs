@@ -5,6 +5,7 @@ mod flags;
 mod item;
 mod screen;
 
+use super::allow::Amended;
 use super::authorize::{self, Consent};
 use super::page;
 use super::terminal::{self, Terminal};
@@ -89,7 +90,7 @@ fn fetch(context: &Context) -> Result<Vec<InboxItem>> {
 
 /// Whether an agent can make such an item at will.
 fn is_request(item: &InboxItem) -> bool {
-    matches!(item.waiting, Waiting::Proposal { .. } | Waiting::Question { .. })
+    matches!(item.waiting, Waiting::Proposal { .. } | Waiting::Request { .. } | Waiting::Question { .. })
 }
 
 /// `id` is an item's own, or that of a job with just one item.
@@ -184,9 +185,17 @@ fn approve(
     mut note: Option<String>,
     landing: Landing,
 ) -> Result<ExitCode> {
-    let Opened { item, page, job } = opened;
+    let Opened { item, page, job, may_complete } = opened;
     let seen = Seen { id: item.id.clone(), digest: item.digest };
     if let Some(job) = job {
+        if job.amends.is_some() {
+            return Amended { job, may_complete }.sign(
+                context,
+                page,
+                consent,
+                Some(Approval { item: seen, note }),
+            );
+        }
         let complete = consent.obtain(&job, || Ok(page))?;
         return authorize::sign(
             context,

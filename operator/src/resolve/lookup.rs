@@ -25,10 +25,8 @@ pub fn look_up(draft: Draft, folder: &Path, person: &Person) -> Result<Job, Vec<
 
     let written = job.tools.iter().chain(&job.cache).map(|path| locate(path)).collect();
     for (at, tool) in job.tools.iter_mut().enumerate() {
-        match fs::canonicalize(locate(tool)).and_then(|path| real(&path)) {
-            Ok(path) => *tool = path,
-            Err(error) => faults.push(unreadable(format!("tools[{at}]"), tool, &error)),
-        }
+        let path = locate(tool);
+        faults.extend(real_tool(format!("tools[{at}]"), tool, &path).err());
     }
     outside_paths(&mut job, person, &mut faults);
     for (name, file) in ca_files {
@@ -58,6 +56,13 @@ pub fn look_up(draft: Draft, folder: &Path, person: &Person) -> Result<Job, Vec<
         job.links = links::find(&job, written);
     }
     if faults.is_empty() { Ok(job) } else { Err(faults) }
+}
+
+/// Replaces `tool`, which is at `path`, with where it really is.
+pub(super) fn real_tool(key: String, tool: &mut String, path: &Path) -> Result<(), Fault> {
+    let found = fs::canonicalize(path).and_then(|path| real(&path));
+    *tool = found.map_err(|error| unreadable(key, tool, &error))?;
+    Ok(())
 }
 
 /// Makes caches and hidden paths absolute, or relative where they lie in the workspace.
@@ -100,7 +105,7 @@ fn follow_directories(pattern: String) -> String {
     pattern
 }
 
-fn look_up_action(key: &str, action: &mut Action, person: &Person) -> Result<(), Fault> {
+pub(super) fn look_up_action(key: &str, action: &mut Action, person: &Person) -> Result<(), Fault> {
     for value in action.env.values_mut() {
         *value = expand_list(person, value);
     }

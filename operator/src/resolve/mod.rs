@@ -1,5 +1,6 @@
 //! From a job as it was written to the job that is signed: every path, program and user looked up.
 
+mod amend;
 mod files;
 pub mod git;
 mod links;
@@ -17,7 +18,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use writ_protocol::job::{Grantee, Job};
-use writ_protocol::jobfile::{self, Draft, Lines, Located};
+use writ_protocol::jobfile::{self, Draft, Lines};
 use writ_protocol::report::{AgentReport, InboxItem, Proposal};
 use writ_protocol::rules::{self, Fault};
 use writ_protocol::text::{self, quote};
@@ -97,7 +98,7 @@ impl Resolver {
     /// The job that was signed before, bound to its agent, workspace and pinned files as they are now.
     /// What its job file says by now plays no part.
     pub fn renewal(&self, signed: &Job, lifetime: Option<u64>) -> Result<Job> {
-        let mut job = Job { lifetime: lifetime.unwrap_or(signed.lifetime), ..signed.clone() };
+        let mut job = Job { lifetime: lifetime.unwrap_or(signed.lifetime), amends: None, ..signed.clone() };
         let gone = |fault: Fault| anyhow!("{} cannot be renewed: {fault}", signed.id);
         job.agent = grantee(&self.agents, Some(&signed.agent.name)).map_err(gone)?;
         if let Some(workspace) = &mut job.workspace {
@@ -106,17 +107,19 @@ impl Resolver {
         Ok(self.check_and_pin(job, &Origin { name: signed.id.clone(), lines: Lines::default() })?)
     }
 
-    /// Each stage reads more of the disk than the one before, and runs only if that found no fault.
     fn check_and_pin(&self, mut job: Job, origin: &Origin) -> Result<Job, Refusal> {
-        let mut faults = rules::resolved(&job, &[nix::unistd::geteuid().as_raw()]);
-        faults.extend(reaches_instance(&self.directory, &job));
-        if faults.is_empty() {
-            faults = patterns::faults(&job);
-        }
+        let mut faults = self.faults(&job);
         if faults.is_empty() {
             faults.extend(pins::bind(&mut job).err());
         }
         if faults.is_empty() { Ok(job) } else { Err(origin.refusal(faults)) }
+    }
+
+    /// The second stage reads more of the disk than the first, and runs only if that found no fault.
+    fn faults(&self, job: &Job) -> Vec<Fault> {
+        let mut faults = rules::resolved(job, &[nix::unistd::geteuid().as_raw()]);
+        faults.extend(reaches_instance(&self.directory, job));
+        if faults.is_empty() { patterns::faults(job) } else { faults }
     }
 }
 
@@ -138,7 +141,7 @@ impl Origin {
     }
 }
 
-fn invalid(name: &str, faults: &[Located]) -> Refusal {
+fn invalid(name: &str, faults: &[impl std::fmt::Display]) -> Refusal {
     let listed: String = faults.iter().map(|fault| format!("\n  {fault}")).collect();
     let message = format!("{} cannot be granted:{listed}", text::visible(name));
     Refusal::new(Code::InvalidJob, message, "Nothing was signed and nothing ran.")

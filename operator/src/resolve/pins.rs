@@ -34,6 +34,16 @@ pub fn bind(job: &mut Job) -> Result<(), Fault> {
     Ok(())
 }
 
+/// Adds the pins that [`bind`] would add, and leaves the job's own as they were signed.
+pub fn bind_new(job: &mut Job) -> Result<(), Fault> {
+    let signed = job.workspace.as_ref().map(|workspace| workspace.pin.clone()).unwrap_or_default();
+    bind(job)?;
+    if let Some(workspace) = &mut job.workspace {
+        workspace.pin.splice(..signed.len(), signed);
+    }
+    Ok(())
+}
+
 fn check_size(pins: &[Pin]) -> Result<(), Fault> {
     let paths: Vec<_> = pins.iter().flat_map(|pin| pin.existing.iter().flatten()).collect();
     if text::json(&paths).len() as u64 <= MAX_LISTED_BYTES {

@@ -20,6 +20,9 @@ pub use section::{Entries, Entry, Section};
 /// What stands in place of the risks when there are none.
 pub const NO_RISKS: &str = "No network, secret or socket. Every change can be undone.";
 
+const DIGEST: &str = "digest";
+const AMENDS: &str = "amends";
+
 /// The parts, in the order in which they are to be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Review {
@@ -45,6 +48,41 @@ impl Review {
         sections.push(terms(job, has_cgroups, now));
         Self { summary: summary(job), risks: risks::of(job), sections }
     }
+
+    /// Only what `earlier` does not say. It comes from the two whole reviews, so it leaves out no new power.
+    pub fn beyond(mut self, earlier: &Self) -> Self {
+        self.summary.entries = Entries::default();
+        self.risks.retain(|risk| !earlier.risks.contains(risk));
+        for section in &mut self.sections {
+            let Some(before) = earlier.sections.iter().find(|before| before.heading == section.heading)
+            else {
+                section.heading += " (new)";
+                continue;
+            };
+            let is_new = |entry: &&Entry| !before.entries.0.contains(entry);
+            let mut changed = Entries::default();
+            for entry in section.entries.0.iter().filter(is_new) {
+                changed.0.push(entry.clone());
+                if let Some(text) = replaced(entry, before, section) {
+                    changed.row("  before", text);
+                }
+            }
+            section.entries = changed;
+        }
+        self.sections.retain(|section| !section.entries.0.is_empty());
+        self
+    }
+}
+
+/// What the row with the label of `entry` said `before`, if it no longer says so `now`.
+fn replaced<'a>(entry: &Entry, before: &'a Section, now: &Section) -> Option<&'a str> {
+    let Entry::Row { label, .. } = entry else { return None };
+    before.entries.0.iter().filter(|old| !now.entries.0.contains(old)).find_map(|old| match old {
+        Entry::Row { label: same, text } if same == label && ![DIGEST, AMENDS].contains(&label.as_str()) => {
+            Some(text.as_str())
+        }
+        _ => None,
+    })
 }
 
 /// Whether this step is the shell, as writ itself makes it. Any other is shown in full.
@@ -63,8 +101,12 @@ fn summary(job: &Job) -> Section {
     if job.title != job.id {
         entries.quote(&job.title);
     }
-    let (agent, life) = (&job.agent, text::duration(job.lifetime));
-    entries.under(format!("Job {}, for agent {} (uid {}), for {life}", job.id, agent.name, agent.uid))
+    let life = match job.amends.as_ref().and_then(|amends| amends.until) {
+        Some(until) => format!("until {}", until.strftime("%F %T UTC")),
+        None => format!("for {}", text::duration(job.lifetime)),
+    };
+    let agent = &job.agent;
+    entries.under(format!("Job {}, for agent {} (uid {}), {life}", job.id, agent.name, agent.uid))
 }
 
 /// The risks in one short sentence, for the foot of a long review.
@@ -182,7 +224,10 @@ fn terms(job: &Job, has_cgroups: bool, now: Timestamp) -> Section {
     if let Some(source) = &job.source {
         entries.row("job file", word(source));
     }
-    entries.row("digest", job.digest().to_string());
+    if let Some(amends) = &job.amends {
+        entries.row(AMENDS, format!("grant {}", amends.grant));
+    }
+    entries.row(DIGEST, job.digest().to_string());
     entries.under("Terms")
 }
 

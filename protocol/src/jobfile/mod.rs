@@ -1,5 +1,6 @@
 //! Job files: from the text that a person or an agent wrote to a job that has yet to be resolved.
 
+mod additions;
 mod proposal;
 mod read;
 mod table;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use toml::de::DeTable;
 
+pub use additions::{further_steps, raised_limits};
 pub use proposal::{check_proposal, type_faults};
 pub use units::{duration, path_pattern, rate};
 

@@ -139,7 +139,7 @@ fn workspace(table: &mut Table<'_>, hide: Vec<String>) -> Option<Workspace> {
     })
 }
 
-fn limits(field: &Field<'_>, default: Limits) -> Option<Limits> {
+pub fn limits(field: &Field<'_>, default: Limits) -> Option<Limits> {
     let mut table = field.table()?;
     let size = |field: &Field<'_>| field.measure(units::size);
     let limits = Limits {
@@ -189,7 +189,7 @@ fn service(name: &str, field: &Field<'_>, ca_files: &mut BTreeMap<String, String
     Some(service)
 }
 
-fn step(name: &str, field: &Field<'_>, heirs: &mut Vec<String>) -> Option<Step> {
+pub fn step(name: &str, field: &Field<'_>, heirs: &mut Vec<String>) -> Option<Step> {
     let mut table = field.table()?;
     let step = Step {
         description: table.or_empty("description", Field::text),

@@ -21,6 +21,7 @@ pub enum Arguments {
     WorkReconcile(OfJob),
     WorkFinish(WorkFinish),
     WorkArtifactRead(WorkArtifactRead),
+    WorkRequest(WorkRequest),
     ContractPropose(ContractPropose),
     ContractGet(ContractGet),
     ContractList(Nothing),
@@ -162,6 +163,36 @@ http = { service = "chat", method = "POST", path = "/x", json = { text = "{text}
 [services.chat] url, secret (its name), header = "Authorization: Bearer {secret}", allow = ["POST /x"].
 A scheduled_task needs schedule = "0 3 * * *" and timezone; on_schedule = ["step"] runs without you.
 A research job may write one file: its deliverable."#;
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WorkRequest {
+    /// The job's id
+    #[schemars(length(max = 200))]
+    pub job: String,
+    /// Why, for the operator
+    #[schemars(length(max = 1000))]
+    pub reason: String,
+    /// More paths or patterns to change
+    pub write: Option<Vec<String>>,
+    /// More host:port to reach
+    pub net: Option<Vec<String>>,
+    /// The step or check that net is for; default the shell
+    #[schemars(length(max = 200))]
+    pub step: Option<String>,
+    /// More absolute paths to read and run
+    pub tools: Option<Vec<String>>,
+    /// New [steps.NAME] tables, in TOML
+    #[schemars(length(max = 16000))]
+    pub steps: Option<String>,
+    /// Higher limits, such as {"memory": "8GiB"}
+    pub limits: Option<Map<String, Value>>,
+    /// How much longer, such as 2h
+    #[schemars(length(max = 40))]
+    pub expires: Option<String>,
+    /// Seconds to wait for the decision; default 0
+    pub wait: Option<u64>,
+}
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

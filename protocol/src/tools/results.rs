@@ -2,6 +2,7 @@
 //!
 //! The crates that root links do without `schemars`, so a field of one of their types says what it is in JSON.
 
+use crate::amendment::Amendment;
 use crate::ids::{AttemptId, ContractId, ExecutionId, QuestionId};
 use crate::job::{Limits, Schedule};
 use crate::receipt::Outcome;
@@ -31,6 +32,7 @@ pub enum ToolResult {
     Artifact(ArtifactPiece),
     Contract(Box<ContractDescription>),
     ContractList(ContractList),
+    Request(RequestResult),
     Question(QuestionResult),
     State(StateResult),
 }
@@ -60,7 +62,16 @@ impl From<Refusal> for ToolResult {
 impl From<&Refusal> for Refused {
     fn from(why: &Refusal) -> Self {
         let (message, next) = (text::clip(&why.message, 6000), text::clip(&why.next, 3000));
-        Self { ok: false, code: why.code, message, ran: false, next, execution: None, outcome: None }
+        Self {
+            ok: false,
+            code: why.code,
+            message,
+            ran: false,
+            next,
+            execution: None,
+            outcome: None,
+            request: None,
+        }
     }
 }
 
@@ -80,6 +91,10 @@ pub struct Refused {
     pub execution: Option<ExecutionId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
+
+    /// The arguments of a `work_request` for the authority that was lacking.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Box<RequestArguments>>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -274,6 +289,10 @@ pub struct StepResult {
     pub next: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after: Option<String>,
+
+    /// The arguments of a `work_request` for the authority that was lacking.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Box<RequestArguments>>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -316,6 +335,10 @@ pub struct CheckResults {
     pub passed: bool,
     pub evidence: Vec<CheckResult>,
     pub next: String,
+
+    /// The arguments of a `work_request` for the authority that was lacking.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Box<RequestArguments>>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -413,6 +436,24 @@ pub struct ContractSummary {
     pub job: Option<String>,
     #[schemars(with = "String")]
     pub proposed_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct RequestResult {
+    pub ok: bool,
+    pub request: ContractId,
+    pub status: ContractStatus,
+    pub job: String,
+    pub note: Option<String>,
+    pub next: String,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct RequestArguments {
+    pub job: String,
+    pub reason: String,
+    #[serde(flatten)]
+    pub amendment: Amendment,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]

@@ -154,8 +154,7 @@ impl<'a> View<'a> {
     fn denied(&self, path: &Path, why: Denial) -> Refusal {
         let write = self.rules.as_ref().map(|(_, write)| write.texts().join(", ")).unwrap_or_default();
         let message = format!("{} may not be changed: {}.", name::quote(path), why.reason());
-        let next =
-            format!("The job may write: {write}. For more, ask the operator, or use contract_propose.");
+        let next = format!("The job may write: {write}. For more, use work_request or contract_propose.");
         let suggestion = twins::suggest(self, path).map(|question| question + " ").unwrap_or_default();
         Refusal::new(Code::PathDenied, message, suggestion + &next)
     }

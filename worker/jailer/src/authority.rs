@@ -66,6 +66,17 @@ impl Authority {
         Ok(Self { authorization: Authorization::Notifier(text), instance, grant })
     }
 
+    /// Refuses a grant for another job or agent, an earlier one, and a trial.
+    pub fn amended(&self, paths: &Paths, envelope: Envelope) -> Result<Self, Refusal> {
+        let amended = Self::granted(paths, envelope)?;
+        let (old, new) = (&self.grant, &amended.grant);
+        let is_same_job = new.job.id == old.job.id && new.job.agent == old.job.agent;
+        if !is_same_job || new.issued_at < old.issued_at || old.trial.or(new.trial).is_some() {
+            return Err(invalid("it does not follow the session's grant".to_owned()));
+        }
+        Ok(amended)
+    }
+
     pub fn verify_acceptance(&self, paths: &Paths, envelope: &Envelope) -> Result<(), Refusal> {
         if signed_by_issuer::<Acceptance>(paths, envelope)?.instance != self.instance.id {
             return Err(invalid("its acceptance was made for another instance".to_owned()));

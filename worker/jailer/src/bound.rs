@@ -23,6 +23,8 @@ use writ_core::terms::{BUILTIN_TIMEOUT, Target};
 pub struct Bound<'a> {
     pub session: &'a Session<'a>,
     pub authority: Authority,
+    /// A later grant, under which the session's shell goes on.
+    amended: Option<Authority>,
     pub reach: Reach,
     pub slot: Slot,
     pub shared: Shared,
@@ -46,7 +48,7 @@ impl<'a> Bound<'a> {
         let shared = Shared { stage: paths.stage(), cgroup, idmaps: Default::default() };
         let sandboxes = Sandboxes::new(resources.views.clone());
         let store = Store::of_job(paths, job).map_err(disk::unusable(paths.stores().display()))?;
-        Ok(Self { session, authority, reach, slot, shared, store, sandboxes, egress: None })
+        Ok(Self { session, authority, amended: None, reach, slot, shared, store, sandboxes, egress: None })
     }
 
     /// Starts the supervisor, which answers the broker's `request`, and serves it. Gives its exit status.
@@ -76,6 +78,10 @@ impl<'a> Bound<'a> {
             Request::Plans(frame) => answer(self.session.work_on_plans(&frame, Some(&job.id))?),
             Request::VerifyAcceptance(signed) => {
                 answer(self.authority.verify_acceptance(self.session.paths, &signed)?)
+            }
+            Request::Amend(signed) => {
+                self.amended = Some(self.authority.amended(self.session.paths, signed)?);
+                answer(())
             }
             Request::List { pattern, directory } => answer(hidden::list(job, pattern, directory.as_ref())?),
             Request::DigestHidden(matches) => answer(hidden::digest(job, &matches)?),
@@ -117,7 +123,9 @@ impl<'a> Bound<'a> {
             Some(action) => Duration::from_secs(action.timeout),
             None => Duration::from_secs(BUILTIN_TIMEOUT),
         };
-        let has_network = self.has_network(&options.target);
+        // A shell may be granted a network while it runs.
+        let job = &self.authority.grant.job;
+        let has_network = job.has_network(&options.target) || job.is_shell(&options.target);
         let (programs, authorization) = (self.session.programs, &self.authority.authorization);
         let sandbox = self.sandboxes.take(blueprint, &mut self.shared, programs, authorization)?;
         let descriptors =
@@ -126,19 +134,15 @@ impl<'a> Bound<'a> {
     }
 
     fn start_egress(&mut self, target: &Target) -> Answer {
-        self.authority.allow(target)?;
-        if !self.has_network(target) {
+        let authority = self.amended.as_ref().unwrap_or(&self.authority);
+        authority.allow(target)?;
+        if !authority.grant.job.has_network(target) {
             return Err(misuse("asked for a network that the step does not have"));
         }
         let proxy = self.session.paths.instance()?.proxy;
         let (process, control) = helpers::egress::start(self.slot.egress)?;
         self.egress = Some(process);
         Ok((proxy.into(), vec![control.into()]))
-    }
-
-    fn has_network(&self, target: &Target) -> bool {
-        let reach = self.authority.grant.job.task(target).map(|task| &task.action.reach);
-        reach.is_some_and(|reach| !reach.net.is_empty() || !reach.services.is_empty())
     }
 
     /// Where the supervisor may write, for the steps with this uid, what lasts only for this session.

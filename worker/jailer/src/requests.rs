@@ -38,6 +38,8 @@ pub enum Request {
     Plans(String),
     /// Refuses unless this instance's issuer has signed this acceptance.
     VerifyAcceptance(Envelope),
+    /// Refuses unless this is a grant for the same job. It then decides which steps get an egress process, and nothing else.
+    Amend(Envelope),
     /// Gives each name in a directory that an absolute `hide` pattern reaches, and whether it is a directory.
     List {
         pattern: usize,
@@ -79,6 +81,7 @@ impl Request {
             Self::Plans(_) | Self::VerifyAcceptance(_) | Self::Build(_) => &[Idle],
             Self::List { .. } | Self::DigestHidden(_) => &[Idle, Running],
             Self::StartEgress(_) | Self::StopEgress | Self::Discard { .. } => &[Idle, Running],
+            Self::Amend(_) => &[Running],
             Self::HeldFiles { .. } | Self::KillStep | Self::ReadMarks | Self::Retire { .. } => &[Running],
         };
         states.contains(&state)

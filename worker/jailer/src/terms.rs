@@ -121,6 +121,11 @@ impl Job {
         self.shell && matches!(target, Target::Step(name) if name == SHELL)
     }
 
+    pub fn has_network(&self, target: &Target) -> bool {
+        let reach = self.task(target).map(|task| &task.action.reach);
+        reach.is_some_and(|reach| !reach.net.is_empty() || !reach.services.is_empty())
+    }
+
     /// The uids that steps and checks run as in place of the job's own, with their gids.
     pub fn users(&self) -> impl Iterator<Item = (u32, u32)> {
         let tasks = self.steps.values().chain(self.checks.values());

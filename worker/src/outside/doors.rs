@@ -16,7 +16,8 @@ pub struct Doors {
     pub services: Vec<u16>,
 }
 
-pub fn open(reach: &Reach, sockets: Sockets) -> io::Result<Doors> {
+/// The proxy and the services get the given ports, or else any.
+pub fn open(reach: &Reach, proxy: Option<u16>, services: &[u16], sockets: Sockets) -> io::Result<Doors> {
     let mut all = Vec::new();
     // First, since their ports are given. One that cannot be had, as without IPv6, is left to the proxy.
     for to in Hosts::parse(&reach.net).unwrap_or_default().loopback() {
@@ -27,15 +28,16 @@ pub fn open(reach: &Reach, sockets: Sockets) -> io::Result<Doors> {
             );
         }
     }
-    let mut add = |door| {
-        let listener = listen((Ipv4Addr::LOCALHOST, 0).into(), sockets)?;
+    let mut add = |door, port: Option<u16>| {
+        let listener = listen((Ipv4Addr::LOCALHOST, port.unwrap_or(0)).into(), sockets)?;
         let port = listener.local_addr()?.port();
         all.push((door, listener));
         Ok(port)
     };
-    let proxy = add(Door::Proxy)?;
-    let services =
-        (0..reach.services.len()).map(|index| add(Door::Service(index))).collect::<io::Result<_>>()?;
+    let proxy = add(Door::Proxy, proxy)?;
+    let services = (0..reach.services.len())
+        .map(|index| add(Door::Service(index), services.get(index).copied()))
+        .collect::<io::Result<_>>()?;
     Ok(Doors { all, proxy, services })
 }
 

@@ -62,6 +62,14 @@ impl Outside {
         Ok(outside)
     }
 
+    /// For a shell whose `net` has grown. Its processes know the ports that it has, so those stay.
+    pub fn reopen(&mut self, reaching: &Reaching, sockets: Sockets) -> Result<(), Refusal> {
+        if let Some(mut egress) = self.egress.take() {
+            egress.stop();
+        }
+        self.open(reaching, sockets)
+    }
+
     fn open(&mut self, reaching: &Reaching, sockets: Sockets) -> Result<(), Refusal> {
         let Reaching { job, action, run, .. } = *reaching;
         let mut scope = scope(reaching);
@@ -72,7 +80,8 @@ impl Outside {
                 (Duty::Call { http: Box::new(http.clone()), request, idempotency_key }, Vec::new())
             }
             _ => {
-                let doors = doors::open(&action.reach, sockets).map_err(cannot("listen in the sandbox"))?;
+                let doors = doors::open(&action.reach, self.proxy, &self.services, sockets)
+                    .map_err(cannot("listen in the sandbox"))?;
                 (self.proxy, self.services) = (Some(doors.proxy), doors.services.clone());
                 scope.ports = doors.services;
                 let (doors, listeners) = doors.all.into_iter().unzip();

@@ -112,6 +112,7 @@ impl<'a> Session<'a> {
                     Err(refusal) => Err(refusal),
                 },
                 Request::ShowShell => self.show_shell(),
+                Request::AmendShell { grant, secrets } => self.amend_shell(grant, secrets),
                 Request::Gather { execution } => self.gather(&execution),
                 // These may be about an earlier workspace of the job, which this process cannot reach.
                 Request::Undo { .. }

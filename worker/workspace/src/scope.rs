@@ -48,7 +48,7 @@ impl Denial {
             Self::Pinned => "it is pinned",
             Self::PinnedExisting => "it is pinned as it was reviewed, so additions belong in a new file",
             Self::Cache => "it is in a cache, which is never committed",
-            Self::OutsideWrite => "it is outside `write`",
+            Self::OutsideWrite => writ_protocol::receipt::Discarded::OUTSIDE_WRITE,
             Self::Git => "it is under .git, and no `write` pattern names .git",
             Self::GitControl => "git's hooks and config need a `write` pattern of their own",
             Self::GitProgram => {

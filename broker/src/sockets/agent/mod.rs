@@ -2,6 +2,7 @@
 
 mod artifacts;
 mod commands;
+mod cures;
 mod describe;
 mod fit;
 
@@ -23,8 +24,10 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 use writ_ipc::clock;
+use writ_protocol::amendment::PATH_PARAMS;
 use writ_protocol::audit::Audit;
 use writ_protocol::report::{Mode, Refused, name_of};
+use writ_protocol::tools::arguments::WorkStep;
 use writ_protocol::tools::results::ToolResult;
 use writ_protocol::tools::{self, Arguments, Call};
 use writ_protocol::{Code, Refusal, seconds_between, text};
@@ -76,11 +79,21 @@ impl Caller {
             Some(Value::String(job)) => Some(job),
             _ => None,
         };
+        let paths: Vec<String> = match &admitted {
+            Ok(Arguments::WorkStep(WorkStep { params: Some(params), .. })) => PATH_PARAMS
+                .iter()
+                .filter_map(|name| Some(text::clip(params.get(*name)?.as_str()?, 4096)))
+                .collect(),
+            _ => Vec::new(),
+        };
         let result = match admitted {
             Ok(arguments) => dispatch(broker, self, &agent, &call, arguments, connection).await,
             Err(why) => Err(why),
         };
-        let result = result.unwrap_or_else(ToolResult::from);
+        let mut result = result.unwrap_or_else(ToolResult::from);
+        if let Some(job) = &job {
+            cures::attach(broker, &agent.name, job, &paths, &mut result);
+        }
         if let ToolResult::Refused(refused) = &result
             && !refused.ran
         {
@@ -153,7 +166,8 @@ fn admit(broker: &Broker, agent: &AgentRecord, call: &Call) -> Result<Arguments>
         }
     }
     if agent.paused
-        && (writes_state || matches!(tool.name, "contract_propose" | "contract_archive" | "ask_owner"))
+        && (writes_state
+            || matches!(tool.name, "work_request" | "contract_propose" | "contract_archive" | "ask_owner"))
     {
         let next = format!("Wait until the operator runs `writ agents resume {}`.", agent.name);
         return Err(Refusal::new(Code::Paused, "The operator has paused this agent.", next));
@@ -191,6 +205,9 @@ async fn dispatch(
         Arguments::WorkCancel(given) => work::cancel(broker, &job(&given.job)?).await,
         Arguments::WorkReconcile(given) => work::reconcile(broker, &job(&given.job)?, withdrawn).await,
         Arguments::WorkFinish(given) => work::finish(broker, &job(&given.job)?, &given, withdrawn).await,
+        Arguments::WorkRequest(given) => {
+            inbox.request(&job(&given.job)?, given).await.map(ToolResult::Request)
+        }
         Arguments::ContractPropose(given) => {
             inbox.propose(agent, given, &caller.proposing).await.map(contract)
         }

@@ -72,6 +72,7 @@ pub fn step(work: &Work, execution: &Execution, replayed: bool, budget: usize) -
         failure,
         next: open_request_warning(execution).or(next),
         retry_after: ran.retry_after.clone(),
+        request: None,
     }))
 }
 
@@ -140,6 +141,7 @@ pub fn checks(executions: &[(Execution, bool)], budget: usize) -> ToolResult {
         "Call work_finish, or go on working."
     };
     ToolResult::Checks(CheckResults {
+        request: None,
         ok: true,
         passed: all_passed,
         evidence: evidence.collect(),
@@ -179,7 +181,7 @@ fn run_output(execution: &Execution, budget: usize) -> RunOutput {
 /// These come from inside the sandbox, so they never stand in for a field of the broker's.
 fn builtin_fields(execution: &Execution) -> Map<String, Value> {
     const RESERVED: &str = "ok execution step outcome exit_code changed discarded replayed status artifact \
-        output_bytes output denied warnings discarded_because held code message ran next retry_after";
+        output_bytes output denied warnings discarded_because held code message ran next retry_after request";
     if execution.corrected_output().is_some() || !matches!(execution.receipt.target, Some(Target::Step(_))) {
         return Map::new();
     }

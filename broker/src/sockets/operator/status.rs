@@ -90,6 +90,7 @@ pub fn job_status(broker: &Broker, job: &JobRecord) -> Result<JobStatus> {
         actions: attempt.map_or(0, |attempt| attempt.actions),
         running: running.as_ref().map(Execution::summary),
         discarded: attempt.map(|attempt| attempt.discards.listed.clone()).unwrap_or_default(),
+        amendment: attempt.map(|attempt| attempt.denied.clone()).unwrap_or_default(),
         discarded_total: attempt.map_or(0, |attempt| attempt.discards.total()),
         changed_total: (sources.len() + in_git.len() + unlisted.len()) as u64,
         changed_in_git: (in_git.len() + unlisted_in_git) as u64,

@@ -24,6 +24,8 @@ pub enum ShellRequest {
     /// The server answers [`CommandEvent`]s. A byte from the supervisor kills the command, and so does closing the socket.
     Run {
         params: Values,
+        /// The port of the proxy, which the shell may have gained since it started.
+        proxy: Option<u16>,
         /// Whether standard error gets a pipe of its own.
         errors_apart: bool,
         has_input: bool,
@@ -55,13 +57,14 @@ pub fn serve(job: &Job, task: Task, order: &Order, sandbox: &Confined) -> Result
     std::thread::scope(|scope| {
         while let Ok((request, mut passed)) = channel::receive::<ShellRequest>(sandbox.socket) {
             let Some(socket) = passed.pop().map(UnixStream::from) else { break };
-            let ShellRequest::Run { params, errors_apart, has_input } = request else {
+            let ShellRequest::Run { params, proxy, errors_apart, has_input } = request else {
                 let _ = show::apply(job, &socket);
                 continue;
             };
             let Ok(spare) = socket.try_clone() else { continue };
             let run = move || {
-                let program = command::prepare(job, task, order, sandbox, &params);
+                let order = Order { proxy, ..order.clone() };
+                let program = command::prepare(job, task, &order, sandbox, &params);
                 command::run(program, errors_apart, has_input, timeout, &socket)
             };
             if std::thread::Builder::new().spawn_scoped(scope, run).is_err() {

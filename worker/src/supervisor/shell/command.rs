@@ -40,7 +40,8 @@ fn run(
     input: Option<UnixStream>,
     broker: &mut Broker,
 ) -> Result<Ran, Refusal> {
-    let (job, task) = (warden.authority.job(), warden.authority.allow(&target())?);
+    let authority = warden.authority();
+    let (job, task) = (authority.job(), authority.allow(&target())?);
     let Some(action) = task.action().filter(|_| request.target == target()) else {
         return Err(misuse("runs only the shell's commands"));
     };
@@ -59,7 +60,8 @@ fn run(
         imposed: None,
         running: None,
     };
-    let request = ShellRequest::Run { params: values, errors_apart, has_input: input.is_some() };
+    let proxy = warden.live().proxy();
+    let request = ShellRequest::Run { params: values, proxy, errors_apart, has_input: input.is_some() };
     let last = warden.ask(&request).and_then(|server| command.follow(&server, input));
     fault::point("shell.ended");
 

@@ -3,6 +3,7 @@
 //! This thread answers the broker: it shows the shell what has reached the candidate in other ways, and gathers what the
 //! shell has changed. The `warden` has a thread that holds the sandbox to its limits, and each `command` has another.
 
+mod amend;
 mod command;
 mod layer;
 mod warden;

@@ -4,7 +4,7 @@ use super::{command, target};
 use crate::authority::Authority;
 use crate::cgroup::Events;
 use crate::jailer;
-use crate::outside::Outside;
+use crate::outside::{Outside, Reaching};
 use crate::step::ShellRequest;
 use crate::supervisor::meter::Meter;
 use crate::supervisor::sandbox::Sandbox;
@@ -19,6 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use writ_jailer::requests::Request;
 use writ_jailer::{channel, readable};
+use writ_protocol::Refusal;
 use writ_protocol::receipt::{End, Ran};
 
 /// How long the server may take to read a request.
@@ -26,7 +27,7 @@ pub const SERVER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What the threads of a shell's supervisor share.
 pub struct Warden {
-    pub authority: Arc<Authority>,
+    authority: Mutex<Arc<Authority>>,
     pub lifeline: OwnedFd,
     live: Mutex<Live>,
     server: Mutex<UnixStream>,
@@ -38,6 +39,8 @@ pub struct Live {
     pub meter: Meter,
     pub is_thrown_away: bool,
     outside: Outside,
+    /// What an earlier egress process reported last, for the next receipt.
+    unreported: Ran,
     cgroup: Option<(PathBuf, Events)>,
     /// The shell's layer and its caches, named from the directory of the caches.
     trees: Vec<PathBuf>,
@@ -49,12 +52,20 @@ impl Warden {
         let server = live.sandbox.worker.try_clone()?;
         server.set_write_timeout(Some(SERVER_PATIENCE))?;
         Ok(Self {
-            authority,
+            authority: authority.into(),
             lifeline: lifeline.try_clone_to_owned()?,
             kill_switch: live.sandbox.kill_switch()?,
             live: live.into(),
             server: server.into(),
         })
+    }
+
+    pub fn authority(&self) -> Arc<Authority> {
+        self.authority.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn set_authority(&self, authority: Arc<Authority>) {
+        *self.authority.lock().unwrap_or_else(PoisonError::into_inner) = authority;
     }
 
     pub fn live(&self) -> MutexGuard<'_, Live> {
@@ -97,7 +108,7 @@ impl Warden {
             let mut live = self.live();
             live.attend();
             if Instant::now() >= next_look {
-                if self.authority.time_left(&target()).is_zero() {
+                if self.authority().time_left(&target()).is_zero() {
                     live.stop(Some(End::Killed));
                 }
                 // The server alone writes nothing.
@@ -133,7 +144,16 @@ impl Live {
         trees: Vec<PathBuf>,
     ) -> Self {
         let cgroup = cgroup.map(|path| (path.to_owned(), Events::of(path)));
-        Self { sandbox, meter, is_thrown_away: false, outside, cgroup, trees, end: None }
+        Self {
+            sandbox,
+            meter,
+            is_thrown_away: false,
+            outside,
+            unreported: Ran::default(),
+            cgroup,
+            trees,
+            end: None,
+        }
     }
 
     /// Why the shell has no process left, once that is so.
@@ -199,8 +219,25 @@ impl Live {
         }
     }
 
+    /// The port of the proxy, if the shell has a network.
+    pub fn proxy(&self) -> Option<u16> {
+        self.outside.proxy
+    }
+
+    /// Puts a new egress process in the old one's place, behind the same ports. Open connections end.
+    pub fn reopen_network(&mut self, reaching: &Reaching) -> Result<(), Refusal> {
+        let mut last = Ran::default();
+        self.report_network(&mut last);
+        self.unreported = last;
+        self.outside.reopen(reaching, &mut |wanted| self.sandbox.socket(wanted))
+    }
+
     /// Adds the destinations that any process of the shell has reached, or been denied, since the last report.
     pub fn report_network(&mut self, ran: &mut Ran) {
+        let earlier = std::mem::take(&mut self.unreported);
+        ran.left |= earlier.left;
+        ran.network.extend(earlier.network);
+        ran.warnings.extend(earlier.warnings);
         let (sandbox, has_ended) = (&self.sandbox, self.end.is_some());
         self.outside.checkpoint(ran, &mut |wanted| match has_ended {
             true => Err(io::ErrorKind::NotConnected.into()),

@@ -127,6 +127,11 @@ impl Following {
         Ok(set)
     }
 
+    /// For when `write` has grown: the next gathering looks again at what was discarded.
+    pub fn judge_afresh(&mut self) {
+        self.seen = Seen::default();
+    }
+
     /// Refuses if the set would make the candidate's own files larger, and larger than `limit`.
     fn note_sizes(&mut self, set: &ChangeSet, limit: u64) -> Result<(), Refusal> {
         let new_size = |entry: &Entry| entry.after.as_ref().map_or(0, |node| node.size);
