@@ -11,6 +11,7 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use writ_ipc::clock;
 use writ_operator::narrow::Narrowing;
 use writ_operator::resolve::read_small;
 use writ_protocol::amendment::Amendment;
@@ -48,21 +49,14 @@ pub struct Allow {
     consent: Consent,
 }
 
-/// A job as an amendment leaves it, ready to be signed.
-pub struct Amended {
-    pub job: Job,
-    /// Whether the grant that it amends has a completion grant. If so, the new one gets one too.
-    pub may_complete: bool,
-}
-
 impl Allow {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
-        let (amended, page) = open(context, &self.job, &self.amendment()?, &Narrowing::default())?;
+        let (job, page) = open(context, &self.job, &self.amendment()?, &Narrowing::default())?;
         if self.show {
-            let data = json!({ "job": amended.job.id, "digest": amended.job.digest() });
-            return context.show(&data, || terminal::render(&page));
+            return context
+                .show(&json!({ "job": job.id, "digest": job.digest() }), || terminal::render(&page));
         }
-        amended.sign(context, page, &self.consent, None)
+        sign(context, job, page, &self.consent, None)
     }
 
     fn amendment(&self) -> Result<Amendment> {
@@ -87,44 +81,40 @@ impl Allow {
     }
 }
 
-/// `id` names a job, for its newest grant, or that grant itself.
+/// The job as the amendment leaves it, and its review. `id` names a job, for its newest grant, or that grant itself.
 pub fn open(
     context: &Context,
     id: &str,
     amendment: &Amendment,
     narrowing: &Narrowing,
-) -> Result<(Amended, Page)> {
+) -> Result<(Job, Page)> {
     let (signed, grant) = grants::fetch(context, id)?;
     let resolver = context.resolver()?;
     let job = while_waiting("Checking the job's files", || {
-        resolver.amendment(&grant.job, &signed.report, amendment, narrowing)
+        resolver.amendment(&grant.job, &signed.report, amendment, narrowing, clock::now())
     })?;
-    let may_complete = signed.report.completion_grant.is_some();
-    let mut page = review::difference(context, &grant.job, &job)?;
-    page.heading(if may_complete {
-        "All else stays, and it may still finish on its proof."
-    } else {
-        "All else stays."
+    let mut page = review::difference(context, &grant, &job)?;
+    page.heading(match signed.report.completion_grant {
+        Some(_) => "All else stays, also its completion grant.",
+        None => "All else stays.",
     });
     if job.shell && !job.has_same_shell(&grant.job) {
         page.heading("Its shell starts anew, which ends the processes in it. The draft is kept.");
     }
-    Ok((Amended { job, may_complete }, page))
+    Ok((job, page))
 }
 
-impl Amended {
-    pub fn sign(
-        self,
-        context: &Context,
-        page: Page,
-        consent: &Consent,
-        request: Option<Approval>,
-    ) -> Result<ExitCode> {
-        let purpose = format!("add this to {} for agent {}", self.job.id, self.job.agent.name);
-        consent.authorize(&self.job, &purpose, || Ok(page))?;
-        let complete = self.may_complete || consent.complete;
-        authorize::sign(context, self.job, complete, request, "They run the same command.")
-    }
+pub fn sign(
+    context: &Context,
+    job: Job,
+    page: Page,
+    consent: &Consent,
+    request: Option<Approval>,
+) -> Result<ExitCode> {
+    let purpose = format!("add this to {} for agent {}", job.id, job.agent.name);
+    consent.authorize(&job, &purpose, || Ok(page))?;
+    let complete = consent.complete || job.amends.as_ref().is_some_and(|amends| amends.completion.is_some());
+    authorize::sign(context, job, complete, request, "They run the same command.")
 }
 
 /// The command that grants an amendment which writ has suggested. It is not safe for a terminal yet.

@@ -27,7 +27,7 @@ pub enum Command {
     /// Review a job and sign its grant
     Authorize(authorize::Authorize),
     /// Add a little to a job's grant: a path, a host, a tool, a step, a limit or time
-    Allow(allow::Allow),
+    Allow(Box<allow::Allow>),
     /// List, show, revoke and renew grants
     #[command(subcommand)]
     Grants(grants::Command),
@@ -35,9 +35,9 @@ pub enum Command {
     #[command(subcommand)]
     Keys(keys::Command),
     /// Show all that waits for you: proposals, requests, reviews, held steps, unknown outcomes and questions
-    Inbox(inbox::Inbox),
+    Inbox(Box<inbox::Inbox>),
     /// Approve or answer an item in the inbox; a proposal or a request can be narrowed first
-    Approve(inbox::Approve),
+    Approve(Box<inbox::Approve>),
     /// Turn down an item in the inbox, and tell the agent why
     Reject(inbox::Reject),
 }

@@ -6,28 +6,21 @@ use crate::progress::while_waiting;
 use anyhow::Result;
 use writ_ipc::clock;
 use writ_operator::review::{self, Circumstances, Entries, Entry, Review};
+use writ_protocol::grant::Grant;
 use writ_protocol::job::Job;
 use writ_protocol::operator::Request;
-use writ_protocol::text;
 
 pub fn page(job: &Job, has_cgroups: bool) -> Page {
     laid_out(Review::of(job, has_cgroups, clock::now()), "Risks", review::NO_RISKS)
 }
 
 /// Only what `job` has beyond the `signed` one, with the notes that are new.
-pub fn difference(context: &Context, signed: &Job, job: &Job) -> Result<Page> {
-    let of = |job| Review::of(job, context.steps_have_cgroups(), clock::now());
-    let mut review = of(job).beyond(&of(signed));
-    if job.lifetime > signed.lifetime && job.amends.as_ref().is_some_and(|amends| amends.until.is_some()) {
-        review
-            .summary
-            .entries
-            .row("lasts", format!("{} longer than before", text::duration(job.lifetime - signed.lifetime)));
-    }
+pub fn difference(context: &Context, signed: &Grant, job: &Job) -> Result<Page> {
+    let review = Review::of_amended(job, signed, context.steps_have_cgroups(), clock::now());
     let mut page = laid_out(review, "New risks", "None.");
     let circumstances = circumstances(context, job)?;
     let notes_on = |job| while_waiting("Looking over the workspace", || review::notes(job, &circumstances));
-    let (earlier, mut notes) = (notes_on(signed), notes_on(job));
+    let (earlier, mut notes) = (notes_on(&signed.job), notes_on(job));
     notes.retain(|note| !earlier.contains(note));
     add_notes(notes, &mut page);
     Ok(page)

@@ -242,6 +242,7 @@ mod tests {
             (json!({ "steps": "[steps.own]\nrun = ['y']" }), "has that step already"),
             (json!({ "steps": "[checks.c]\nrun = ['true']" }), "checks"),
             (json!({ "steps": "pin = []" }), "pin"),
+            (json!({ "steps": "steps.new = { run = ['true'], required = true }" }), "counts as done"),
             (json!({ "limits": { "memory": "1MiB" } }), "only raise"),
             (json!({ "limits": { "memory": ["x"] } }), "memory"),
             (json!({ "limits": { "a\n[steps.x]": 1 } }), "limits"),

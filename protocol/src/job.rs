@@ -64,6 +64,8 @@ pub struct Amends {
     pub grant: String,
     /// It ends no later than this, so that an amendment prolongs nothing by the way.
     pub until: Option<Timestamp>,
+    /// That grant's completion grant, if it has one. The new grant then gets one too, unless that is revoked first.
+    pub completion: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

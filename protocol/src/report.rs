@@ -384,7 +384,7 @@ pub struct Proposal {
     pub payload: Option<Value>,
     /// For a request, which has neither a job file nor a payload.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub amendment: Option<Amendment>,
+    pub amendment: Option<Box<Amendment>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -17,9 +17,12 @@ pub fn tests() -> Vec<Test> {
         a_request_is_refused_when_it_is_invalid_too_large_or_one_too_many,
         an_approval_holds_only_for_the_grant_that_was_shown,
         more_time_and_more_actions_can_be_asked_for,
+        a_completion_grant_that_is_revoked_during_the_review_stays_revoked,
+        a_request_that_is_slow_to_read_holds_up_no_revocation,
+        the_review_names_a_risk_that_another_step_had_and_time_that_is_added,
         allow_adds_a_tool_and_a_step_unasked,
         status_and_try_suggest_one_command_that_works,
-        a_step_that_runs_goes_on_through_an_amendment,
+        an_amendment_waits_for_the_step_that_runs,
         a_request_needs_as_many_approvers_as_any_grant,
     ]
 }
@@ -282,7 +285,7 @@ fn status_and_try_suggest_one_command_that_works() {
     agent.step(JOB, "make", json!({})).has("discarded", json!([]));
 }
 
-fn a_step_that_runs_goes_on_through_an_amendment() {
+fn an_amendment_waits_for_the_step_that_runs() {
     let writ = Writ::start();
     let effects = writ.effects();
     writ.grant(&format!("{}\n{FILE}\n{}", effects.tools(), effects.step("send")));
@@ -291,11 +294,18 @@ fn a_step_that_runs_goes_on_through_an_amendment() {
     effects.withhold_answers();
     let call = agent.send_step(JOB, "send", json!({ "word": "once" }));
     eventually("the effect happens", || effects.count("once") == 1);
-    allow(&writ, &["--write", "docs/**"]);
+    let (before, shown) = (granted(&writ), writ.json(&["allow", JOB, "--show", "--write", "docs/**"]));
+    let allow = ["allow", JOB, "--write", "docs/**", "--digest", shown["digest"].as_str().unwrap()];
+    let mut allowing =
+        writ.writ_as(writ.operator, &allow).stdout(std::process::Stdio::null()).spawn().unwrap();
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert_eq!(granted(&writ)["id"], before["id"]);
     effects.answer();
     agent.read(call).has("outcome", "succeeded");
-    agent.step(JOB, "send", json!({ "word": "once" }));
+    assert!(allowing.wait().unwrap().success());
+    agent.step(JOB, "send", json!({ "word": "once" })).has("replayed", true);
     assert_eq!(effects.count("once"), 1);
+    write(&mut agent, "docs/a").ok();
 }
 
 fn a_request_needs_as_many_approvers_as_any_grant() {
@@ -319,4 +329,37 @@ fn a_request_needs_as_many_approvers_as_any_grant() {
     writ.shift_clock(60);
     writ.run_as(writ.operator, &["approve", &id, "--digest", &digest]).ok();
     agent.call("work_request", more).has("status", "approved");
+}
+
+fn a_completion_grant_that_is_revoked_during_the_review_stays_revoked() {
+    let (writ, _) = started();
+    let mut terminal = writ.terminal_as(writ.operator, exe(), &["allow", JOB, "--write", "docs/**"]);
+    terminal.expect("Type AUTHORIZE");
+    writ.run(&["grants", "revoke", granted(&writ)["completion_grant"].as_str().unwrap()]).ok();
+    assert_eq!(terminal.enter("AUTHORIZE").wait(), Some(1), "{}", terminal.screen());
+    allow(&writ, &["--write", "docs/**"]);
+    assert!(granted(&writ)["completion_grant"].is_null());
+}
+
+fn a_request_that_is_slow_to_read_holds_up_no_revocation() {
+    let (writ, mut agent) = started();
+    let reading = writ.pause_at("broker.reading_proposal");
+    let call = agent.send("work_request", asking(json!({ "write": ["docs/**"] })));
+    reading.wait();
+    writ.run(&["grants", "revoke", JOB]).ok();
+    drop(reading);
+    agent.read(call).refused("grant_revoked");
+}
+
+fn the_review_names_a_risk_that_another_step_had_and_time_that_is_added() {
+    let writ = Writ::start();
+    writ.grant(&format!(
+        "{FILE}\nsteps.hook = {{ run = ['true'], write = ['.husky/**'], net = ['a.example:443'] }}"
+    ));
+    let review = |flags: &[&str]| writ.run(&[&["allow", JOB, "--show"], flags].concat());
+    review(&["--write", ".husky/**"]).ok().says("run its own code");
+    assert!(!review(&["--expires", "3h"]).ok().says("3h longer").stdout.contains("a.example"));
+    review(&["--expires", "30d"]).fails("Ask for less time");
+    writ.shift_clock(3 * 3600);
+    review(&["--expires", "30d"]).ok().says("had expired").says("a.example:443");
 }

@@ -117,10 +117,14 @@ impl Authority {
             self.journal.find::<JobRecord>(key)?.map(|job| self.effective_grant_of(&job)).transpose()?;
         let stands = |grant: &GrantRecord| {
             grant.report.id == amends.grant
+                && grant.report.completion_grant.as_deref() == amends.completion.as_deref()
                 && matches!(grant.report.state, GrantState::Live | GrantState::Expired)
         };
         newest.flatten().filter(stands).ok_or_else(|| {
-            let message = format!("It adds to {}, which has been revoked or replaced since.", amends.grant);
+            let message = format!(
+                "It adds to {}, which has been revoked, in whole or in part, or replaced since.",
+                amends.grant
+            );
             Refusal::new(Code::Conflict, message, "Nothing was granted. Review it again.")
         })
     }

@@ -22,7 +22,34 @@ const MAX_NOTE: usize = 4000;
 
 impl Inbox {
     /// Registers a signed grant. With `proposal`, that approves the proposal in the same write.
-    pub fn register(
+    pub async fn register(
+        &'static self,
+        grant: Envelope,
+        completion: Option<Envelope>,
+        proposal: Option<Approval>,
+        operator: u32,
+    ) -> Result<GrantReport> {
+        let job = &self.authority.verify(&grant)?.job;
+        if job.amends.is_none() {
+            return self.register_now(grant, completion, proposal, operator);
+        }
+        // Any other new grant stops what runs. An amendment waits for it, so that nothing runs under two grants.
+        let register = async move |turn: &Turn| {
+            let attempt = self.journal.attempt_of(&self.journal.get(&turn.key)?)?;
+            if attempt.is_some_and(|attempt| !attempt.cleanup.is_empty()) {
+                let message = "The job has `on_failure` steps to run first.";
+                return Err(Refusal::new(
+                    Code::Busy,
+                    message,
+                    "Nothing was granted. Try again when they have run.",
+                ));
+            }
+            self.register_now(grant, completion, proposal, operator)
+        };
+        self.work.in_operator_turn(&JobKey::of(&job.agent.name, &job.id), register).await
+    }
+
+    fn register_now(
         &self,
         grant: Envelope,
         completion: Option<Envelope>,

@@ -85,7 +85,7 @@ impl Contract {
         }
     }
 
-    fn is_request(&self) -> bool {
+    pub(super) fn is_request(&self) -> bool {
         self.proposal.amendment.is_some()
     }
 
@@ -115,7 +115,6 @@ impl Contract {
 }
 
 impl Inbox {
-    /// `reader` is the agent's one place among the threads that parse job files, which can take a while.
     pub async fn propose(
         &self,
         agent: &str,
@@ -123,16 +122,7 @@ impl Inbox {
         reader: &Arc<Mutex<()>>,
     ) -> Result<ContractDescription> {
         let proposal = proposal_in(arguments)?;
-        // Each proposal that has the place, or waits for it, holds a reference.
-        if Arc::strong_count(reader) > MAX_WAITING {
-            let message = format!("{MAX_WAITING} of your proposals wait to be read already.");
-            return Err(Refusal::new(Code::LimitReached, message, "Wait for their answers."));
-        }
-        let place = reader.clone().lock_owned().await;
-        let read = tokio::task::spawn_blocking(move || (read_proposal(proposal), place).0).await;
-        let unreadable =
-            |_| Refusal::new(Code::InvalidJob, "The proposal could not be read.", "Simplify it.");
-        let (proposal, job) = read.map_err(unreadable)??;
+        let (proposal, job) = read_aside(reader, move || read_proposal(proposal)).await?;
         self.expire_contracts()?;
         let mut open = self.journal.open_ones::<Contract>()?;
         open.retain(|contract| contract.agent == agent);
@@ -399,6 +389,21 @@ impl Inbox {
             next,
         })
     }
+}
+
+/// Checking a job can take a while, so it is done on another thread. `reader` is the agent's one place among those.
+pub(super) async fn read_aside<T: Send + 'static>(
+    reader: &Arc<Mutex<()>>,
+    read: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    // Each proposal that has the place, or waits for it, holds a reference.
+    if Arc::strong_count(reader) > MAX_WAITING {
+        let message = format!("{MAX_WAITING} of your proposals wait to be read already.");
+        return Err(Refusal::new(Code::LimitReached, message, "Wait for their answers."));
+    }
+    let place = reader.clone().lock_owned().await;
+    let read = tokio::task::spawn_blocking(move || (read(), place).0).await;
+    read.map_err(|_| Refusal::new(Code::InvalidJob, "The proposal could not be read.", "Simplify it."))?
 }
 
 fn wrong(code: Code, faults: String) -> Refusal {

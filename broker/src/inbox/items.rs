@@ -78,13 +78,16 @@ impl Inbox {
         if contract.status != ContractStatus::Proposed || clock::now() >= contract.expires_at {
             return Ok(None);
         }
+        if contract.is_request() && self.lapse_of_request(&contract)?.is_some() {
+            return Ok(None);
+        }
         let revises = contract.revises.as_ref().map(|id| self.journal.get::<Contract>(id)).transpose()?;
         let digest = contract.digest();
         let Contract { id, agent, job, proposal, proposed_at, .. } = contract;
         let waiting = match (&proposal.amendment, &job) {
             (Some(amendment), Some(job)) => {
                 let Some(grant) = self.journal.job_of(&agent, job)?.grant else { return Ok(None) };
-                Waiting::Request { amendment: amendment.clone().into(), reason: proposal.reason, grant }
+                Waiting::Request { amendment: amendment.clone(), reason: proposal.reason, grant }
             }
             _ => Waiting::Proposal {
                 proposal: proposal.into(),

@@ -2,12 +2,16 @@
 
 use crate::Result;
 use crate::inbox::Inbox;
-use crate::inbox::contracts::{Contract, RECENT};
+use crate::inbox::contracts::{Contract, RECENT, read_aside};
 use crate::inbox::flood::check_flood;
 use crate::records::{GrantRecord, JobRecord};
+use std::rc::Rc;
+use std::sync::Arc;
+use tokio::sync::Mutex;
 use tokio::time::Instant;
-use writ_ipc::clock;
+use writ_ipc::{clock, fault};
 use writ_protocol::amendment::Amendment;
+use writ_protocol::grant::VerifiedGrant;
 use writ_protocol::job::Job;
 use writ_protocol::report::{ContractStatus, ContractType, GrantState, Proposal};
 use writ_protocol::rules::{self, Fault};
@@ -20,9 +24,21 @@ const MAX_REQUEST: usize = 16 << 10;
 
 impl Inbox {
     /// The same request again gives the first one's answer, so a call can be repeated until there is one.
-    pub async fn request(&self, job: &JobRecord, arguments: WorkRequest) -> Result<RequestResult> {
+    pub async fn request(
+        &self,
+        job: &JobRecord,
+        arguments: WorkRequest,
+        reader: &Arc<Mutex<()>>,
+    ) -> Result<RequestResult> {
         let deadline = Instant::now() + tools::wait(arguments.wait, 0);
-        let id = self.file_request(job, proposal_in(arguments)?)?.id;
+        let proposal = proposal_in(arguments)?;
+        let amendment = proposal.amendment.clone().unwrap_or_default();
+        let granted = self.grant_to_amend(job, &amendment)?.job.clone();
+        let adds = read_aside(reader, move || {
+            Ok(amended(&amendment, &granted)? != granted || amendment.expires.is_some())
+        })
+        .await;
+        let id = self.file_request(&self.journal.get(&job.key)?, proposal, adds)?.id;
         let decided = || {
             Ok(Some(self.journal.get::<Contract>(&id)?)
                 .filter(|request| request.status != ContractStatus::Proposed))
@@ -44,13 +60,17 @@ impl Inbox {
         Ok(RequestResult { ok: true, request: id, status, job: job.id.clone(), note, next: next.to_owned() })
     }
 
-    fn file_request(&self, job: &JobRecord, proposal: Proposal) -> Result<Contract> {
-        self.expire_contracts()?;
-        let grant = self.authority.grant_even_if_expired(job)?;
-        let amendment = proposal.amendment.clone().unwrap_or_default();
-        if amendment.expires.is_none() {
-            self.authority.grant_for(job)?;
+    fn grant_to_amend(&self, job: &JobRecord, amendment: &Amendment) -> Result<Rc<VerifiedGrant>> {
+        match amendment.expires {
+            Some(_) => self.authority.grant_even_if_expired(job),
+            None => self.authority.grant_for(job),
         }
+    }
+
+    /// `adds` says whether the job lacks any of it, or why the request is not valid.
+    fn file_request(&self, job: &JobRecord, proposal: Proposal, adds: Result<bool>) -> Result<Contract> {
+        self.expire_contracts()?;
+        let grant = self.grant_to_amend(job, &proposal.amendment.clone().unwrap_or_default())?;
         let recent = self.journal.newest::<Contract>(&job.agent, RECENT)?;
         let same = recent.iter().find(|earlier| earlier.proposal == proposal);
         let still_stands = |earlier: &&Contract| match earlier.status {
@@ -63,12 +83,15 @@ impl Inbox {
         if let Some(earlier) = same.filter(still_stands) {
             return Ok(earlier.clone());
         }
-        if amendment.expires.is_none() && amended(&amendment, &grant.job)? == grant.job {
+        if !matches!(adds, Ok(true)) {
+            if let Some(granted) = same.filter(|earlier| earlier.status == ContractStatus::Approved) {
+                return Ok(granted.clone());
+            }
             let message = format!("`{}` has all of that already.", job.id);
-            let granted = same.filter(|earlier| earlier.status == ContractStatus::Approved).cloned();
-            return granted.ok_or_else(|| Refusal::new(Code::InvalidParams, message, "See work_prepare."));
+            return Err(adds
+                .err()
+                .unwrap_or_else(|| Refusal::new(Code::InvalidParams, message, "See work_prepare.")));
         }
-        amended(&amendment, &grant.job)?;
 
         let open = self.journal.open_ones::<Contract>()?;
         let waiting =
@@ -119,7 +142,7 @@ fn proposal_in(arguments: WorkRequest) -> Result<Proposal> {
         reason,
         job: None,
         payload: None,
-        amendment: Some(amendment),
+        amendment: Some(amendment.into()),
     })
 }
 
@@ -130,6 +153,7 @@ fn amended(amendment: &Amendment, job: &Job) -> Result<Job> {
         let message = format!("The request is not valid:\n{}", lines.join("\n"));
         Refusal::new(Code::InvalidParams, message, "Put all of that right, and ask again.")
     };
+    fault::point("broker.reading_proposal");
     let amended = amendment.read(job).map_err(invalid)?.added_to(job);
     let faults = rules::written(&amended);
     if faults.is_empty() { Ok(amended) } else { Err(invalid(faults)) }

@@ -16,7 +16,7 @@ pub enum GrantEnd {
     Expired,
     Revoked,
     Superseded,
-    /// Superseded by a grant that allows all that it did, so nothing that runs has to stop.
+    /// Superseded by a grant that allows all that it did, so its shell's processes need not stop.
     Amended,
 }
 

@@ -1,7 +1,7 @@
 //! One inbox item, in a line and in full.
 
 use crate::context::Context;
-use crate::jobs::allow::{self, Amended};
+use crate::jobs::allow;
 use crate::jobs::page::{Page, Tone};
 use crate::jobs::{grants, review};
 use crate::operate::{diff, style};
@@ -30,8 +30,6 @@ pub struct Opened {
     pub page: Page,
     /// What approving a proposal or a request would sign.
     pub job: Option<Job>,
-    /// For a request: whether the grant that it amends has a completion grant.
-    pub may_complete: bool,
 }
 
 impl Opened {
@@ -100,11 +98,11 @@ pub fn open_part(
             page.heading("This is the job as you narrowed it:");
         }
         page.append(review::with_notes(context, &job)?);
-        return Ok(Opened { item, page, job: Some(job), may_complete: false });
+        return Ok(Opened { item, page, job: Some(job) });
     }
     if !narrowing.is_empty() && !matches!(item.waiting, Waiting::Request { .. }) {
         bail!(
-            "only a request, or a proposal with a job, can be narrowed; `--note` tells the agent what you want"
+            "only a proposal with a job, or a request, can be narrowed; `--note` tells the agent what you want"
         );
     }
     match &item.waiting {
@@ -115,8 +113,7 @@ pub fn open_part(
             page.say(Tone::Risk, ADVISORY);
         }
         Waiting::Request { reason, amendment, grant } => {
-            let (Amended { job: amended, may_complete }, review) =
-                allow::open(context, grant, amendment, narrowing)?;
+            let (amended, review) = allow::open(context, grant, amendment, narrowing)?;
             page.heading(format!("Request {id}: agent {agent} asks for more in {job}"));
             let mut words = Page::default();
             words.quoted(reason);
@@ -130,7 +127,7 @@ pub fn open_part(
             }
             page.extend(words);
             page.append(review);
-            return Ok(Opened { item, page, job: Some(amended), may_complete });
+            return Ok(Opened { item, page, job: Some(amended) });
         }
         Waiting::Review { note, proof, draft } => {
             page.heading(format!("Review {id}: agent {agent} says that {job} is done"));
@@ -177,13 +174,13 @@ pub fn open_part(
         }
     }
     page.row("digest", item.digest.to_string());
-    Ok(Opened { item, page, job: None, may_complete: false })
+    Ok(Opened { item, page, job: None })
 }
 
 /// The job of a request, or of a proposal that has one, with no narrowing.
 pub fn resolve_as_proposed(context: &Context, item: &InboxItem) -> Result<Option<Job>> {
     if let Waiting::Request { amendment, grant, .. } = &item.waiting {
-        return Ok(Some(allow::open(context, grant, amendment, &Narrowing::default())?.0.job));
+        return Ok(Some(allow::open(context, grant, amendment, &Narrowing::default())?.0));
     }
     let Waiting::Proposal { proposal, .. } = &item.waiting else { return Ok(None) };
     let Some(file) = &proposal.job else { return Ok(None) };

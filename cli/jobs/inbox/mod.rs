@@ -5,7 +5,7 @@ mod flags;
 mod item;
 mod screen;
 
-use super::allow::Amended;
+use super::allow;
 use super::authorize::{self, Consent};
 use super::page;
 use super::terminal::{self, Terminal};
@@ -185,16 +185,11 @@ fn approve(
     mut note: Option<String>,
     landing: Landing,
 ) -> Result<ExitCode> {
-    let Opened { item, page, job, may_complete } = opened;
+    let Opened { item, page, job } = opened;
     let seen = Seen { id: item.id.clone(), digest: item.digest };
     if let Some(job) = job {
         if job.amends.is_some() {
-            return Amended { job, may_complete }.sign(
-                context,
-                page,
-                consent,
-                Some(Approval { item: seen, note }),
-            );
+            return allow::sign(context, job, page, consent, Some(Approval { item: seen, note }));
         }
         let complete = consent.obtain(&job, || Ok(page))?;
         return authorize::sign(

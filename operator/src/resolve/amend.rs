@@ -9,7 +9,8 @@ use std::path::PathBuf;
 use writ_protocol::amendment::{Additions, Amendment};
 use writ_protocol::job::{Amends, Job};
 use writ_protocol::report::{GrantReport, GrantState, name_of};
-use writ_protocol::rules::Fault;
+use writ_protocol::rules::{self, Fault};
+use writ_protocol::{Timestamp, later, text};
 
 impl Resolver {
     /// `signed` is the job of `grant`. The faults tell of files that the agent may not see.
@@ -19,6 +20,7 @@ impl Resolver {
         grant: &GrantReport,
         amendment: &Amendment,
         narrowing: &Narrowing,
+        now: Timestamp,
     ) -> Result<Job> {
         let refuse = |faults: Vec<Fault>| super::invalid(&format!("More for {}", signed.id), &faults);
         let (mut additions, base) =
@@ -33,7 +35,7 @@ impl Resolver {
         ensure!(job != *signed || longer > 0, "{} has all of that already", signed.id);
 
         let until = match grant.state {
-            GrantState::Live => Some(writ_protocol::later(grant.expires_at, longer)),
+            GrantState::Live => Some(later(grant.expires_at, longer)),
             GrantState::Expired if longer > 0 => {
                 job.lifetime = longer;
                 None
@@ -44,7 +46,13 @@ impl Resolver {
                 name_of(state)
             ),
         };
-        job.amends = Some(Amends { grant: grant.id.to_string(), until });
+        let latest = later(now, rules::MAX_LIFETIME);
+        if until.is_some_and(|until| until > latest) {
+            let cause = format!("No grant can last over {} from now.", text::duration(rules::MAX_LIFETIME));
+            bail!(refuse(vec![Fault::new("expires", cause, "Ask for less time.")]));
+        }
+        let completion = grant.completion_grant.as_ref().map(ToString::to_string);
+        job.amends = Some(Amends { grant: grant.id.to_string(), until, completion });
         let faults = self.faults(&job);
         if !faults.is_empty() {
             bail!(refuse(faults));

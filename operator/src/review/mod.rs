@@ -1,6 +1,7 @@
 //! A job in words. It comes from the job that will be signed alone, and leaves out no power.
 
 mod actions;
+mod difference;
 mod notes;
 mod obstacles;
 mod risks;
@@ -48,41 +49,6 @@ impl Review {
         sections.push(terms(job, has_cgroups, now));
         Self { summary: summary(job), risks: risks::of(job), sections }
     }
-
-    /// Only what `earlier` does not say. It comes from the two whole reviews, so it leaves out no new power.
-    pub fn beyond(mut self, earlier: &Self) -> Self {
-        self.summary.entries = Entries::default();
-        self.risks.retain(|risk| !earlier.risks.contains(risk));
-        for section in &mut self.sections {
-            let Some(before) = earlier.sections.iter().find(|before| before.heading == section.heading)
-            else {
-                section.heading += " (new)";
-                continue;
-            };
-            let is_new = |entry: &&Entry| !before.entries.0.contains(entry);
-            let mut changed = Entries::default();
-            for entry in section.entries.0.iter().filter(is_new) {
-                changed.0.push(entry.clone());
-                if let Some(text) = replaced(entry, before, section) {
-                    changed.row("  before", text);
-                }
-            }
-            section.entries = changed;
-        }
-        self.sections.retain(|section| !section.entries.0.is_empty());
-        self
-    }
-}
-
-/// What the row with the label of `entry` said `before`, if it no longer says so `now`.
-fn replaced<'a>(entry: &Entry, before: &'a Section, now: &Section) -> Option<&'a str> {
-    let Entry::Row { label, .. } = entry else { return None };
-    before.entries.0.iter().filter(|old| !now.entries.0.contains(old)).find_map(|old| match old {
-        Entry::Row { label: same, text } if same == label && ![DIGEST, AMENDS].contains(&label.as_str()) => {
-            Some(text.as_str())
-        }
-        _ => None,
-    })
 }
 
 /// Whether this step is the shell, as writ itself makes it. Any other is shown in full.

@@ -20,7 +20,7 @@ pub enum Entry {
 pub struct Entries(pub Vec<Entry>);
 
 impl Entries {
-    pub fn row(&mut self, label: &str, text: impl Into<String>) {
+    pub(super) fn row(&mut self, label: &str, text: impl Into<String>) {
         self.0.push(Entry::Row { label: label.to_owned(), text: text.into() });
     }
 

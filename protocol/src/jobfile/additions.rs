@@ -19,11 +19,16 @@ pub fn further_steps(text: &str, job: &Job) -> Result<BTreeMap<String, Step>, Ve
         steps.entry(name).and_modify(|step| step.write = write);
     }
     let taken = steps.keys().filter(|name| job.actions().any(|(known, _)| known == *name));
-    let faults: Vec<_> = taken
+    let mut faults: Vec<_> = taken
         .map(|name| {
             Fault::new(format!("steps.{name}"), "The job has that step already.", "Give it another name.")
         })
         .collect();
+    // In a job that had no proof, such a step would take the place of the operator's review.
+    for (name, _) in steps.iter().filter(|(_, step)| step.required) {
+        let cause = "An amendment cannot change what counts as done.";
+        faults.push(Fault::new(format!("steps.{name}.required"), cause, "Leave it out."));
+    }
     if faults.is_empty() { Ok(steps) } else { Err(faults) }
 }
 

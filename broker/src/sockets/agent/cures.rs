@@ -10,7 +10,7 @@ use writ_protocol::job::Job;
 use writ_protocol::receipt::End;
 use writ_protocol::report::GrantState;
 use writ_protocol::tools::results::{Refused, RequestArguments, ToolResult};
-use writ_protocol::{Code, params, text};
+use writ_protocol::{Code, params, rules, text};
 
 /// `paths` are those that the call named. A result stands without its request, so nothing here can fail it.
 pub fn attach(broker: &Broker, agent: &str, job: &str, paths: &[String], result: &mut ToolResult) {
@@ -66,7 +66,15 @@ fn of_refusal(
         (Code::PathDenied, Some(workspace), ..) if workspace.write.is_empty() => {
             let inside: Vec<_> =
                 paths.iter().filter_map(|path| params::inside(path, &workspace.root.path)).collect();
-            cure.suggest_writes(inside.iter().map(String::as_str));
+            let guarded = workspace.hide.iter().chain(workspace.pin.iter().map(|pin| &pin.pattern));
+            let guarded: Vec<_> =
+                guarded.filter_map(|pattern| Some(rules::glob(pattern).ok()?.compile_matcher())).collect();
+            cure.suggest_writes(
+                inside
+                    .iter()
+                    .map(String::as_str)
+                    .filter(|path| !guarded.iter().any(|glob| glob.is_match(path))),
+            );
         }
         (Code::LimitReached, _, _, Some(attempt)) if attempt.actions >= job.limits.actions => {
             double(job, "actions", &mut cure);

@@ -206,7 +206,7 @@ async fn dispatch(
         Arguments::WorkReconcile(given) => work::reconcile(broker, &job(&given.job)?, withdrawn).await,
         Arguments::WorkFinish(given) => work::finish(broker, &job(&given.job)?, &given, withdrawn).await,
         Arguments::WorkRequest(given) => {
-            inbox.request(&job(&given.job)?, given).await.map(ToolResult::Request)
+            inbox.request(&job(&given.job)?, given, &caller.proposing).await.map(ToolResult::Request)
         }
         Arguments::ContractPropose(given) => {
             inbox.propose(agent, given, &caller.proposing).await.map(contract)

@@ -56,7 +56,7 @@ impl Operator {
         match request {
             Request::Prepare { job } => data(broker.authority.prepare(*job, uid)),
             Request::Register { grant, completion, proposal } => {
-                data(broker.inbox.register(grant, completion, proposal, uid))
+                data(broker.inbox.register(grant, completion, proposal, uid).await)
             }
             Request::Grants => data(self.grants()),
             Request::Grant { id } => data(self.grant(&id)),
