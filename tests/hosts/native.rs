@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Test> {
     tests.extend(long_tests![
         openclaw_completes_a_job_and_counts_a_refusal_as_a_failure,
         openclaw_aborts_a_running_step,
+        openclaws_plugin_outlasts_an_upgrade_that_adds_a_tool,
         openclaw_builds_and_validates_the_plugin,
     ]);
     tests
@@ -43,7 +44,12 @@ fn openclaw(offline: &Offline, writ: &Writ) -> Command {
 }
 
 /// Connects it with these flags, and then changes its configuration by `edit`.
-pub fn start_openclaw(offline: &Offline, writ: &Writ, flags: &[&str], edit: fn(&str) -> String) -> Host {
+pub fn start_openclaw(
+    offline: &Offline,
+    writ: &Writ,
+    flags: &[&str],
+    edit: impl FnOnce(&str) -> String,
+) -> Host {
     let model = Model::listen();
     let models =
         json!([{ "id": "scripted", "name": "scripted", "contextWindow": 128_000, "maxTokens": 4096 }]);
@@ -180,6 +186,19 @@ fn openclaw_aborts_a_running_step() {
     abort_a_step(&writ, &mut start_openclaw(&offline, &writ, &[], str::to_owned), |host| {
         host.process().signal(Signal::INT)
     });
+}
+
+fn openclaws_plugin_outlasts_an_upgrade_that_adds_a_tool() {
+    installed(OPENCLAW);
+    let (offline, writ) = (Offline::enter(), project::granted());
+    let (home, manifest) = (writ.home(writ.agent), ".openclaw/writ/openclaw.plugin.json");
+    let mut host = start_openclaw(&offline, &writ, &[], |config| {
+        home.write(manifest, home.read(manifest).replace("\"work_request\",", ""));
+        config.to_owned()
+    });
+    let mut turn = host.turn(PROMPT);
+    host.call(&mut turn, "work_start", named()).ok();
+    host.call(&mut turn, "ask_owner", json!({ "question": "Is it there?", "wait": 0 })).ok();
 }
 
 fn openclaw_builds_and_validates_the_plugin() {
