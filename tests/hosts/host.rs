@@ -5,7 +5,6 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use writ_testkit::process::Process;
 use writ_testkit::{Reply, Run, Value, Writ, eventually_some, needs};
@@ -23,21 +22,16 @@ pub fn installed(path: &str) -> PathBuf {
     path
 }
 
-/// While it is held no other test runs a host. This thread, and all that it starts from now on,
-/// is in a new network namespace.
-pub struct Offline {
-    _alone: MutexGuard<'static, ()>,
-}
+/// Shows that this thread, and all that it starts from now on, is in a new network namespace.
+pub struct Offline(());
 
 impl Offline {
     pub fn enter() -> Self {
-        static ALONE: Mutex<()> = Mutex::new(());
         needs::root();
         let ip = needs::program("ip");
-        let alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
         nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
         Command::new(ip).args(["link", "set", "lo", "up"]).run().ok();
-        Self { _alone: alone }
+        Self(())
     }
 
     /// An installed program as the agent's user, in its home. It is not told where writ or its instance is.
