@@ -3,20 +3,10 @@
 use crate::job::{Job, workspace};
 use crate::measure::{Row, medians, paused, program, run, time};
 use crate::steps::fill;
-use rustix::thread::{Uid, set_thread_uid};
 use std::process::Command;
-use writ_testkit::Writ;
+use writ_testkit::{Writ, as_user};
 
 const KEYS: &str = "write = ['src/**']\nhide = ['**/.env']\npin_existing = ['tests/**']\n[shell]";
-
-/// Changes the user of one thread. A `Command` that changes its own has to fork this process, which would be timed too.
-fn as_user<T: Send>(uid: u32, work: impl FnOnce() -> T + Send) -> T {
-    let become_and_work = || {
-        set_thread_uid(Uid::from_raw(uid)).unwrap();
-        work()
-    };
-    std::thread::scope(|scope| scope.spawn(become_and_work).join().unwrap())
-}
 
 pub fn commands_and_starts() -> Result<Vec<Row>, String> {
     let mut bwrap = Command::new(program("bwrap")?);
@@ -33,6 +23,7 @@ pub fn commands_and_starts() -> Result<Vec<Row>, String> {
             command.args(["sh", id, "-c", "true"]).env_clear().env("WRIT_DIR", writ.layout.root());
             (Job::start(&writ, id, KEYS), command)
         });
+    // A `Command` that changed its own user would have to fork this process, which would be timed too.
     let [large_one, small_one, theirs] = as_user(writ.agent, || {
         let mut peer = || paused(|| run(&mut bwrap));
         medians(
