@@ -300,10 +300,11 @@ impl Inbox {
     /// An approval ends with its grant, and a proposal that nobody decides on does not wait for ever.
     pub fn expire_contracts(&self) -> Result<()> {
         for contract in self.journal.open_ones::<Contract>()? {
-            let grant = contract.grant.as_ref().map(|id| self.journal.get::<GrantRecord>(id)).transpose()?;
             let ended = if contract.is_request() {
                 self.lapse_of_request(&contract)?
             } else {
+                let grant =
+                    contract.grant.as_ref().map(|id| self.journal.get::<GrantRecord>(id)).transpose()?;
                 grant.and_then(|grant| self.authority.effective(grant).refusal()).map(|why| why.message)
             };
             if ended.is_some() || clock::now() >= contract.expires_at {

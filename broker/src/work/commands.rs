@@ -120,7 +120,6 @@ impl Work {
         // All that its commands were answered for is in the draft, so a shell that cannot be reached stops nothing.
         let Ok(shell) = self.shell_to_gather_from(turn).await else { return Ok(()) };
         let mut execution = self.new_execution(&job, &attempt, Some(shell_step()))?;
-        execution.receipt.grant = GrantId::new(&shell.grant.borrow().id);
         (execution.receipt.draft, execution.receipt.ran) = (Some(InDraft::Command), Ran::done());
         execution.reaches_outside = true;
         let gathered = match shell.gather(&execution.receipt.execution).await {

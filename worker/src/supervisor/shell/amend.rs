@@ -1,6 +1,6 @@
 //! A shell goes on, with its processes, under a grant that adds only to its `write` and its `net`.
 
-use super::target;
+use super::{run_of_the_shell, target};
 use crate::authority::Authority;
 use crate::jailer;
 use crate::outside::Reaching;
@@ -11,8 +11,7 @@ use writ_jailer::Authorization;
 use writ_jailer::requests::Request;
 use writ_protocol::Refusal;
 use writ_protocol::envelope::Envelope;
-use writ_protocol::launch::{Reply, Run};
-use writ_protocol::params::Values;
+use writ_protocol::launch::Reply;
 use writ_protocol::secret::SecretValue;
 
 impl Session<'_> {
@@ -30,8 +29,7 @@ impl Session<'_> {
             return Err(misuse("cannot keep its shell under that grant"));
         };
         if self.authority.job().task(&target())?.action() != Some(action) {
-            let (execution, idempotency_key) = Default::default();
-            let run = &Run { execution, target: target(), params: Values::new(), secrets, idempotency_key };
+            let run = &run_of_the_shell(secrets);
             let reaching = Reaching { job, action, command: task.command(), run, values: &run.params };
             shell.warden.live().reopen_network(&reaching)?;
         }

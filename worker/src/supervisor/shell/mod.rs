@@ -78,6 +78,12 @@ fn target() -> Target {
     Target::Step(SHELL.to_owned())
 }
 
+/// The shell itself is no execution, so it has no id, no parameters and no key.
+fn run_of_the_shell(secrets: BTreeMap<String, SecretValue>) -> Run {
+    let (execution, idempotency_key) = Default::default();
+    Run { execution, target: target(), params: Values::new(), secrets, idempotency_key }
+}
+
 impl Session<'_> {
     /// A command can leave a layer in which no sandbox can be built, as with a link where a cache is to be mounted.
     /// The shell then starts again from the candidate.
@@ -122,8 +128,7 @@ impl Session<'_> {
         let git = has_linked_git(job).then_some(linked);
         let layers = DraftLayers { workspace, git, lasting: Some(layer.name.clone()) };
 
-        let (execution, idempotency_key) = Default::default();
-        let run = &Run { execution, target: target(), params: Values::new(), secrets, idempotency_key };
+        let run = &run_of_the_shell(secrets);
         let execution =
             Execution { run, job, task, values: Values::new(), authority: &authority, began: None };
         let mut options = self.options(&execution, &hidden, caches.as_ref())?;
