@@ -28,18 +28,15 @@ impl Context {
 
     pub fn resolver(&self) -> Result<Resolver, Refusal> {
         let agents = self.broker(&operator::Request::Agents)?;
-        Ok(Resolver { agents, directory: self.layout.root().to_owned() })
+        Ok(Resolver {
+            approver: nix::unistd::geteuid().as_raw(),
+            agents,
+            directory: self.layout.root().to_owned(),
+        })
     }
 
-    /// Whether this instance limits the memory of a step as a whole. In doubt, it does not.
     pub fn steps_have_cgroups(&self) -> bool {
-        let Ok(instance) = self.layout.instance() else { return false };
-        let Ok(broker) = writ_ipc::socket::connect(&self.layout.operator_socket(), instance.broker().uid)
-        else {
-            return false;
-        };
-        rustix::net::sockopt::socket_peercred(broker)
-            .is_ok_and(|peer| writ_worker::cgroup::is_divided(peer.pid.as_raw_pid()))
+        writ_worker::cgroup::steps_have_cgroups(&self.layout)
     }
 
     /// Prints `data` under `--json`, and otherwise `words`, which must already be safe for a terminal.

@@ -11,6 +11,7 @@ mod progress;
 mod roles;
 mod secrets;
 mod signals;
+mod web;
 
 use clap::{Parser, Subcommand};
 use context::Context;
@@ -39,6 +40,8 @@ enum Command {
     #[command(flatten)]
     Secrets(secrets::Command),
     #[command(flatten)]
+    Web(web::Command),
+    #[command(flatten)]
     Agent(agent::Command),
     #[command(flatten)]
     Deploy(deploy::Command),
@@ -64,6 +67,7 @@ fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode> {
         Command::Jobs(command) => command.run(context),
         Command::Operate(command) => command.run(context),
         Command::Secrets(command) => command.run(context),
+        Command::Web(command) => command.run(context),
         Command::Agent(command) => command.run(context),
         Command::Deploy(command) => command.run(context),
         Command::Roles(command) => command.run(context),

@@ -14,3 +14,5 @@ mypy --strict --ignore-missing-imports --allow-subclassing-any --cache-dir=/dev/
 NODE_PATH=$modules eslint --config plugins/eslint.config.cjs --max-warnings 0 .
 tsc --allowJs --checkJs --strict --noEmit --module nodenext --target es2023 \
     --typeRoots "$modules/@types" --types node plugins/hosts.d.ts plugins/*/*.js
+tsc --allowJs --checkJs --strict --noEmit --module es2022 --moduleResolution bundler --target es2023 \
+    --lib es2023,dom,dom.iterable --typeRoots /nonexistent web/assets/*.js

@@ -17,7 +17,11 @@ use std::process::ExitCode;
 #[command(defer = true)]
 pub enum Command {
     /// Watch one job go from review to diff, in a temporary instance
-    Demo,
+    Demo {
+        /// Instead, leave the instance running with its page, and something of each kind in its inbox
+        #[arg(long)]
+        web: bool,
+    },
     /// Give an agent's host writ's tools: shows the change, asks, keeps a backup, and tests it
     Connect(connect::Connect),
     /// Take back all that `writ connect` did to a host
@@ -47,7 +51,8 @@ pub enum Command {
 impl Command {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         match self {
-            Self::Demo => demo::run(context),
+            Self::Demo { web: false } => demo::run(context),
+            Self::Demo { web: true } => demo::web::run(context),
             Self::Connect(command) => command.run(context),
             Self::Disconnect(command) => command.run(context),
             Self::Connections(command) => command.run(context),

@@ -1,4 +1,4 @@
-//! The machine's accounts: writ's own two, and a range of ids for steps that nobody else uses.
+//! The machine's accounts: writ's own, and a range of ids for steps that nobody else uses.
 
 use super::doctor::access::Person;
 use super::system;
@@ -9,6 +9,8 @@ use writ_protocol::instance::Account;
 
 pub const ISSUER: &str = "writ-issuer";
 pub const BROKER: &str = "writ-broker";
+pub const PAGE: &str = "writ-web";
+pub const ALL: [&str; 3] = [ISSUER, BROKER, PAGE];
 
 pub const WORKERS: u32 = 65_536;
 /// Above what useradd, systemd's containers and SSSD hand out by default and what `writ up` takes.

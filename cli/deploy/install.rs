@@ -3,7 +3,7 @@
 use super::doctor::access::Person;
 use super::doctor::finding::{Finding, Level};
 use super::doctor::kernel::Kernel;
-use super::{accounts, doctor, package, self_test, system};
+use super::{accounts, doctor, package, page_units, self_test, system};
 use crate::context::{Context, print};
 use crate::roles::directory;
 use crate::roles::users::{add_agent, add_operator, sudoer};
@@ -62,6 +62,9 @@ impl Install {
         }
         let instance = directory::change(layout, |instance| {
             instance.users = users;
+            if let Some(web) = &mut instance.web {
+                web.account = page_units::account()?;
+            }
             instance.approvers = self.approvers.unwrap_or(instance.approvers);
             if let Some(proxy) = self.proxy {
                 instance.proxy = Some(proxy).filter(|proxy| proxy != "none");
@@ -77,12 +80,17 @@ impl Install {
         let restarted = start_services(&executable, new_files)?;
         let how = if restarted { "started" } else { "unchanged, left running" };
         say(&format!("services    writ-issuer and writ-broker: {how}"))?;
+        page_units::apply(instance.web.as_ref())?;
 
         let people: Vec<_> = instance.agents.iter().map(|agent| Person::with_uid(agent.uid)).collect();
         let first = instance.agents.first().context("There is no agent yet. Add --agent USER.")?;
-        self_test::run_step(&executable, &first.name)?;
         agents.iter().try_for_each(|agent| self_test::call_as(&executable, agent))?;
-        say("self-test   a signed step ran in its sandbox")?;
+        if instance.require_passkey {
+            say("self-test   no step was run, as only a passkey could sign for it")?;
+        } else {
+            self_test::run_step(&executable, &first.name)?;
+            say("self-test   a signed step ran in its sandbox")?;
+        }
 
         let mut findings = doctor::examine(context, None);
         findings.retain(|finding| finding.level != Level::Ok);
@@ -96,7 +104,7 @@ impl Install {
 
 fn check_people(agents: &[Person], operators: &[Person]) -> Result<()> {
     for Person { name, .. } in agents.iter().chain(operators) {
-        let ours = [accounts::ISSUER, accounts::BROKER].contains(&name.as_str());
+        let ours = accounts::ALL.contains(&name.as_str());
         ensure!(!ours, "{name} is one of writ's own accounts. Name another user.");
     }
     ensure!(
@@ -219,19 +227,19 @@ fn advice(instance: &Instance, agents: &[Person], findings: &[Finding]) -> Strin
     let operators: Vec<_> = [0].iter().chain(&instance.operators).map(|&uid| Person::with_uid(uid)).collect();
     let mut words = format!("agents      {}\noperators   {}\n", names(agents), names(&operators));
     let caller = sudoer();
-    if let Some(own) = agents.iter().find(|agent| Some(agent.uid) == caller) {
+    if let Some(own) = agents.iter().find(|agent| Some(agent.uid) == caller && !instance.require_passkey) {
         words += &format!(
             "\nThe agent runs as your own login, {}, so writ cannot tell you from it. Approve with sudo:\n\
              `sudo -k writ authorize writ.toml`, where -k keeps sudo from remembering your password.\n\
              The agent's own shell can still change all that you can, your shell's start-up files too.\n\
-             A user of its own closes that gap.\n",
+             A user of its own closes that gap. To approve from a phone instead, see `writ web enable`.\n",
             own.name
         );
     }
     if !findings.is_empty() {
         words += &format!("\n{}", findings.iter().map(|finding| finding.words() + "\n").collect::<String>());
     }
-    let sudo = if caller.is_some_and(|uid| !instance.is_operator(uid)) { "sudo " } else { "" };
+    let sudo = if caller.is_some_and(|uid| !instance.is_approver(uid)) { "sudo " } else { "" };
     words
         + &format!("\nwrit is installed. Next, in a project: writ init, then {sudo}writ authorize writ.toml")
 }

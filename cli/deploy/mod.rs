@@ -4,6 +4,7 @@ mod accounts;
 mod doctor;
 mod install;
 mod package;
+pub mod page_units;
 mod self_test;
 pub mod system;
 mod uninstall;
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 pub enum Command {
     /// Set writ up as a hardened system service, or upgrade it
     ///
-    /// Makes the accounts writ-issuer and writ-broker, the keys and /var/lib/writ, starts both
+    /// Makes the accounts writ-issuer, writ-broker and writ-web, the keys and /var/lib/writ, starts both
     /// services, and runs a step to prove that they work. An executable that did not come from a
     /// package is copied to /usr/local/bin. Running it again keeps keys, grants and the journal,
     /// and restarts the services only if they changed. Needs root.
@@ -27,7 +28,7 @@ pub enum Command {
     ///
     /// Keys, journal and secrets stay in /var/lib/writ, unless --purge. Workspaces are never touched.
     Uninstall {
-        /// Also delete /var/lib/writ and writ's two accounts
+        /// Also delete /var/lib/writ and writ's accounts
         #[arg(long)]
         purge: bool,
     },

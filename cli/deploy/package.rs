@@ -14,9 +14,11 @@ pub const EXECUTABLE: &str = "bin/writ";
 const BROKER_UNIT: &str = "lib/systemd/system/writ-broker.service";
 pub const SYSUSERS: &str = "lib/sysusers.d/writ.conf";
 
-const SYSTEMD: [(&str, &str); 4] = [
+const SYSTEMD: [(&str, &str); 6] = [
     ("lib/systemd/system/writ-issuer.service", include_str!("../../packaging/systemd/writ-issuer.service")),
     (BROKER_UNIT, include_str!("../../packaging/systemd/writ-broker.service")),
+    ("lib/systemd/system/writ-web.socket", include_str!("../../packaging/systemd/writ-web.socket")),
+    ("lib/systemd/system/writ-web.service", include_str!("../../packaging/systemd/writ-web.service")),
     (SYSUSERS, include_str!("../../packaging/systemd/writ.sysusers")),
     ("lib/tmpfiles.d/writ.conf", include_str!("../../packaging/systemd/writ.tmpfiles")),
 ];

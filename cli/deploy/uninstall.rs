@@ -1,6 +1,6 @@
 //! `writ uninstall`.
 
-use super::{accounts, package, system};
+use super::{accounts, package, page_units, system};
 use crate::context::Context;
 use anyhow::{Context as _, Result};
 use std::path::Path;
@@ -11,6 +11,7 @@ pub fn run(context: &Context, purge: bool) -> Result<ExitCode> {
     let (copied, packaged) = (package::is_under(package::LOCAL), package::is_under(package::PACKAGED));
     let mut done = Vec::new();
     if copied || packaged {
+        page_units::apply(None)?;
         system::systemctl("stop", &system::UNITS)?;
         system::systemctl("disable", &system::UNITS)?;
         done.push("Stopped and disabled writ-issuer and writ-broker.".to_owned());
@@ -20,7 +21,7 @@ pub fn run(context: &Context, purge: bool) -> Result<ExitCode> {
     if purge {
         let mut rm = system::command("rm");
         system::output(rm.args(["-rf", "--one-file-system"]).arg(data))?;
-        for name in [accounts::ISSUER, accounts::BROKER] {
+        for name in accounts::ALL {
             accounts::delete(name).with_context(|| format!("cannot delete the account {name}"))?;
         }
         done.push(format!("Deleted {} and writ's accounts.", data.display()));

@@ -56,6 +56,7 @@ impl Allow {
             return context
                 .show(&json!({ "job": job.id, "digest": job.digest() }), || terminal::render(&page));
         }
+        authorize::check_no_passkey_required(context, &job, &self.consent)?;
         sign(context, job, page, &self.consent, None)
     }
 

@@ -4,7 +4,6 @@ use super::page::Page;
 use super::review::with_notes;
 use super::terminal::{self, Terminal};
 use crate::context::Context;
-use crate::operate::style;
 use crate::progress::while_waiting;
 use crate::roles::users::sudoer;
 use anyhow::{Context as _, Result, bail};
@@ -101,7 +100,11 @@ impl Prepare {
             write_in_place(out, &(preview + "\n"))
                 .with_context(|| format!("cannot write {}", out.display()))?;
         }
-        context.broker::<()>(&Request::Prepare { job: Box::new(job.clone()) })?;
+        // A login that an agent shares may look at a job, but not list it.
+        let (instance, uid) = (context.layout.instance()?, nix::unistd::geteuid().as_raw());
+        if instance.is_operator(uid) || !instance.is_approver(uid) {
+            context.broker::<()>(&Request::Prepare { job: Box::new(job.clone()) })?;
+        }
         let mut page = with_notes(context, &job)?;
         let what = match &self.out {
             Some(out) => format!("--preview {}", words::word(&out.to_string_lossy())),
@@ -133,10 +136,25 @@ impl Authorize {
             Some(preview) => Preview::read(preview)?,
             None => resolve_file(context, &self.file)?,
         };
+        check_no_passkey_required(context, &job, &self.consent)?;
         let complete = self.consent.obtain(&job, || with_notes(context, &job))?;
         let others = "They run `writ authorize --preview PREVIEW`, on the file from your `writ prepare JOB.toml --out PREVIEW`.";
         sign(context, job, complete, None, others)
     }
+}
+
+/// Where only a passkey can approve, this leaves the job in the inbox, and fails with the link to it.
+pub fn check_no_passkey_required(context: &Context, job: &Job, consent: &Consent) -> Result<(), Refusal> {
+    let instance = context.layout.instance()?;
+    if !instance.require_passkey {
+        return Ok(());
+    }
+    consent.matches(job.digest())?;
+    let id: String = context.broker(&Request::Submit { job: Box::new(job.clone()) })?;
+    instance.check_no_passkey_required(&writ_protocol::page::item(&id)).map_err(|refusal| Refusal {
+        message: format!("{} is not granted yet, and waits in the inbox. {}", job.id, refusal.message),
+        ..refusal
+    })
 }
 
 /// The job in a file, ready to be signed.
@@ -234,7 +252,7 @@ pub fn sign(
         "expires_at": report.expires_at,
     });
     context.show(&data, || {
-        let (agent, until) = (text::visible(&report.agent), style::time(report.expires_at));
+        let (agent, until) = (text::visible(&report.agent), words::time(report.expires_at));
         let finish = if report.completion_grant.is_some() { "" } else { "Its result will wait for you in `writ inbox`.\n" };
         format!(
             "Granted {id} to agent {agent} until {until} ({}).\n{finish}Follow it with `writ status`; stop it with `writ grants revoke {id}`.",

@@ -4,11 +4,11 @@ use super::authorize::{self, Consent};
 use super::page::{self, Look, Page};
 use super::{review, terminal};
 use crate::context::{self, Context};
-use crate::operate::style;
 use crate::progress::while_waiting;
 use anyhow::{Result, anyhow};
 use serde_json::json;
 use std::process::ExitCode;
+use writ_operator::words;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::Job;
 use writ_protocol::operator::Request;
@@ -88,7 +88,7 @@ fn table(grants: &[GrantReport]) -> String {
             report.job.clone(),
             report.agent.clone(),
             name_of(report.state),
-            style::time(report.expires_at),
+            words::time(report.expires_at),
             finish.to_owned(),
         ]
     };
@@ -114,8 +114,8 @@ fn show(context: &Context, id: &str, envelope: bool) -> Result<ExitCode> {
     };
     page.row("state", state);
     let approvers: Vec<_> = report.approvers.iter().map(|uid| format!("uid {uid}")).collect();
-    page.row("signed", format!("{} by {}", style::time(report.issued_at), approvers.join(", ")));
-    page.row("expires", style::time(report.expires_at));
+    page.row("signed", format!("{} by {}", words::time(report.issued_at), approvers.join(", ")));
+    page.row("expires", words::time(report.expires_at));
     page.row("completion", report.completion_grant.as_deref().unwrap_or("none: a person accepts the result"));
     let mut data = json!(report);
     data["digest"] = json!(grant.job.digest());
@@ -150,6 +150,7 @@ fn renew(
                 terminal::render(&page)
             });
     }
+    authorize::check_no_passkey_required(context, &job, consent)?;
     let complete = consent.obtain(&job, || Ok(page))?;
     authorize::sign(context, job, complete, None, "They run the same command.")
 }

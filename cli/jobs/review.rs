@@ -19,9 +19,8 @@ pub fn difference(context: &Context, signed: &Grant, job: &Job) -> Result<Page> 
     let review = Review::of_amended(job, signed, context.steps_have_cgroups(), clock::now());
     let mut page = laid_out(review, "New risks", "None.");
     let circumstances = circumstances(context, job)?;
-    let notes_on = |job| while_waiting("Looking over the workspace", || review::notes(job, &circumstances));
-    let (earlier, mut notes) = (notes_on(&signed.job), notes_on(job));
-    notes.retain(|note| !earlier.contains(note));
+    let notes =
+        while_waiting("Looking over the workspace", || review::new_notes(job, &signed.job, &circumstances));
     add_notes(notes, &mut page);
     Ok(page)
 }

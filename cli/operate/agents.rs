@@ -1,11 +1,11 @@
 //! `writ agents`: who may call the broker, and for how much.
 
-use super::style::relative;
 use crate::context::Context;
 use crate::jobs::page;
 use crate::roles::{directory, users};
 use anyhow::Result;
 use std::process::ExitCode;
+use writ_operator::words::relative;
 use writ_protocol::operator::{AgentChange, Request};
 use writ_protocol::report::{AgentReport, Mode, name_of};
 use writ_protocol::text;

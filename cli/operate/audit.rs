@@ -1,6 +1,5 @@
 //! `writ audit`: the journal as JSON Lines, and its verification.
 
-use super::style;
 use crate::context::{Context, print};
 use crate::progress::Progress;
 use anyhow::{Context as _, Result, anyhow};
@@ -9,8 +8,8 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use writ_ipc::{files, wire};
-use writ_operator::audit::{self, Keys, Verifier};
-use writ_operator::words::count;
+use writ_operator::audit::{self, Keys, PasskeyDecision, Verifier};
+use writ_operator::words::{self, count};
 use writ_protocol::keys::{KeyRing, PublicKey};
 use writ_protocol::operator::Request;
 use writ_protocol::text;
@@ -19,7 +18,7 @@ use writ_protocol::text;
 pub enum Audit {
     /// Print the whole journal as JSON Lines, ending with its signed head
     Export,
-    /// Check an export's hash chain, its signed head, and the signature of each grant in it
+    /// Check an export's hash chain, its signed head, the signature of each grant in it, and each passkey's assertion
     ///
     /// With FILE and --key this needs no instance, and can run on another machine.
     Verify {
@@ -75,16 +74,22 @@ fn verify(context: &Context, file: Option<&Path>, key_files: &[PathBuf]) -> Resu
     }
     let verified = verifier.finish().map_err(failed)?;
     context.show(&verified, || {
+        let decisions: String = verified.decisions.iter().map(decision_line).collect();
         format!(
-            "Verified {} of instance {}, with {} and {}.\nThe newest is {}{}.",
+            "{decisions}Verified {} of instance {}, with {} and {}.\nThe newest is {}{}.",
             count(verified.events, "event"),
             text::visible(&verified.instance),
             count(verified.grants, "grant"),
             count(verified.receipts, "receipt"),
             verified.head,
-            verified.until.map(|at| format!(", of {}", style::time(at))).unwrap_or_default(),
+            verified.until.map(|at| format!(", of {}", words::time(at))).unwrap_or_default(),
         )
     })
+}
+
+fn decision_line(PasskeyDecision { at, decision, passkey, name, operator, .. }: &PasskeyDecision) -> String {
+    let (at, name) = (words::time(*at), words::word(name));
+    text::visible(&format!("{at}  passkey {passkey} ({name}) of uid {operator}: {decision}")) + "\n"
 }
 
 fn each_line(path: &Path, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {

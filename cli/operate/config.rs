@@ -29,6 +29,12 @@ pub struct Config {
     /// Let steps connect directly
     #[arg(long, conflicts_with = "proxy")]
     no_proxy: bool,
+    /// Let only passkeys approve, on the page. An agent's user may then be an operator too
+    #[arg(long)]
+    require_passkey: bool,
+    /// Let operators approve at a terminal again
+    #[arg(long, conflicts_with = "require_passkey")]
+    no_require_passkey: bool,
 }
 
 impl Config {
@@ -37,7 +43,14 @@ impl Config {
             true => context.layout.instance()?,
             false => directory::change(&context.layout, |instance| self.apply(instance))?,
         };
-        context.show(&instance, || words(&instance))
+        let is_stuck = instance.require_passkey && context.layout.passkeys()?.passkeys.is_empty();
+        context.show(&instance, || match is_stuck {
+            true => {
+                words(&instance)
+                    + "\nNothing can be approved until a passkey is enrolled: `sudo writ passkey add`."
+            }
+            false => words(&instance),
+        })
     }
 
     fn apply(self, instance: &mut Instance) -> Result<()> {
@@ -55,6 +68,9 @@ impl Config {
         }
         instance.approvers = self.approvers.unwrap_or(instance.approvers);
         instance.retention = self.retention.unwrap_or(instance.retention);
+        if self.require_passkey || self.no_require_passkey {
+            instance.require_passkey = self.require_passkey;
+        }
         if self.proxy.is_some() || self.no_proxy {
             instance.proxy = self.proxy;
         }
@@ -85,6 +101,8 @@ fn words(instance: &Instance) -> String {
         ("approvers", instance.approvers.to_string()),
         ("retention", text::duration(instance.retention)),
         ("proxy", instance.proxy.clone().unwrap_or("none".to_owned())),
+        ("page", instance.link("").unwrap_or("off".to_owned())),
+        ("passkey", if instance.require_passkey { "required" } else { "not required" }.to_owned()),
     ];
     rows.iter().map(|(label, value)| format!("{label:<10} {}\n", text::visible(value))).collect()
 }

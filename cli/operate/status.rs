@@ -1,11 +1,11 @@
 //! `writ status`: the morning report.
 
-use super::style::{self, Paint, relative};
+use super::style::{self, Paint};
 use crate::context::Context;
 use crate::jobs::allow;
 use anyhow::Result;
 use std::process::ExitCode;
-use writ_operator::words::count;
+use writ_operator::words::{self, count, relative};
 use writ_protocol::operator::Request;
 use writ_protocol::receipt::{End, is_in_git};
 use writ_protocol::report::{
@@ -127,8 +127,8 @@ fn rows(job: &JobStatus, view: &View) -> Vec<(&'static str, Vec<String>)> {
         .occurrences
         .iter()
         .rev()
-        .map(|occurrence| format!("{} {}", style::time(occurrence.due), occurrence.outcome));
-    let coming = job.next_occurrence.map(|due| format!("{} is next", style::time(due)));
+        .map(|occurrence| format!("{} {}", words::time(occurrence.due), occurrence.outcome));
+    let coming = job.next_occurrence.map(|due| format!("{} is next", words::time(due)));
     let mut schedule: Vec<String> = coming.into_iter().collect();
     schedule.extend(some(past, job.occurrences.len() as u64, view));
     let proof: Vec<String> = job.proof.iter().map(|(part, state)| format!("{part} {state}")).collect();

@@ -2,8 +2,10 @@
 
 pub mod directory;
 mod lock;
+pub mod page;
 mod privileges;
 mod process;
+mod reviewer;
 mod scope;
 mod up;
 pub mod users;
@@ -31,6 +33,8 @@ pub enum Command {
     #[command(hide = true)]
     Broker(Parent),
     #[command(hide = true)]
+    Page(Parent),
+    #[command(hide = true)]
     Launcher,
     #[command(hide = true)]
     Egress,
@@ -44,6 +48,7 @@ impl Command {
             Self::Up(up) => up.run(),
             Self::Issuer(parent) => issuer(&context.layout, &parent).context("issuer"),
             Self::Broker(parent) => broker(&context.layout, &parent).context("broker"),
+            Self::Page(parent) => page::serve(&context.layout, &parent).context("page"),
             Self::Launcher => launcher(&context.layout).context("launcher"),
             Self::Egress => egress().context("egress"),
             Self::GitReader => git_reader(&context.layout).context("git reader"),
@@ -103,6 +108,7 @@ fn launcher(layout: &Layout) -> Result<()> {
     let programs = writ_jailer::Programs {
         supervisor: writ_worker::supervise,
         plans: writ_worker::answer_about_plans,
+        reviewer: reviewer::answer,
         git_reader: |parent| read_git(parent, Ok(())).map_or(1, |()| 0),
         step: writ_worker::run_step,
     };

@@ -1,5 +1,6 @@
 //! `writ up`: an instance in the foreground.
 
+use super::page::keeper::Keeper;
 use super::{directory, lock, process, scope, users};
 use crate::context::print;
 use crate::operate::style::shell_word;
@@ -8,7 +9,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getegid, geteuid};
 use std::io::{BufRead, BufReader, PipeWriter, Read, Write};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 use tokio::io::AsyncReadExt;
@@ -126,12 +127,13 @@ fn relay_complaints() -> Result<(PipeWriter, Receiver<()>)> {
 
 async fn supervise(layout: &Layout, instance: &Instance, stderr: &PipeWriter) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut roles = Vec::new();
+    let (mut roles, mut page) = (Vec::new(), Keeper::new(layout, stderr)?);
     let ended = tokio::select! {
-        ended = run(layout, instance, stderr, &mut roles) => ended,
+        ended = run(layout, instance, stderr, &mut roles, &mut page) => ended,
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
+    page.stop().await;
     for role in roles.iter_mut().rev() {
         stop(role).await;
     }
@@ -148,31 +150,49 @@ async fn run(
     instance: &Instance,
     stderr: &PipeWriter,
     roles: &mut Vec<Child>,
+    page: &mut Keeper<'_>,
 ) -> Result<()> {
     // The issuer first: the broker needs its public key.
     start("issuer", layout, stderr, roles).await?;
     start("broker", layout, stderr, roles).await?;
+    if let Err(error) = page.apply().await {
+        warn(&format!("{error:#}"));
+    }
     // Whoever reads the first line may then close the pipe, which is no reason to stop.
     let _ = print(&greeting(layout.root(), instance));
     let [issuer, broker] = roles.as_mut_slice() else { unreachable!("two roles were started") };
-    tokio::select! {
-        _ = broker.wait() => {}
-        status = issuer.wait() => warn(&format!(
-            "the issuer ended ({}); grants go on working, but nothing can be signed until you restart `writ up`",
-            status?
-        )),
-    }
-    bail!("The broker ended ({}).\n{}", broker.wait().await?, layout.how_to_start())
+    let warn_of_the_issuer = async {
+        if let Ok(status) = issuer.wait().await {
+            warn(&format!(
+                "the issuer ended ({status}); grants go on working, but nothing can be signed until you restart `writ up`"
+            ));
+        }
+    };
+    let status = tokio::select! {
+        status = broker.wait() => status?,
+        _ = async { tokio::join!(warn_of_the_issuer, page.keep()) } => unreachable!("the page is kept for ever"),
+    };
+    bail!("The broker ended ({status}).\n{}", layout.how_to_start())
 }
 
 async fn start(role: &str, layout: &Layout, stderr: &PipeWriter, roles: &mut Vec<Child>) -> Result<()> {
-    let mut command = tokio::process::Command::from(process::command(role, layout));
-    command.arg(format!("--parent={}", std::process::id())).stdin(Stdio::null()).stdout(Stdio::piped());
-    command.stderr(stderr.try_clone()?);
+    let mut command = process::command(role, layout);
+    command.stdin(Stdio::null());
     if role == "broker" && !scope::is_a_service() {
         command.arg("--scope");
     }
-    let child = roles.push_mut(command.spawn().with_context(|| format!("cannot start the {role}"))?);
+    wait_until_ready(roles.push_mut(spawn(command, role, stderr)?), role).await
+}
+
+pub(super) fn spawn(mut command: Command, role: &str, stderr: &PipeWriter) -> Result<Child> {
+    command
+        .arg(format!("--parent={}", std::process::id()))
+        .stdout(Stdio::piped())
+        .stderr(stderr.try_clone()?);
+    tokio::process::Command::from(command).spawn().with_context(|| format!("cannot start the {role}"))
+}
+
+pub(super) async fn wait_until_ready(child: &mut Child, role: &str) -> Result<()> {
     if let Some(stdout) = &mut child.stdout
         && stdout.read_u8().await.is_err()
     {
@@ -200,9 +220,12 @@ fn greeting(root: &Path, instance: &Instance) -> String {
     if !instance.is_single_user() && instance.operators.is_empty() && instance.agent(0).is_none() {
         lines += &format!("Approve as root: sudo WRIT_DIR={word} writ authorize JOB.toml\n");
     }
+    if let Some(link) = instance.link("") {
+        lines += &format!("The page: {link}\n");
+    }
     text::visible_lines(&lines)
 }
 
-fn warn(warning: &str) {
+pub(super) fn warn(warning: &str) {
     let _ = writeln!(std::io::stderr(), "writ: warning: {}", text::visible(warning));
 }

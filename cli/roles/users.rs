@@ -2,10 +2,12 @@
 
 use anyhow::{Context as _, Result, bail, ensure};
 use nix::unistd::{Gid, Group, Uid, User};
+use std::collections::BTreeSet;
 use std::fs;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use writ_ipc::random;
+pub use writ_operator::words::user as name;
 use writ_protocol::instance::{Account, Agent, Instance, Users};
 use writ_protocol::text;
 
@@ -24,10 +26,6 @@ pub fn find(user: &str) -> Result<Agent> {
     let account =
         account.with_context(|| format!("There is no user {}. Give a name or a uid.", text::quote(user)))?;
     Ok(Agent { name: account.name, uid: account.uid.as_raw() })
-}
-
-pub fn name(uid: u32) -> String {
-    User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or_else(|| uid.to_string(), |account| account.name)
 }
 
 /// Who ran sudo, if that is how this process became root.
@@ -49,8 +47,27 @@ pub fn is_mapped(uid: u32) -> bool {
     fs::read_to_string("/proc/self/uid_map").map_or(true, |map| maps_all(&map, &(uid..uid.saturating_add(1))))
 }
 
-/// Picks at random, so that instances started side by side do not share uids.
 pub fn choose_separate() -> Result<Users> {
+    let (first, account) = (unused_block()?, |id| Account { uid: id, gid: id });
+    let (issuer, broker) = (account(first), account(first + 1));
+    Ok(Users::Separate { issuer, broker, first_worker: first + 2, workers: BLOCK - 2 })
+}
+
+/// The account of the page of an instance that is not installed.
+pub fn choose_for_the_page(instance: &Instance) -> Result<Account> {
+    if instance.is_single_user() {
+        return Ok(instance.broker());
+    }
+    loop {
+        let id = unused_block()?;
+        if id != instance.issuer().uid {
+            return Ok(Account { uid: id, gid: id });
+        }
+    }
+}
+
+/// Its first uid. It is picked at random, so that instances started side by side do not share uids.
+fn unused_block() -> Result<u32> {
     let mapped = |file| fs::read_to_string(file).is_ok_and(|map| maps_all(&map, &FREE));
     ensure!(
         mapped("/proc/self/uid_map") && mapped("/proc/self/gid_map"),
@@ -67,9 +84,7 @@ pub fn choose_separate() -> Result<Users> {
                 || matches!(Group::from_gid(Gid::from_raw(id)), Ok(Some(_)))
         });
         if !named && !running.iter().any(|uid| block.contains(uid)) && !delegates_any(&delegated, &block) {
-            let account = |id| Account { uid: id, gid: id };
-            let (issuer, broker) = (account(first), account(first + 1));
-            return Ok(Users::Separate { issuer, broker, first_worker: first + 2, workers: BLOCK - 2 });
+            return Ok(first);
         }
     }
     bail!("Found no unused uids from {} to {}. Use `writ install` instead.", FREE.start, FREE.end)
@@ -100,7 +115,7 @@ pub fn add_agent(instance: &mut Instance, agent: Agent) {
 
 /// Root, and the user of a single-user instance, are operators already.
 pub fn add_operator(instance: &mut Instance, uid: u32) {
-    if !instance.is_operator(uid) {
+    if !instance.is_approver(uid) {
         instance.operators.push(uid);
     }
 }
@@ -115,13 +130,15 @@ pub fn check(instance: &Instance) -> Result<()> {
         ),
         Users::Separate { issuer, broker, first_worker, workers } => {
             let worker = |uid: u32| uid.checked_sub(first_worker).is_some_and(|index| index < workers);
-            let apart = issuer.uid != broker.uid
-                && [issuer.uid, broker.uid].iter().all(|&uid| uid != 0 && !worker(uid));
+            let page = instance.web.as_ref().map(|web| web.account.uid);
+            let own: Vec<u32> = [issuer.uid, broker.uid].into_iter().chain(page).collect();
+            let apart = BTreeSet::from_iter(&own).len() == own.len()
+                && own.iter().all(|&uid| uid != 0 && !worker(uid));
             ensure!(
                 apart && !worker(0),
-                "The issuer, the broker and the workers each need uids of their own."
+                "The issuer, the broker, the page and the workers each need uids of their own."
             );
-            if let Some(uid) = people().find(|&uid| uid == issuer.uid || uid == broker.uid || worker(uid)) {
+            if let Some(uid) = people().find(|&uid| own.contains(&uid) || worker(uid)) {
                 bail!("Uid {uid} is one of writ's own, so it cannot be an agent or an operator.");
             }
         }
@@ -129,8 +146,9 @@ pub fn check(instance: &Instance) -> Result<()> {
     for (index, agent) in instance.agents.iter().enumerate() {
         let name = text::quote(&agent.name);
         ensure!(
-            !instance.operators.contains(&agent.uid),
-            "{name} cannot be both an agent and an operator: it could approve its own jobs. Approve with sudo instead."
+            instance.require_passkey || !instance.operators.contains(&agent.uid),
+            "{name} cannot be both an agent and an operator: it could approve its own jobs. Approve with sudo instead, \
+             or let only passkeys approve, with `writ config --require-passkey`."
         );
         let twice =
             instance.agents[..index].iter().any(|other| other.name == agent.name || other.uid == agent.uid);

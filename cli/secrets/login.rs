@@ -4,7 +4,6 @@ use super::callback::Callback;
 use super::say;
 use super::store::{self, Binding};
 use crate::context::Context;
-use crate::operate::style;
 use crate::progress::while_waiting;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use oauth2::basic::BasicClient;
@@ -17,6 +16,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use writ_egress::http;
+use writ_operator::words;
 use writ_protocol::net::Address;
 use writ_protocol::operator::Request;
 use writ_protocol::secret::{LOGIN_LIFETIME, Login, SecretInfo, SecretValue};
@@ -112,7 +112,7 @@ impl SignIn {
 
         let (value, lifetime) = obtain(&web, &login, Callback::listen(self.port)?)?;
         login.expires_at = later(writ_ipc::clock::now(), lifetime);
-        let until = style::time(login.expires_at);
+        let until = words::time(login.expires_at);
         let request = Request::SetSecret { name: self.name, value, receivers, login: Some(login) };
         let info: SecretInfo = context.broker(&request)?;
         let again = format!("Before then, sign in again with `writ secret login {}`.", info.name);

@@ -21,13 +21,15 @@ use writ_worker::changeable_part;
 
 const STEP: &str = Notifier::STEP;
 const PARAMS: [&str; 3] = ["event", "job", "text"];
+/// A parameter only of a notifier that uses it. It is empty while the page is off.
+const LINK: &str = "link";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Run a command for each notification
     ///
     /// {event}, {job} and {text} in its arguments are replaced. With none of them, the three are added
-    /// at the end. It shares the machine's network and /run, and sees only system directories.
+    /// at the end. {link} is replaced too. It shares the machine's network and /run, and sees only system directories.
     #[command(name = "command")]
     Run(Run),
     /// POST each notification as JSON
@@ -64,7 +66,7 @@ pub struct Webhook {
     /// How the credential is sent [default: "Authorization: Bearer {secret}"]
     #[arg(long, requires = "secret")]
     header: Option<String>,
-    /// The JSON to send, with {event}, {job} and {text} in its strings
+    /// The JSON to send, with {event}, {job}, {text} and {link} in its strings
     #[arg(long, value_name = "JSON", default_value = r#"{"event":"{event}","job":"{job}","text":"{text}"}"#)]
     body: String,
     /// Send it in the form that this service takes, as plain text that mentions nobody
@@ -92,11 +94,12 @@ impl Format {
     fn body(self, to: Option<&str>) -> Value {
         const DISCORDS_NO_PREVIEWS: u32 = 1 << 2;
         match self {
-            Self::Ntfy => json!({ "topic": to, "title": "writ", "message": "{text}" }),
+            Self::Ntfy => json!({ "topic": to, "title": "writ", "message": "{text}", "click": "{link}" }),
             // Slack reads mentions and links in `text`, but not in a block of plain text.
             Self::Slack => json!({
                 "text": "writ: {event} {job}",
-                "blocks": [{ "type": "section", "text": { "type": "plain_text", "text": "{text}", "emoji": false } }],
+                "blocks": [{ "type": "section", "text": { "type": "plain_text", "text": "{text}", "emoji": false } },
+                    { "type": "context", "elements": [{ "type": "mrkdwn", "text": "writ {link}" }] }],
             }),
             Self::Discord => {
                 json!({ "content": "{text}", "allowed_mentions": { "parse": [] }, "flags": DISCORDS_NO_PREVIEWS })
@@ -193,7 +196,8 @@ impl Webhook {
 fn save(context: &Context, instance: &Instance, mut file: Value) -> Result<()> {
     (file["id"], file["title"]) = ("notifier".into(), "Deliver notifications".into());
     file["steps"][STEP]["timeout"] = "1m".into();
-    for name in PARAMS {
+    let has_link = file.to_string().contains("{link}");
+    for name in PARAMS.into_iter().chain(has_link.then_some(LINK)) {
         file["steps"][STEP]["params"][name] =
             json!({ "type": "string", "max_length": 2000, "allow_dash": true });
     }

@@ -3,7 +3,6 @@
 use super::{copies, say};
 use crate::context::Context;
 use crate::jobs::page::table;
-use crate::operate::style;
 use crate::roles::users;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use rustix::termios::{self, LocalModes, OptionalActions};
@@ -11,6 +10,7 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use writ_operator::resolve::{certificates, programs};
+use writ_operator::words;
 use writ_protocol::net::Address;
 use writ_protocol::operator::Request;
 use writ_protocol::secret::{EXPIRY_WARNING, MAX_VALUE, Receiver, SecretInfo, SecretValue};
@@ -205,12 +205,12 @@ fn state(info: &SecretInfo, now: Timestamp) -> String {
     match info.login.as_ref().map(|login| login.expires_at) {
         _ if info.generation == 0 => "damaged: remove it and set it again".to_owned(),
         _ if info.disabled => "signed out, revocation not confirmed".to_owned(),
-        None => format!("set {}", style::relative(info.set_at, now)),
-        Some(end) if end <= now => format!("expired {}: sign in again", style::relative(end, now)),
+        None => format!("set {}", words::relative(info.set_at, now)),
+        Some(end) if end <= now => format!("expired {}: sign in again", words::relative(end, now)),
         Some(end) if end <= later(now, EXPIRY_WARNING) => {
-            format!("expires {}: sign in again", style::relative(end, now))
+            format!("expires {}: sign in again", words::relative(end, now))
         }
-        Some(end) => format!("expires {}", style::relative(end, now)),
+        Some(end) => format!("expires {}", words::relative(end, now)),
     }
 }
 

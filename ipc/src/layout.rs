@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use writ_protocol::instance::Instance;
 use writ_protocol::keys::KeyRing;
+use writ_protocol::passkey::Passkeys;
 use writ_protocol::{Code, Refusal};
 
 /// The directory of the installed instance.
@@ -86,6 +87,10 @@ impl Layout {
         self.issuer_public().join("keys.json")
     }
 
+    pub fn passkeys_file(&self) -> PathBuf {
+        self.issuer_public().join("passkeys.json")
+    }
+
     pub fn receipt_key(&self) -> PathBuf {
         self.broker_private().join("receipt-key.pem")
     }
@@ -125,6 +130,15 @@ impl Layout {
     pub fn receipt_keys(&self) -> Result<KeyRing, Refusal> {
         files::read_versioned(&self.receipt_keys_file(), KeyRing::FORMAT)
             .map_err(|error| self.unreadable(&error))
+    }
+
+    pub fn passkeys(&self) -> Result<Passkeys, Refusal> {
+        match files::read_versioned(&self.passkeys_file(), Passkeys::FORMAT) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Ok(Passkeys { format: Passkeys::FORMAT, passkeys: Vec::new() })
+            }
+            read => read.map_err(|error| self.unreadable(&error)),
+        }
     }
 
     pub fn how_to_start(&self) -> String {

@@ -12,13 +12,15 @@ const LIFETIME: u64 = 86_400;
 /// For each operator.
 const MAX_WAITING: usize = 200;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Approval {
     pub digest: Digest,
     pub uid: u32,
     pub complete: bool,
     pub at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passkey: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,14 +53,14 @@ impl Approvals {
         &mut self,
         new: Approval,
         needed: u32,
-        is_operator: impl Fn(u32) -> bool,
+        still_counts: impl Fn(&Approval) -> bool,
     ) -> Result<Vec<Approval>, Refusal> {
         self.waiting.retain(|old| {
             let fresh = (old.at..later(old.at, LIFETIME)).contains(&new.at);
-            fresh && is_operator(old.uid) && (old.digest, old.uid) != (new.digest, new.uid)
+            fresh && still_counts(old) && (old.digest, old.uid) != (new.digest, new.uid)
         });
         let same = self.waiting.iter().filter(|old| old.digest == new.digest);
-        let approvals: Vec<Approval> = same.copied().chain([new]).collect();
+        let approvals: Vec<Approval> = same.cloned().chain([new.clone()]).collect();
         if approvals.len() >= needed as usize {
             self.waiting.retain(|old| old.digest != new.digest);
         } else if self.waiting.iter().filter(|old| old.uid == new.uid).count() < MAX_WAITING {
@@ -77,8 +79,8 @@ mod tests {
 
     fn approve(approvals: &mut Approvals, content: &str, uid: u32, hour: u64) -> Vec<u32> {
         let at = later(Timestamp::UNIX_EPOCH, hour * 3600);
-        let new = Approval { digest: Digest::of(content), uid, complete: true, at };
-        approvals.add(new, 2, |uid| uid != 9).unwrap().iter().map(|approval| approval.uid).collect()
+        let new = Approval { digest: Digest::of(content), uid, complete: true, at, passkey: None };
+        approvals.add(new, 2, |old| old.uid != 9).unwrap().iter().map(|approval| approval.uid).collect()
     }
 
     #[test]

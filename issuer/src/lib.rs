@@ -1,11 +1,14 @@
 //! The issuer: it keeps the signing key, knows who is asking, signs, and records what it signed.
 
 mod approvals;
+mod challenges;
+mod enrolment;
+mod issuer;
 mod record;
 mod requests;
 mod signing;
 
-use signing::Signer;
+use issuer::Issuer;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -24,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Serves the issuer's socket. Returns only if it cannot start.
 pub fn serve(layout: Layout, ready: impl FnOnce()) -> io::Result<()> {
-    let signer = Mutex::new(Signer::open(layout.clone())?);
+    let issuer = Mutex::new(Issuer::open(layout.clone())?);
     let listener = socket::listen(&layout.issuer_socket())?;
     let connections = AtomicUsize::new(0);
     tracing::info!("ready");
@@ -37,16 +40,16 @@ pub fn serve(layout: Layout, ready: impl FnOnce()) -> io::Result<()> {
                 continue;
             };
             let Ok((mut link, uid)) = identify(stream) else { continue };
-            // Anyone but an operator is turned away unread, and so never holds a connection.
+            // Anyone but an operator or the page is turned away unread, and so never holds a connection.
             if let Err(refusal) = admit(&layout, uid).and_then(|_| room(&connections)) {
                 tracing::info!(uid, code = name_of(refusal.code), "turned a connection away");
                 turn_away(&mut link, refusal);
                 continue;
             }
-            let (layout, signer, connections) = (&layout, &signer, &connections);
+            let (layout, issuer, connections) = (&layout, &issuer, &connections);
             connections.fetch_add(1, Ordering::Relaxed);
             let conversation = std::thread::Builder::new().spawn_scoped(scope, move || {
-                converse(link, uid, layout, signer);
+                converse(link, uid, layout, issuer);
                 connections.fetch_sub(1, Ordering::Relaxed);
             });
             if conversation.is_err() {
@@ -64,8 +67,11 @@ fn identify(stream: UnixStream) -> io::Result<(Link, u32)> {
 
 fn admit(layout: &Layout, uid: u32) -> Result<Instance, Refusal> {
     let instance = layout.instance()?;
-    if instance.is_operator(uid) {
+    if instance.is_operator(uid) || instance.is_page(uid) {
         return Ok(instance);
+    }
+    if instance.is_approver(uid) {
+        instance.check_no_passkey_required("/")?;
     }
     let what = if instance.agent(uid).is_some() { "an agent" } else { "not an operator" };
     let message = format!("Only an operator can have a grant signed, and uid {uid} is {what}.");
@@ -84,7 +90,7 @@ fn turn_away(link: &mut Link, refusal: Refusal) {
     let _ = link.send(0, &Answer::<()>::Err(refusal));
 }
 
-fn converse(mut link: Link, uid: u32, layout: &Layout, signer: &Mutex<Signer>) {
+fn converse(mut link: Link, uid: u32, layout: &Layout, issuer: &Mutex<Issuer>) {
     let mut lines = Lines::default();
     loop {
         let (frame, place) = match requests::receive(&link.stream, &mut lines) {
@@ -97,7 +103,7 @@ fn converse(mut link: Link, uid: u32, layout: &Layout, signer: &Mutex<Signer>) {
         };
         // Asked again for each request: root may have removed this operator since it connected.
         let answer = admit(layout, uid).and_then(|instance| {
-            signer.lock().unwrap_or_else(PoisonError::into_inner).answer(&instance, uid, frame.body)
+            issuer.lock().unwrap_or_else(PoisonError::into_inner).answer(&instance, uid, frame.body)
         });
         drop(place);
         if let Err(refusal) = &answer {

@@ -1,4 +1,4 @@
-//! What the issuer does for each request from an operator.
+//! All that the key signs.
 
 use crate::approvals::{Approval, Approvals};
 use crate::record;
@@ -8,10 +8,17 @@ use writ_ipc::{Layout, clock, files, random};
 use writ_protocol::envelope::Envelope;
 use writ_protocol::grant::{Acceptance, Completion, Grant, TRIAL_LIFETIME, Trial};
 use writ_protocol::instance::Instance;
-use writ_protocol::issuing::{Request, Signing};
+use writ_protocol::issuing::Signing;
 use writ_protocol::job::Job;
 use writ_protocol::keys::PrivateKey;
+use writ_protocol::passkey::{Confirmation, Passkey, SIGN_IN_LIFETIME, SignIn};
 use writ_protocol::{Code, Digest, Refusal, later, rules, text};
+
+pub struct Approver {
+    pub uid: u32,
+    /// The id of the passkey that they used, if they did.
+    pub passkey: Option<String>,
+}
 
 pub struct Signer {
     layout: Layout,
@@ -24,24 +31,10 @@ impl Signer {
         Ok(signer)
     }
 
-    pub fn answer(&mut self, instance: &Instance, uid: u32, request: Request) -> Result<Value, Refusal> {
-        Ok(match request {
-            Request::Sign { job, digest, complete } => {
-                json!(self.sign(instance, uid, *job, digest, complete)?)
-            }
-            Request::SignTrial { job, live } => json!(self.sign_trial(instance, uid, *job, live)?),
-            Request::Accept { attempt, digest } => json!(self.accept(instance, uid, attempt, digest)?),
-            Request::Rotate => {
-                self.rotate(uid).map_err(storage)?;
-                json!(self.layout.issuer_keys()?)
-            }
-        })
-    }
-
-    fn sign(
+    pub fn sign(
         &self,
         instance: &Instance,
-        uid: u32,
+        Approver { uid, passkey }: Approver,
         job: Job,
         digest: Digest,
         complete: bool,
@@ -52,10 +45,15 @@ impl Signer {
         }
         judge(instance, &job, &[uid])?;
         let needed = approvers_needed(instance, &job)?;
-        let mut approvals = vec![Approval { digest, uid, complete, at: clock::now() }];
+        let mut approvals = vec![Approval { digest, uid, complete, at: clock::now(), passkey }];
         if needed > 1 {
             let mut pending = Approvals::load(&self.layout).map_err(storage)?;
-            approvals = pending.add(approvals[0], needed, |uid| instance.is_operator(uid))?;
+            let enrolled = self.layout.passkeys()?;
+            let still_counts = |earlier: &Approval| match &earlier.passkey {
+                Some(id) => instance.is_approver(earlier.uid) && enrolled.has(id),
+                None => instance.is_operator(earlier.uid) && !instance.require_passkey,
+            };
+            approvals = pending.add(approvals.remove(0), needed, still_counts)?;
             // Spent before anything is signed, so that no crash lets them count twice.
             pending.save(&self.layout).map_err(storage)?;
         }
@@ -70,7 +68,13 @@ impl Signer {
         Ok(Signing::Signed { grant, completion })
     }
 
-    fn sign_trial(&self, instance: &Instance, uid: u32, job: Job, live: bool) -> Result<Envelope, Refusal> {
+    pub fn sign_trial(
+        &self,
+        instance: &Instance,
+        uid: u32,
+        job: Job,
+        live: bool,
+    ) -> Result<Envelope, Refusal> {
         judge(instance, &job, &[uid])?;
         if live && instance.approvers.max(job.approvers) > 1 {
             let message = "A live trial has real effects, and this job needs more than one approver.";
@@ -101,7 +105,7 @@ impl Signer {
         Ok((envelope, completion.map(|completion| Envelope::seal(&completion, &key))))
     }
 
-    fn accept(
+    pub fn accept(
         &self,
         instance: &Instance,
         uid: u32,
@@ -124,7 +128,27 @@ impl Signer {
         Ok(Envelope::seal(&acceptance, &key))
     }
 
-    fn rotate(&self, uid: u32) -> io::Result<()> {
+    pub fn confirm(&self, confirmation: &Confirmation) -> Result<Envelope, Refusal> {
+        self.record("confirmation", json!(confirmation))?;
+        Ok(Envelope::seal(confirmation, &self.key().map_err(storage)?))
+    }
+
+    pub fn sign_in(&self, instance: &Instance, passkey: &Passkey) -> Result<Envelope, Refusal> {
+        let sign_in = SignIn {
+            instance: instance.id.clone(),
+            operator: passkey.operator,
+            passkey: passkey.id.clone(),
+            expires_at: later(clock::now(), SIGN_IN_LIFETIME),
+        };
+        self.record("sign_in", json!(sign_in))?;
+        Ok(Envelope::seal(&sign_in, &self.key().map_err(storage)?))
+    }
+
+    pub fn record(&self, kind: &str, data: Value) -> Result<(), Refusal> {
+        self.key().and_then(|key| record::append(&self.layout, &key, kind, data)).map_err(storage)
+    }
+
+    pub fn rotate(&self, uid: u32) -> io::Result<()> {
         record::append(&self.layout, &self.key()?, "rotation", json!({ "operator": uid }))?;
         files::rotate_key(&self.layout.signing_key(), &self.layout.issuer_keys_file()).map(drop)
     }
@@ -157,7 +181,7 @@ fn judge(instance: &Instance, job: &Job, approvers: &[u32]) -> Result<(), Refusa
 fn approvers_needed(instance: &Instance, job: &Job) -> Result<u32, Refusal> {
     let needed = instance.approvers.max(job.approvers).max(1);
     let root_and_others =
-        1 + instance.operators.iter().filter(|&&uid| uid != 0 && instance.is_operator(uid)).count();
+        1 + instance.operators.iter().filter(|&&uid| uid != 0 && instance.is_approver(uid)).count();
     match root_and_others {
         count if count >= needed as usize => Ok(needed),
         count => Err(Refusal::new(
@@ -176,7 +200,7 @@ fn new_grant(instance: &Instance, approvers: Vec<u32>, job: Job, trial: Option<T
     Grant { id: random::id('g'), instance: instance.id.clone(), approvers, issued_at, expires_at, trial, job }
 }
 
-fn storage(error: io::Error) -> Refusal {
+pub fn storage(error: io::Error) -> Refusal {
     tracing::error!("cannot use its files: {error}");
     let message = format!("The issuer signed nothing, because it cannot use its files: {error}.");
     Refusal::new(Code::StorageUnavailable, message, "Mend that, and run the command again.")

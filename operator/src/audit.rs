@@ -4,9 +4,11 @@ use anyhow::{anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::{HashMap, HashSet};
+use writ_passkeys::RelyingParty;
 use writ_protocol::envelope::{Envelope, Payload};
 use writ_protocol::grant::{Acceptance, Completion, Grant};
 use writ_protocol::keys::PublicKey;
+use writ_protocol::passkey::Confirmation;
 use writ_protocol::receipt::{Event, Head, Receipt};
 use writ_protocol::report::Events;
 use writ_protocol::{Digest, Refusal, Timestamp, text};
@@ -101,6 +103,19 @@ pub struct Verified {
     /// The hash of the newest event, and its time.
     pub head: Digest,
     pub until: Option<Timestamp>,
+    pub decisions: Vec<PasskeyDecision>,
+}
+
+/// A decision whose assertion has been checked against its passkey.
+#[derive(Serialize)]
+pub struct PasskeyDecision {
+    pub seq: u64,
+    pub at: Timestamp,
+    pub decision: String,
+    /// The fingerprint of the public key that verified it.
+    pub passkey: String,
+    pub name: String,
+    pub operator: u32,
 }
 
 pub struct Verifier {
@@ -112,12 +127,22 @@ pub struct Verifier {
     grants: HashMap<String, String>,
     /// The keys that have signed as the issuer. The head may not be by one of them.
     issuers: HashSet<String>,
+    /// Each may be answered once.
+    challenges: HashSet<Digest>,
     sealed: bool,
 }
 
 impl Verifier {
     pub fn new(keys: Keys) -> Self {
-        Self { keys, lines: 0, so_far: None, grants: HashMap::new(), issuers: HashSet::new(), sealed: false }
+        Self {
+            keys,
+            lines: 0,
+            so_far: None,
+            grants: HashMap::new(),
+            issuers: HashSet::new(),
+            challenges: HashSet::new(),
+            sealed: false,
+        }
     }
 
     pub fn line(&mut self, line: &[u8]) -> Result<(), String> {
@@ -167,6 +192,7 @@ impl Verifier {
                     return Err("the acceptance was made for another instance".to_owned());
                 }
             }
+            "passkey_decision" => so_far.decisions.push(self.decision(&event, &so_far.instance)?),
             _ => {}
         }
         Ok(Verified { events: event.seq, head: Digest::of(line), until: Some(event.at), ..so_far })
@@ -185,6 +211,31 @@ impl Verifier {
         }
         self.grants.insert(grant.id, grant.job.id);
         Ok(())
+    }
+
+    fn decision(&mut self, event: &Event, instance: &str) -> Result<PasskeyDecision, String> {
+        let (confirmation, _): (Confirmation, _) = self.open(&event.data["confirmation"], "the decision")?;
+        let not_valid = |why| format!("the decision is not valid: {why}");
+        let statement = confirmation.read_statement().map_err(not_valid)?;
+        let Confirmation { statement: exact, passkey, assertion } = confirmation;
+        let challenge = Digest::of(exact);
+        RelyingParty::new(&statement.origin)
+            .and_then(|party| party.verify(&passkey, challenge, &assertion))
+            .map_err(|why| format!("the passkey's assertion is not valid: {why}"))?;
+        if statement.instance != instance || event.operator != Some(passkey.operator) {
+            return Err("the decision was made for another instance, or by another operator".to_owned());
+        }
+        if !self.challenges.insert(challenge) {
+            return Err("the passkey's assertion was used before".to_owned());
+        }
+        Ok(PasskeyDecision {
+            seq: event.seq,
+            at: event.at,
+            decision: statement.decision.words(),
+            passkey: writ_passkeys::fingerprint(&passkey.credential),
+            name: passkey.name,
+            operator: passkey.operator,
+        })
     }
 
     fn receipt(&self, event: &Event) -> Result<(), String> {
@@ -237,5 +288,14 @@ fn header(line: &[u8]) -> Result<Verified, String> {
     let Header { instance, .. } =
         serde_json::from_slice(line).map_err(|_| "it is not the header of an export")?;
     let head = Digest::of(&instance);
-    Ok(Verified { ok: true, instance, events: 0, grants: 0, receipts: 0, head, until: None })
+    Ok(Verified {
+        ok: true,
+        instance,
+        events: 0,
+        grants: 0,
+        receipts: 0,
+        head,
+        until: None,
+        decisions: Vec::new(),
+    })
 }

@@ -3,6 +3,7 @@
 use crate::resolve::{git, pins, workspace};
 use crate::review::git_controls;
 use anyhow::{Result, anyhow, bail, ensure};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,7 +15,7 @@ use writ_protocol::{jobfile, rules};
 use writ_workspace::hooks::{GuardedPath, Role};
 
 /// What an operator takes away from a proposal. Refusals call each field by its option in `writ approve`.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Narrowing {
     /// A shorter lifetime, in seconds.
     pub expires: Option<u64>,

@@ -34,6 +34,11 @@ pub enum Audit {
         generation: u64,
     },
 
+    /// What follows from the decision has events of its own.
+    PasskeyDecision {
+        confirmation: Envelope,
+    },
+
     SecretSet {
         name: String,
     },
@@ -49,6 +54,10 @@ pub enum Audit {
 
     JobPrepared {
         digest: Digest,
+    },
+    JobRejected {
+        digest: Digest,
+        reason: String,
     },
     GrantRegistered {
         id: GrantId,

@@ -1,7 +1,9 @@
 //! Who is who on one instance. Only root can change it (in single-user mode, that user).
 
 use crate::job::Job;
+use crate::{Code, Refusal};
 use serde::{Deserialize, Serialize};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 pub use writ_core::instance::{Account, Agent, Users};
 
 /// What single-user mode says about itself, wherever it shows.
@@ -23,6 +25,35 @@ pub struct Instance {
     pub retention: u64,
     /// An HTTP proxy through which all egress goes.
     pub proxy: Option<String>,
+    /// The owner's page, if it is enabled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub web: Option<Web>,
+    /// No uid alone can have anything signed or approved. An agent's user may then be among the operators.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub require_passkey: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Web {
+    /// As browsers write it, such as `https://writ.example.com`.
+    pub origin: String,
+    /// On loopback.
+    pub listen: SocketAddr,
+    pub account: Account,
+}
+
+impl Web {
+    /// `localhost` names two addresses. Both are held, or another user could answer on the second.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        let both: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        let mut addresses = vec![self.listen];
+        if both.contains(&self.listen.ip()) {
+            let other = both.into_iter().filter(|ip| *ip != self.listen.ip());
+            addresses.extend(other.map(|ip| SocketAddr::new(ip, self.listen.port())));
+        }
+        addresses
+    }
 }
 
 /// The job that delivers notifications. It has no grant: only root can store it.
@@ -45,7 +76,18 @@ impl Instance {
     /// With no agent and no operator yet, and each setting at its default.
     pub fn new(id: String, users: Users) -> Self {
         let (agents, operators, retention) = (Vec::new(), Vec::new(), 30 * 86_400);
-        Self { format: Self::FORMAT, id, users, agents, operators, approvers: 1, retention, proxy: None }
+        Self {
+            format: Self::FORMAT,
+            id,
+            users,
+            agents,
+            operators,
+            approvers: 1,
+            retention,
+            proxy: None,
+            web: None,
+            require_passkey: false,
+        }
     }
 
     pub fn is_single_user(&self) -> bool {
@@ -64,6 +106,33 @@ impl Instance {
                 uid == 0 || (self.operators.contains(&uid) && self.agent(uid).is_none())
             }
         }
+    }
+
+    /// Whether this uid's passkeys count. That includes an operator whose login an agent shares, and whose uid
+    /// therefore proves nothing.
+    pub fn is_approver(&self, uid: u32) -> bool {
+        self.is_operator(uid) || (self.require_passkey && self.operators.contains(&uid))
+    }
+
+    pub fn is_page(&self, uid: u32) -> bool {
+        self.web.as_ref().is_some_and(|web| web.account.uid == uid)
+    }
+
+    /// The URL of `path` on the owner's page, if that is enabled.
+    pub fn link(&self, path: &str) -> Option<String> {
+        self.web.as_ref().map(|web| format!("{}{path}", web.origin))
+    }
+
+    /// Refuses if approvals need a passkey. `path` is where on the page this one can be given.
+    pub fn check_no_passkey_required(&self, path: &str) -> Result<(), Refusal> {
+        if !self.require_passkey {
+            return Ok(());
+        }
+        let next = match self.link(path) {
+            Some(link) => format!("Decide it at {link}"),
+            None => "The page is off. Root can turn it on with `writ web enable`.".to_owned(),
+        };
+        Err(Refusal::new(Code::NotPermitted, "On this instance, only a passkey can approve.", next))
     }
 
     pub fn issuer(&self) -> Account {

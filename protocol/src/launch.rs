@@ -22,6 +22,8 @@ pub enum Request {
     Open { grant: Envelope },
     /// Binds it to the notifier job that root stored in the instance instead. Answers `Done`.
     OpenNotifier,
+    /// Has a reviewer carry out `order`, with the file access of the operator who has signed in. Answers `Reviewed`.
+    Review { sign_in: Envelope, order: serde_json::Value },
     /// Gets ready, and runs on `Go`. Answers any number of `Output`, then `Ran`. The changes of a step
     /// that succeeded are staged durably as a plan under the execution's id; the workspace is not touched.
     Run(Run),
@@ -80,10 +82,15 @@ pub enum Request {
     /// Whether every file of an applied plan is still as the plan left it. Answers `Intact`.
     Intact { execution: String },
     /// Each file before the first of these plans and after the last, with each content of up to `largest`
-    /// bytes. Answers any number of `Diff`, then `Done`.
-    Diff { plans: Vec<String>, largest: u64 },
+    /// bytes. With `only`, just those paths. Answers any number of `Diff`, then `Done`.
+    Diff {
+        plans: Vec<String>,
+        largest: u64,
+        #[serde(default)]
+        only: Vec<String>,
+    },
     /// The same for what a draft would land.
-    DiffDraft { draft: String, base: String, largest: u64 },
+    DiffDraft { draft: String, base: String, largest: u64, only: Vec<String> },
     /// Answers `DraftSize`.
     MeasureDraft { draft: String, base: String },
     /// Deletes drafts, and plans with their undo data, unless they are half applied. Answers `Done`.
@@ -171,6 +178,7 @@ pub enum Reply {
     ShellEnded(End),
     Survey(Survey),
     DraftSize(DraftSize),
+    Reviewed(serde_json::Value),
     Digests(BTreeMap<String, Digest>),
     Digest(Option<Digest>),
     Settled(Settled),

@@ -6,16 +6,20 @@ use crate::envelope::Envelope;
 use crate::ids::ExecutionId;
 use crate::job::{Job, Target};
 use crate::params::Values;
+use crate::passkey::Confirmed;
 use crate::report::Mode;
 use crate::secret::{Login, SecretValue};
 use crate::{Digest, Timestamp};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
 pub enum Request {
     /// Lists a job for its agent as not yet granted. Answers `()`.
     Prepare { job: Box<Job> },
+    /// Like `Prepare`, and has the job wait in the inbox for a passkey. Answers the item's id.
+    Submit { job: Box<Job> },
     /// Makes a signed grant its job's live one. Answers `GrantReport`.
     Register { grant: Envelope, completion: Option<Envelope>, proposal: Option<Approval> },
     /// Answers `Vec<GrantReport>`, newest first.
@@ -29,11 +33,20 @@ pub enum Request {
 
     /// Answers `Status`.
     Status { job: Option<String> },
+    /// Answers `Vec<StepReport>`, for the latest executions of the job's latest attempt, newest first.
+    Steps { job: String },
+    /// What an execution printed, or has printed so far. `id` may also name a job, for its latest. Answers `Printed`.
+    Output { id: String },
     /// Answers `Events`. With `wait`, waits a while for one to arrive.
     Log { after: u64, job: Option<String>, since: Option<Timestamp>, wait: bool },
     /// `id` names an execution, an attempt, or a job for its latest attempt. Contents of over `largest` bytes are
-    /// left out. Answers `DiffOf`.
-    Diff { id: String, largest: u64 },
+    /// left out. With `only`, just those paths are shown. Answers `DiffOf`.
+    Diff {
+        id: String,
+        largest: u64,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        only: Vec<String>,
+    },
     /// More of the diff that this connection last asked for. Answers `Vec<DiffPart>`, empty at the end.
     DiffPage,
     /// `id` as for `Diff`. With `only`, just those paths are taken back. Answers `Receipt`.
@@ -88,6 +101,14 @@ pub enum Request {
     Backup,
     /// Queues a notification, to try the notifier. Answers `()`.
     TestNotification,
+
+    /// Comes first on each of the page's connections, with what the issuer signed. Answers `()`.
+    SignIn { sign_in: Envelope },
+    /// Has a confined process, with the signed-in operator's access to files, carry out an order to resolve a job.
+    /// The broker reads neither the order nor the answer.
+    Review { order: Value },
+    /// Carries out what was decided with a passkey. Answers `Decided`.
+    Decide(Box<Confirmed>),
 }
 
 /// How an accepted draft is to land.

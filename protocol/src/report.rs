@@ -3,8 +3,9 @@
 use crate::amendment::Amendment;
 use crate::envelope::Envelope;
 use crate::ids::{AttemptId, ExecutionId, GrantId};
+use crate::job::Job;
 use crate::params::Values;
-use crate::receipt::{Discarded, End, Outcome, Ran};
+use crate::receipt::{Discarded, End, Outcome, Ran, Receipt};
 use crate::{Code, Digest, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -234,6 +235,22 @@ pub struct ExecutionSummary {
     pub at: Timestamp,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StepReport {
+    pub receipt: Receipt,
+    /// That of the receipt, unless it was unknown and has been resolved.
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Printed {
+    pub execution: ExecutionSummary,
+    /// As a terminal would show it. Of a long output, this is the head and the tail.
+    pub text: String,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Refused {
@@ -329,6 +346,11 @@ pub enum Waiting {
         reason: String,
         amendment: Box<Amendment>,
         grant: GrantId,
+    },
+    /// A job that a command of this uid has resolved, on an instance where only a passkey can approve it.
+    Unsigned {
+        job: Box<Job>,
+        by: u32,
     },
     /// `Diff` on the item's id shows the changes.
     Review {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use writ_testkit::process::Process;
-use writ_testkit::{Reply, Run, Value, Writ, eventually_some, needs};
+use writ_testkit::{Reply, Value, Writ, eventually_some, needs};
 
 /// The first thing that the user says. It tells this conversation from a subagent's.
 pub const PROMPT: &str = "Begin the errand.";
@@ -27,10 +27,7 @@ pub struct Offline(());
 
 impl Offline {
     pub fn enter() -> Self {
-        needs::root();
-        let ip = needs::program("ip");
-        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
-        Command::new(ip).args(["link", "set", "lo", "up"]).run().ok();
+        writ_testkit::keep_to_loopback();
         Self(())
     }
 

@@ -51,18 +51,26 @@ fn a_webhook_whose_url_is_a_secret_gets_notifications_until_they_are_turned_off(
 
 fn each_chat_service_gets_its_own_form() {
     let writ = Writ::start();
-    for (options, text, fixed) in [
-        (&["ntfy", "--to", "ops"][..], "/message", json!({ "/topic": "ops" })),
-        (&["slack"], "/blocks/0/text/text", json!({ "/blocks/0/text/type": "plain_text" })),
-        (&["discord"], "/content", json!({ "/allowed_mentions/parse": [] })),
-        (&["telegram", "--to", "-100123"], "/text", json!({ "/chat_id": "-100123" })),
+    let origin = writ.enable_page();
+    for (options, text, link, fixed) in [
+        (&["ntfy", "--to", "ops"][..], "/message", "/click", json!({ "/topic": "ops" })),
+        (
+            &["slack"],
+            "/blocks/0/text/text",
+            "/blocks/1/elements/0/text",
+            json!({ "/blocks/0/text/type": "plain_text" }),
+        ),
+        (&["discord"], "/content", "/content", json!({ "/allowed_mentions/parse": [] })),
+        (&["telegram", "--to", "-100123"], "/text", "/text", json!({ "/chat_id": "-100123" })),
     ] {
         let server = Server::start(hello);
         notify(&writ, &[&["webhook", &server.url, "--format"], options].concat()).ok();
-        writ.mcp().call("ask_owner", json!({ "question": options[0], "wait": 0 })).ok();
+        let asked = writ.mcp().call("ask_owner", json!({ "question": options[0], "wait": 0 })).ok();
         let request = eventually_some("the notification arrives", || server.requests().pop());
         let body: Value = serde_json::from_slice(&request.body).unwrap();
         assert!(body.pointer(text).unwrap().as_str().unwrap().contains("writ inbox"), "{body}");
+        let item = format!("{origin}/inbox/{}", asked.text("question"));
+        assert!(body.pointer(link).unwrap().as_str().unwrap().ends_with(&item), "{body}");
         for (pointer, value) in fixed.as_object().unwrap() {
             assert_eq!(body.pointer(pointer), Some(value), "{body}");
         }

@@ -16,6 +16,7 @@ use writ_protocol::grant::Grant;
 use writ_protocol::job::Target;
 use writ_protocol::keys::PrivateKey;
 use writ_protocol::launch;
+use writ_protocol::passkey::SignIn;
 use writ_testkit::process::Process;
 use writ_testkit::*;
 
@@ -26,6 +27,7 @@ pub fn tests() -> Vec<Test> {
         only_a_later_grant_of_the_same_job_gives_a_running_sandbox_a_network,
         no_helper_reaches_another_jobs_files_or_a_key,
         nor_does_one_whose_workspace_is_roots,
+        a_reviewer_needs_a_sign_in_and_can_only_read_what_its_operator_can,
         each_helper_is_confined_and_out_of_the_owners_reach,
         root_reads_neither_what_a_job_writes_nor_what_it_prints,
         roots_workspace_keeps_its_owners_and_gives_its_supervisor_no_capability,
@@ -85,6 +87,21 @@ impl Takeover {
         self.helper(&launch::Request::Intact { execution: "x-own".into() })
     }
 
+    fn sign_in(&self, operator: u32) -> SignIn {
+        let (instance, expires_at) = (self.grant.instance.clone(), self.grant.expires_at);
+        SignIn { instance, operator, passkey: String::new(), expires_at }
+    }
+
+    fn issuers_key(&self) -> PrivateKey {
+        PrivateKey::from_pem(&std::fs::read_to_string(self.launcher.writ.layout.signing_key()).unwrap())
+            .unwrap()
+    }
+
+    fn reviewer(&self, operator: u32) -> Impostor {
+        let sign_in = Envelope::seal(&self.sign_in(operator), &self.issuers_key());
+        self.helper(&launch::Request::Review { sign_in, order: Value::Null })
+    }
+
     /// Makes, in each session, the directory of git's settings that [`options`] names.
     fn prepare_settings(&self) {
         let sessions = self.launcher.writ.layout.launcher_private().join("views").read_dir().unwrap();
@@ -134,7 +151,7 @@ fn the_jailer_refuses_each_request_in_each_state_that_does_not_allow_it() {
     let table = || {
         [
             (Request::CheckDirectory(root.clone()), "Plans Idle Running"),
-            (Request::StartGitReader, "Plans Idle Running"),
+            (Request::StartGitReader, "Plans Reviewing Idle Running"),
             (Request::GiveBack { uid: 1, gid: 1 }, "Plans Idle"),
             (Request::Link(String::new()), "Plans Idle"),
             (Request::Plans(String::new()), "Idle"),
@@ -152,9 +169,13 @@ fn the_jailer_refuses_each_request_in_each_state_that_does_not_allow_it() {
             (Request::Build(options()), "Idle"),
         ]
     };
-    for state in ["Plans", "Idle", "Running"] {
+    for state in ["Plans", "Reviewing", "Idle", "Running"] {
         for (request, allowed_in) in table() {
-            let mut helper = if state == "Plans" { takeover.plan_helper() } else { takeover.supervisor() };
+            let mut helper = match state {
+                "Plans" => takeover.plan_helper(),
+                "Reviewing" => takeover.reviewer(0),
+                _ => takeover.supervisor(),
+            };
             if state == "Running" {
                 takeover.prepare_settings();
                 helper.asks(Request::Build(options())).unwrap();
@@ -169,7 +190,7 @@ fn the_jailer_refuses_each_request_in_each_state_that_does_not_allow_it() {
 
 fn only_a_later_grant_of_the_same_job_gives_a_running_sandbox_a_network() {
     let takeover = Takeover::start(|writ| writ.agent);
-    let (writ, mut supervisor) = (&takeover.launcher.writ, takeover.supervisor());
+    let mut supervisor = takeover.supervisor();
     takeover.prepare_settings();
     supervisor.asks(Request::Build(options())).unwrap();
     let mut later = takeover.grant.clone();
@@ -177,7 +198,7 @@ fn only_a_later_grant_of_the_same_job_gives_a_running_sandbox_a_network() {
     let (mut earlier, mut other) = (later.clone(), later.clone());
     earlier.issued_at -= std::time::Duration::from_secs(1);
     other.job.id = "other".into();
-    let key = PrivateKey::from_pem(&std::fs::read_to_string(writ.layout.signing_key()).unwrap()).unwrap();
+    let key = takeover.issuers_key();
 
     let egress = || Request::StartEgress(Target::Step("sh".into()));
     let forged = Envelope::seal(&later, &PrivateKey::from_seed(&[7; 32]));
@@ -284,6 +305,38 @@ fn no_helper_reaches_another_jobs_files_or_a_key() {
 
 fn nor_does_one_whose_workspace_is_roots() {
     reaches_only_its_own(&Takeover::start(|_| 0));
+}
+
+fn a_reviewer_needs_a_sign_in_and_can_only_read_what_its_operator_can() {
+    let takeover = Takeover::start(|writ| writ.operator);
+    let (writ, key) = (&takeover.launcher.writ, takeover.issuers_key());
+    let expired = SignIn { expires_at: writ_ipc::clock::now(), ..takeover.sign_in(0) };
+    let foreign = SignIn { instance: "i-other".into(), ..takeover.sign_in(0) };
+    let forged = Envelope::seal(&takeover.sign_in(0), &PrivateKey::from_seed(&[7; 32]));
+    for sign_in in [forged, Envelope::seal(&expired, &key), Envelope::seal(&foreign, &key)] {
+        let mut link =
+            Link::new(writ_ipc::session::open(takeover.launcher.control.as_ref().unwrap()).unwrap());
+        link.send(1, &launch::Request::Review { sign_in, order: Value::Null }).unwrap();
+        assert!(matches!(link.receive().unwrap().unwrap().body, launch::Reply::Refused(_)));
+    }
+
+    let own = takeover.workspace.chmod("file", 0o600).path("file");
+    let others =
+        writ.workspace_of(writ.agent, "other").write("file", "other").chmod("file", 0o600).path("file");
+    for operator in [writ.operator, 0] {
+        let mut reviewer = takeover.reviewer(operator);
+        reviewer.does(Deed::Read(own.clone())).unwrap();
+        assert_eq!(reviewer.does(Deed::Read(others.clone())).is_ok(), operator == 0);
+        for deed in
+            [Deed::Write(own.clone()), Deed::Chmod(own.clone()), Deed::Read(writ.layout.signing_key())]
+        {
+            assert!(reviewer.does(deed).is_err());
+        }
+    }
+    as_user(writ.operator, || {
+        perform(Deed::Write(own.clone()), None).0.and(perform(Deed::Chmod(own), None).0)
+    })
+    .unwrap();
 }
 
 fn has_capabilities(process: Process) -> bool {

@@ -44,6 +44,7 @@ pub fn play_role() -> Option<ExitCode> {
     let programs = Programs {
         supervisor: |access, _| obey(access.broker, Some(access.jailer)),
         plans: |access, _| obey(access.broker, Some(access.jailer)),
+        reviewer: |access, _| obey(access.broker, Some(access.jailer)),
         git_reader: |socket| obey(socket, None),
         step: |confined, _| {
             channel::send(confined.socket, &Report::Ready, &[]).unwrap();

@@ -1,6 +1,7 @@
 //! Looking at cgroups, which the jailer makes.
 
 use std::path::Path;
+use writ_ipc::Layout;
 use writ_jailer::sandbox::cgroup::{OURS, has_controllers};
 pub use writ_jailer::sandbox::cgroup::{SCOPE_PREFIX, delegated, of};
 
@@ -8,6 +9,15 @@ pub use writ_jailer::sandbox::cgroup::{SCOPE_PREFIX, delegated, of};
 pub fn is_divided(broker: i32) -> bool {
     let Some(own) = of(&broker.to_string()) else { return false };
     own.ends_with(OURS) && has_controllers(&own.with_file_name("cgroup.subtree_control"))
+}
+
+/// Whether this instance limits the memory of a step as a whole. In doubt, it does not.
+pub fn steps_have_cgroups(layout: &Layout) -> bool {
+    let Ok(instance) = layout.instance() else { return false };
+    let Ok(broker) = writ_ipc::socket::connect(&layout.operator_socket(), instance.broker().uid) else {
+        return false;
+    };
+    rustix::net::sockopt::socket_peercred(broker).is_ok_and(|peer| is_divided(peer.pid.as_raw_pid()))
 }
 
 /// How often each limit of a cgroup has been met.

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::cell::OnceCell;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -60,7 +60,7 @@ impl<'a> GitReader<'a> {
 
     fn start(&self) -> Result<Process, Refusal> {
         let process = if jailer::is_connected() {
-            Process { child: None, socket: jailer::ask_for_socket::<()>(&Request::StartGitReader)?.1 }
+            Process::of_jailer(&self.subject.workspace)?
         } else {
             Process::of_command(&self.subject.workspace)?
         };
@@ -81,6 +81,13 @@ pub fn same_entries(workspace: &Workspace, index: &Path, one: Vec<u8>, other: Ve
 }
 
 impl Process {
+    fn of_jailer(workspace: &Workspace) -> Result<Self, Refusal> {
+        let directory = if jailer::has_store() { None } else { Some(workspace.root.open()?) };
+        let passed = Vec::from_iter(directory.as_ref().map(AsFd::as_fd));
+        let ((), socket) = jailer::ask_for_socket(&Request::StartGitReader, &passed)?;
+        Ok(Self { child: None, socket })
+    }
+
     /// An operator's command has no jailer, so the new process builds its walls by itself.
     fn of_command(workspace: &Workspace) -> Result<Self, Refusal> {
         let directory = workspace.root.open()?;

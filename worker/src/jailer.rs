@@ -38,8 +38,21 @@ pub fn connect(access: WorkspaceAccess) -> Result<Option<PathBuf>, Refusal> {
     Ok(plans)
 }
 
+/// Comes in a reviewer before it looks at any file. It opens directories by itself, as an operator's command does.
+pub fn connect_reviewer(access: &WorkspaceAccess) -> Result<(), Refusal> {
+    seccomp::for_workspace_helper()?;
+    let socket = Mutex::new(access.jailer.try_clone().map_err(WALL.cannot("reach the jailer"))?);
+    JAILER.get_or_init(|| Jailer { socket, directories: BTreeMap::new(), plans: None });
+    Ok(())
+}
+
 pub fn is_connected() -> bool {
     JAILER.get().is_some()
+}
+
+/// Whether the jailer knows which workspace this process works on. That of a reviewer it does not.
+pub fn has_store() -> bool {
+    JAILER.get().is_some_and(|jailer| jailer.plans.is_some())
 }
 
 /// A name for an open file, for the calls that take no descriptor.
@@ -58,8 +71,11 @@ pub fn ask<T: DeserializeOwned>(request: &Request) -> Result<T, Refusal> {
 }
 
 /// For a request whose answer comes with a socket.
-pub fn ask_for_socket<T: DeserializeOwned>(request: &Request) -> Result<(T, UnixStream), Refusal> {
-    let (answer, mut descriptors) = exchange(request, &[])?;
+pub fn ask_for_socket<T: DeserializeOwned>(
+    request: &Request,
+    files: &[BorrowedFd],
+) -> Result<(T, UnixStream), Refusal> {
+    let (answer, mut descriptors) = exchange(request, files)?;
     let socket = descriptors.pop().ok_or("none came").map_err(WALL.cannot("get a socket from the jailer"))?;
     Ok((answer, socket.into()))
 }

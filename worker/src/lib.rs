@@ -14,6 +14,7 @@ mod step;
 mod supervisor;
 
 pub use git_reader::GitReader;
+pub use jailer::connect_reviewer;
 pub use plans::{answer as answer_about_plans, move_into_stores as move_plans_into_stores};
 pub use step::{PATH, run as run_step};
 pub use supervisor::serve as supervise;

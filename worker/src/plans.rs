@@ -45,12 +45,14 @@ fn serve(
             plans.recover(&execution, when_stuck).map(Reply::Settled)
         }
         Request::Intact { execution } => plans.intact(&execution).map(Reply::Intact),
-        Request::Diff { plans: applied, largest } => {
-            plans.diff(&applied, largest, &mut |page| send(Reply::Diff(page))).map(|()| Reply::Done)
-        }
-        Request::DiffDraft { draft: id, base, largest } => {
+        Request::Diff { plans: applied, largest, only } => plans
+            .diff(&applied, largest, &Selection::new(&only)?, &mut |page| send(Reply::Diff(page)))
+            .map(|()| Reply::Done),
+        Request::DiffDraft { draft: id, base, largest, only } => {
             let draft = Draft::open(plans, &DraftName { id, base })?;
-            draft.diff(largest, &mut |page| send(Reply::Diff(page))).map(|()| Reply::Done)
+            draft
+                .diff(largest, &Selection::new(&only)?, &mut |page| send(Reply::Diff(page)))
+                .map(|()| Reply::Done)
         }
         Request::MeasureDraft { draft: id, base } => {
             Draft::open(plans, &DraftName { id, base })?.size().map(Reply::DraftSize)

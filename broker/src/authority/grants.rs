@@ -4,7 +4,7 @@ use crate::Result;
 use crate::authority::{Authority, Trust};
 use crate::decisions::grants::{agent_revoked, invalid_grant};
 use crate::journal::Subject;
-use crate::records::{Envelopes, GrantRecord, JobRecord, Prepared};
+use crate::records::{Envelopes, GrantRecord, JobRecord, Prepared, Submission};
 use std::rc::Rc;
 use tokio::time::Instant;
 use writ_ipc::clock;
@@ -40,7 +40,7 @@ pub struct NewGrant {
 
 impl Authority {
     /// Lists a job for its agent as not yet granted.
-    pub fn prepare(&self, job: Job, operator: u32) -> Result<()> {
+    pub fn prepare(&self, job: Job, submission: Option<Submission>, operator: u32) -> Result<()> {
         let mut faults = rules::faults(&job, &[]);
         if self.trust()?.instance.agent(job.agent.uid).is_none_or(|agent| agent.name != job.agent.name) {
             faults.push("this instance does not have its agent".into());
@@ -57,7 +57,7 @@ impl Authority {
             self.journal.put(&record)?;
             self.journal
                 .event(Subject::job(&record.key).by(operator), Audit::JobPrepared { digest: job.digest() })?;
-            self.journal.put(&Prepared { key: record.key, job })
+            self.journal.put(&Prepared { key: record.key, job, submission })
         })
     }
 

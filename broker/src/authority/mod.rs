@@ -1,6 +1,7 @@
 //! What may be done at all: grants, stops and secrets. Nothing here starts or ends work.
 
 mod grants;
+mod passkeys;
 mod secrets;
 mod stops;
 mod trust;

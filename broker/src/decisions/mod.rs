@@ -1,6 +1,7 @@
 //! The broker's rules, as pure functions over plain data. The caller reads the clock and the journal, and stores
 //! what these functions change.
 
+pub mod access;
 pub mod admission;
 pub mod attempts;
 pub mod chores;

@@ -100,7 +100,9 @@ impl Inbox {
                     ))
                 }
             }
-            Waiting::Request { .. } => Err(needs("a signed grant", "Use `writ approve`.")),
+            Waiting::Request { .. } | Waiting::Unsigned { .. } => {
+                Err(needs("a signed grant", "Use `writ approve`."))
+            }
             Waiting::Review { .. } => {
                 let signed = acceptance.ok_or_else(|| needs("a signed acceptance", "Use `writ approve`."))?;
                 let accept =
@@ -152,6 +154,10 @@ impl Inbox {
                     Some(reason),
                     Some(operator),
                 )?;
+            }
+            Waiting::Unsigned { .. } => {
+                self.reject_submission(&key_of(&item), reason, operator)?;
+                return Ok(decided(&item, "rejected", "Rejected. Nothing was granted."));
             }
             Waiting::Held { .. } => self.work.reject_held(&ExecutionId::new(id), &reason, operator)?,
             Waiting::Question { .. } => self.answer(&QuestionId::new(id), &reason, true, operator)?,

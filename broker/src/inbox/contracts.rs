@@ -18,7 +18,7 @@ use writ_protocol::grant::Grant;
 use writ_protocol::ids::{ContractId, GrantId};
 use writ_protocol::job::{Rate, Step};
 use writ_protocol::operator::Approval;
-use writ_protocol::report::{ContractStatus, GrantState, Proposal};
+use writ_protocol::report::{ContractStatus, GrantState, Proposal, Waiting};
 use writ_protocol::tools::arguments::{ContractGet, ContractPropose};
 use writ_protocol::tools::results::{ContractDescription, ContractList, ContractSummary};
 use writ_protocol::{Code, Digest, Refusal, Timestamp, jobfile, later, rules, text, tools};
@@ -165,7 +165,7 @@ impl Inbox {
             advisory: contract.job.is_none(),
         };
         self.record_contract(contract, audit, None)?;
-        self.notices.notify(Topic::Waiting, &contract.agent, notice)
+        self.notices.notify_of_item(Topic::Waiting, &contract.agent, notice, &contract.id)
     }
 
     pub async fn show_contract(&self, agent: &str, arguments: &ContractGet) -> Result<ContractDescription> {
@@ -213,6 +213,9 @@ impl Inbox {
     /// Part of registering the grant that the operator signed for a proposal.
     pub fn approve_proposal_with(&self, approval: Approval, grant: &Grant, operator: u32) -> Result<()> {
         let seen = self.seen(&approval.item)?;
+        if matches!(&seen.waiting, Waiting::Unsigned { job, .. } if **job == grant.job) {
+            return Ok(());
+        }
         let contract = self.journal.find::<Contract>(&ContractId::new(&seen.id))?;
         let fits = |contract: &Contract| {
             contract.agent == grant.job.agent.name

@@ -23,7 +23,7 @@ pub fn not_waiting(id: &str) -> Refusal {
 impl Inbox {
     /// Oldest first.
     pub fn items(&self) -> Result<Vec<InboxItem>> {
-        let mut items = Vec::new();
+        let mut items = self.submitted_items()?;
         for contract in self.journal.open_ones::<Contract>()? {
             items.extend(self.proposal_item(contract)?);
         }

@@ -6,6 +6,7 @@ mod flood;
 mod items;
 mod questions;
 mod requests;
+mod submissions;
 
 pub use items::not_waiting;
 
@@ -13,12 +14,17 @@ use crate::authority::Authority;
 use crate::journal::Journal;
 use crate::notices::Notices;
 use crate::work::Work;
+use std::cell::RefCell;
+use std::collections::{HashMap, VecDeque};
+use writ_protocol::Timestamp;
 
 pub struct Inbox {
     journal: &'static Journal,
     authority: &'static Authority,
     notices: &'static Notices,
     work: &'static Work,
+    /// When each uid last submitted jobs, newest first.
+    submitted: RefCell<HashMap<u32, VecDeque<Timestamp>>>,
 }
 
 impl Inbox {
@@ -28,6 +34,6 @@ impl Inbox {
         notices: &'static Notices,
         work: &'static Work,
     ) -> Self {
-        Self { journal, authority, notices, work }
+        Self { journal, authority, notices, work, submitted: RefCell::default() }
     }
 }

@@ -93,7 +93,12 @@ impl Inbox {
         self.journal.write(|| {
             let audit = Audit::QuestionAsked { question: question.id.clone(), text: question.text.clone() };
             self.record_question(&question, audit, None)?;
-            self.notices.notify(Topic::Waiting, &question.agent, "A question waits. See `writ inbox`.")
+            self.notices.notify_of_item(
+                Topic::Waiting,
+                &question.agent,
+                "A question waits. See `writ inbox`.",
+                &question.id,
+            )
         })?;
         Ok(question.id)
     }

@@ -42,7 +42,7 @@ pub(crate) use record;
 
 record!(AgentRecord, "agents", |record| id: str = record.name);
 record!(JobRecord, "jobs", |record| id: JobKey = record.key, parent = record.agent, open = record.running.is_some() || !record.commands.is_empty(), job = record.key);
-record!(Prepared, "prepared", |record| id: JobKey = record.key);
+record!(Prepared, "prepared", |record| id: JobKey = record.key, open = record.submission.is_some());
 record!(GrantRecord,
     "grants",
     |record| id: GrantId = record.report.id,

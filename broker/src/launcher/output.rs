@@ -3,9 +3,11 @@
 
 use crate::launcher::terminal::Terminal;
 use sha2::{Digest as _, Sha256};
+use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
+use std::rc::Rc;
 use writ_egress::scrub::Scrubber;
 use writ_protocol::Digest;
 use writ_protocol::job::Task;
@@ -15,8 +17,29 @@ use writ_protocol::tools::MAX_INLINE_OUTPUT;
 const SPLIT_SECRET: &str =
     "The output held a secret that was split by terminal codes, so only the text shown here is kept.";
 
+/// What a run has printed so far.
+#[derive(Default)]
+pub struct Live {
+    exact: RefCell<Ends>,
+    /// The run has secrets and has printed terminal codes, which may have split one.
+    is_withheld: Cell<bool>,
+}
+
+impl Live {
+    pub fn text(&self) -> String {
+        if self.is_withheld.get() {
+            return "This step has a secret and prints terminal codes, so its output is shown when it ends."
+                .to_owned();
+        }
+        let (exact, mut terminal) = (self.exact.borrow(), Terminal::default());
+        terminal.push(exact.excerpt(exact.total).as_bytes());
+        terminal.finish();
+        String::from_utf8_lossy(&terminal.take_text().shown).into_owned()
+    }
+}
+
 pub struct Capture {
-    exact: Ends,
+    pub live: Rc<Live>,
     hash: Sha256,
     /// Only a program's output is meant for a terminal.
     rendering: Option<Box<Rendering>>,
@@ -38,8 +61,8 @@ pub struct Output {
 impl Capture {
     /// For output that is shown as it came.
     pub fn new(artifact: Option<PathBuf>) -> Self {
-        let (exact, hash) = (Ends::default(), Sha256::new());
-        Self { exact, hash, rendering: None, path: artifact, spilled: false, file: None }
+        let (live, hash) = (Rc::default(), Sha256::new());
+        Self { live, hash, rendering: None, path: artifact, spilled: false, file: None }
     }
 
     /// A program's output is shown as a terminal would show it. A file's content and a reply are not.
@@ -56,14 +79,15 @@ impl Capture {
 
     pub fn push(&mut self, bytes: &[u8]) {
         self.hash.update(bytes);
-        if self.exact.total + bytes.len() as u64 > MAX_INLINE_OUTPUT as u64 {
+        if self.live.exact.borrow().total + bytes.len() as u64 > MAX_INLINE_OUTPUT as u64 {
             self.spill();
             // A full disk shortens the artifact. The step and its receipt do not depend on it.
             self.file = self.file.take().filter(|mut file| file.write_all(bytes).is_ok());
         }
-        self.exact.push(bytes);
+        self.live.exact.borrow_mut().push(bytes);
         if let Some(rendering) = &mut self.rendering {
             rendering.push(bytes);
+            self.live.is_withheld.set(rendering.scrubbed.is_some() && !rendering.terminal.is_plain());
         }
     }
 
@@ -73,7 +97,7 @@ impl Capture {
             return self.finish();
         };
         let (shown, held_secret) = rendering.finish(ran.end.is_conclusive());
-        let text = shown.excerpt(self.exact.total);
+        let text = shown.excerpt(self.live.exact.borrow().total);
         if !held_secret {
             return self.finish_as(text);
         }
@@ -86,19 +110,23 @@ impl Capture {
     }
 
     pub fn finish(self) -> Output {
-        let text = self.exact.excerpt(self.exact.total);
+        let exact = self.live.exact.borrow();
+        let text = exact.excerpt(exact.total);
+        drop(exact);
         self.finish_as(text)
     }
 
     fn finish_as(mut self, text: String) -> Output {
-        let cut = !self.exact.tail.is_empty() || text.as_bytes() != self.exact.head;
+        let live = self.live.clone();
+        let exact = live.exact.borrow();
+        let cut = !exact.tail.is_empty() || text.as_bytes() != exact.head;
         if cut {
             self.spill();
         }
         if let Some(file) = &self.file {
             let _ = file.sync_data();
         }
-        Output { text, cut, bytes: self.exact.total, digest: Digest(self.hash.finalize().into()) }
+        Output { text, cut, bytes: exact.total, digest: Digest(self.hash.finalize().into()) }
     }
 
     /// Begins the artifact with all that has come so far, which still fits in the head.
@@ -108,7 +136,7 @@ impl Capture {
         }
         let Some(path) = &self.path else { return };
         let created = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(path));
-        self.file = created.ok().filter(|mut file| file.write_all(&self.exact.head).is_ok());
+        self.file = created.ok().filter(|mut file| file.write_all(&self.live.exact.borrow().head).is_ok());
     }
 }
 

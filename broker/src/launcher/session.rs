@@ -4,6 +4,7 @@ use crate::Result;
 use crate::decisions::proof::Digests;
 use crate::launcher::Control;
 use crate::launcher::output::Capture;
+use serde_json::Value;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
@@ -13,6 +14,7 @@ use tokio::time::{sleep, timeout};
 use writ_egress::scrub::Scrubber;
 use writ_ipc::link::AsyncLink;
 use writ_ipc::{session, wire};
+use writ_protocol::envelope::Envelope;
 use writ_protocol::ids::ExecutionId;
 use writ_protocol::launch::{DraftName, DraftStart, Reply, Request, Run, Settled, Survey};
 use writ_protocol::receipt::Ran;
@@ -108,6 +110,11 @@ impl Session {
 
     pub async fn draft_size(&mut self, request: &Request) -> Result<DraftSize> {
         self.ask(request, |reply| if let Reply::DraftSize(size) = reply { Some(size) } else { None }).await
+    }
+
+    pub async fn review(&mut self, sign_in: Envelope, order: Value) -> Result<Value> {
+        let pick = |reply| if let Reply::Reviewed(reviewed) = reply { Some(reviewed) } else { None };
+        self.ask(&Request::Review { sign_in, order }, pick).await
     }
 
     /// For a merge and a landing.

@@ -211,7 +211,10 @@ impl Notices {
 
     async fn run_notifier(&self, job: &Job, notice: &Notice, output: &mut Capture) -> Result<Ran> {
         let target = Target::Step(Notifier::STEP.into());
-        let params = [("event", &notice.event), ("job", &notice.job), ("text", &notice.text)];
+        let mut params = vec![("event", &notice.event), ("job", &notice.job), ("text", &notice.text)];
+        if job.steps.get(Notifier::STEP).is_some_and(|step| step.params.contains_key("link")) {
+            params.push(("link", &notice.link));
+        }
         let run = Run {
             execution: random::id('x'),
             secrets: self.authority.secrets.release(job, job.task(&target)?, &[0], clock::now())?,

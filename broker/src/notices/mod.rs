@@ -17,10 +17,12 @@ use writ_protocol::grant::Grant;
 use writ_protocol::ids::JobKey;
 use writ_protocol::report::{AttemptState, name_of};
 use writ_protocol::secret::EXPIRY_WARNING;
-use writ_protocol::{Digest, Timestamp, seconds_between, text};
+use writ_protocol::{Digest, Timestamp, page, seconds_between, text};
 
 /// Past this many, the oldest is dropped.
 const MAX_QUEUED: u32 = 1000;
+/// Bytes of a notification with its link. The notifier's parameters take a little more.
+const MAX_TEXT: usize = 1900;
 /// After this many failures, about a day's worth, a notification is given up.
 const MAX_TRIES: u32 = 35;
 
@@ -30,6 +32,9 @@ pub struct Notice {
     event: String,
     job: String,
     text: String,
+    /// Where the page shows what it is about. The text ends with this too.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    link: String,
     tries: u32,
     tried_at: Option<Timestamp>,
     /// Names the notifier's settings at the last try.
@@ -78,6 +83,17 @@ impl Notices {
 
     /// Queues a notification, if the operator has set a notifier. `about` is a job's key, or an agent.
     pub fn notify(&self, topic: Topic, about: &str, text: &str) -> Result<()> {
+        let path = JobKey::new(about).parts().map_or("/".to_owned(), |(agent, job)| page::job(agent, job));
+        self.queue(topic, about, text, &path)
+    }
+
+    /// The same for an item of the inbox.
+    pub fn notify_of_item(&self, topic: Topic, about: &str, text: &str, item: &str) -> Result<()> {
+        self.queue(topic, about, text, &page::item(item))
+    }
+
+    /// `path` is where the page shows it.
+    fn queue(&self, topic: Topic, about: &str, text: &str, path: &str) -> Result<()> {
         if !self.layout.notifier_file().exists() {
             return Ok(());
         }
@@ -87,11 +103,14 @@ impl Notices {
             self.journal.delete::<Notice>(&oldest.id)?;
         }
         let text = if about.is_empty() { format!("writ: {text}") } else { format!("writ: {about}: {text}") };
+        let link = self.authority.trust()?.instance.link(path).unwrap_or_default();
+        let text = text::clip(&text::visible(&text), MAX_TEXT.saturating_sub(link.len()));
         self.journal.put(&Notice {
             id: random::id('n'),
             event: name_of(topic),
             job: JobKey::new(about).parts().map(|(_, job)| job.to_owned()).unwrap_or_default(),
-            text: text::clip(&text::visible(&text), 1900),
+            text: if link.is_empty() { text } else { format!("{text} {link}") },
+            link,
             tries: 0,
             tried_at: None,
             tried_with: None,
@@ -110,7 +129,10 @@ impl Notices {
             AttemptState::Failed => (Topic::Failed, "It failed. See `writ status`."),
             _ => return Ok(()),
         };
-        self.notify(topic, &attempt.key, text)
+        match topic {
+            Topic::Waiting => self.notify_of_item(topic, &attempt.key, text, &attempt.id),
+            _ => self.notify(topic, &attempt.key, text),
+        }
     }
 
     /// Nobody reads the results of a scheduled run, so one that ends well with nothing kept would go unnoticed.

@@ -90,6 +90,16 @@ pub struct JobRecord {
 pub struct Prepared {
     pub key: JobKey,
     pub job: Job,
+    /// While it waits in the inbox for a passkey.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub submission: Option<Submission>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Submission {
+    pub id: String,
+    pub by: u32,
+    pub at: Timestamp,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

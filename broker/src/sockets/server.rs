@@ -1,5 +1,6 @@
 //! The broker's two sockets: who may connect, and how much any one agent, or the operators, can take.
 
+use crate::decisions::access::Peer;
 use crate::descriptors;
 use crate::sockets::Broker;
 use crate::sockets::agent::{Caller, Connection};
@@ -21,6 +22,8 @@ use writ_protocol::{Code, Refusal, text};
 
 /// Connections of one agent, and of all operators together.
 const MAX_CONNECTIONS: usize = 128;
+/// Of the page, and of all logins that agents share. These are counted apart, so they cannot keep an operator out.
+const MAX_OTHER_CONNECTIONS: usize = 32;
 /// An agent, or all operators together, may have only [`MAX_LARGE_CALLS`] calls of this many bytes in the
 /// broker at once. More wait, and smaller ones pass them.
 const LARGE_CALL: usize = 128 * 1024;
@@ -58,10 +61,14 @@ pub async fn serve_agents(broker: &'static Broker, listener: UnixListener) {
 }
 
 pub async fn serve_operators(broker: &'static Broker, listener: UnixListener) {
-    let large_calls = Rc::new(Semaphore::new(MAX_LARGE_CALLS));
+    let mut shares: HashMap<Peer, Rc<Semaphore>> = HashMap::new();
     loop {
         let (link, uid) = accept(&listener).await;
-        match Operator::check(broker, uid).and_then(|()| counted(&large_calls, MAX_CONNECTIONS)) {
+        let share = Operator::check(broker, uid).and_then(|peer| {
+            let large_calls = shares.entry(peer).or_insert_with(|| Rc::new(Semaphore::new(MAX_LARGE_CALLS)));
+            counted(large_calls, if peer == Peer::Operator { MAX_CONNECTIONS } else { MAX_OTHER_CONNECTIONS })
+        });
+        match share {
             Ok(large_calls) => {
                 let mut operator = Operator::new(broker, uid);
                 spawn_local(converse(link, async move |link| {

@@ -107,7 +107,9 @@ impl Work {
             task,
             room.then(|| self.output_dir(&receipt.attempt).join(receipt.execution.as_str())),
         );
+        self.printing.borrow_mut().insert(receipt.execution.clone(), capture.live.clone());
         let ran = session.run(&mut capture, activity.stopped()).await;
+        self.printing.borrow_mut().remove(&receipt.execution);
         receipt.ran =
             ran.unwrap_or_else(|why| Ran { end: End::Refused, problem: Some(why), ..Ran::default() });
         if matches!(receipt.ran.end, End::Killed | End::Lost) && receipt.ran.problem.is_none() {

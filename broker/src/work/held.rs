@@ -29,10 +29,11 @@ impl Work {
         let (step, params) = (execution.name().to_owned(), execution.receipt.params.clone());
         self.journal
             .event(Subject::job(&execution.key), Audit::ExecutionHeld { execution: id, step, params })?;
-        self.notices.notify(
+        self.notices.notify_of_item(
             Topic::Waiting,
             &execution.key,
             &format!("`{}` waits for approval. See `writ inbox`.", execution.name()),
+            &execution.receipt.execution,
         )?;
         Ok(execution)
     }

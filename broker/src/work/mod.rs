@@ -34,6 +34,7 @@ pub use slot::{Activity, Answer, CallIdentity, Turn};
 use crate::authority::Authority;
 use crate::journal::Journal;
 use crate::launcher::Launcher;
+use crate::launcher::output::Live;
 use crate::notices::Notices;
 use crate::work::alarms::Alarms;
 use crate::work::slot::Slot;
@@ -42,7 +43,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use writ_ipc::Layout;
-use writ_protocol::ids::{AttemptId, JobKey};
+use writ_protocol::ids::{AttemptId, ExecutionId, JobKey};
 
 pub struct Work {
     layout: &'static Layout,
@@ -52,6 +53,7 @@ pub struct Work {
     notices: &'static Notices,
     slots: RefCell<HashMap<JobKey, Rc<Slot>>>,
     alarms: RefCell<Alarms>,
+    printing: RefCell<HashMap<ExecutionId, Rc<Live>>>,
     /// Held from the staging of a landing to its receipt.
     landing: tokio::sync::Mutex<()>,
 }
@@ -72,8 +74,14 @@ impl Work {
             notices,
             slots: RefCell::default(),
             alarms: RefCell::default(),
+            printing: RefCell::default(),
             landing: Default::default(),
         }
+    }
+
+    /// `None` unless the execution is running.
+    pub fn live_output(&self, execution: &ExecutionId) -> Option<Rc<Live>> {
+        self.printing.borrow().get(execution).cloned()
     }
 
     /// Where the long outputs of an attempt's executions are kept.

@@ -22,10 +22,11 @@ impl Work {
                 let message = refusal.message.clone();
                 self.journal
                     .event(subject, Audit::PinsChanged { grant: grant.clone(), message: message.clone() })?;
-                self.notices.notify(
+                self.notices.notify_of_item(
                     Topic::Waiting,
                     &record.key,
                     "A pinned file has changed. See `writ inbox`.",
+                    grant,
                 )?;
                 let pin_change = Some(PinChange { since: clock::now(), message, dismissed: false });
                 self.journal.put(&GrantRecord { pin_change, ..record.clone() })

@@ -42,10 +42,11 @@ impl Work {
                 let note = format!("it is unknown whether `{}` ({id}) took effect", execution.name());
                 let latest = job.attempt.as_ref().unwrap_or(&attempt.id);
                 self.transition(latest, Trigger::Interrupt, Some(&note), None)?;
-                self.notices.notify(
+                self.notices.notify_of_item(
                     Topic::OutcomeUnknown,
                     &job.key,
                     &format!("{note}. See `writ inbox`."),
+                    id,
                 )?;
             }
             self.complete_if_landed(&attempt, &execution)?;

@@ -1,6 +1,7 @@
 //! `writ demo`: one job from review to diff, with real processes. Only the agent's choices are scripted.
 
 mod stage;
+pub mod web;
 
 use crate::context::{Context, print};
 use anyhow::{Context as _, Result, bail, ensure};
@@ -39,7 +40,8 @@ pub fn run(context: &Context) -> Result<ExitCode> {
 }
 
 async fn play(stage: &Stage, quiet: bool) -> Result<Value> {
-    let mut front_end = tokio::process::Command::from(stage.front_end()).kill_on_drop(true).spawn()?;
+    let mut front_end =
+        tokio::process::Command::from(stage.as_the_agent(&["mcp"])).kill_on_drop(true).spawn()?;
     let pipes = front_end.stdout.take().zip(front_end.stdin.take()).context("no pipes to `writ mcp`")?;
     let demo = Demo { stage, client: ().serve(pipes).await?, quiet, scene: Cell::new(0) };
 

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use writ_ipc::files;
 
+const PROJECT: &str = "project";
 const EXAMPLE: [(&str, &str); 3] = [
     ("writ.toml", include_str!("example/writ.toml")),
     ("src/leap.sh", include_str!("example/src/leap.sh")),
@@ -48,13 +49,20 @@ impl Stage {
                 fs::set_permissions(&stage.exe, Permissions::from_mode(0o755))?;
             }
         }
+        stage.add_project(PROJECT)?;
+        stage.start()?;
+        Ok(stage)
+    }
+
+    /// Makes a copy of the example, and gives its directory.
+    pub fn add_project(&self, name: &str) -> Result<PathBuf> {
+        let project = self.root.join(name);
         for (name, content) in EXAMPLE {
-            let path = stage.workspace().join(name);
+            let path = project.join(name);
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
             fs::write(&path, content).map_err(files::at(&path))?;
         }
-        stage.start()?;
-        Ok(stage)
+        Ok(project)
     }
 
     fn start(&mut self) -> Result<()> {
@@ -75,7 +83,7 @@ impl Stage {
     }
 
     pub fn workspace(&self) -> PathBuf {
-        self.root.join("project")
+        self.root.join(PROJECT)
     }
 
     fn command(&self, args: &[&str]) -> Command {
@@ -93,9 +101,9 @@ impl Stage {
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
-    /// `writ mcp`, as the agent's host would start it.
-    pub fn front_end(&self) -> Command {
-        let mut command = self.command(&["mcp"]);
+    /// A command of the agent's, with pipes to it.
+    pub fn as_the_agent(&self, args: &[&str]) -> Command {
+        let mut command = self.command(args);
         if let Some(uid) = self.agent {
             command.uid(uid).gid(uid);
         }

@@ -7,6 +7,7 @@ pub mod finding;
 mod grants;
 mod hosts;
 pub mod kernel;
+mod page;
 mod state;
 
 use super::{accounts, system};
@@ -66,6 +67,7 @@ pub fn examine(context: &Context, prospect: Option<Person>) -> Vec<Finding> {
     findings.extend(state::examine_files(layout, &instance));
     findings.extend(state::examine_services(layout));
     findings.extend(state::examine_notifier(context));
+    findings.extend(page::examine(layout, &instance));
     findings.extend(instance.agents.iter().flat_map(|agent| hosts::examine(layout, agent)));
     if instance.is_single_user() {
         let remedy = "For real work: sudo writ install --agent USER";

@@ -4,9 +4,10 @@ use crate::context::Context;
 use crate::jobs::allow;
 use crate::jobs::page::{Page, Tone};
 use crate::jobs::{grants, review};
-use crate::operate::{diff, style};
+use crate::operate::diff;
 use crate::progress::while_waiting;
 use anyhow::{Result, bail};
+use writ_operator::inbox::{ADVISORY, payload, whole_text};
 use writ_operator::narrow::Narrowing;
 use writ_operator::review::request;
 use writ_operator::words;
@@ -17,9 +18,6 @@ use writ_protocol::report::{InboxItem, Proposal, Waiting, name_of};
 
 /// How much of an agent's prose may stand above a review: lines, and bytes in each.
 const EXCERPT: (usize, usize) = (8, 240);
-const ADVISORY: &str =
-    "ADVISORY: it has no job. writ will run nothing for it, and enforces nothing that it says.";
-
 const WHOLE_DRAFT: &str =
     "Your own edits are merged first, and the checks run again. Rejecting sends it back to the agent.";
 const PART_OF_A_DRAFT: &str = "The checks cannot run on this part alone, so it lands unproven. The rest is left out, and the attempt ends.";
@@ -39,41 +37,6 @@ impl Opened {
     }
 }
 
-/// Its kind, and what it is about.
-pub fn summary(item: &InboxItem) -> (&'static str, String) {
-    let job = item.job.as_deref().unwrap_or_default();
-    let noted =
-        |note: &Option<String>| note.as_ref().map_or_else(|| job.to_owned(), |note| format!("{job}: {note}"));
-    match &item.waiting {
-        Waiting::Proposal { proposal, .. } if proposal.job.is_none() => ("advisory", proposal.title.clone()),
-        Waiting::Proposal { proposal, revises: Some(_) } => ("revised", proposal.title.clone()),
-        Waiting::Proposal { proposal, .. } => ("proposal", proposal.title.clone()),
-        Waiting::Request { reason, .. } => ("request", format!("{job}: {reason}")),
-        Waiting::Review { note, .. } => ("review", noted(note)),
-        Waiting::Blocked { note } => ("blocked", noted(note)),
-        Waiting::Held { step, .. } => ("held", format!("{job}: step {step}")),
-        Waiting::Unknown { step, .. } => ("unknown", format!("{job}: step {step}")),
-        Waiting::Question { question } => ("question", question.clone()),
-        Waiting::PinChanged { cause } => ("pin", format!("{job}: {cause}")),
-    }
-}
-
-/// What a yes means.
-pub fn question(item: &InboxItem) -> &'static str {
-    match item.waiting {
-        Waiting::Proposal { .. } => "Record your approval of this advisory proposal?",
-        Waiting::Request { .. } => "Add this to the grant?",
-        Waiting::Review { draft: true, .. } => "Land these changes in the workspace?",
-        Waiting::Review { .. } => "Accept this work as complete?",
-        Waiting::Blocked { .. } => "Send it back to the agent to go on?",
-        Waiting::Held { staged: true, .. } => "Commit exactly these changes?",
-        Waiting::Held { staged: false, .. } => "Let exactly this run?",
-        Waiting::Unknown { .. } => "Have you seen for yourself that it took effect?",
-        Waiting::Question { .. } => "Answer it?",
-        Waiting::PinChanged { .. } => "Have you put the pinned files back as they were?",
-    }
-}
-
 pub fn open(context: &Context, item: InboxItem, narrowing: &Narrowing, in_full: bool) -> Result<Opened> {
     open_part(context, item, narrowing, in_full, &[])
 }
@@ -90,9 +53,9 @@ pub fn open_part(
     let (id, agent) = (&item.id, &item.agent);
     let job = item.job.as_deref().unwrap_or_default();
     if let Waiting::Proposal { proposal, revises } = &item.waiting
-        && let Some(file) = &proposal.job
+        && proposal.job.is_some()
     {
-        let job = proposed_job(context, &item, proposal, file, narrowing)?;
+        let job = proposed_job(context, &item, narrowing)?;
         pitch(&item, proposal, revises.as_deref(), in_full, &mut page);
         if !narrowing.is_empty() {
             page.heading("This is the job as you narrowed it:");
@@ -128,6 +91,11 @@ pub fn open_part(
             page.extend(words);
             page.append(review);
             return Ok(Opened { item, page, job: Some(amended) });
+        }
+        Waiting::Unsigned { job, by } => {
+            page.heading(format!("Unsigned {id}: a command of {} has sent this job", words::user(*by)));
+            page.append(review::with_notes(context, job)?);
+            return Ok(Opened { job: Some(Job::clone(job)), item, page });
         }
         Waiting::Review { note, proof, draft } => {
             page.heading(format!("Review {id}: agent {agent} says that {job} is done"));
@@ -182,25 +150,22 @@ pub fn resolve_as_proposed(context: &Context, item: &InboxItem) -> Result<Option
     if let Waiting::Request { amendment, grant, .. } = &item.waiting {
         return Ok(Some(allow::open(context, grant, amendment, &Narrowing::default())?.0));
     }
-    let Waiting::Proposal { proposal, .. } = &item.waiting else { return Ok(None) };
-    let Some(file) = &proposal.job else { return Ok(None) };
-    proposed_job(context, item, proposal, file, &Narrowing::default()).map(Some)
+    match &item.waiting {
+        Waiting::Proposal { proposal, .. } if proposal.job.is_some() => {
+            proposed_job(context, item, &Narrowing::default()).map(Some)
+        }
+        _ => Ok(None),
+    }
 }
 
-fn proposed_job(
-    context: &Context,
-    item: &InboxItem,
-    proposal: &Proposal,
-    file: &str,
-    narrowing: &Narrowing,
-) -> Result<Job> {
+fn proposed_job(context: &Context, item: &InboxItem, narrowing: &Narrowing) -> Result<Job> {
     let resolver = context.resolver()?;
-    while_waiting("Checking the job's files", || resolver.proposal(item, proposal, file, narrowing))
+    while_waiting("Checking the job's files", || resolver.proposal(item, &resolver.author(item), narrowing))
 }
 
 /// What the agent says for its proposal. It binds nothing, so above a review it is cut short.
 fn pitch(item: &InboxItem, proposal: &Proposal, revises: Option<&Proposal>, in_full: bool, page: &mut Page) {
-    let (id, kind, since) = (&item.id, name_of(proposal.kind), style::time(item.since));
+    let (id, kind, since) = (&item.id, name_of(proposal.kind), words::time(item.since));
     page.heading(format!("Proposal {id} ({kind}) from agent {}, {since}", item.agent));
     let mut words = Page::default();
     words.quoted(&proposal.title);
@@ -208,19 +173,9 @@ fn pitch(item: &InboxItem, proposal: &Proposal, revises: Option<&Proposal>, in_f
     words.quoted(&payload(proposal));
     let mut parts = vec![words];
     if let Some(old) = revises {
-        let whole = |proposal: &Proposal| {
-            let job = proposal.job.as_deref().unwrap_or_default().trim_end();
-            format!(
-                "{job}\n{}\n{}\n{}\n{}\n",
-                name_of(proposal.kind),
-                proposal.title,
-                proposal.reason,
-                payload(proposal)
-            )
-        };
         let mut changed = Page::default();
         changed.say(Tone::Strong, "Changed since its last proposal");
-        changed.changes(&whole(old), &whole(proposal));
+        changed.changes(&whole_text(old), &whole_text(proposal));
         if old == proposal {
             changed.row("nothing", "it is the same again");
         }
@@ -242,14 +197,10 @@ fn pitch(item: &InboxItem, proposal: &Proposal, revises: Option<&Proposal>, in_f
     }
 }
 
-fn payload(proposal: &Proposal) -> String {
-    proposal.payload.as_ref().map(|payload| format!("{payload:#}")).unwrap_or_default()
-}
-
 fn unknown(item: &InboxItem, step: &str, values: &Values, cause: &str, page: &mut Page) {
     let (id, job) = (&item.id, item.job.as_deref().unwrap_or_default());
     page.heading(format!("Unknown {id}: step {step} of {job} may or may not have taken effect"));
-    page.row("when", style::time(item.since));
+    page.row("when", words::time(item.since));
     page.row("cause", cause);
     for (name, value) in values {
         page.row(&format!("{{{name}}}"), words::word(&params::word(value)));

@@ -10,7 +10,7 @@ use super::authorize::{self, Consent};
 use super::page;
 use super::terminal::{self, Terminal};
 use crate::context::Context;
-use crate::operate::{diff, style};
+use crate::operate::diff;
 use anyhow::{Result, bail};
 use flags::NarrowingFlags;
 use item::Opened;
@@ -19,6 +19,7 @@ use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use writ_operator::inbox::{self, is_request};
 use writ_operator::narrow::Narrowing;
 use writ_operator::words;
 use writ_protocol::operator::{Approval, Landing, Request, Seen};
@@ -75,22 +76,8 @@ pub struct Reject {
     faults: bool,
 }
 
-/// Work that is stuck comes first, so that no flood of requests can bury it.
 fn fetch(context: &Context) -> Result<Vec<InboxItem>> {
-    let mut items: Vec<InboxItem> = context.broker(&Request::Inbox)?;
-    let mut asked = BTreeMap::new();
-    let mut turn =
-        |item: &InboxItem| *asked.entry(item.agent.clone()).and_modify(|count| *count += 1).or_insert(1);
-    // Agents take turns, so that one cannot bury another's either.
-    let turns: BTreeMap<_, usize> =
-        items.iter().filter(|item| is_request(item)).map(|item| (item.id.clone(), turn(item))).collect();
-    items.sort_by_key(|item| turns.get(&item.id).copied());
-    Ok(items)
-}
-
-/// Whether an agent can make such an item at will.
-fn is_request(item: &InboxItem) -> bool {
-    matches!(item.waiting, Waiting::Proposal { .. } | Waiting::Request { .. } | Waiting::Question { .. })
+    Ok(inbox::in_order(context.broker(&Request::Inbox)?))
 }
 
 /// `id` is an item's own, or that of a job with just one item.
@@ -110,12 +97,12 @@ fn find(context: &Context, id: &str) -> Result<InboxItem> {
 fn table<'a>(items: impl Iterator<Item = &'a InboxItem>) -> Vec<String> {
     let now = writ_ipc::clock::now();
     let row = |item: &InboxItem| {
-        let (kind, about) = item::summary(item);
+        let (kind, about) = inbox::summary(item);
         vec![
             item.id.clone(),
             kind.to_owned(),
             item.agent.clone(),
-            style::relative(item.since, now),
+            words::relative(item.since, now),
             text::clip(&about, 60),
         ]
     };
@@ -166,6 +153,7 @@ impl Inbox {
 impl Approve {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let item = find(context, &self.id)?;
+        check_no_passkey_required(context, &item)?;
         let only = diff::as_in_receipts(&self.only);
         let landing = Landing { unproven: self.unproven || !only.is_empty(), only };
         match item::open_part(context, item.clone(), &self.narrowing.into(), false, &landing.only) {
@@ -178,6 +166,10 @@ impl Approve {
     }
 }
 
+fn check_no_passkey_required(context: &Context, item: &InboxItem) -> Result<(), Refusal> {
+    context.layout.instance()?.check_no_passkey_required(&writ_protocol::page::item(&item.id))
+}
+
 fn approve(
     context: &Context,
     opened: Opened,
@@ -186,6 +178,7 @@ fn approve(
     landing: Landing,
 ) -> Result<ExitCode> {
     let Opened { item, page, job } = opened;
+    check_no_passkey_required(context, &item)?;
     let seen = Seen { id: item.id.clone(), digest: item.digest };
     if let Some(job) = job {
         if job.amends.is_some() {
@@ -207,7 +200,7 @@ fn approve(
         terminal.show(&page, "")?;
         if is_question {
             note = Some(terminal.ask("Your answer:")?);
-        } else if !terminal.agrees(item::question(&item))? {
+        } else if !terminal.agrees(inbox::question(&item))? {
             bail!("Nothing was approved.");
         } else if note.is_none() && matches!(item.waiting, Waiting::Blocked { .. }) {
             note = Some(terminal.ask("A note for the agent:")?);

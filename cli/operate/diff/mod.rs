@@ -1,18 +1,18 @@
 //! `writ diff`: what a job changed, for a person, for `git apply` or as JSON.
 
-mod files;
 mod stat;
-mod unified;
 
-use super::style;
+use super::style::{self, Paint};
 use crate::context::{self, Context};
 use crate::pager;
+use crate::progress::while_waiting;
 use anyhow::{Result, bail};
-use files::Files;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use unified::Unified;
+use writ_ipc::client::{Client, Door};
+use writ_operator::diff::{Files, LineKind, Unified};
+use writ_protocol::operator::Request;
 use writ_protocol::receipt::is_in_git;
 use writ_protocol::report::DiffOf;
 use writ_protocol::text;
@@ -49,8 +49,7 @@ impl Diff {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let as_patch = self.raw && !context.json;
         let largest = if as_patch { LARGEST_IN_A_PATCH } else { LARGEST_SHOWN };
-        let (of, mut files) =
-            Files::of(context, &self.id, Selection::new(&as_in_receipts(&self.paths))?, largest)?;
+        let (of, mut files) = fetch(context, &self.id, &as_in_receipts(&self.paths), largest)?;
         if let DiffOf::Earlier(attempt) = &of {
             note(&format!("The latest attempt has changed nothing yet. This is the work of {attempt}."));
         }
@@ -59,7 +58,7 @@ impl Diff {
         }
         if context.json {
             let mut versions = Vec::new();
-            while let Some(file) = files.next()? {
+            while let Some(file) = files.next_file()? {
                 versions.push(file.into_versions());
             }
             return context.show(&versions, String::new);
@@ -90,6 +89,16 @@ impl Diff {
     }
 }
 
+/// Contents of over `largest` bytes are left out.
+fn fetch(context: &Context, id: &str, only: &[String], largest: u64) -> Result<(DiffOf, Files<'static>)> {
+    // A wrong path is refused even if nothing has changed.
+    Selection::new(only)?;
+    let mut broker = Client::connect(&context.layout, Door::Operator)?;
+    let request = Request::Diff { id: id.to_owned(), largest, only: only.to_vec() };
+    let of = while_waiting("Comparing", || broker.call(&request))?;
+    Ok((of, Files::new(move || while_waiting("Comparing", || broker.call(&Request::DiffPage)))))
+}
+
 /// Paths from the command line, as the broker takes them.
 pub fn as_in_receipts(paths: &[PathBuf]) -> Vec<String> {
     paths.iter().map(|path| name::show(path)).collect()
@@ -100,8 +109,8 @@ fn note(line: &str) {
 }
 
 fn print_patch(files: &mut Files) -> Result<()> {
-    let (unified, mut in_git) = (Unified::new(), 0);
-    while let Some(file) = files.next()? {
+    let (unified, mut in_git) = (Unified::default(), 0);
+    while let Some(file) = files.next_file()? {
         if is_in_git(&file.versions.path) {
             in_git += 1;
             continue;
@@ -124,7 +133,7 @@ fn print_patch(files: &mut Files) -> Result<()> {
 
 /// The diff of an inbox item, with no colour, and how many files changed.
 pub fn for_an_item(context: &Context, id: &str, only: &[String]) -> Result<(String, u64)> {
-    let (_, mut files) = Files::of(context, id, Selection::new(only)?, LARGEST_SHOWN)?;
+    let (_, mut files) = fetch(context, id, only, LARGEST_SHOWN)?;
     let mut diff = String::new();
     let count = describe(&mut files, false, TEXT_IN_AN_ITEM, |lines| {
         diff += lines;
@@ -141,8 +150,8 @@ fn describe(
     mut room: usize,
     mut show: impl FnMut(&str) -> Result<()>,
 ) -> Result<u64> {
-    let (unified, mut count, mut bookkeeping) = (Unified::new(), 0, 0);
-    while let Some(mut file) = files.next()? {
+    let (unified, mut count, mut bookkeeping) = (Unified::default(), 0, 0);
+    while let Some(mut file) = files.next_file()? {
         count += 1;
         if file.is_git_bookkeeping() {
             bookkeeping += 1;
@@ -151,12 +160,23 @@ fn describe(
         if room == 0 {
             (file.before, file.after) = (Vec::new(), Vec::new());
         }
-        let lines = unified.view(&file, colour);
+        let lines: String =
+            unified.view(&file).iter().map(|(kind, line)| painted(*kind, line, colour) + "\n").collect();
         room = room.saturating_sub(lines.len());
         show(&lines)?;
     }
     show(&bookkeeping_line(bookkeeping))?;
     Ok(count)
+}
+
+fn painted(kind: LineKind, line: &str, colour: bool) -> String {
+    match kind {
+        LineKind::Header => Paint::Bold.on(line, colour),
+        LineKind::Hunk => Paint::Cyan.on(line, colour),
+        LineKind::Added => Paint::Green.on(line, colour),
+        LineKind::Removed => Paint::Red.on(line, colour),
+        LineKind::Plain => line.to_owned(),
+    }
 }
 
 fn bookkeeping_line(files: usize) -> String {

@@ -1,11 +1,10 @@
 //! `writ diff --stat`: how many lines each file gained and lost.
 
-use super::files::{File, Files};
-use super::unified::Unified;
 use crate::operate::style::Paint;
 use anyhow::Result;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
+use writ_operator::diff::{File, Files, Lines, Unified};
 use writ_operator::words::count;
 use writ_protocol::text;
 
@@ -24,15 +23,9 @@ pub struct FileStat {
     is_git_bookkeeping: bool,
 }
 
-#[derive(Clone, Copy, Default, Serialize)]
-pub struct Lines {
-    pub added: u64,
-    pub removed: u64,
-}
-
 pub fn gather(files: &mut Files) -> Result<Vec<FileStat>> {
-    let (unified, mut stats) = (Unified::new(), Vec::new());
-    while let Some(file) = files.next()? {
+    let (unified, mut stats) = (Unified::default(), Vec::new());
+    while let Some(file) = files.next_file()? {
         let (lines, is_git_bookkeeping) = (unified.count(&file), file.is_git_bookkeeping());
         let File { versions, .. } = file;
         let [size_before, size_after] = [versions.before, versions.after].map(|version| Some(version?.size));

@@ -14,12 +14,13 @@ pub(crate) mod workspace;
 use crate::narrow::Narrowing;
 use anyhow::{Context as _, Result, anyhow, bail};
 use files::real;
+use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use writ_protocol::job::{Grantee, Job};
 use writ_protocol::jobfile::{self, Draft, Lines};
-use writ_protocol::report::{AgentReport, InboxItem, Proposal};
+use writ_protocol::report::{AgentReport, InboxItem, Waiting};
 use writ_protocol::rules::{self, Fault};
 use writ_protocol::text::{self, quote};
 use writ_protocol::{Code, Refusal};
@@ -55,7 +56,10 @@ impl JobFile {
 }
 
 /// Makes jobs ready to be signed for one instance.
+#[derive(Serialize, Deserialize)]
 pub struct Resolver {
+    /// The operator who is to approve them.
+    pub approver: u32,
     pub agents: Vec<AgentReport>,
     /// The instance's own directory, which no job may reach.
     pub directory: PathBuf,
@@ -68,24 +72,25 @@ impl Resolver {
         self.check_and_pin(job, &origin)
     }
 
-    /// The job that `item` proposes in the text `file`, as `narrowing` leaves it.
+    /// Whose home the proposal in `item` is resolved with.
+    pub fn author(&self, item: &InboxItem) -> Person {
+        let agent = self.agents.iter().find(|agent| agent.name == item.agent);
+        Person::agent(agent.map_or(u32::MAX, |agent| agent.uid))
+    }
+
+    /// The job that `item` proposes, as `narrowing` leaves it.
     ///
     /// Its faults tell of files that the agent may not see, so they must go to the operator first.
-    pub fn proposal(
-        &self,
-        item: &InboxItem,
-        proposal: &Proposal,
-        file: &str,
-        narrowing: &Narrowing,
-    ) -> Result<Job> {
+    pub fn proposal(&self, item: &InboxItem, author: &Person, narrowing: &Narrowing) -> Result<Job> {
+        let Waiting::Proposal { proposal, .. } = &item.waiting else { bail!("{} is no proposal", item.id) };
+        let file = proposal.job.as_deref().unwrap_or_default();
         let (draft, origin) = Origin::parse(format!("Proposal {}", item.id), file.as_bytes())?;
         let agent = grantee(&self.agents, Some(&item.agent)).map_err(|fault| origin.refusal(vec![fault]))?;
         if draft.agent.as_ref().is_some_and(|named| *named != agent.name && *named != agent.uid.to_string()) {
             let fault = Fault::new("agent", "An agent can propose only for itself.", "Reject it.");
             bail!(origin.refusal(vec![fault]));
         }
-        let person = Person::agent(agent.uid);
-        let mut job = look_up(draft, Path::new("/"), &person).map_err(|faults| origin.refusal(faults))?;
+        let mut job = look_up(draft, Path::new("/"), author).map_err(|faults| origin.refusal(faults))?;
         job.agent = agent;
         // The broker checked the proposal's type too, but a name may only now have turned out to be a directory.
         let faults = jobfile::type_faults(proposal, &job);
@@ -117,7 +122,7 @@ impl Resolver {
 
     /// The second stage reads more of the disk than the first, and runs only if that found no fault.
     fn faults(&self, job: &Job) -> Vec<Fault> {
-        let mut faults = rules::resolved(job, &[nix::unistd::geteuid().as_raw()]);
+        let mut faults = rules::resolved(job, &[self.approver]);
         faults.extend(reaches_instance(&self.directory, job));
         if faults.is_empty() { patterns::faults(job) } else { faults }
     }

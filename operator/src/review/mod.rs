@@ -13,7 +13,7 @@ use writ_protocol::job::{Job, SHELL, Schedule, Step, UNDO};
 use writ_protocol::{Digest, Timestamp, rules, text};
 
 pub use actions::{command_line, filled, request};
-pub use notes::{Circumstances, doubts, notes, secrets_named};
+pub use notes::{Circumstances, doubts, new_notes, notes, secrets_named};
 pub(crate) use risks::git_controls;
 pub use risks::{Kind as RiskKind, Risk};
 pub use section::{Entries, Entry, Section};

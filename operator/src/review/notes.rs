@@ -2,6 +2,7 @@
 
 use super::obstacles::obstacles;
 use crate::resolve::{git, patterns};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use writ_protocol::Timestamp;
 use writ_protocol::instance::Instance;
@@ -11,6 +12,7 @@ use writ_protocol::secret::SecretInfo;
 use writ_workspace::survey;
 
 /// The instance as it is at the moment of a review.
+#[derive(Serialize, Deserialize)]
 pub struct Circumstances {
     pub now: Timestamp,
     pub instance: Instance,
@@ -41,6 +43,12 @@ pub fn notes(job: &Job, circumstances: &Circumstances) -> Vec<String> {
     }
     notes.extend(instance.warning().map(str::to_owned));
     notes
+}
+
+/// Those on `job` that did not hold for the `signed` one, which it amends.
+pub fn new_notes(job: &Job, signed: &Job, circumstances: &Circumstances) -> Vec<String> {
+    let earlier = notes(signed, circumstances);
+    notes(job, circumstances).into_iter().filter(|note| !earlier.contains(note)).collect()
 }
 
 /// The notes on what will not work as the job is written, which its author can put right.

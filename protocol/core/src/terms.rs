@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 pub const GRANT_TYPE: &str = "application/vnd.writ.grant.v1+json";
 pub const ACCEPTANCE_TYPE: &str = "application/vnd.writ.acceptance.v1+json";
+pub const SIGN_IN_TYPE: &str = "application/vnd.writ.sign-in.v1+json";
 /// The name of the step that `[shell]` gives a job.
 pub const SHELL: &str = "shell";
 /// Seconds that a built-in step may take.

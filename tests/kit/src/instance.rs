@@ -252,6 +252,11 @@ impl Writ {
     }
 
     #[track_caller]
+    pub fn page(&self) -> Process {
+        self.role("page")
+    }
+
+    #[track_caller]
     pub fn launcher(&self) -> Process {
         self.role("launcher")
     }

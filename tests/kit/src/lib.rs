@@ -14,6 +14,7 @@
 //! ```
 
 mod commands;
+mod device;
 mod dice;
 mod effects;
 mod faults;
@@ -21,6 +22,8 @@ mod instance;
 mod mcp;
 mod mounts;
 pub mod needs;
+mod offline;
+mod page;
 pub mod process;
 mod programs;
 mod runner;
@@ -29,12 +32,15 @@ mod wait;
 mod workspace;
 
 pub use commands::{Output, Run, as_user};
+pub use device::Device;
 pub use dice::Dice;
 pub use effects::Effects;
 pub use faults::Point;
 pub use instance::{Setup, Writ};
 pub use mcp::{Mcp, Reply};
 pub use mounts::{Mounted, in_own_mounts, mount_ext4, on_a_tmpfs, on_an_ext4, with_whole_second_times};
+pub use offline::keep_to_loopback;
+pub use page::{Form, Http, Visitor, form};
 pub use programs::{Scratch, compile, exe, tools};
 pub use runner::{Test, run};
 pub use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! What allows a session to run anything: a signed grant, or the notifier job that root stored.
 
 use crate::launcher::Paths;
-use crate::terms::{Acceptance, Grant, Instance, IssuerKeys, Job, Work};
+use crate::terms::{Acceptance, Grant, Instance, IssuerKeys, Job, SignIn, Work};
 use crate::trusted::changeable_part;
 use serde::Deserialize;
 use std::os::unix::fs::MetadataExt;
@@ -108,6 +108,19 @@ impl Authority {
         }
         Ok(end.duration_since(now).unsigned_abs())
     }
+}
+
+/// The operator who has signed in to the page with a passkey.
+pub fn signed_in(paths: &Paths, envelope: &Envelope) -> Result<u32, Refusal> {
+    let sign_in: SignIn = signed_by_issuer(paths, envelope)?;
+    if sign_in.instance != paths.instance()?.id || clock::now() >= sign_in.expires_at {
+        return Err(Refusal::new(
+            Code::NotPermitted,
+            "The sign-in does not hold here and now.",
+            "Sign in again.",
+        ));
+    }
+    Ok(sign_in.operator)
 }
 
 fn signed_by_issuer<P: Payload>(paths: &Paths, envelope: &Envelope) -> Result<P, Refusal> {

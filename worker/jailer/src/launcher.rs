@@ -28,6 +28,8 @@ pub struct Programs {
     pub supervisor: fn(WorkspaceAccess, Supervision) -> i32,
     /// Answers one frame of the broker's.
     pub plans: fn(WorkspaceAccess, &str) -> i32,
+    /// Answers one frame too.
+    pub reviewer: fn(WorkspaceAccess, &str) -> i32,
     pub git_reader: fn(&UnixStream) -> i32,
     /// Returns only if it has executed no program.
     pub step: fn(Confined, &Authorization) -> Result<(), Refusal>,

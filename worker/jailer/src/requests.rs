@@ -14,6 +14,8 @@ use writ_core::terms::Target;
 pub enum State {
     /// A plan helper is at work. It has no grant.
     Plans,
+    /// A reviewer is resolving a job for the page. It has no grant and no workspace.
+    Reviewing,
     /// A supervisor has a grant, and no sandbox.
     Idle,
     /// A supervisor has a sandbox.
@@ -25,7 +27,7 @@ pub enum State {
 pub enum Request {
     /// Refuses unless this very directory of the workspace is still at its path. The owner may be unable to look.
     CheckDirectory(Directory),
-    /// Gives a socket to a new git reader, in place of any earlier one.
+    /// Gives a socket to a new git reader, in place of any earlier one. A reviewer passes the workspace's directory.
     StartGitReader,
     /// Comes with a file that the caller has made in the workspace, and gives it the ids of the one that it replaces.
     GiveBack {
@@ -74,9 +76,10 @@ pub enum Request {
 
 impl Request {
     pub fn is_allowed_in(&self, state: State) -> bool {
-        use State::{Idle, Plans, Running};
+        use State::{Idle, Plans, Reviewing, Running};
         let states: &[State] = match self {
-            Self::CheckDirectory(_) | Self::StartGitReader => &[Plans, Idle, Running],
+            Self::CheckDirectory(_) => &[Plans, Idle, Running],
+            Self::StartGitReader => &[Plans, Reviewing, Idle, Running],
             Self::GiveBack { .. } | Self::Link(_) => &[Plans, Idle],
             Self::Plans(_) | Self::VerifyAcceptance(_) | Self::Build(_) => &[Idle],
             Self::List { .. } | Self::DigestHidden(_) => &[Idle, Running],

@@ -1,9 +1,10 @@
 //! One session of the broker's. The jailer reads from the broker only until a supervisor has taken over.
 
-use crate::authority::Authority;
+use crate::authority::{self, Authority};
 use crate::bound::Bound;
 use crate::helpers::workspace::{self, NOT_OPENED};
 use crate::launcher::{Paths, Programs, Resources};
+use crate::requests::State;
 use crate::store::Store;
 use crate::sys::readable;
 use serde::Deserialize;
@@ -31,6 +32,9 @@ enum FromBroker {
         grant: Envelope,
     },
     OpenNotifier,
+    Review {
+        sign_in: Envelope,
+    },
     #[serde(alias = "undo", alias = "diff", alias = "forget")]
     AboutPlans {
         plans: Vec<String>,
@@ -78,6 +82,7 @@ impl Session<'_> {
                 FromBroker::AboutPlans { .. } | FromBroker::AboutOnePlan { .. } => {
                     self.work_on_plans(&line, None)
                 }
+                FromBroker::Review { sign_in } => self.review(&sign_in, &line),
                 // The supervisor would never see what has been read ahead.
                 _ if !lines.buffer().is_empty() => Err(misuse("is not open yet")),
                 FromBroker::Open { grant } => self.supervise(id, Authority::granted(self.paths, grant)),
@@ -107,12 +112,13 @@ impl Session<'_> {
             _ => return Err(misuse("got no request about plans")),
         };
         let store = Store::find(self.paths, &plans, job).map_err(crate::disk::unreadable)?;
-        let mut helper = workspace::start_plan_helper(self, store, frame)?;
-        while let Some((request, descriptors)) = helper.next_request() {
-            let answer = helper.serve(crate::requests::State::Plans, request, descriptors);
-            helper.answer(answer);
-        }
-        Ok(helper.wait() == Some(0))
+        Ok(workspace::start_plan_helper(self, store, frame)?.serve_to_its_end(State::Plans))
+    }
+
+    /// Has a new reviewer answer `frame`, and gives whether it did.
+    fn review(&self, sign_in: &Envelope, frame: &str) -> Result<bool, Refusal> {
+        let operator = authority::signed_in(self.paths, sign_in)?;
+        Ok(workspace::start_reviewer(self, operator, frame)?.serve_to_its_end(State::Reviewing))
     }
 }
 

@@ -10,7 +10,9 @@ use writ_core::directory::Directory;
 use writ_core::envelope::Payload;
 use writ_core::instance::{Agent, Users};
 use writ_core::keys::PublicKey;
-use writ_core::terms::{ACCEPTANCE_TYPE, GRANT_TYPE, Grantee, Limits, Reach, SHELL, Target, Trial};
+use writ_core::terms::{
+    ACCEPTANCE_TYPE, GRANT_TYPE, Grantee, Limits, Reach, SHELL, SIGN_IN_TYPE, Target, Trial,
+};
 
 #[derive(Deserialize)]
 pub struct Instance {
@@ -48,6 +50,17 @@ pub struct Acceptance {
 
 impl Payload for Acceptance {
     const TYPE: &'static str = ACCEPTANCE_TYPE;
+}
+
+#[derive(Deserialize)]
+pub struct SignIn {
+    pub instance: String,
+    pub operator: u32,
+    pub expires_at: Timestamp,
+}
+
+impl Payload for SignIn {
+    const TYPE: &'static str = SIGN_IN_TYPE;
 }
 
 #[derive(Deserialize)]

@@ -97,7 +97,8 @@ impl Outside {
             )
         })?;
         let is_readback = matches!(run.target, Target::Readback(_));
-        let (upstream, control) = crate::jailer::ask_for_socket(&Request::StartEgress(run.target.clone()))?;
+        let (upstream, control) =
+            crate::jailer::ask_for_socket(&Request::StartEgress(run.target.clone()), &[])?;
         let assignment = Assignment { scope, limits: job.limits, upstream, duty, is_readback };
         self.egress = Some(Egress::start(&assignment, listeners, control)?);
         Ok(())

@@ -11,14 +11,21 @@ use writ_protocol::report::{DiffOf, DiffPart};
 use writ_protocol::{Code, Refusal, text};
 
 impl Operator {
-    pub(super) async fn begin_diff(&mut self, name: &str, largest: u64) -> Result<DiffOf> {
+    pub(super) async fn begin_diff(
+        &mut self,
+        name: &str,
+        largest: u64,
+        paths: Vec<String>,
+    ) -> Result<DiffOf> {
         self.diff = None;
         let (attempt, only) = self.changes_named(name)?;
         let (of, request) = match self.broker.work.unlanded_draft(&attempt)?.filter(|_| only.is_none()) {
-            Some(DraftName { id, base }) => (DiffOf::Named, Request::DiffDraft { draft: id, base, largest }),
+            Some(DraftName { id, base }) => {
+                (DiffOf::Named, Request::DiffDraft { draft: id, base, largest, only: paths })
+            }
             None => match self.plans_to_show(name, &attempt, only)? {
                 (of, plans) if plans.is_empty() => return Ok(of),
-                (of, plans) => (of, Request::Diff { plans: plan_names(&plans), largest }),
+                (of, plans) => (of, Request::Diff { plans: plan_names(&plans), largest, only: paths }),
             },
         };
         let mut session = self.broker.launcher.open_session()?;

@@ -1,12 +1,13 @@
 //! The operator's socket: one line for each request.
 
 mod changes;
-
+mod page;
 mod status;
 mod trial;
 
 use crate::Result;
 use crate::authority::Stop;
+use crate::decisions::access::{self, Peer};
 use crate::inbox::not_waiting;
 use crate::journal::Subject;
 use crate::launcher::Session;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use writ_ipc::{clock, files};
 use writ_protocol::audit::Audit;
+use writ_protocol::envelope::Envelope;
 use writ_protocol::ids::{ExecutionId, GrantId};
 use writ_protocol::operator::{AgentChange, Request};
 use writ_protocol::report::{AgentReport, Events, GrantReport, JobStatus, SignedGrant};
@@ -29,7 +31,11 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// One operator's connection.
 pub struct Operator {
     broker: &'static Broker,
+    /// The user at the other end.
+    peer: u32,
+    /// In whose name the present request is made. For the page, that is whoever used a passkey.
     uid: u32,
+    sign_in: Option<Envelope>,
     trial: Option<trial::Trial>,
     /// The session that has the rest of a diff to send.
     diff: Option<Session>,
@@ -37,24 +43,28 @@ pub struct Operator {
 
 impl Operator {
     pub fn new(broker: &'static Broker, uid: u32) -> Self {
-        Self { broker, uid, trial: None, diff: None }
+        Self { broker, peer: uid, uid, sign_in: None, trial: None, diff: None }
     }
 
-    pub fn check(broker: &Broker, uid: u32) -> Result<()> {
-        if broker.authority.trust()?.instance.is_operator(uid) {
-            return Ok(());
-        }
-        let next = "Run this with sudo, or as an operator. An agent's user can never be one.";
-        Err(Refusal::new(Code::NotPermitted, format!("uid {uid} is not an operator of this instance."), next))
+    pub fn check(broker: &Broker, uid: u32) -> Result<Peer> {
+        Peer::of(&broker.authority.trust()?.instance, uid)
     }
 
     pub async fn serve(&mut self, request: Request) -> Result<Value> {
-        let (broker, uid) = (self.broker, self.uid);
-        Self::check(broker, uid)?;
+        let broker = self.broker;
+        access::check(&broker.authority.trust()?.instance, self.peer, &request)?;
+        if let Request::SignIn { sign_in } = &request {
+            self.sign_in = Some(sign_in.clone());
+        }
+        if self.sign_in.is_some() || Self::check(broker, self.peer)? == Peer::Page {
+            self.uid = broker.authority.signed_in(self.sign_in()?)?;
+        }
+        let uid = self.uid;
         // Reports and stops must work even while the journal cannot be written.
         let _ = broker.work.tick();
         match request {
-            Request::Prepare { job } => data(broker.authority.prepare(*job, uid)),
+            Request::Prepare { job } => data(broker.authority.prepare(*job, None, uid)),
+            Request::Submit { job } => data(broker.inbox.submit(*job, uid)),
             Request::Register { grant, completion, proposal } => {
                 data(broker.inbox.register(grant, completion, proposal, uid).await)
             }
@@ -64,8 +74,10 @@ impl Operator {
             Request::Try { grant, target, params } => data(self.try_out(grant, target, params).await),
 
             Request::Status { job } => data(status::status(broker, job.as_deref()).await),
+            Request::Steps { job } => data(status::steps(broker, &job)),
+            Request::Output { id } => data(status::output(broker, &id)),
             Request::Log { after, job, since, wait } => data(self.log(after, job, since, wait).await),
-            Request::Diff { id, largest } => data(self.begin_diff(&id, largest).await),
+            Request::Diff { id, largest, only } => data(self.begin_diff(&id, largest, only).await),
             Request::DiffPage => data(self.diff_page().await),
             Request::Undo { id, only } => data(self.undo(&id, only).await),
             Request::Resolve { execution, applied } => data(self.resolve(execution, applied).await),
@@ -108,6 +120,10 @@ impl Operator {
             Request::RotateKey => data(self.rotate_key()),
             Request::Backup => data(self.back_up().await),
             Request::TestNotification => data(broker.notices.test_notifier()),
+
+            Request::SignIn { .. } => data(Ok(())),
+            Request::Review { order } => self.review(order).await,
+            Request::Decide(confirmed) => data(self.decide(*confirmed).await),
         }
     }
 

@@ -1,17 +1,22 @@
-//! The reports of `writ status` and `writ agents`.
+//! The reports of jobs, their steps and output, and agents.
 
 use crate::Result;
 use crate::notices::expiry_warning;
 use crate::records::{Attempt, Commit, DraftRecord, Execution, GrantRecord, JobRecord};
 use crate::sockets::Broker;
 use std::collections::{BTreeSet, HashSet};
+use writ_protocol::ids::ExecutionId;
 use writ_protocol::receipt::{Outcome, PathHash, is_in_git};
 use writ_protocol::report::{
-    AgentReport, AttemptState, DraftStatus, EarlierAttempt, GrantState, JobStatus, Status,
+    AgentReport, AttemptState, DraftStatus, EarlierAttempt, GrantState, JobStatus, Printed, Status,
+    StepReport,
 };
+use writ_protocol::{Code, Refusal, text};
 
 /// Changed files that a job's report lists.
 const LISTED_CHANGES: usize = 50;
+/// Executions that the list of a job's steps has.
+const LISTED_STEPS: u32 = 30;
 /// Earlier attempts that it lists.
 const LISTED_ATTEMPTS: u32 = 5;
 
@@ -124,6 +129,37 @@ pub fn job_status(broker: &Broker, job: &JobRecord) -> Result<JobStatus> {
     status.next =
         next_command(&status, job, pins_changed, if is_shared { job.key.as_str() } else { job.id.as_str() });
     Ok(status)
+}
+
+pub fn steps(broker: &Broker, job: &str) -> Result<Vec<StepReport>> {
+    let attempt = broker.journal.job_named(job)?.attempt.unwrap_or_default();
+    let report =
+        |execution: Execution| StepReport { outcome: execution.outcome(), receipt: execution.receipt };
+    Ok(broker.journal.newest(&attempt, LISTED_STEPS)?.into_iter().map(report).collect())
+}
+
+pub fn output(broker: &Broker, id: &str) -> Result<Printed> {
+    let execution = execution_named(broker, id)?;
+    let text = match broker.work.live_output(&execution.receipt.execution) {
+        Some(live) => live.text(),
+        None => execution.corrected_output().unwrap_or_else(|| execution.output.clone()),
+    };
+    Ok(Printed { execution: execution.summary(), text })
+}
+
+/// `id` is an execution's own, or that of a job for its latest.
+fn execution_named(broker: &Broker, id: &str) -> Result<Execution> {
+    if let Some(execution) = broker.journal.find(&ExecutionId::new(id))? {
+        return Ok(execution);
+    }
+    let attempt = broker.journal.job_named(id)?.attempt.unwrap_or_default();
+    broker.journal.newest(&attempt, 1)?.pop().ok_or_else(|| {
+        Refusal::new(
+            Code::NotFound,
+            format!("{} has run nothing yet.", text::quote(id)),
+            "See `writ status`.",
+        )
+    })
 }
 
 /// The paths that receipts list, and the further ones that none of them does.

@@ -3,10 +3,10 @@
 use super::{Owner, WALL};
 use crate::inspect::entries;
 use crate::launcher::Paths;
-use crate::sandbox::blueprint::open_path;
 use crate::sandbox::identity::Identity;
 use crate::sandbox::landlock::Access;
 use crate::sys::Child;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use writ_core::Refusal;
@@ -19,15 +19,14 @@ pub fn start(
     paths: &Paths,
     identity: Identity,
     owner: &Owner,
-    workspace: &Path,
+    workspace: &OwnedFd,
     program: fn(&UnixStream) -> i32,
 ) -> Result<(Child, UnixStream), Refusal> {
     let build_walls = |_: &UnixStream| {
-        let opened = open_path(workspace).map_err(WALL.cannot("open the workspace"))?;
-        rustix::process::fchdir(opened).map_err(WALL.cannot("enter the workspace"))?;
-        super::confine(identity, Some(owner), &all_but(Path::new("/"), &paths.own_directories()))
+        rustix::process::fchdir(workspace).map_err(WALL.cannot("enter the workspace"))?;
+        super::confine(identity, Some(owner), &all_but_writ(paths))
     };
-    super::start(c"writ-git-reader", &[], build_walls, |socket, ()| program(socket))
+    super::start(c"writ-git-reader", &[workspace.as_fd()], build_walls, |socket, ()| program(socket))
 }
 
 /// The same walls around the calling process, for a reader that an operator's command has started in the workspace.
@@ -35,7 +34,11 @@ pub fn confine_in_command(paths: &Paths) -> Result<(), Refusal> {
     let workspace = rustix::fs::stat(".").map_err(WALL.cannot("look at the workspace"))?;
     let identity = Identity { uid: NOBODY, gid: NOBODY, single_user: !rustix::process::geteuid().is_root() };
     let owner = Owner::of(workspace.st_uid, Some(workspace.st_gid));
-    super::confine(identity, Some(&owner), &all_but(Path::new("/"), &paths.own_directories()))
+    super::confine(identity, Some(&owner), &all_but_writ(paths))
+}
+
+pub fn all_but_writ(paths: &Paths) -> Vec<(PathBuf, Access)> {
+    all_but(Path::new("/"), &paths.own_directories())
 }
 
 /// An include in git's config can name any file. Landlock can only allow, so all beside the way to `kept_out` is named.

@@ -2,6 +2,8 @@
 //!
 //! Each has the owner's access to files. Landlock keeps it to one workspace and one store. Landlock does not
 //! cover modes, owners or attributes, so all else is also mounted read-only.
+//!
+//! The reviewer has the same walls, with an operator's access and no workspace, so it can only read.
 
 use super::{Owner, WALL, reader};
 use crate::authority::Authorization;
@@ -95,6 +97,14 @@ pub fn start_plan_helper<'a>(
     let owner = store.as_ref().map_or_else(|| Owner::of_steps(identity), Store::owner);
     let walls = Walls { identity, owner, store, keep: Vec::new(), rules: Vec::new(), caches: Vec::new() };
     walls.start(session, c"writ-plans", |access, _| (session.programs.plans)(access, frame))
+}
+
+pub fn start_reviewer<'a>(session: &'a Session, operator: u32, frame: &str) -> Result<Helper<'a>, Refusal> {
+    let identity = slot::helpers(&session.paths.instance()?);
+    let owner = Owner { has_root_access: operator == 0, ..Owner::of(operator, None) };
+    let rules = reader::all_but_writ(session.paths);
+    let walls = Walls { identity, owner, store: None, keep: Vec::new(), rules, caches: Vec::new() };
+    walls.start(session, c"writ-reviewer", |access, _| (session.programs.reviewer)(access, frame))
 }
 
 pub fn start_supervisor<'a>(
@@ -255,6 +265,22 @@ impl Helper<'_> {
         self.process.wait()
     }
 
+    /// For a helper that lives for one frame of the broker's. Gives whether it has answered that.
+    pub fn serve_to_its_end(mut self, state: State) -> bool {
+        while let Some((request, descriptors)) = self.next_request() {
+            let answer = self.serve(state, request, descriptors);
+            self.answer(answer);
+        }
+        self.wait() == Some(0)
+    }
+
+    fn start_git_reader(&mut self, owner: &Owner, workspace: &OwnedFd) -> Answer {
+        let Session { paths, programs, .. } = self.session;
+        let (process, socket) = reader::start(paths, self.identity, owner, workspace, programs.git_reader)?;
+        self.git_reader = Some(process);
+        Ok((serde_json::Value::Null, vec![socket.into()]))
+    }
+
     /// Serves the requests that need no grant.
     pub fn serve(&mut self, state: State, request: Request, passed: Vec<OwnedFd>) -> Answer {
         if !request.is_allowed_in(state) {
@@ -267,12 +293,18 @@ impl Helper<'_> {
                 directory.open().and_then(|_| answer(()))
             }
             (Request::StartGitReader, Some(store), _) => {
-                let (paths, program, workspace) =
-                    (self.session.paths, self.session.programs.git_reader, &store.directories[0]);
-                let (process, socket) =
-                    reader::start(paths, self.identity, &self.owner, workspace.as_ref(), program)?;
-                self.git_reader = Some(process);
-                Ok((serde_json::Value::Null, vec![socket.into()]))
+                let workspace =
+                    open_path(store.directories[0].as_ref()).map_err(WALL.cannot("open the workspace"))?;
+                self.start_git_reader(&self.owner.clone(), &workspace)
+            }
+            (Request::StartGitReader, None, [workspace]) if state == State::Reviewing => {
+                let status = fs::fstat(workspace).map_err(WALL.cannot("look at the workspace"))?;
+                // Git's config can include any file, so it is never read with root's access unless it is root's.
+                let owner = match self.owner.uid {
+                    0 => Owner::of(status.st_uid, Some(status.st_gid)),
+                    _ => self.owner.clone(),
+                };
+                self.start_git_reader(&owner, workspace)
             }
             (Request::GiveBack { uid, gid }, Some(store), [file]) => {
                 give_back(store, file, uid, gid).map_err(WALL.cannot("give a file back to its owner"))?;

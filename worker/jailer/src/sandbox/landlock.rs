@@ -18,6 +18,8 @@ pub enum Access {
     List,
     /// Read and execute.
     Read,
+    /// Connect to the Unix sockets there, on kernels whose Landlock covers that.
+    Connect,
     /// Read and write what is there.
     Device,
     All,
@@ -57,6 +59,7 @@ fn rights(access: Access, abi: ABI) -> BitFlags<AccessFs> {
     match access {
         Access::List => ReadDir.into(),
         Access::Read => AccessFs::from_read(abi),
+        Access::Connect => ReadDir | AccessFs::ResolveUnix,
         Access::Device => ReadDir | ReadFile | WriteFile | Truncate | IoctlDev,
         Access::All => AccessFs::from_all(abi) & !(MakeChar | MakeBlock),
     }

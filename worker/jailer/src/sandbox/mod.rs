@@ -8,7 +8,7 @@ pub mod cgroup;
 pub(crate) mod identity;
 pub(crate) mod idmap;
 mod init;
-pub(crate) mod landlock;
+pub mod landlock;
 pub mod loopback;
 pub(crate) mod mount;
 mod namespaces;

@@ -2,6 +2,7 @@
 
 use super::{CANDIDATE, Draft};
 use crate::node::Opened;
+use crate::pattern::Selection;
 use crate::plan::Pages;
 use crate::roots::Roots;
 use crate::{failed, name};
@@ -18,10 +19,11 @@ impl Draft {
     pub fn diff(
         &self,
         largest: u64,
+        chosen: &Selection,
         send: &mut dyn FnMut(Vec<DiffPart>) -> io::Result<()>,
     ) -> Result<(), Refusal> {
         let (trees, mut pages) = ([self.tree(&self.name.base)?, self.tree(CANDIDATE)?], Pages::new(send));
-        for path in self.changed()? {
+        for path in self.changed()?.into_iter().filter(|path| chosen.covers(path)) {
             send_file(&trees, &path, largest, &mut pages).map_err(failed(&path))?;
         }
         pages.flush().map_err(failed(".".as_ref()))

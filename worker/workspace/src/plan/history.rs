@@ -120,10 +120,10 @@ impl<'a> History<'a> {
     }
 
     /// Sends each file that differs, git's own last, with each kept content of up to `largest` bytes.
-    pub fn diff(&self, largest: u64, pages: &mut Pages) -> Result<(), Refusal> {
+    pub fn diff(&self, largest: u64, chosen: &Selection, pages: &mut Pages) -> Result<(), Refusal> {
         for Entry { path, before, after } in listing::notable(&self.entries) {
             let [before, after] = [before, after].map(|node| node.clone().filter(|node| !node.is_dir()));
-            if alike(&before, &after) {
+            if alike(&before, &after) || !chosen.covers(path) {
                 continue;
             }
             pages.file(path, before.as_ref(), after.as_ref()).map_err(failed(path))?;

@@ -158,10 +158,11 @@ impl Plans {
         &self,
         plans: &[String],
         largest: u64,
+        chosen: &Selection,
         send: &mut dyn FnMut(Vec<DiffPart>) -> io::Result<()>,
     ) -> Result<(), Refusal> {
         match History::read(self, plans)? {
-            Some(history) => history.diff(largest, &mut Pages::new(send)),
+            Some(history) => history.diff(largest, chosen, &mut Pages::new(send)),
             None => Ok(()),
         }
     }

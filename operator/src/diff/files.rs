@@ -1,15 +1,9 @@
 //! The files of a diff, put together again from the broker's pages.
 
-use crate::context::Context;
-use crate::progress::Progress;
-use writ_ipc::client::{Client, Door};
 use writ_protocol::Refusal;
-use writ_protocol::operator::Request;
 use writ_protocol::receipt::is_in_git;
-use writ_protocol::report::{DiffOf, DiffPart, FileVersions, Version};
+use writ_protocol::report::{DiffPart, FileVersions, Version};
 use writ_protocol::rules::GIT_CONTROLS;
-use writ_workspace::name;
-use writ_workspace::pattern::Selection;
 
 /// A file before and after.
 pub struct File {
@@ -54,47 +48,37 @@ impl File {
     }
 }
 
+type NextPage<'a> = Box<dyn FnMut() -> Result<Vec<DiffPart>, Refusal> + 'a>;
+
 /// Holds one file at a time, so a diff can be larger than memory.
-pub struct Files {
-    broker: Client,
-    selection: Selection,
+pub struct Files<'a> {
+    next_page: NextPage<'a>,
     page: std::vec::IntoIter<DiffPart>,
-    /// The file whose contents are coming in. `None` while they are those of one that is not selected.
+    /// The file whose contents are coming in.
     current: Option<File>,
     /// A whole file that [`Self::is_empty`] has read ahead.
     first: Option<File>,
 }
 
-impl Files {
-    /// Contents of over `largest` bytes are left out.
-    pub fn of(
-        context: &Context,
-        id: &str,
-        selection: Selection,
-        largest: u64,
-    ) -> Result<(DiffOf, Self), Refusal> {
-        let _progress = Progress::start("Comparing");
-        let mut broker = Client::connect(&context.layout, Door::Operator)?;
-        let of = broker.call(&Request::Diff { id: id.to_owned(), largest })?;
-        Ok((of, Self { broker, selection, page: Vec::new().into_iter(), current: None, first: None }))
+impl<'a> Files<'a> {
+    /// `next_page` asks the broker, and gives an empty page at the end.
+    pub fn new(next_page: impl FnMut() -> Result<Vec<DiffPart>, Refusal> + 'a) -> Self {
+        Self { next_page: Box::new(next_page), page: Vec::new().into_iter(), current: None, first: None }
     }
 
     pub fn is_empty(&mut self) -> Result<bool, Refusal> {
-        self.first = self.next()?;
+        self.first = self.next_file()?;
         Ok(self.first.is_none())
     }
 
-    pub fn next(&mut self) -> Result<Option<File>, Refusal> {
+    pub fn next_file(&mut self) -> Result<Option<File>, Refusal> {
         if self.first.is_some() {
             return Ok(self.first.take());
         }
         while let Some(part) = self.next_part()? {
             match (part, &mut self.current) {
                 (DiffPart::File(versions), current) => {
-                    let finished = current.take();
-                    if self.selection.covers(&name::parse(&versions.path)) {
-                        *current = Some(File { versions, before: Vec::new(), after: Vec::new() });
-                    }
+                    let finished = current.replace(File { versions, before: Vec::new(), after: Vec::new() });
                     if finished.is_some() {
                         return Ok(finished);
                     }
@@ -109,8 +93,7 @@ impl Files {
 
     fn next_part(&mut self) -> Result<Option<DiffPart>, Refusal> {
         if self.page.len() == 0 {
-            let _progress = Progress::start("Comparing");
-            self.page = self.broker.call::<Vec<DiffPart>>(&Request::DiffPage)?.into_iter();
+            self.page = (self.next_page)()?.into_iter();
         }
         Ok(self.page.next())
     }

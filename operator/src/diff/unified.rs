@@ -1,8 +1,7 @@
 //! One file's change as a unified diff in git's form.
 
 use super::files::File;
-use super::stat::Lines;
-use crate::operate::style::Paint;
+use serde::Serialize;
 use similar::udiff::UnifiedHunkHeader;
 use similar::{Algorithm, ChangeTag, DiffOp, DiffTag};
 use std::cell::Cell;
@@ -19,8 +18,25 @@ const EFFORT: Duration = Duration::from_secs(5);
 /// Each file gets this long even so, or a small edit to it would show as a whole new file.
 const EFFORT_FOR_EACH: Duration = Duration::from_millis(50);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LineKind {
+    /// Names the file, or its mode.
+    Header,
+    Hunk,
+    Added,
+    Removed,
+    Plain,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Lines {
+    pub added: u64,
+    pub removed: u64,
+}
+
 /// A line has no newline at its end.
-type Line = (Option<Paint>, Vec<u8>);
+type Line = (LineKind, Vec<u8>);
 /// A version, if there is one, and its content.
 type Side<'a> = Option<(&'a Version, &'a [u8])>;
 
@@ -29,11 +45,13 @@ pub struct Unified {
     effort_left: Cell<Duration>,
 }
 
-impl Unified {
-    pub fn new() -> Self {
+impl Default for Unified {
+    fn default() -> Self {
         Self { effort_left: Cell::new(EFFORT) }
     }
+}
 
+impl Unified {
     /// Every byte as it is, as `git diff --text` writes it. `None` if a content that it needs was too large.
     pub fn patch(&self, file: &File) -> Option<Vec<u8>> {
         let digest = |version: &Option<Version>| version.as_ref().map(|version| version.digest);
@@ -48,20 +66,16 @@ impl Unified {
         Some(patch)
     }
 
-    /// Safe for a terminal: what a file holds cannot hide or imitate a line of the diff.
-    pub fn view(&self, file: &File, colour: bool) -> String {
-        let mut view = String::new();
-        for (paint, line) in self.lines(file, file.is_text()) {
+    /// Safe to show: what a file holds cannot hide or imitate a line of the diff.
+    pub fn view(&self, file: &File) -> Vec<(LineKind, String)> {
+        let mut view = Vec::new();
+        for (kind, line) in self.lines(file, file.is_text()) {
             let mut shown = String::new();
             for chunk in line.utf8_chunks() {
                 shown += &text::visible_lines(chunk.valid());
                 shown += &chunk.invalid().escape_ascii().to_string();
             }
-            view += &match paint {
-                Some(paint) => paint.on(&shown, colour),
-                None => shown,
-            };
-            view.push('\n');
+            view.push((kind, shown));
         }
         view
     }
@@ -97,7 +111,7 @@ impl Unified {
     }
 
     fn change(&self, path: &str, before: Side, after: Side, with_content: bool) -> Vec<Line> {
-        let header = |line: String| (Some(Paint::Bold), line.into_bytes());
+        let header = |line: String| (LineKind::Header, line.into_bytes());
         let [old, new] = [before, after].map(|side| side.map(|(version, _)| version));
         let (a, b) = (name("a", path), name("b", path));
         let mut lines = vec![header(format!("diff --git {a} {b}"))];
@@ -121,7 +135,10 @@ impl Unified {
         if !with_content {
             let [old, new] = [old, new].map(|version| text::size(version.map_or(0, |version| version.size)));
             lines.push(header(format!("Binary files {a} and {b} differ")));
-            lines.push((None, format!("Not text, or too large to show: {old} before, {new} after.").into()));
+            lines.push((
+                LineKind::Plain,
+                format!("Not text, or too large to show: {old} before, {new} after.").into(),
+            ));
             return lines;
         }
         // A tab ends a name that has spaces in it.
@@ -145,17 +162,17 @@ impl Unified {
         let (old, new) = (split(old), split(new));
         let mut lines = Vec::new();
         for hunk in similar::group_diff_ops(self.compare(&old, &new), 3) {
-            lines.push((Some(Paint::Cyan), UnifiedHunkHeader::new(&hunk).to_string().into_bytes()));
+            lines.push((LineKind::Hunk, UnifiedHunkHeader::new(&hunk).to_string().into_bytes()));
             for change in hunk.iter().flat_map(|operation| operation.iter_changes(&old, &new)) {
-                let (paint, sign) = match change.tag() {
-                    ChangeTag::Equal => (None, b" "),
-                    ChangeTag::Delete => (Some(Paint::Red), b"-"),
-                    ChangeTag::Insert => (Some(Paint::Green), b"+"),
+                let (kind, sign) = match change.tag() {
+                    ChangeTag::Equal => (LineKind::Plain, b" "),
+                    ChangeTag::Delete => (LineKind::Removed, b"-"),
+                    ChangeTag::Insert => (LineKind::Added, b"+"),
                 };
                 let whole = change.value().strip_suffix(b"\n");
-                lines.push((paint, [sign, whole.unwrap_or(change.value())].concat()));
+                lines.push((kind, [sign, whole.unwrap_or(change.value())].concat()));
                 if whole.is_none() {
-                    lines.push((None, br"\ No newline at end of file".to_vec()));
+                    lines.push((LineKind::Plain, br"\ No newline at end of file".to_vec()));
                 }
             }
         }
@@ -209,7 +226,7 @@ mod tests {
     }
 
     fn shown(path: &str, before: Option<(u32, &[u8])>, after: Option<(u32, &[u8])>) -> String {
-        Unified::new().view(&file(path, before, after), false)
+        Unified::default().view(&file(path, before, after)).into_iter().map(|(_, line)| line + "\n").collect()
     }
 
     #[test]
@@ -241,11 +258,11 @@ mod tests {
     fn no_patch_is_made_of_a_content_that_was_left_out() {
         let mut edited = file("a", Some((0o100_644, b"x\n")), Some((0o100_644, b"y\n")));
         edited.after.clear();
-        assert_eq!(Unified::new().patch(&edited), None);
+        assert_eq!(Unified::default().patch(&edited), None);
 
         let mut made_executable = file("a", Some((0o100_644, b"x\n")), Some((0o100_755, b"x\n")));
         (made_executable.before, made_executable.after) = (Vec::new(), Vec::new());
         let expected = b"diff --git a/a b/a\nold mode 100644\nnew mode 100755\n";
-        assert_eq!(Unified::new().patch(&made_executable).unwrap(), expected);
+        assert_eq!(Unified::default().patch(&made_executable).unwrap(), expected);
     }
 }
