@@ -4,7 +4,7 @@ use crate::job::Job;
 use crate::measure::{Row, medians, run, time};
 use crate::steps::lengthen;
 use writ_protocol::Timestamp;
-use writ_testkit::Writ;
+use writ_testkit::{Visitor, Writ, json};
 
 pub fn reports() -> Result<Vec<Row>, String> {
     let (large, small) = (with_history(200, 200_000)?, with_history(20, 20_000)?);
@@ -22,6 +22,16 @@ pub fn reports() -> Result<Vec<Row>, String> {
         let [ours, tenth] = medians(51, [&mut || sample(&large), &mut || sample(&small)]);
         let measure = format!("`writ {name}` with 200 jobs, 400 grants and 200,000 events");
         rows.push(Row::ratio(&measure, ours, ("a tenth of each", tenth), 1.5));
+    }
+    let [of_large, of_small] = [&large, &small].map(|writ| {
+        writ.enable_page();
+        writ.mcp().call("ask_owner", json!({ "question": "Which one?", "wait": 0 })).ok();
+        (writ.enrol(writ.operator, "phone"), ["/".to_owned(), format!("/jobs/{}/latest", writ.agent)])
+    });
+    for (index, name) in ["The page's inbox", "A job's page"].into_iter().enumerate() {
+        let sample = |(owner, paths): &(Visitor, [String; 2])| time(|| owner.get(&paths[index]).ok());
+        let [ours, tenth] = medians(51, [&mut || sample(&of_large), &mut || sample(&of_small)]);
+        rows.push(Row::ratio(&format!("{name} there"), ours, ("a tenth of each", tenth), 1.5));
     }
     Ok(rows)
 }

@@ -47,13 +47,18 @@ fn bash_completes_public_commands_only() {
 fn systemd_accepts_the_units() {
     let (analyze, writ) = (needs::program("systemd-analyze"), Setup::default().stopped());
     let units = unpack(&writ).join("lib/systemd/system");
-    for name in ["writ-issuer.service", "writ-broker.service"] {
+    let services = ["writ-issuer.service", "writ-broker.service", "writ-web.service"];
+    // `writ web enable` gives the socket its address.
+    fs::create_dir(units.join("writ-web.socket.d")).unwrap();
+    fs::write(units.join("writ-web.socket.d/listen.conf"), "[Socket]\nListenStream=127.0.0.1:877\n").unwrap();
+    for name in services {
         let unit = units.join(name);
         let text = fs::read_to_string(&unit).unwrap();
         fs::write(&unit, text.replace("ExecStart=writ", &format!("ExecStart={}", exe().display()))).unwrap();
     }
     let mut verify = Command::new(analyze);
-    verify.current_dir(units).args(["verify", "--man=no", "./writ-issuer.service", "./writ-broker.service"]);
+    verify.current_dir(units).args(["verify", "--man=no", "./writ-web.socket"]);
+    verify.args(services.map(|name| format!("./{name}")));
     // An unknown key is only a warning.
     let verified = verify.run().ok();
     assert!(!verified.stderr.contains("writ-"), "{verified}");

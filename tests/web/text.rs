@@ -23,7 +23,7 @@ fn markup_and_hidden_characters_stay_visible_text() {
     let command = "text=$(cat); echo \"file $text\" >\"$text\"; echo \"output $text\"";
     agent.step(JOB, "shell", json!({ "command": command, "stdin": HOSTILE })).ok();
     agent.step(JOB, "file.write", json!({ "path": format!("denied/{HOSTILE}"), "content": "" }));
-    let long = format!("{HOSTILE}{}{}", "\n".repeat(500), "w".repeat(1000));
+    let long = format!("{HOSTILE}{}{}", "\n".repeat(400), "w".repeat(500));
     let asked = agent.call("work_request", json!({ "job": JOB, "reason": long, "write": ["docs/<b>"] })).ok();
     let proposal =
         json!({ "type": "research", "title": HOSTILE, "reason": HOSTILE, "payload": { "a": HOSTILE } });
@@ -62,12 +62,9 @@ fn live_output_does_not_put_a_secret_together() {
     writ.writ_as(writ.operator, &["secret", "set", "token", "--for", perl.to_str().unwrap()])
         .run_with("abcdefghijklmnop")
         .ok();
-    let program =
-        r#"$| = 1; print "started\n", substr($ENV{T}, 0, 8), "\e[1m", substr($ENV{T}, 8), "\n"; sleep 300"#;
-    let step = format!(
-        "steps.show = {{ run = [{perl:?}, '-e', '{}'], secrets.T = 'token' }}",
-        program.replace("{T}", "{{T}}")
-    );
+    // The blank line ends the scrubber's wait for more.
+    let program = r#"$| = 1; $_ = `printenv T`; print "started\n", substr($_, 0, 8), "\e[1m", substr($_, 8), "\n"; sleep 300"#;
+    let step = format!("steps.show = {{ run = [{perl:?}, '-e', '{program}'], secrets.T = 'token' }}");
     writ.grant(&format!("id = 's'\nchecks.ok.run = ['true']\n{step}"));
     agent.start("s").ok();
     agent.call("work_step", json!({ "job": "s", "step": "show", "wait": 1 })).has("outcome", "running");

@@ -98,7 +98,7 @@ fn content(broker: &mut Broker, item: &InboxItem, fields: &Fields) -> Result<Con
         Waiting::Review { note, proof, draft } => {
             content.heading = format!("Agent {agent} says that {job} is done");
             content.words = prose(note.as_deref().unwrap_or_default());
-            let none = [(String::new(), "None, as the job has no check.".to_owned())];
+            let none = [("none".to_owned(), "the job has no check".to_owned())];
             content
                 .sections
                 .push(section("Proof", if proof.is_empty() { &none[..] } else { proof }.to_vec()));
