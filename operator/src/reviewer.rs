@@ -6,7 +6,7 @@ use crate::resolve::{Person, Resolver};
 use crate::review::{self, Circumstances};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use writ_protocol::job::Job;
+use writ_protocol::job::{Job, Pin};
 use writ_protocol::report::{GrantReport, InboxItem, Waiting};
 use writ_protocol::{Code, Refusal};
 
@@ -16,6 +16,8 @@ pub struct Order {
     pub narrowing: Narrowing,
     /// The grant that the item adds to, if it does.
     pub amended: Option<(GrantReport, Job)>,
+    /// For an unsigned job that amends a grant, the pins of that grant.
+    pub signed_pins: Vec<Pin>,
     pub resolver: Resolver,
     pub circumstances: Circumstances,
 }
@@ -42,12 +44,12 @@ impl Order {
     }
 
     fn job(&self, author: &Person) -> Result<Job> {
-        let Self { item, narrowing, amended, resolver, circumstances } = self;
+        let Self { item, narrowing, amended, signed_pins, resolver, circumstances } = self;
         match (&item.waiting, amended) {
             (Waiting::Request { amendment, .. }, Some((grant, signed))) => {
                 resolver.amendment(signed, grant, amendment, narrowing, circumstances.now)
             }
-            (Waiting::Unsigned { job, .. }, _) => Ok(Job::clone(job)),
+            (Waiting::Unsigned { job, by }, _) => resolver.submission(job, *by, author, signed_pins),
             _ => resolver.proposal(item, author, narrowing),
         }
     }

@@ -268,6 +268,10 @@ impl Job {
         ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(ours, theirs)| ours.is_same(theirs))
     }
 
+    pub fn pins(&self) -> &[Pin] {
+        self.workspace.as_ref().map_or(&[], |workspace| &workspace.pin)
+    }
+
     /// Names this exact content. Approval binds to it.
     pub fn digest(&self) -> Digest {
         Digest::of_json(self)

@@ -10,10 +10,13 @@ pub fn tests() -> Vec<Test> {
         a_shared_login_gets_nothing_by_any_command_or_socket,
         a_command_leaves_its_job_for_the_passkey,
         a_job_from_a_command_is_shown_whole_and_cannot_flood_the_inbox,
+        what_a_submitted_job_says_of_the_files_is_not_believed,
         no_other_uid_alone_gets_a_signature_either,
         a_shared_login_cannot_keep_root_from_the_broker,
     ]
 }
+
+const HOME_WITHOUT_AN_ACCOUNT: &str = "/home/writ";
 
 /// The agent's uid is an operator's too, and has a passkey.
 fn shared() -> (Writ, Visitor, Mcp) {
@@ -109,9 +112,11 @@ fn a_command_leaves_its_job_for_the_passkey() {
 }
 
 fn a_job_from_a_command_is_shown_whole_and_cannot_flood_the_inbox() {
-    let (writ, owner, _agent) = shared();
+    let (writ, _, _agent) = shared();
+    let owner = writ.enrol(0, "root's");
     let grant = writ.json(&["grants", "show", JOB]);
     let mut job = grant["payload"]["job"].clone();
+    job["home"] = json!(HOME_WITHOUT_AN_ACCOUNT);
     let mut broker = writ.connect_as(writ.agent, Door::Operator);
     let mut submit = |job: &Value| broker.call::<String>(&json!({ "submit": { "job": job } }));
     // Only a whole review shows that the proof has gone.
@@ -137,6 +142,31 @@ fn a_job_from_a_command_is_shown_whole_and_cannot_flood_the_inbox() {
         submit(&job).is_ok()
     });
     assert_eq!((hourly.count(), inbox(&writ).len()), (40, 20));
+}
+
+fn what_a_submitted_job_says_of_the_files_is_not_believed() {
+    let (writ, _, _agent) = shared();
+    let (root, mut broker) = (writ.enrol(0, "root's"), writ.connect_as(writ.agent, Door::Operator));
+    let mut job = writ.json(&["grants", "show", JOB])["payload"]["job"].take();
+    let mut submit = |job: &Value| broker.call::<String>(&json!({ "submit": { "job": job } })).unwrap();
+    root.get(&format!("/inbox/{}", submit(&job))).says("of its own choice");
+    job["home"] = json!(HOME_WITHOUT_AN_ACCOUNT);
+    let mut steered = job.clone();
+    steered["workspace"]["git_env"] = json!({ "GIT_CONFIG_GLOBAL": "/tmp/config" });
+    root.get(&format!("/inbox/{}", submit(&steered))).says("of its own choice");
+
+    writ.workspace.write("tests/a", "one");
+    let digest = writ_protocol::Digest::of("");
+    job["workspace"]["pin"] =
+        json!([{ "pattern": "tests/**", "files": 40, "digest": digest, "existing": [] }]);
+    let id = submit(&job);
+    root.get(&format!("/inbox/{id}")).ok().says("(1 file,");
+    let decision = root.open(&id, "grant");
+    writ.workspace.write("tests/a", "two");
+    root.decide(&decision).is(409);
+    root.decide(&root.open(&id, "grant")).ok();
+    let granted = writ.json(&["grants", "show", JOB])["payload"]["job"]["workspace"]["pin"].take();
+    assert_eq!(granted[0]["existing"], json!(["tests/a"]));
 }
 
 fn no_other_uid_alone_gets_a_signature_either() {

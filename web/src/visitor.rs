@@ -28,6 +28,11 @@ impl FromRequestParts<Arc<App>> for Visitor {
 
     async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Result<Self> {
         let sign_in = app.sessions.find(&request.headers).ok_or_else(Failure::signed_out)?;
+        // The broker judges it too, but only once the request has taken one of the places that are for operators.
+        let SignIn { passkey, expires_at, .. } = sign_in.peek().map_err(Failure::internal)?;
+        if writ_ipc::clock::now() >= expires_at || !app.layout.passkeys()?.has(&passkey) {
+            return Err(Failure::signed_out());
+        }
         request.extensions.get().inspect(|standing: &&Standing| standing.note_operator());
         Ok(Self { app: app.clone(), sign_in })
     }

@@ -213,7 +213,10 @@ impl Inbox {
     /// Part of registering the grant that the operator signed for a proposal.
     pub fn approve_proposal_with(&self, approval: Approval, grant: &Grant, operator: u32) -> Result<()> {
         let seen = self.seen(&approval.item)?;
-        if matches!(&seen.waiting, Waiting::Unsigned { job, .. } if **job == grant.job) {
+        // The reviewer has bound the job to its files afresh, so its digest may differ from the one that was sent.
+        if let Waiting::Unsigned { job, .. } = &seen.waiting
+            && (&job.agent, &job.id, &job.amends) == (&grant.job.agent, &grant.job.id, &grant.job.amends)
+        {
             return Ok(());
         }
         let contract = self.journal.find::<Contract>(&ContractId::new(&seen.id))?;

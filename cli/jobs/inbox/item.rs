@@ -94,8 +94,9 @@ pub fn open_part(
         }
         Waiting::Unsigned { job, by } => {
             page.heading(format!("Unsigned {id}: a command of {} has sent this job", words::user(*by)));
-            page.append(review::with_notes(context, job)?);
-            return Ok(Opened { job: Some(Job::clone(job)), item, page });
+            let job = submitted_job(context, &item, job, *by)?;
+            page.append(review::with_notes(context, &job)?);
+            return Ok(Opened { item, page, job: Some(job) });
         }
         Waiting::Review { note, proof, draft } => {
             page.heading(format!("Review {id}: agent {agent} says that {job} is done"));
@@ -161,6 +162,13 @@ pub fn resolve_as_proposed(context: &Context, item: &InboxItem) -> Result<Option
 fn proposed_job(context: &Context, item: &InboxItem, narrowing: &Narrowing) -> Result<Job> {
     let resolver = context.resolver()?;
     while_waiting("Checking the job's files", || resolver.proposal(item, &resolver.author(item), narrowing))
+}
+
+fn submitted_job(context: &Context, item: &InboxItem, job: &Job, by: u32) -> Result<Job> {
+    let amended = job.amends.as_ref().map(|amends| grants::fetch(context, &amends.grant)).transpose()?;
+    let signed = amended.as_ref().map_or(&[][..], |(_, grant)| grant.job.pins());
+    let resolver = context.resolver()?;
+    while_waiting("Checking the job's files", || resolver.submission(job, by, &resolver.author(item), signed))
 }
 
 /// What the agent says for its proposal. It binds nothing, so above a review it is cut short.

@@ -9,6 +9,7 @@ pub mod patterns;
 mod person;
 pub(crate) mod pins;
 pub mod programs;
+mod submission;
 pub(crate) mod workspace;
 
 use crate::narrow::Narrowing;

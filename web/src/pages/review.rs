@@ -72,11 +72,19 @@ pub fn resolve(
     // The notes look only at the newest grant of each of this agent's jobs.
     grants.retain(|grant| grant.agent == item.agent && jobs.insert(grant.job.clone()));
     let (agents, secrets) = (broker.call(&Request::Agents)?, broker.call(&Request::Secrets)?);
+    let signed_pins = match &item.waiting {
+        Waiting::Unsigned { job, .. } if let Some(amends) = &job.amends => {
+            let signed: SignedGrant = broker.call(&Request::Grant { id: amends.grant.clone() })?;
+            signed.grant.peek::<Grant>().map(|grant| grant.job.pins().to_vec()).unwrap_or_default()
+        }
+        _ => Vec::new(),
+    };
     let layout = &broker.app.layout;
     let order = Order {
         item,
         narrowing,
         amended: amended.map(|(report, grant)| (report.clone(), grant.job.clone())),
+        signed_pins,
         resolver: Resolver { approver: broker.operator, agents, directory: layout.root().to_owned() },
         circumstances: Circumstances { now: clock::now(), instance: layout.instance()?, grants, secrets },
     };
