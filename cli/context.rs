@@ -82,6 +82,11 @@ pub fn print_bytes(bytes: &[u8]) -> Result<()> {
     }
 }
 
+/// Tells the person something beside the command's data.
+pub fn say(words: &str) {
+    let _ = writeln!(io::stderr(), "{}", text::visible_lines(words));
+}
+
 /// One line of JSON that is safe for a terminal.
 pub fn json(data: &impl Serialize) -> String {
     text::visible_json(&text::json(data))

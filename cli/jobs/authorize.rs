@@ -9,7 +9,7 @@ use crate::roles::users::sudoer;
 use anyhow::{Context as _, Result, bail};
 use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -178,13 +178,7 @@ impl Consent {
                 "Type COMPLETE to add a completion grant, or press Enter. Either way, this job cannot finish on its proof alone."
             }
         };
-        loop {
-            match terminal.ask(question)?.as_str() {
-                "COMPLETE" => return Ok(true),
-                word if word.eq_ignore_ascii_case("complete") => {}
-                _ => return Ok(false),
-            }
-        }
+        ask_to_complete(&mut terminal, question)
     }
 
     /// The first of the two questions. Answers the terminal, if it was asked there.
@@ -194,7 +188,18 @@ impl Consent {
         purpose: &str,
         page: impl FnOnce() -> Result<Page>,
     ) -> Result<Option<Terminal>> {
-        if self.matches(job.digest())? {
+        self.authorize_content(job.digest(), &review::gist(job), purpose, page)
+    }
+
+    /// The same for whatever has this `digest`. `gist` is repeated under a page that is longer than the screen.
+    pub fn authorize_content(
+        &self,
+        digest: Digest,
+        gist: &str,
+        purpose: &str,
+        page: impl FnOnce() -> Result<Page>,
+    ) -> Result<Option<Terminal>> {
+        if self.matches(digest)? {
             return Ok(None);
         }
         let Some(mut terminal) = Terminal::open() else {
@@ -203,7 +208,7 @@ impl Consent {
                 "Run this in a terminal. A script passes --digest, with the digest that ends the review.";
             bail!(Refusal::new(Code::NotPermitted, message, next));
         };
-        terminal.show(&page()?, &review::gist(job))?;
+        terminal.show(&page()?, gist)?;
         if terminal.ask(&format!("Type AUTHORIZE to {purpose}."))? != "AUTHORIZE" {
             bail!("That was not AUTHORIZE, so nothing was signed.");
         }
@@ -222,6 +227,29 @@ impl Consent {
     }
 }
 
+pub fn ask_to_complete(terminal: &mut Terminal, question: &str) -> Result<bool> {
+    loop {
+        match terminal.ask(question)?.as_str() {
+            "COMPLETE" => return Ok(true),
+            word if word.eq_ignore_ascii_case("complete") => {}
+            _ => return Ok(false),
+        }
+    }
+}
+
+/// What `--json` prints for a job that has been granted.
+pub fn granted(report: &GrantReport, digest: Digest) -> Value {
+    json!({
+        "grant": report.id, "completion_grant": report.completion_grant, "job": report.job, "digest": digest,
+        "expires_at": report.expires_at,
+    })
+}
+
+/// The same for one that waits for further approvers.
+pub fn waiting(job: &str, digest: Digest, approvers: &[u32], needed: u32) -> Value {
+    json!({ "grant": null, "completion_grant": null, "job": job, "digest": digest, "approvers": approvers, "needed": needed })
+}
+
 /// Has the issuer sign, and the broker take the grant. `others` says how further approvers join in.
 pub fn sign(
     context: &Context,
@@ -235,11 +263,7 @@ pub fn sign(
         match context.issuer(&issuing::Request::Sign { job: Box::new(job), digest, complete })? {
             Signing::Signed { grant, completion } => (grant, completion),
             Signing::Waiting { approvers, needed } => {
-                let data = json!({
-                    "grant": null, "completion_grant": null, "job": id, "digest": digest,
-                    "approvers": approvers, "needed": needed,
-                });
-                let have = approvers.len();
+                let (data, have) = (waiting(&id, digest, &approvers, needed), approvers.len());
                 return context.show(&data, || {
                     format!("Not granted yet: {have} of {needed} operators have approved {id}.\n{others}")
                 });
@@ -247,11 +271,7 @@ pub fn sign(
         };
 
     let report: GrantReport = context.broker(&Request::Register { grant, completion, proposal })?;
-    let data = json!({
-        "grant": report.id, "completion_grant": report.completion_grant, "job": id, "digest": digest,
-        "expires_at": report.expires_at,
-    });
-    context.show(&data, || {
+    context.show(&granted(&report, digest), || {
         let (agent, until) = (text::visible(&report.agent), words::time(report.expires_at));
         let finish = if report.completion_grant.is_some() { "" } else { "Its result will wait for you in `writ inbox`.\n" };
         format!(

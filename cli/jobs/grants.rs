@@ -1,6 +1,7 @@
 //! `writ grants`: list, show, revoke and renew.
 
 use super::authorize::{self, Consent};
+use super::batch::{self, Batch};
 use super::page::{self, Look, Page};
 use super::{review, terminal};
 use crate::context::{self, Context};
@@ -12,7 +13,7 @@ use writ_operator::words;
 use writ_protocol::grant::Grant;
 use writ_protocol::job::Job;
 use writ_protocol::operator::Request;
-use writ_protocol::report::{GrantReport, GrantState, SignedGrant, name_of};
+use writ_protocol::report::{AttemptState, GrantReport, GrantState, SignedGrant, Status, name_of};
 use writ_protocol::{jobfile, text};
 
 #[derive(clap::Subcommand)]
@@ -34,7 +35,11 @@ pub enum Command {
     },
     /// Review a job's newest grant and sign it afresh
     Renew {
-        job: String,
+        #[arg(required_unless_present = "all")]
+        job: Option<String>,
+        /// Every job whose grant is live, or has expired before its work was done, in one review
+        #[arg(long, conflicts_with = "job")]
+        all: bool,
         /// How long the new grant lasts [default: as long as the last]
         #[arg(long, value_name = "DURATION", value_parser = jobfile::duration)]
         expires: Option<u64>,
@@ -66,7 +71,12 @@ impl Command {
                     )
                 })
             }
-            Self::Renew { job, expires, show, consent } => renew(context, &job, expires, show, &consent),
+            Self::Renew { job: Some(job), expires, show, consent, .. } => {
+                renew(context, &job, expires, show, &consent)
+            }
+            Self::Renew { job: None, expires, show, consent, .. } => {
+                renew_all(context, expires, show, &consent)
+            }
         }
     }
 }
@@ -155,7 +165,26 @@ fn renew(
     authorize::sign(context, job, complete, None, "They run the same command.")
 }
 
-fn changes(old: &Job, new: &Job, has_cgroups: bool, page: &mut Page) {
+fn renew_all(context: &Context, expires: Option<u64>, show: bool, consent: &Consent) -> Result<ExitCode> {
+    let (status, resolver) = (context.broker::<Status>(&Request::Status { job: None })?, context.resolver()?);
+    let (mut batch, mut faults) = (Batch::default(), Vec::new());
+    for job in status.jobs {
+        let is_done = job.state == Some(AttemptState::Completed) && job.occurrences.is_empty();
+        let is_wanted = |grant: &GrantReport| {
+            grant.state == GrantState::Live || (grant.state == GrantState::Expired && !is_done)
+        };
+        let Some(report) = job.grant.filter(is_wanted) else { continue };
+        let old = Job { amends: None, ..fetch(context, &report.id)?.1.job };
+        match while_waiting("Checking the jobs' files", || resolver.renewal(&old, expires)) {
+            Ok(job) => batch.add(job, Some((report, old))),
+            Err(error) => faults.push(error),
+        }
+    }
+    batch::refuse_all(faults)?;
+    batch.run(context, show, consent)
+}
+
+pub fn changes(old: &Job, new: &Job, has_cgroups: bool, page: &mut Page) {
     let identity =
         |job: &Job| job.workspace.as_ref().map(|workspace| (workspace.root.inode, workspace.root.born));
     if identity(old) != identity(new) {

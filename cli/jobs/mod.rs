@@ -1,7 +1,9 @@
 //! From a job file to a grant, and all else that needs a person's approval.
 
 pub mod allow;
+mod apply;
 mod authorize;
+mod batch;
 mod grants;
 mod inbox;
 mod init;
@@ -26,6 +28,8 @@ pub enum Command {
     Prepare(authorize::Prepare),
     /// Review a job and sign its grant
     Authorize(authorize::Authorize),
+    /// Review and sign, at once, those job files in a folder that differ from their grants
+    Apply(apply::Apply),
     /// Add a little to a job's grant: a path, a host, a tool, a step, a limit or time
     Allow(Box<allow::Allow>),
     /// List, show, revoke and renew grants
@@ -52,6 +56,7 @@ impl Command {
             Self::Try(command) => command.run(context),
             Self::Prepare(command) => command.run(context),
             Self::Authorize(command) => command.run(context),
+            Self::Apply(command) => command.run(context),
             Self::Allow(command) => command.run(context),
             Self::Grants(command) => command.run(context),
             Self::Keys(command) => command.run(context),

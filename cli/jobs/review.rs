@@ -14,6 +14,15 @@ pub fn page(job: &Job, has_cgroups: bool) -> Page {
     laid_out(Review::of(job, has_cgroups, clock::now()), "Risks", review::NO_RISKS)
 }
 
+/// Which job this is, and its risks.
+pub fn risks(job: &Job, has_cgroups: bool) -> Page {
+    laid_out(
+        Review { sections: Vec::new(), ..Review::of(job, has_cgroups, clock::now()) },
+        "Risks",
+        review::NO_RISKS,
+    )
+}
+
 /// Only what `job` has beyond the `signed` one, with the notes that are new.
 pub fn difference(context: &Context, signed: &Grant, job: &Job) -> Result<Page> {
     let review = Review::of_amended(job, signed, context.steps_have_cgroups(), clock::now());

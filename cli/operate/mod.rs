@@ -5,6 +5,8 @@ mod audit;
 pub mod config;
 pub mod diff;
 mod log;
+mod output;
+mod run;
 mod status;
 pub mod style;
 
@@ -15,7 +17,7 @@ use serde_json::json;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use writ_operator::words;
-use writ_protocol::ids::ExecutionId;
+use writ_protocol::ids::{ExecutionId, GrantId};
 use writ_protocol::operator::Request;
 use writ_protocol::receipt::{Outcome, Receipt, is_in_git};
 use writ_protocol::report::JobStatus;
@@ -31,7 +33,12 @@ pub enum Command {
     Status {
         /// Only this job, in full
         job: Option<String>,
+        /// For monitoring: list only what needs a person, and exit 1 if anything does
+        #[arg(long)]
+        check: bool,
     },
+    /// Show what a step printed, or is printing
+    Output(output::Output),
     /// Show the journal
     Log(log::Log),
     /// Show what a job changed in its workspace, or what its draft would land
@@ -64,6 +71,10 @@ pub enum Command {
     },
     /// End a job's attempt without completing it, and free its workspace
     Release { job: String },
+    /// Have a scheduled job run once more, now
+    Run(run::Run),
+    /// Take an ended job out of the lists; the journal keeps it
+    Forget { job: String },
     /// End running steps and refuse new ones, until `writ resume`
     Pause {
         /// Only this job [default: the whole instance]
@@ -91,7 +102,11 @@ pub enum Command {
 impl Command {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         match self {
-            Self::Status { job } => status::run(context, job),
+            Self::Status { job, check: false } => status::run(context, job),
+            Self::Status { job, check: true } => status::check(context, job),
+            Self::Output(output) => output.run(context),
+            Self::Run(run) => run.run(context),
+            Self::Forget { job } => forget(context, job),
             Self::Log(log) => log.run(context),
             Self::Diff(diff) => diff.run(context),
             Self::Undo { id, paths } => undo(context, id, diff::as_in_receipts(&paths)),
@@ -142,6 +157,17 @@ fn undo(context: &Context, id: String, only: Vec<String>) -> Result<ExitCode> {
 fn move_on(context: &Context, request: &Request) -> Result<ExitCode> {
     let job: JobStatus = while_waiting("Waiting for the job", || context.broker(request))?;
     context.show(&job, || status::job(&job, &status::View::now(false)))
+}
+
+fn forget(context: &Context, job: String) -> Result<ExitCode> {
+    let revoked: Option<GrantId> = context.broker(&Request::Forget { job: job.clone() })?;
+    context.show(&json!({ "forgotten": job, "revoked": revoked }), || {
+        let (job, revoked) = (visible(&job), revoked.as_ref().map(|grant| format!(", and revoked {grant}")));
+        format!(
+            "Forgot {job}{}. `writ log --job {job}` still shows its history.",
+            revoked.unwrap_or_default()
+        )
+    })
 }
 
 fn pause(context: &Context, job: Option<String>, paused: bool) -> Result<ExitCode> {

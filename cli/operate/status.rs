@@ -37,6 +37,15 @@ pub fn run(context: &Context, job: Option<String>) -> Result<ExitCode> {
     context.show(&status, || report(&status, &view))
 }
 
+pub fn check(context: &Context, job: Option<String>) -> Result<ExitCode> {
+    let status: Status = context.broker(&Request::Status { job })?;
+    context.show(&status, || match status.attention.as_slice() {
+        [] => "Nothing needs a person.".to_owned(),
+        all => all.iter().map(|what| text::visible(what) + "\n").collect(),
+    })?;
+    Ok(if status.attention.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
 fn report(status: &Status, view: &View) -> String {
     let mut notices: Vec<String> =
         status.warnings.iter().map(|warning| format!("Warning: {}", text::visible(warning))).collect();
@@ -140,6 +149,13 @@ fn rows(job: &JobStatus, view: &View) -> Vec<(&'static str, Vec<String>)> {
         ("grant", grant.collect()),
         ("note", job.note.iter().cloned().collect()),
         ("running", job.running.iter().map(execution).collect()),
+        (
+            "failed",
+            job.failed
+                .iter()
+                .flat_map(|failed| [vec![execution(&failed.execution)], quoted(&failed.text)].concat())
+                .collect(),
+        ),
         ("draft", job.draft.iter().flat_map(|status| draft(status, view)).collect()),
         ("commands", job.draft.iter().flat_map(|status| commands(status, view)).collect()),
         ("changed", changed(job, view)),
@@ -154,6 +170,10 @@ fn rows(job: &JobStatus, view: &View) -> Vec<(&'static str, Vec<String>)> {
         ("schedule", schedule),
         ("next", job.next.iter().cloned().collect()),
     ]
+}
+
+fn quoted(output: &str) -> Vec<String> {
+    output.lines().map(|line| format!("| {}", line.replace('\t', "    "))).collect()
 }
 
 fn draft(draft: &DraftStatus, view: &View) -> Vec<String> {

@@ -1,4 +1,4 @@
-//! `writ secret login` and `logout`: OAuth 2's authorization code with PKCE, and token revocation.
+//! `writ secret login` and `logout`: OAuth 2's authorization code with PKCE. The broker redeems the code, so no token comes here.
 
 use super::callback::Callback;
 use super::say;
@@ -8,9 +8,8 @@ use crate::progress::while_waiting;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use oauth2::basic::BasicClient;
 use oauth2::{
-    AuthUrl, AuthorizationCode, ClientId, CsrfToken, PkceCodeChallenge, RedirectUrl, RequestTokenError,
+    AuthUrl, ClientId, CsrfToken, HttpRequest, HttpResponse, PkceCodeChallenge, RedirectUrl, Scope,
 };
-use oauth2::{HttpRequest, HttpResponse, Scope, TokenResponse, TokenUrl};
 use serde_json::{Value, json};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -19,17 +18,26 @@ use writ_egress::http;
 use writ_operator::words;
 use writ_protocol::net::Address;
 use writ_protocol::operator::Request;
-use writ_protocol::secret::{LOGIN_LIFETIME, Login, SecretInfo, SecretValue};
-use writ_protocol::{later, rules, text};
+use writ_protocol::secret::{Login, Redemption, SecretInfo, SecretValue};
+use writ_protocol::{rules, text};
 
 #[derive(clap::Args)]
 pub struct SignIn {
     name: String,
     #[command(flatten)]
     binding: Binding,
-    /// The id of a public client that is registered with the server
+    /// The id of a client that is registered with the server
     #[arg(long, value_name = "ID")]
     client_id: Option<String>,
+    /// The stored secret with which that client proves itself; it must be bound to the server
+    #[arg(long, value_name = "NAME")]
+    client_secret: Option<String>,
+    /// Renew short tokens as work needs them, within the sign-in's 30 days
+    #[arg(long)]
+    refresh: bool,
+    /// Stop renewing them, if the last sign-in did
+    #[arg(long, conflicts_with = "refresh")]
+    no_refresh: bool,
     /// The server, if it publishes its endpoints; otherwise give the URLs below
     #[arg(long, value_name = "URL")]
     issuer: Option<String>,
@@ -108,15 +116,28 @@ impl SignIn {
         }
         let receivers = self.binding.receivers(old.as_ref(), &[])?;
         let web = Web::new(context, self.binding.ca.as_deref())?;
-        let mut login = self.settings(&web, old.and_then(|secret| secret.login))?;
+        let login = self.settings(&web, old.and_then(|secret| secret.login))?;
+        if let Some(name) = &login.client_secret {
+            check_client_secret(context, name, &login)?;
+        }
 
-        let (value, lifetime) = obtain(&web, &login, Callback::listen(self.port)?)?;
-        login.expires_at = later(writ_ipc::clock::now(), lifetime);
-        let until = words::time(login.expires_at);
-        let request = Request::SetSecret { name: self.name, value, receivers, login: Some(login) };
-        let info: SecretInfo = context.broker(&request)?;
+        let (callback, wants_refresh) = (Callback::listen(self.port)?, login.refresh);
+        let redirect_url = callback.url.clone();
+        let (code, verifier) = obtain_code(&login, callback)?;
+        let redemption =
+            Redemption { name: self.name, receivers, login, code, verifier, redirect_url, ca: web.ca };
+        let redeem = || context.broker(&Request::Redeem(redemption.into()));
+        let info: SecretInfo = while_waiting("Waiting for the server", redeem)?;
+        let login = info.login.as_ref().context("the broker stored no sign-in")?;
+        if wants_refresh && !login.refresh {
+            say(
+                "warning: the server gave no refresh token. Many give one only with `--scope offline_access`.",
+            );
+        }
+        let (until, how) =
+            (words::time(login.expires_at), if login.refresh { "is renewed" } else { "lasts" });
         let again = format!("Before then, sign in again with `writ secret login {}`.", info.name);
-        context.show(&info, || format!("{}\nIt lasts until {until}. {again}", store::stored(&info)))
+        context.show(&info, || format!("{}\nIt {how} until {until}. {again}", store::stored(&info)))
     }
 
     /// Each comes from its option, or else from the issuer, or else from the last sign-in.
@@ -138,6 +159,10 @@ impl SignIn {
         let (authorize_url, token_url) = authorize_url
             .zip(token_url)
             .context("Name the server, with --issuer or with --authorize-url and --token-url.")?;
+        let same_client = same_server.filter(|_| self.client_id.is_none());
+        let client_secret =
+            self.client_secret.clone().or(same_client.and_then(|login| login.client_secret.clone()));
+        let refresh = self.refresh || (!self.no_refresh && same_server.is_some_and(|login| login.refresh));
         let (old_id, old_scopes) = old.map(|login| (login.client_id, login.scopes)).unzip();
         Ok(Login {
             client_id: self.client_id.clone().or(old_id).context("Name the client, with --client-id.")?,
@@ -146,71 +171,48 @@ impl SignIn {
             revoke_url,
             scopes: old_scopes.filter(|_| self.scope.is_empty()).unwrap_or_else(|| self.scope.clone()),
             expires_at: writ_ipc::clock::now(),
+            refresh,
+            client_secret,
+            lapse: None,
         })
     }
 }
 
-/// The access token and its lifetime. A refresh token is dropped: only a person renews a sign-in.
-fn obtain(web: &Web, login: &Login, callback: Callback) -> Result<(SecretValue, u64)> {
+/// The broker judges this too, but only once the person has signed in.
+fn check_client_secret(context: &Context, name: &str, login: &Login) -> Result<()> {
+    let origin = private(&login.token_url, "--token-url")?.origin.to_string();
+    let is_bound = store::find(context, name)?.is_some_and(|secret| secret.receivers.contains(&origin));
+    ensure!(is_bound, "Store the client's secret first: `writ secret set {name} --for {origin}`.");
+    Ok(())
+}
+
+/// The browser's code, and the verifier that goes with it.
+fn obtain_code(login: &Login, callback: Callback) -> Result<(SecretValue, SecretValue)> {
     let client = BasicClient::new(ClientId::new(login.client_id.clone()))
         .set_auth_uri(AuthUrl::new(login.authorize_url.clone())?)
-        .set_token_uri(TokenUrl::new(login.token_url.clone())?)
         .set_redirect_uri(RedirectUrl::new(callback.url.clone())?);
     let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
     let scopes = login.scopes.iter().cloned().map(Scope::new);
-    let (url, state) =
-        client.authorize_url(CsrfToken::new_random).add_scopes(scopes).set_pkce_challenge(challenge).url();
+    let mut request =
+        client.authorize_url(CsrfToken::new_random).add_scopes(scopes).set_pkce_challenge(challenge);
+    // OpenID Connect ignores that scope otherwise.
+    if login.refresh && login.scopes.iter().any(|scope| scope == "offline_access") {
+        request = request.add_extra_param("prompt", "consent");
+    }
+    let (url, state) = request.url();
     say(&format!(
         "Open this in a browser and sign in:\n\n{url}\n\nIf the browser is on another machine, it will end on \
          a page that does not load.\nPaste that page's address here, and press Enter."
     ));
-    let code = AuthorizationCode::new(callback.code(state.secret())?);
-    let token = client.exchange_code(code).set_pkce_verifier(verifier).request(&|request| web.send(request));
-    let token = token.map_err(|error| {
-        let why = match error {
-            RequestTokenError::ServerResponse(refusal) => text::quote(&refusal.to_string()),
-            RequestTokenError::Request(error) => error.to_string(),
-            // The reply is not quoted: it may hold the credential.
-            RequestTokenError::Parse(..) | RequestTokenError::Other(_) => {
-                "its reply is not a token".to_owned()
-            }
-        };
-        anyhow!("Nothing was stored. The server gave no credential for the code: {why}.")
-    })?;
-    let lifetime =
-        token.expires_in().map_or(LOGIN_LIFETIME, |lifetime| lifetime.as_secs().min(LOGIN_LIFETIME));
-    Ok((SecretValue::new(token.access_token().secret().clone()), lifetime))
+    Ok((SecretValue::new(callback.code(state.secret())?), SecretValue::new(verifier.into_secret())))
 }
 
 impl SignOut {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
-        let (info, value): (SecretInfo, SecretValue) =
-            context.broker(&Request::DisableLogin { name: self.name })?;
-        let name = info.name;
-        let Some(Login { client_id, revoke_url: Some(url), .. }) = info.login else {
-            bail!(
-                "No step can use `{name}` any more, but its server has no known way to revoke it.\nRevoke it \
-                 in your account there, then run `writ secret rm {name}`."
-            );
-        };
-        if let Err(why) = revoke(context, self.ca.as_deref(), &url, &client_id, &value) {
-            bail!(
-                "No step can use `{name}` any more, but it is not revoked yet: {why:#}.\nIt is kept until it \
-                 is. Run `writ secret logout {name}` again."
-            );
-        }
-        context.broker::<()>(&Request::RemoveSecret { name: name.clone() })?;
+        let (name, ca) = (self.name, store::read_ca(self.ca.as_deref())?);
+        let log_out = || context.broker::<()>(&Request::Logout { name: name.clone(), ca });
+        while_waiting("Waiting for the server", log_out)?;
         context
             .show(&json!({ "revoked": name }), || format!("The server revoked `{name}`, and it is deleted."))
     }
-}
-
-fn revoke(context: &Context, ca: Option<&Path>, url: &str, client: &str, token: &SecretValue) -> Result<()> {
-    private(url, "--revoke-url")?;
-    let fields = [("token", token.expose()), ("token_type_hint", "access_token"), ("client_id", client)];
-    let form = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-    let request = http::Request::post(url).header("content-type", "application/x-www-form-urlencoded");
-    let status = Web::new(context, ca)?.send(request.body(form.into_bytes())?)?.status();
-    ensure!(matches!(status.as_u16(), 200 | 204), "the server answered {status}");
-    Ok(())
 }

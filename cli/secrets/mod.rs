@@ -2,11 +2,12 @@
 
 mod callback;
 mod copies;
+mod host_keys;
 mod login;
 mod notify;
 mod store;
 
-use crate::context::Context;
+use crate::context::{Context, say};
 use anyhow::Result;
 use std::process::ExitCode;
 
@@ -35,7 +36,7 @@ pub enum Secret {
     Rm { name: String },
     /// Get a secret by signing in with a browser (OAuth 2 with PKCE)
     ///
-    /// It lasts at most 30 days and is never renewed by itself. To sign in again, give only its name.
+    /// It lasts at most 30 days. To sign in again, give only its name.
     Login(Box<login::SignIn>),
     /// Stop using a sign-in, and delete it once the server confirms that it is revoked
     Logout(login::SignOut),
@@ -52,10 +53,4 @@ impl Command {
             Self::Notify(command) => command.run(context),
         }
     }
-}
-
-/// Tells the person something beside the command's data.
-fn say(words: &str) {
-    use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "{}", writ_protocol::text::visible_lines(words));
 }

@@ -1,6 +1,6 @@
 //! `writ secret set`, `list` and `rm`.
 
-use super::{copies, say};
+use super::{copies, host_keys, say};
 use crate::context::Context;
 use crate::jobs::page::table;
 use crate::roles::users;
@@ -28,13 +28,16 @@ pub struct Set {
     /// Let jobs set this environment variable for the program that gets the secret
     #[arg(long, value_name = "VARIABLE")]
     env: Vec<String>,
+    /// For an ssh key: pin its hosts to the public keys in this `.pub` or `known_hosts` file; can be repeated
+    #[arg(long, value_name = "FILE")]
+    host_key: Vec<PathBuf>,
     #[command(flatten)]
     copies: copies::Search,
 }
 
 #[derive(clap::Args)]
 pub struct Binding {
-    /// Who may receive it: an origin such as https://chat.example.com, or a program; can be repeated
+    /// Who may receive it: an origin such as https://chat.example.com, a program, or ssh://HOST; can be repeated
     ///
     /// Beside a program, name all that it may reach with the secret: origins, HOST:PORT, unix:PATH or system.
     #[arg(long = "for", value_name = "ORIGIN_OR_PROGRAM")]
@@ -107,7 +110,17 @@ impl Set {
              your shell keeps them in its history."
         );
         let receivers = self.binding.receivers(find(context, &self.name)?.as_ref(), &self.env)?;
+        let receivers = host_keys::pin(receivers, &self.host_key)?;
+        let is_ssh_key = receivers.iter().any(|receiver| receiver.starts_with("ssh://"));
+        ensure!(
+            !is_ssh_key || !io::stdin().is_terminal(),
+            "Nothing was stored. Give the private key on standard input, with `< FILE`."
+        );
         let value = read_value(&self.name)?;
+        if is_ssh_key {
+            writ_egress::ssh::private_key(value.expose())
+                .map_err(|why| anyhow!("Nothing was stored: {why}."))?;
+        }
         if let Some(Address { origin, .. }) = Address::parse(value.expose())
             && !receivers.iter().any(|receiver| *receiver == origin.to_string() || receiver.starts_with('/'))
         {
@@ -115,7 +128,7 @@ impl Set {
                 "warning: the value is a URL at an origin that --for does not name, so no service can use it.",
             );
         }
-        let request = Request::SetSecret { name: self.name, value: value.clone(), receivers, login: None };
+        let request = Request::SetSecret { name: self.name, value: value.clone(), receivers };
         let info: SecretInfo = context.broker(&request)?;
         context.show(&info, || stored(&info))?;
         self.copies.run(context, &value)?;
@@ -134,8 +147,12 @@ pub fn stored(info: &SecretInfo) -> String {
 }
 
 fn receivers(info: &SecretInfo) -> String {
-    let short = |receiver: &String| {
-        if receiver.starts_with("ca:") { text::clip(receiver, 22) } else { receiver.clone() }
+    let short = |receiver: &String| match receiver.parse() {
+        Ok(Receiver::Authority(_)) => text::clip(receiver, 22),
+        Ok(Receiver::HostKey(_, key)) if let Ok(key) = ssh_key::PublicKey::from_openssh(&key) => {
+            format!("host key {}", key.fingerprint(ssh_key::HashAlg::Sha256))
+        }
+        _ => receiver.clone(),
     };
     text::visible(&info.receivers.iter().map(short).collect::<Vec<_>>().join(", "))
 }
@@ -209,6 +226,9 @@ fn state(info: &SecretInfo, now: Timestamp) -> String {
         Some(end) if end <= now => format!("expired {}: sign in again", words::relative(end, now)),
         Some(end) if end <= later(now, EXPIRY_WARNING) => {
             format!("expires {}: sign in again", words::relative(end, now))
+        }
+        Some(end) if info.login.as_ref().is_some_and(|login| login.refresh) => {
+            format!("renewed as needed, expires {}", words::relative(end, now))
         }
         Some(end) => format!("expires {}", words::relative(end, now)),
     }

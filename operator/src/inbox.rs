@@ -46,6 +46,7 @@ pub fn summary(item: &InboxItem) -> (&'static str, String) {
         Waiting::Unknown { step, .. } => ("unknown", format!("{job}: step {step}")),
         Waiting::Question { question } => ("question", question.clone()),
         Waiting::PinChanged { cause } => ("pin", format!("{job}: {cause}")),
+        Waiting::SignIn { secret, .. } => ("sign-in", format!("{secret}: run `writ secret login {secret}`")),
     }
 }
 
@@ -63,6 +64,7 @@ pub fn question(item: &InboxItem) -> &'static str {
         Waiting::Unknown { .. } => "Have you seen for yourself that it took effect?",
         Waiting::Question { .. } => "Answer it?",
         Waiting::PinChanged { .. } => "Have you put the pinned files back as they were?",
+        Waiting::SignIn { .. } => "Have you signed in again?",
     }
 }
 

@@ -48,6 +48,10 @@ pub enum Audit {
     SecretSignedOut {
         name: String,
     },
+    SecretLapsed {
+        name: String,
+        cause: String,
+    },
     SecretExpiring {
         warning: String,
     },
@@ -55,6 +59,7 @@ pub enum Audit {
     JobPrepared {
         digest: Digest,
     },
+    JobForgotten {},
     JobRejected {
         digest: Digest,
         reason: String,

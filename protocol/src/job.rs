@@ -51,6 +51,9 @@ pub struct Job {
     pub approvers: u32,
     pub after: Vec<String>,
     pub schedule: Option<Schedule>,
+    /// That of `{now:…}`, in a job that has no schedule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timezone: Option<String>,
     pub on_failure: Vec<String>,
     pub services: BTreeMap<String, Service>,
     pub steps: BTreeMap<String, Step>,
@@ -164,6 +167,12 @@ pub struct Step {
     pub read_only: bool,
     /// Runs with the step's parameters and reach, and commits nothing.
     pub readback: Option<Command>,
+    /// The workspace file that gets its standard output. `write` has a pattern for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stdout: Option<String>,
+    /// The job file's `undo = false`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub irreversible: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -204,13 +213,16 @@ pub struct Action {
     pub ok_exit: Vec<i32>,
     pub timeout: u64,
     pub reach: Reach,
+    /// The workspace file that is its standard input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stdin: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
 pub enum Work {
     Run(Command),
-    Http(Http),
+    Http(Box<Http>),
 }
 
 impl Work {
@@ -244,7 +256,14 @@ pub struct Http {
     pub method: String,
     pub path: String,
     pub query: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    /// At most one of these three is the body.
     pub json: Option<serde_json::Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub form: Option<BTreeMap<String, String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
     /// When empty, any 2xx.
     pub ok_status: Vec<u16>,
     /// JSON pointers into the reply, and the values that they must have.
@@ -313,6 +332,12 @@ impl Job {
         let of_steps = self.steps.values().flat_map(|step| &step.write);
         let all = self.workspace.iter().flat_map(|workspace| &workspace.write).chain(of_steps);
         all.cloned().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The patterns within which programs that have a secret may save files. No built-in step sees those.
+    pub fn saved_with_secrets(&self) -> Vec<String> {
+        let with_secrets = self.steps.values().filter(|step| !step.action.reach.secrets.is_empty());
+        with_secrets.flat_map(|step| step.write.clone()).collect()
     }
 
     /// Whether this is a step that another one `requires`.
@@ -402,6 +427,15 @@ impl<'a> Task<'a> {
             Self::Step(step) => &step.write,
             _ => &[],
         }
+    }
+
+    /// The file that gets its standard output. That of a readback goes to none.
+    pub fn stdout(self) -> Option<&'a String> {
+        if let Self::Step(step) = self { step.stdout.as_ref() } else { None }
+    }
+
+    pub fn stdin(self) -> Option<&'a String> {
+        if let Self::Readback(..) = self { None } else { self.action()?.stdin.as_ref() }
     }
 
     pub fn is_builtin_read(self) -> bool {

@@ -1,8 +1,8 @@
 //! All that the broker can ask of the launcher.
 //!
 //! The broker passes the launcher one end of a new socket pair for each *session*, and the launcher
-//! forks a supervisor to serve it. A session handles one request at a time, and only [`Request::Go`]
-//! and [`Request::Kill`] may arrive during another. When either end closes, the session's workers are
+//! forks a supervisor to serve it. A session handles one request at a time, and only [`Request::Go`],
+//! [`Request::Renew`] and [`Request::Kill`] may arrive during another. When either end closes, the session's workers are
 //! killed; a commit or undo that has begun is finished first.
 
 use crate::envelope::Envelope;
@@ -10,8 +10,8 @@ use crate::job::Target;
 use crate::params::Values;
 use crate::receipt::{Change, End, PathHash, Ran};
 use crate::report::{DiffPart, DraftSize};
-use crate::secret::SecretValue;
-use crate::{Digest, Refusal};
+use crate::secret::{Secrets, SshKey};
+use crate::{Digest, Refusal, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -29,6 +29,8 @@ pub enum Request {
     Run(Run),
     /// The run's start is on record. Has no answer of its own.
     Go,
+    /// Gives the services of the run in progress these secrets from now on. Has no answer of its own.
+    Renew(Secrets),
     /// Ends the run in progress, if there is one. Has no answer of its own.
     Kill,
     /// Checks the pins, then digests the inputs of each of these checks. A step's inputs are a check's
@@ -59,11 +61,11 @@ pub enum Request {
 
     /// Makes the session that of the draft's shell, and answers `Done`. The broker then passes it a control
     /// socket, on which it passes a session for each command to `Run`. Closing that ends the shell's processes.
-    OpenShell { secrets: BTreeMap<String, SecretValue> },
+    OpenShell { secrets: Secrets },
     /// Shows the shell what has reached the candidate in other ways. Answers `Done`, or `ShellEnded`.
     ShowShell,
     /// Has the shell go on under a grant that differs, for it, only in `write` and `net`.
-    AmendShell { grant: Envelope, secrets: BTreeMap<String, SecretValue> },
+    AmendShell { grant: Envelope, secrets: Secrets },
     /// Stages what the shell has changed, as far as the grant allows it. Answers `Ran`.
     Gather { execution: String },
 
@@ -104,9 +106,21 @@ pub struct Run {
     pub target: Target,
     pub params: Values,
     /// By name, only those that this target uses.
-    pub secrets: BTreeMap<String, SecretValue>,
+    pub secrets: Secrets,
     /// The same for each execution of one intended effect, and for its readback.
     pub idempotency_key: String,
+    pub ssh: Option<SshKey>,
+    /// When its attempt started.
+    pub started: Timestamp,
+}
+
+impl Run {
+    /// One with no parameters and no secrets.
+    pub fn new(execution: &str, target: Target, started: Timestamp) -> Self {
+        let (params, secrets, ssh) = Default::default();
+        let (execution, idempotency_key) = (execution.to_owned(), execution.to_owned());
+        Self { execution, target, params, secrets, idempotency_key, ssh, started }
+    }
 }
 
 /// The name of the base that is taken when a draft is made.

@@ -13,6 +13,7 @@ pub mod jobfile;
 pub mod keys;
 pub mod launch;
 pub mod net;
+pub mod now;
 pub mod operator;
 pub mod page;
 pub mod params;

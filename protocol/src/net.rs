@@ -8,7 +8,7 @@ mod service;
 pub use host::{Endpoint, Host, Hosts, Origin};
 pub use path::{Allow, Path, percent_decode};
 pub use request::{Request, request};
-pub use service::{Address, SECRET_SLOT, belongs_to_connection, credential_header};
+pub use service::{Address, SECRET_SLOT, belongs_to_connection, credential_header, misleads};
 
 use crate::job::{Action, Job, Work};
 use crate::params::{self, Param, Piece};

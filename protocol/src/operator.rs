@@ -8,7 +8,7 @@ use crate::job::{Job, Target};
 use crate::params::Values;
 use crate::passkey::Confirmed;
 use crate::report::Mode;
-use crate::secret::{Login, SecretValue};
+use crate::secret::{Redemption, SecretValue};
 use crate::{Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -37,6 +37,8 @@ pub enum Request {
     Steps { job: String },
     /// What an execution printed, or has printed so far. `id` may also name a job, for its latest. Answers `Printed`.
     Output { id: String },
+    /// The same, whole, a piece at a time. It waits a moment for a piece of one that runs. Answers `OutputPiece`.
+    OutputFrom { id: String, offset: u64 },
     /// Answers `Events`. With `wait`, waits a while for one to arrive.
     Log { after: u64, job: Option<String>, since: Option<Timestamp>, wait: bool },
     /// `id` names an execution, an attempt, or a job for its latest attempt. Contents of over `largest` bytes are
@@ -61,6 +63,10 @@ pub enum Request {
     GiveUp { execution: ExecutionId },
     /// Answers `JobStatus`.
     Release { job: String },
+    /// Opens one more occurrence of a scheduled job. Answers `Occurrence`.
+    Run { job: String },
+    /// Takes an ended job out of the lists. Answers the grant that this has revoked, as `Option<GrantId>`.
+    Forget { job: String },
     /// Pauses or resumes one job, or with none the whole instance. Answers `()`.
     Pause { job: Option<String>, paused: bool },
 
@@ -87,13 +93,15 @@ pub enum Request {
     PresetMode { name: String, mode: Mode },
 
     /// Sets or rotates a secret. With no `receivers`, keeps those that it has. Answers `SecretInfo`.
-    SetSecret { name: String, value: SecretValue, receivers: Vec<String>, login: Option<Login> },
+    SetSecret { name: String, value: SecretValue, receivers: Vec<String> },
+    /// Sets a secret to what the server gives for a sign-in's code. Answers `SecretInfo`.
+    Redeem(Box<Redemption>),
     /// Answers `Vec<SecretInfo>`.
     Secrets,
     /// Answers `()`.
     RemoveSecret { name: String },
-    /// Makes a sign-in unusable, and hands it to its owner to revoke. Answers `(SecretInfo, SecretValue)`.
-    DisableLogin { name: String },
+    /// Makes a sign-in unusable, has its server revoke it, and deletes it. Answers `()`.
+    Logout { name: String, ca: Option<String> },
 
     /// Replaces the receipt key, and takes note of a new issuer key. Answers the receipt `KeyRing`.
     RotateKey,

@@ -106,6 +106,9 @@ pub struct Status {
     /// Why notifications are not getting through. One of the `warnings` says it too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undelivered: Option<String>,
+    /// Each thing that needs a person, in a few words.
+    #[serde(default)]
+    pub attention: Vec<String>,
     pub jobs: Vec<JobStatus>,
 }
 
@@ -126,6 +129,9 @@ pub struct JobStatus {
     pub note: Option<String>,
     pub actions: u64,
     pub running: Option<ExecutionSummary>,
+    /// The last lines of the step or check that failed last, unless it has succeeded since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed: Option<Printed>,
     /// Git's own files come last.
     pub changed: Vec<String>,
     pub changed_total: u64,
@@ -251,6 +257,16 @@ pub struct Printed {
     pub text: String,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OutputPiece {
+    pub execution: ExecutionSummary,
+    #[serde(with = "crate::launch::base64_bytes")]
+    pub bytes: Vec<u8>,
+    /// The offset to ask for next. `None` once the execution has ended and this is the last of its output.
+    pub next: Option<u64>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Refused {
@@ -323,7 +339,7 @@ pub struct Version {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct InboxItem {
-    /// A contract, attempt, execution, question or grant.
+    /// A contract, attempt, execution, question, grant or secret.
     pub id: String,
     /// Changes when anything that the operator would decide on changes.
     pub digest: Digest,
@@ -381,6 +397,11 @@ pub enum Waiting {
     },
     /// What the job's grant pins is not as it was reviewed, so only reading goes on.
     PinChanged {
+        cause: String,
+    },
+    /// The server no longer renews this secret. The item is about no agent.
+    SignIn {
+        secret: String,
         cause: String,
     },
 }

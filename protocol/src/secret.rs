@@ -6,6 +6,7 @@ mod program;
 pub use binding::{Receiver, Use, uses};
 pub(crate) use program::step_faults;
 
+use crate::net::Endpoint;
 use crate::{Code, Refusal, Timestamp};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -17,6 +18,9 @@ pub const EXPIRY_WARNING: u64 = 7 * 86_400;
 
 /// The longest value, in bytes.
 pub const MAX_VALUE: usize = 16 << 10;
+
+/// By name.
+pub type Secrets = std::collections::BTreeMap<String, SecretValue>;
 
 /// Wiped when dropped, and never printed.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,4 +80,44 @@ pub struct Login {
     pub revoke_url: Option<String>,
     pub scopes: Vec<String>,
     pub expires_at: Timestamp,
+    /// Its access token is renewed, until `expires_at`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refresh: bool,
+    /// The name of the secret with which the client proves itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_secret: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lapse: Option<Lapse>,
+}
+
+/// The server has refused to renew a sign-in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lapse {
+    pub since: Timestamp,
+    pub cause: String,
+}
+
+/// The end of a sign-in, at which the broker exchanges the browser's code for the credential.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Redemption {
+    pub name: String,
+    pub receivers: Vec<String>,
+    pub login: Login,
+    pub code: SecretValue,
+    pub verifier: SecretValue,
+    pub redirect_url: String,
+    /// PEM certificates to trust for the server, in place of the system's.
+    pub ca: Option<String>,
+}
+
+/// A private key, and the hosts for which it may be used.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SshKey {
+    pub name: String,
+    pub private: SecretValue,
+    /// Each with one of its own keys, as OpenSSH writes a public key.
+    pub hosts: Vec<(Endpoint, String)>,
 }

@@ -113,8 +113,12 @@ impl Drop for Launcher {
 }
 
 pub fn run(target: Target, params: Value) -> Request {
-    let (params, secrets) = (serde_json::from_value(params).unwrap(), Default::default());
-    Request::Run(Run { execution: random::id('x'), target, params, secrets, idempotency_key: "k".into() })
+    let params = serde_json::from_value(params).unwrap();
+    Request::Run(Run {
+        params,
+        idempotency_key: "k".into(),
+        ..Run::new(&random::id('x'), target, writ_ipc::clock::now())
+    })
 }
 
 pub fn sh(line: &str) -> Request {

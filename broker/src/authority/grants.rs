@@ -51,6 +51,7 @@ impl Authority {
         }
         self.journal.write(|| {
             let mut record = self.journal.job_or_new(&job)?;
+            record.forgotten = false;
             if !self.journal.grant_of(&record)?.is_some_and(|grant| grant.report.state == GrantState::Live) {
                 record.title.clone_from(&job.title);
             }

@@ -1,8 +1,10 @@
 //! What may be done at all: grants, stops and secrets. Nothing here starts or ends work.
 
 mod grants;
+mod oauth;
 mod passkeys;
 mod secrets;
+mod sign_ins;
 mod stops;
 mod trust;
 
@@ -30,6 +32,8 @@ pub struct Authority {
     trust: TrustCache,
     /// The grant that was last verified for each job.
     loaded: RefCell<HashMap<JobKey, LoadedGrant>>,
+    /// By secret. Whoever holds one is dealing with that sign-in's server.
+    dealings: RefCell<HashMap<String, Rc<tokio::sync::Mutex<()>>>>,
 }
 
 impl Authority {
@@ -41,6 +45,7 @@ impl Authority {
             stops: Stops::open(&layout.broker_private().join("stops.json"))?,
             trust: TrustCache::default(),
             loaded: RefCell::default(),
+            dealings: RefCell::default(),
         })
     }
 

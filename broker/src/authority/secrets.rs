@@ -8,17 +8,30 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use writ_ipc::files;
 use writ_protocol::job::{Job, Task};
-use writ_protocol::secret::{self, LOGIN_LIFETIME, Login, MAX_VALUE, Receiver, SecretInfo, SecretValue};
-use writ_protocol::{Code, Refusal, Timestamp, later, rules, text};
+use writ_protocol::secret::{self, MAX_VALUE, Receiver, SecretInfo, SecretValue, SshKey, Use};
+use writ_protocol::{Code, Refusal, Timestamp, rules, text};
 
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Stored {
+pub(super) struct Stored {
     format: u32,
-    info: SecretInfo,
-    value: SecretValue,
+    pub info: SecretInfo,
+    pub value: SecretValue,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<Renewal>,
+}
+
+/// What renews the access token of a sign-in. It never leaves the broker, but for the server that gave it.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Renewal {
+    pub refresh_token: SecretValue,
+    pub ca: Option<String>,
+    /// When the access token is to be renewed, and when it expires.
+    pub due: Timestamp,
+    pub expires_at: Timestamp,
 }
 
 /// Holds nothing in memory, so a rotated value is the one that the next step gets.
@@ -47,7 +60,18 @@ impl Secrets {
         name: &str,
         value: SecretValue,
         receivers: Vec<String>,
-        mut login: Option<Login>,
+        operator: u32,
+        now: Timestamp,
+    ) -> Result<SecretInfo, Refusal> {
+        let info = self.next_generation(name, receivers, operator, now)?;
+        self.store(info, value, None)
+    }
+
+    /// What a secret would be once `operator` has set it. Refuses if they may not.
+    pub(super) fn next_generation(
+        &self,
+        name: &str,
+        receivers: Vec<String>,
         operator: u32,
         now: Timestamp,
     ) -> Result<SecretInfo, Refusal> {
@@ -58,23 +82,28 @@ impl Secrets {
         if let Some(old) = &old {
             old.check_replaceable()?;
         }
-        if !(1..=MAX_VALUE).contains(&value.expose().len()) || value.expose().contains('\0') {
-            let most = text::size(MAX_VALUE as u64);
-            return Err(invalid(format!("a secret is text with no NUL in it, from 1 byte to {most}")));
-        }
         let receivers = match &old {
             Some(old) if receivers.is_empty() => old.receivers.clone(),
             _ => normalise(&receivers).map_err(invalid)?,
         };
-        if let Some(login) = &mut login {
-            login.expires_at = login.expires_at.min(later(now, LOGIN_LIFETIME));
-        }
         // Root rotating an operator's secret must not take it from that operator's grants.
         let (owner, generation) = old.map_or((operator, 1), |old| (old.owner, old.generation + 1));
         let name = name.to_owned();
-        let info = SecretInfo { name, owner, receivers, generation, set_at: now, login, disabled: false };
-        let stored = Stored { format: FORMAT, info, value };
-        self.write(&stored)?;
+        Ok(SecretInfo { name, owner, receivers, generation, set_at: now, login: None, disabled: false })
+    }
+
+    pub(super) fn store(
+        &self,
+        info: SecretInfo,
+        value: SecretValue,
+        renewal: Option<Renewal>,
+    ) -> Result<SecretInfo, Refusal> {
+        if !(1..=MAX_VALUE).contains(&value.expose().len()) || value.expose().contains('\0') {
+            let most = text::size(MAX_VALUE as u64);
+            return Err(invalid(format!("a secret is text with no NUL in it, from 1 byte to {most}")));
+        }
+        let stored = Stored { format: FORMAT, info, value, renewal };
+        files::write_json(&self.path(&stored.info.name)?, &stored, 0o600).map_err(storage)?;
         Ok(stored.info)
     }
 
@@ -105,8 +134,8 @@ impl Secrets {
         files::remove(&path).and_then(|()| files::sync_parent(&path)).map_err(storage)
     }
 
-    /// Makes a sign-in unusable, and hands it to its owner to revoke.
-    pub fn disable_login(&self, name: &str, operator: u32) -> Result<(SecretInfo, SecretValue), Refusal> {
+    /// Makes a sign-in unusable. It is kept, so that it can be revoked.
+    pub fn disable_login(&self, name: &str, operator: u32) -> Result<(), Refusal> {
         let mut stored = owned(self.existing(name)?, operator)?;
         if stored.info.login.is_none() {
             let message = format!("The secret `{name}` does not come from a sign-in.");
@@ -114,8 +143,7 @@ impl Secrets {
             return Err(Refusal::new(Code::InvalidParams, message, next));
         }
         stored.info.disabled = true;
-        self.write(&stored)?;
-        Ok((stored.info, stored.value))
+        self.store(stored.info, stored.value, stored.renewal).map(drop)
     }
 
     /// The secrets that `task` uses, if each may go where the job would send it.
@@ -126,21 +154,39 @@ impl Secrets {
         approvers: &[u32],
         now: Timestamp,
     ) -> Result<BTreeMap<String, SecretValue>, Refusal> {
-        let mut released = BTreeMap::new();
-        for (name, used) in secret::uses(job, task) {
-            let Some(stored) = self.read(name)? else {
-                let next =
-                    format!("Ask the operator to run `writ secret set {name} --for ORIGIN_OR_PROGRAM`.");
-                return Err(Refusal::new(
-                    Code::SecretUnavailable,
-                    format!("No secret `{name}` is set."),
-                    next,
-                ));
-            };
-            stored.info.permit(&stored.value, used, approvers, now)?;
-            released.insert(name.to_owned(), stored.value);
-        }
-        Ok(released)
+        let release = |(name, used): (&str, _)| {
+            Ok((name.to_owned(), self.permitted(name, used, approvers, now)?.value))
+        };
+        secret::uses(job, task).into_iter().map(release).collect()
+    }
+
+    /// The same for its ssh key, if it has one.
+    pub fn release_ssh_key(
+        &self,
+        task: Task<'_>,
+        approvers: &[u32],
+        now: Timestamp,
+    ) -> Result<Option<SshKey>, Refusal> {
+        let Some(name) = task.action().and_then(|action| action.reach.ssh.clone()) else { return Ok(None) };
+        let Stored { info, value, .. } = self.permitted(&name, Use::Ssh, approvers, now)?;
+        Ok(Some(SshKey { name, private: value, hosts: info.pinned_hosts() }))
+    }
+
+    pub(super) fn permitted(
+        &self,
+        name: &str,
+        used: Use<'_>,
+        approvers: &[u32],
+        now: Timestamp,
+    ) -> Result<Stored, Refusal> {
+        let Some(stored) = self.read(name)? else {
+            let receiver =
+                if let Use::Ssh = used { "ssh://HOST --host-key FILE" } else { "ORIGIN_OR_PROGRAM" };
+            let next = format!("Ask the operator to run `writ secret set {name} --for {receiver}`.");
+            return Err(Refusal::new(Code::SecretUnavailable, format!("No secret `{name}` is set."), next));
+        };
+        stored.info.permit(&stored.value, used, approvers, now)?;
+        Ok(stored)
     }
 
     fn path(&self, name: &str) -> Result<PathBuf, Refusal> {
@@ -150,7 +196,7 @@ impl Secrets {
         Ok(self.dir.join(format!("{name}.json")))
     }
 
-    fn read(&self, name: &str) -> Result<Option<Stored>, Refusal> {
+    pub(super) fn read(&self, name: &str) -> Result<Option<Stored>, Refusal> {
         match files::read_versioned(&self.path(name)?, FORMAT) {
             Ok(stored) => Ok(Some(stored)),
             Err(error) => match error.kind() {
@@ -166,14 +212,10 @@ impl Secrets {
         }
     }
 
-    fn existing(&self, name: &str) -> Result<Stored, Refusal> {
+    pub(super) fn existing(&self, name: &str) -> Result<Stored, Refusal> {
         let missing = format!("There is no secret {}.", text::quote(name));
         self.read(name)?
             .ok_or_else(|| Refusal::new(Code::NotFound, missing, "`writ secret list` shows them all."))
-    }
-
-    fn write(&self, stored: &Stored) -> Result<(), Refusal> {
-        files::write_json(&self.path(&stored.info.name)?, stored, 0o600).map_err(storage)
     }
 }
 
@@ -193,7 +235,10 @@ fn owned(stored: Stored, operator: u32) -> Result<Stored, Refusal> {
 
 fn normalise(receivers: &[String]) -> Result<Vec<String>, String> {
     let parsed = receivers.iter().map(|receiver| receiver.parse()).collect::<Result<Vec<Receiver>, _>>()?;
-    if !parsed.iter().any(|receiver| matches!(receiver, Receiver::Origin(_) | Receiver::Program(_))) {
+    if !parsed
+        .iter()
+        .any(|receiver| matches!(receiver, Receiver::Origin(_) | Receiver::Program(_) | Receiver::Ssh(_)))
+    {
         return Err("say who may receive the secret, with `--for ORIGIN_OR_PROGRAM`".to_owned());
     }
     Ok(parsed.iter().map(Receiver::to_string).collect())

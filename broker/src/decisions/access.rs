@@ -68,6 +68,7 @@ fn kind(request: &Request) -> Kind {
         | Request::Status { .. }
         | Request::Steps { .. }
         | Request::Output { .. }
+        | Request::OutputFrom { .. }
         | Request::Log { .. }
         | Request::Diff { .. }
         | Request::DiffPage
@@ -89,12 +90,15 @@ fn kind(request: &Request) -> Kind {
         | Request::Resolve { .. }
         | Request::GiveUp { .. }
         | Request::Release { .. }
+        | Request::Run { .. }
+        | Request::Forget { .. }
         | Request::Pause { paused: false, .. }
         | Request::ChangeAgent { .. }
         | Request::PresetMode { .. }
         | Request::SetSecret { .. }
         | Request::RemoveSecret { .. }
-        | Request::DisableLogin { .. }
+        | Request::Redeem(_)
+        | Request::Logout { .. }
         | Request::RotateKey
         | Request::Backup
         | Request::TestNotification => Kind::Administers,

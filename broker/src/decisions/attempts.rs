@@ -39,6 +39,7 @@ pub fn new_attempt(
         grant: GrantId::new(&grant.id),
         state: AttemptState::Running,
         since: now,
+        started_at: Some(now),
         note: None,
         cause: None,
         deadline: later(now, grant.job.limits.duration),
@@ -59,6 +60,7 @@ pub fn new_attempt(
         discards: Default::default(),
         denied: Default::default(),
         last: Vec::new(),
+        failed: None,
         draft: None,
     }
 }

@@ -4,6 +4,7 @@
 pub mod access;
 pub mod admission;
 pub mod attempts;
+pub mod attention;
 pub mod chores;
 pub mod drafts;
 pub mod explain;

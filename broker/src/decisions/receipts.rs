@@ -4,6 +4,7 @@ use crate::records::{Attempt, Execution, JobRecord, push_recent};
 use writ_protocol::Timestamp;
 use writ_protocol::amendment::Amendment;
 use writ_protocol::audit::Evidence;
+use writ_protocol::builtin::Builtin;
 use writ_protocol::job::Target;
 use writ_protocol::receipt::{End, Outcome, is_in_git};
 
@@ -32,6 +33,7 @@ pub fn note_end(job: &mut JobRecord, attempt: &mut Attempt, execution: &mut Exec
         attempt.output_bytes += execution.receipt.output_bytes;
     }
     note_last(attempt, execution);
+    note_failure(attempt, execution);
     attempt.discards.note(execution);
     if let Some(target) = &execution.receipt.target {
         attempt.denied.join(Amendment::curing(target, &execution.receipt.params, &execution.receipt.ran));
@@ -44,6 +46,20 @@ pub fn note_end(job: &mut JobRecord, attempt: &mut Attempt, execution: &mut Exec
         job.unknown.push(id);
     }
     take_effect(job, attempt, execution);
+}
+
+/// The failures of file steps and of a shell's commands are the agent's everyday business.
+fn note_failure(attempt: &mut Attempt, execution: &Execution) {
+    let (receipt, name) = (&execution.receipt, execution.name());
+    let is_step_or_check = matches!(receipt.target, Some(Target::Step(_) | Target::Check(_)));
+    if !is_step_or_check || receipt.is_command() || Builtin::named(name).is_some() {
+        return;
+    }
+    if receipt.outcome == Outcome::Succeeded {
+        attempt.failed.take_if(|failed| failed.step == name);
+    } else if attempt.failed.is_none() || !attempt.state.is_final() {
+        attempt.failed = Some(execution.summary());
+    }
 }
 
 /// Notes that an execution whose outcome was unknown did, or did not, take effect.

@@ -136,6 +136,9 @@ impl Inbox {
                 Ok(decided(&item, "answered", "The agent gets your answer when it next asks."))
             }
             Waiting::Unknown { .. } => self.resolve(&item, true, operator).await,
+            Waiting::SignIn { secret, .. } => {
+                Err(needs("a sign-in", &format!("Run `writ secret login {secret}`.")))
+            }
             Waiting::PinChanged { .. } => {
                 let recheck = async move |turn: &Turn| self.work.recheck_pins(turn).await;
                 self.work.in_operator_turn(&key_of(&item), recheck).await?;
@@ -165,6 +168,14 @@ impl Inbox {
                 return self.send_back(&item, &reason, operator);
             }
             Waiting::Unknown { .. } => return self.resolve(&item, false, operator).await,
+            Waiting::SignIn { .. } => {
+                self.journal.write(|| self.journal.set_meta(&super::items::dismissed(id), ""))?;
+                return Ok(decided(
+                    &item,
+                    "dismissed",
+                    "Taken off the inbox. The secret is still not renewed.",
+                ));
+            }
             Waiting::PinChanged { .. } => {
                 self.work.dismiss_pin_change(&GrantId::new(id))?;
                 return Ok(decided(&item, "dismissed", "Taken off the inbox. The job still only reads."));

@@ -10,6 +10,7 @@ use writ_ipc::clock;
 use writ_protocol::operator::Seen;
 use writ_protocol::receipt::Outcome;
 use writ_protocol::report::{AttemptState, ContractStatus, InboxItem, Waiting};
+use writ_protocol::secret::{Lapse, SecretInfo};
 use writ_protocol::{Code, Digest, Refusal, text};
 
 pub fn not_waiting(id: &str) -> Refusal {
@@ -18,6 +19,11 @@ pub fn not_waiting(id: &str) -> Refusal {
         format!("{} does not wait for a decision.", text::quote(id)),
         "See `writ inbox`.",
     )
+}
+
+/// The name under which the journal notes that the operator has taken an item off the inbox.
+pub(super) fn dismissed(id: &str) -> String {
+    format!("dismissed {id}")
 }
 
 impl Inbox {
@@ -55,6 +61,17 @@ impl Inbox {
                 since: asked_at,
                 waiting: Waiting::Question { question: text },
             });
+        }
+        for SecretInfo { name, login, .. } in
+            self.authority.secrets.list()?.into_iter().filter(|secret| !secret.disabled)
+        {
+            let Some(Lapse { since, cause }) = login.and_then(|login| login.lapse) else { continue };
+            let digest = Digest::of_json(&(&name, since));
+            let id = format!("s-{}", &digest.hex()[..16]);
+            if self.journal.meta(&dismissed(&id))?.is_none() {
+                let waiting = Waiting::SignIn { secret: name, cause };
+                items.push(InboxItem { id, digest, agent: String::new(), job: None, since, waiting });
+            }
         }
         items.sort_by_key(|item| item.since);
         Ok(items)

@@ -5,8 +5,9 @@ use crate::launcher::terminal::Terminal;
 use sha2::{Digest as _, Sha256};
 use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use writ_egress::scrub::Scrubber;
 use writ_protocol::Digest;
@@ -26,6 +27,17 @@ pub struct Live {
 }
 
 impl Live {
+    pub fn is_withheld(&self) -> bool {
+        self.is_withheld.get()
+    }
+
+    /// The exact bytes from `offset` on, as far as they are in the head. `None` if only the artifact has more.
+    pub fn head_from(&self, offset: u64) -> Option<Vec<u8>> {
+        let exact = self.exact.borrow();
+        let rest = exact.head.get(usize::try_from(offset).ok()?..)?;
+        (!rest.is_empty() || exact.tail.is_empty()).then(|| rest.to_vec())
+    }
+
     pub fn text(&self) -> String {
         if self.is_withheld.get() {
             return "This step has a secret and prints terminal codes, so its output is shown when it ends."
@@ -138,6 +150,15 @@ impl Capture {
         let created = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(path));
         self.file = created.ok().filter(|mut file| file.write_all(&self.live.exact.borrow().head).is_ok());
     }
+}
+
+/// A piece of an artifact, and the size of the whole file.
+pub fn read_artifact(path: &Path, offset: u64, length: usize) -> io::Result<(Vec<u8>, u64)> {
+    let file = File::open(path)?;
+    let (size, mut bytes) = (file.metadata()?.len(), vec![0; length]);
+    let count = file.read_at(&mut bytes, offset.min(size))?;
+    bytes.truncate(count);
+    Ok((bytes, size))
 }
 
 /// The beginning and the end of a stream, which do not overlap.

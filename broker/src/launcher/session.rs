@@ -19,7 +19,7 @@ use writ_protocol::ids::ExecutionId;
 use writ_protocol::launch::{DraftName, DraftStart, Reply, Request, Run, Settled, Survey};
 use writ_protocol::receipt::Ran;
 use writ_protocol::report::{DiffPart, DraftSize};
-use writ_protocol::secret::SecretValue;
+use writ_protocol::secret::{SecretValue, Secrets};
 use writ_protocol::shell::Output;
 use writ_protocol::{Code, Digest, Refusal};
 
@@ -36,6 +36,8 @@ pub struct Session {
     pub(super) is_for_a_command: bool,
     /// Who gets a run's output as it comes, besides its capture.
     pub relay: Option<mpsc::Sender<Output>>,
+    /// Brings new values for the secrets of the run in progress.
+    pub renewals: Option<mpsc::Receiver<Secrets>>,
     /// The draft that it works on.
     draft: Option<DraftName>,
     requests: u64,
@@ -58,6 +60,7 @@ impl Session {
             link: AsyncLink::new(stream).map_err(lost)?,
             is_for_a_command: false,
             relay: None,
+            renewals: None,
             draft: None,
             requests: 0,
             in_step: true,
@@ -181,8 +184,17 @@ impl Session {
     }
 
     async fn until_ran(&mut self, output: &mut Capture) -> io::Result<Result<Ran>> {
+        let mut renewals = self.renewals.take();
         loop {
-            match self.receive().await? {
+            let reply = tokio::select! {
+                biased;
+                Some(secrets) = async { renewals.as_mut()?.recv().await } => {
+                    self.link.send(self.requests, &Request::Renew(secrets)).await?;
+                    continue;
+                }
+                reply = self.receive() => reply?,
+            };
+            match reply {
                 Reply::Output(bytes) => self.take_output(bytes, Output::Standard, output).await,
                 Reply::ErrorOutput(bytes) => self.take_output(bytes, Output::Error, output).await,
                 Reply::Ran(ran) => return Ok(Ok(*ran)),

@@ -215,12 +215,13 @@ impl Notices {
         if job.steps.get(Notifier::STEP).is_some_and(|step| step.params.contains_key("link")) {
             params.push(("link", &notice.link));
         }
+        let task = job.task(&target)?;
+        self.authority.renew_tokens(job, task, &[0]).await?;
         let run = Run {
-            execution: random::id('x'),
-            secrets: self.authority.secrets.release(job, job.task(&target)?, &[0], clock::now())?,
-            target,
+            secrets: self.authority.secrets.release(job, task, &[0], clock::now())?,
             params: params.into_iter().map(|(name, value)| (name.to_owned(), json!(value))).collect(),
             idempotency_key: notice.id.clone(),
+            ..Run::new(&random::id('x'), target, clock::now())
         };
         let mut session = self.launcher.open_session()?;
         session.tell(&Request::OpenNotifier).await?;

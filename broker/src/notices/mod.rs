@@ -8,7 +8,7 @@ use crate::authority::Authority;
 use crate::decisions::grants::expiry_warning_time;
 use crate::journal::{Journal, Subject, record};
 use crate::launcher::Launcher;
-use crate::records::{Attempt, Commit, GrantRecord};
+use crate::records::{Attempt, Commit, Execution, GrantRecord};
 use delivery::Failure;
 use serde::{Deserialize, Serialize};
 use writ_ipc::{Layout, clock, random};
@@ -23,6 +23,8 @@ use writ_protocol::{Digest, Timestamp, page, seconds_between, text};
 const MAX_QUEUED: u32 = 1000;
 /// Bytes of a notification with its link. The notifier's parameters take a little more.
 const MAX_TEXT: usize = 1900;
+/// Lines of a failed step's output in a notification.
+const QUOTED_LINES: usize = 4;
 /// After this many failures, about a day's worth, a notification is given up.
 const MAX_TRIES: u32 = 35;
 
@@ -126,13 +128,25 @@ impl Notices {
             AttemptState::NeedsReview => (Topic::Waiting, "Its work waits for review. See `writ inbox`."),
             AttemptState::Blocked => (Topic::Waiting, "The agent is blocked. See `writ inbox`."),
             AttemptState::Released => (Topic::Failed, "The agent gave it up. See `writ status`."),
-            AttemptState::Failed => (Topic::Failed, "It failed. See `writ status`."),
+            AttemptState::Failed => return self.notify(Topic::Failed, &attempt.key, &self.failure(attempt)?),
             _ => return Ok(()),
         };
         match topic {
             Topic::Waiting => self.notify_of_item(topic, &attempt.key, text, &attempt.id),
             _ => self.notify(topic, &attempt.key, text),
         }
+    }
+
+    /// Only of a run with no agent does it quote the output, since an agent could choose that.
+    fn failure(&self, attempt: &Attempt) -> Result<String> {
+        let Some(failed) = attempt.failed.as_ref().filter(|_| attempt.unattended) else {
+            return Ok("It failed. See `writ status`.".to_owned());
+        };
+        let execution: Execution = self.journal.get(&failed.execution)?;
+        let (step, end, lines) =
+            (&failed.step, &execution.receipt.ran.end, execution.last_lines(QUOTED_LINES));
+        let said: String = lines.iter().map(|line| format!(" | {}", line.trim())).collect();
+        Ok(format!("It failed. See `writ status`. `{step}` ended with {end}.{said}"))
     }
 
     /// Nobody reads the results of a scheduled run, so one that ends well with nothing kept would go unnoticed.
@@ -178,8 +192,9 @@ impl Notices {
                 continue;
             }
             let verb = if at > now { "expires" } else { "expired" };
+            let cause = login.lapse.as_ref().map(|lapse| format!(", as {}", lapse.cause)).unwrap_or_default();
             let text = format!(
-                "The secret `{name}` {verb} at {at:.0}. Sign in again with `writ secret login {name}`."
+                "The secret `{name}` {verb} at {at:.0}{cause}. Sign in again with `writ secret login {name}`."
             );
             warnings.push((format!("warned {name} {at}"), text));
         }

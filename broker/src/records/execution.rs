@@ -11,6 +11,10 @@ use writ_protocol::receipt::{Change, Outcome, Receipt};
 use writ_protocol::report::ExecutionSummary;
 use writ_protocol::{Digest, Refusal};
 
+/// Of an execution's last lines: the bytes of one, and how many are writ's own.
+const MAX_LINE: usize = 300;
+const MAX_REMARKS: usize = 3;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(remote = "Self")]
 pub struct Execution {
@@ -41,6 +45,20 @@ pub struct Execution {
 }
 
 impl Execution {
+    /// The end of its output, and then what writ itself has to say of its connections.
+    pub fn last_lines(&self, most: usize) -> Vec<String> {
+        let ran = &self.receipt.ran;
+        let printed: Vec<_> = self.output.lines().filter(|line| !line.trim().is_empty()).collect();
+        let printed = printed[printed.len().saturating_sub(most)..].iter().map(|line| (*line).to_owned());
+        let denied = ran
+            .network
+            .iter()
+            .filter_map(|to| Some(format!("{} is denied: {}.", to.to, to.denied.as_ref()?)));
+        let own =
+            denied.chain(ran.warnings.iter().cloned()).take(MAX_REMARKS).map(|line| format!("writ: {line}"));
+        printed.chain(own).map(|line| writ_protocol::text::clip(&line, MAX_LINE)).collect()
+    }
+
     pub fn name(&self) -> &str {
         self.receipt.name()
     }

@@ -83,6 +83,9 @@ pub struct JobRecord {
     pub occurrences: Vec<Occurrence>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undo_dropped: Option<DroppedUndoData>,
+    /// It is in no list, until it is prepared or granted again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forgotten: bool,
 }
 
 /// A job that is listed for its agent and has not been signed.
@@ -137,6 +140,9 @@ pub struct Attempt {
     pub grant: GrantId,
     pub state: AttemptState,
     pub since: Timestamp,
+    /// `None` for one that an earlier release started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Timestamp>,
     pub note: Option<String>,
     /// Why it failed. Later calls are refused with this.
     pub cause: Option<Refusal>,
@@ -166,6 +172,9 @@ pub struct Attempt {
     pub denied: Amendment,
     /// The executions of the latest call.
     pub last: Vec<ExecutionId>,
+    /// The step or check that failed last, unless it has succeeded since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed: Option<ExecutionSummary>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub draft: Option<DraftRecord>,
 }

@@ -94,6 +94,7 @@ impl Work {
             admission::admit(order, &grant.job, &mut job, &mut attempt, digests, now)?;
         self.journal.check_room()?;
         let secrets = self.authority.secrets.release(&grant.job, task, &grant.approvers, now)?;
+        let ssh = self.authority.secrets.release_ssh_key(task, &grant.approvers, now)?;
 
         let mut execution = self.new_execution(&job, &attempt, Some(order.target.clone()))?;
         let intent = match &order.key {
@@ -146,6 +147,8 @@ impl Work {
                 params: values,
                 secrets,
                 idempotency_key: execution.idempotency_key.clone(),
+                ssh,
+                started: attempt.started_at.unwrap_or(attempt.since),
             })?;
             Ok(execution)
         })

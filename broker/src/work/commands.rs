@@ -65,6 +65,8 @@ impl Work {
             return Err(Refusal::new(Code::Busy, message, "Wait for one, or stop them with work_cancel."));
         }
         let _ = self.make_room(true).await;
+        let grant = self.authorize(turn, &Cause::Command)?.grant;
+        self.authority.renew_tokens(&grant.job, grant.job.task(&shell_step())?, &grant.approvers).await?;
         let (shell, notice) = self.shell(turn).await?;
         self.make_way_for_a_session(true)?;
         let mut session = shell.session_for_a_command(streams.as_ref().map(|streams| &streams.input))?;

@@ -7,15 +7,18 @@ use crate::decisions::proof::Digests;
 use crate::launcher::Session;
 use crate::launcher::output::Capture;
 use crate::records::{Attempt, CommitState, Execution, JobRecord};
-use crate::work::{Activity, Answer, Turn, Work};
+use crate::work::{Activity, Answer, TICK, Turn, Work};
+use std::convert::Infallible;
 use std::time::Duration;
-use writ_ipc::fault;
+use tokio::sync::mpsc;
+use writ_ipc::{clock, fault};
 use writ_protocol::Refusal;
 use writ_protocol::grant::Grant;
 use writ_protocol::ids::{ExecutionId, GrantId};
 use writ_protocol::job::Task;
 use writ_protocol::launch::Request;
 use writ_protocol::receipt::{End, InDraft, Outcome, Ran, Receipt};
+use writ_protocol::secret::Secrets;
 
 pub struct Executed {
     pub execution: Execution,
@@ -43,6 +46,7 @@ impl Work {
         let bound = bound_to_files(&grant.job, order, task);
         let digests =
             if bound.is_empty() { Digests::new() } else { self.digests(turn, &grant, &bound).await? };
+        self.authority.renew_tokens(&grant.job, task, &grant.approvers).await?;
         // The session is opened before admission, so that a launcher that cannot serve the grant costs no action.
         let grant_id = GrantId::new(&grant.id);
         let ran = self.with_session(turn, Some(&grant_id), async |session| {
@@ -108,7 +112,13 @@ impl Work {
             room.then(|| self.output_dir(&receipt.attempt).join(receipt.execution.as_str())),
         );
         self.printing.borrow_mut().insert(receipt.execution.clone(), capture.live.clone());
-        let ran = session.run(&mut capture, activity.stopped()).await;
+        let (renewed, renewals) = mpsc::channel(1);
+        session.renewals = Some(renewals);
+        let ran = tokio::select! {
+            biased;
+            ran = session.run(&mut capture, activity.stopped()) => ran,
+            never = self.keep_tokens_fresh(grant, task, renewed) => match never {},
+        };
         self.printing.borrow_mut().remove(&receipt.execution);
         receipt.ran =
             ran.unwrap_or_else(|why| Ran { end: End::Refused, problem: Some(why), ..Ran::default() });
@@ -127,6 +137,28 @@ impl Work {
         {
             execution.files = None;
         }
+    }
+
+    /// Sends the run's secrets whenever one has been renewed, for this run or for another.
+    async fn keep_tokens_fresh(
+        &self,
+        grant: &Grant,
+        task: Task<'_>,
+        renewed: mpsc::Sender<Secrets>,
+    ) -> Infallible {
+        let (Grant { job, approvers, .. }, mut sent) = (grant, Secrets::new());
+        while !renewed.is_closed() && self.authority.uses_short_tokens(job, task) {
+            // A token that cannot be renewed shows in what the server answers the step.
+            let _ = self.authority.renew_tokens(job, task, approvers).await;
+            if let Ok(secrets) = self.authority.secrets.release(job, task, approvers, clock::now())
+                && secrets != sent
+            {
+                sent = secrets;
+                let _ = renewed.send(sent.clone()).await;
+            }
+            tokio::time::sleep(TICK).await;
+        }
+        std::future::pending().await
     }
 
     pub(super) fn may_commit(&self, turn: &Turn, cause: &Cause) -> Result<()> {

@@ -3,12 +3,13 @@
 use crate::Result;
 use crate::authority::NewGrant;
 use crate::decisions::transition::Trigger;
-use crate::journal::Subject;
-use crate::records::{GrantRecord, JobRecord, Prepared};
+use crate::journal::{Record, Subject};
+use crate::records::{Execution, GrantRecord, JobRecord, Prepared};
 use crate::work::Work;
 use writ_protocol::audit::Audit;
 use writ_protocol::ids::GrantId;
 use writ_protocol::report::{GrantReport, GrantState};
+use writ_protocol::{Code, Refusal};
 
 /// The ways in which a grant ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,12 +48,41 @@ impl Work {
                 job.workspace = grant.job.workspace.as_ref().map(|workspace| workspace.root.path.clone());
                 job.has_drafts = grant.job.draft;
                 job.grant = Some(id.clone());
+                job.forgotten = false;
             })?;
             self.carry_attempt_over(&job, &grant)?;
             self.start_schedule(key, &grant)
         })?;
         self.end_shell_that_cannot_follow(key, &grant);
         Ok(record.report)
+    }
+
+    /// Takes a job out of the lists. One that is out of sight must have no authority, so a grant that outlives the
+    /// job's work is revoked, and returned.
+    pub fn forget_job(&self, job: &JobRecord, operator: u32) -> Result<Option<GrantId>> {
+        let (attempt, id) = (self.journal.attempt_of(job)?, &job.id);
+        let live = self.journal.grant_of(job)?.filter(GrantRecord::is_open).map(|grant| grant.report.id);
+        let is_open =
+            attempt.as_ref().is_some_and(|attempt| !attempt.state.is_final() || !attempt.cleanup.is_empty());
+        let has_work_ahead = live.is_some() && (attempt.is_none() || job.due.or(job.next_due).is_some());
+        let is_unsettled =
+            self.journal.open_ones::<Execution>()?.iter().any(|execution| execution.key == job.key);
+        let next = if has_work_ahead || (is_open && live.is_some()) {
+            format!("End it first, with `writ grants revoke {id}`.")
+        } else if is_open || is_unsettled {
+            format!("Settle what `writ status {id}` shows first.")
+        } else {
+            return self.journal.write(|| {
+                if let Some(grant) = &live {
+                    self.end_grant(grant, GrantEnd::Revoked, "its job was forgotten", Some(operator))?;
+                }
+                self.journal.delete::<Prepared>(&job.key)?;
+                self.journal.update(&job.key, |job: &mut JobRecord| job.forgotten = true)?;
+                self.journal.event(Subject::job(&job.key).by(operator), Audit::JobForgotten {})?;
+                Ok(live.clone())
+            });
+        };
+        Err(Refusal::new(Code::Busy, format!("`{id}` has not ended."), next))
     }
 
     /// Ends a live grant, its running step and its attempt. An expired one can still be revoked,

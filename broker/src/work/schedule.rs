@@ -97,15 +97,47 @@ impl Work {
                 } else if self.slot(&key).activity().is_some() && job.running.is_some() {
                     self.miss_due(&key, "the run before it was still going")?;
                 } else {
-                    self.open_occurrence(&job, due)?;
+                    self.open_occurrence(&job, due, None)?;
                 }
             }
             Ok(())
         })
     }
 
+    /// Opens one more occurrence, now. Unlike one of the schedule's, it overtakes nothing.
+    pub fn run_now(&self, mut job: JobRecord, operator: u32) -> Result<Occurrence> {
+        let (grant, id) = (self.authority.grant_for(&job)?, &job.id);
+        if grant.job.schedule.is_none() {
+            let next = "Its agent starts it. To have writ run it, give it a `schedule` and `on_schedule`.";
+            return Err(Refusal::new(Code::NotDue, format!("`{id}` has no schedule."), next));
+        }
+        let is_at_work = |attempt: Attempt| !attempt.state.is_final() || !attempt.cleanup.is_empty();
+        if job.due.is_some() || self.journal.attempt_of(&job)?.is_some_and(is_at_work) {
+            let next = format!("Wait for it, or end it with `writ release {id}`.");
+            return Err(Refusal::new(Code::Busy, format!("A run of `{id}` is due, or has not ended."), next));
+        }
+        if let Some(unknown) = job.unknown.first() {
+            let message = format!("It is unknown whether {unknown}, of the last run, took effect.");
+            return Err(Refusal::new(
+                Code::ReconciliationRequired,
+                message,
+                "Settle that first: `writ inbox`.",
+            ));
+        }
+        self.check_order(&job, &grant)?;
+        self.check_workspace_free(&job)?;
+        let occurrence = Occurrence { due: clock::now(), outcome: "due".into() };
+        job.due = Some(occurrence.due);
+        push_recent(&mut job.occurrences, occurrence.clone(), LISTED);
+        self.journal.write(|| {
+            self.journal.put(&job)?;
+            self.open_occurrence(&job, occurrence.due, Some(operator))
+        })?;
+        Ok(occurrence)
+    }
+
     /// Opens an occurrence. Nothing that the last one left behind blocks it, but for a half-applied commit.
-    fn open_occurrence(&self, job: &JobRecord, due: Timestamp) -> Result<()> {
+    fn open_occurrence(&self, job: &JobRecord, due: Timestamp, operator: Option<u32>) -> Result<()> {
         let why =
             Refusal::new(Code::NotRunning, "The next occurrence came before it ended.", "Call work_start.");
         self.end_attempt(job, Trigger::Overtake, &why)?;
@@ -114,7 +146,7 @@ impl Work {
             job.replay_window += 1;
             job.unknown.retain(|id| half_applied.iter().any(|execution| execution.receipt.execution == *id));
         })?;
-        self.journal.event(Subject::job(&job.key), Audit::OccurrenceDue { due })
+        self.journal.event(Subject::job(&job.key).by(operator), Audit::OccurrenceDue { due })
     }
 
     fn why_unused(&self, job: &JobRecord, grant: &Grant) -> String {

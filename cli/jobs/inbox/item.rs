@@ -134,6 +134,13 @@ pub fn open_part(
             page.quoted(question);
             page.heading("An answer is only words: it grants nothing.");
         }
+        Waiting::SignIn { secret, cause } => {
+            page.heading(format!("Sign-in {id}: the secret {secret} is no longer renewed"));
+            page.row("cause", cause);
+            page.heading(format!(
+                "Sign in again with `writ secret login {secret}`. Rejecting this only takes it off the inbox."
+            ));
+        }
         Waiting::PinChanged { cause } => {
             page.heading(format!("Pin {id}: agent {agent} can only read in {job}"));
             page.quoted(cause);

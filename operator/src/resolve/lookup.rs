@@ -39,8 +39,9 @@ pub fn look_up(draft: Draft, folder: &Path, person: &Person) -> Result<Job, Vec<
             Err(error) => faults.push(unreadable(format!("services.{name}.ca"), &file, &error)),
         }
     }
-    if let Some(schedule) = &mut job.schedule {
-        faults.extend(time_zone(&mut schedule.timezone, lines.has("timezone")).err());
+    if let Some(zone) = job.schedule.as_mut().map(|schedule| &mut schedule.timezone).or(job.timezone.as_mut())
+    {
+        faults.extend(time_zone(zone, lines.has("timezone")).err());
     }
 
     let steps = job.steps.iter_mut().map(|(name, step)| (format!("steps.{name}"), &mut step.action));

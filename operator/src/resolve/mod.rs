@@ -9,6 +9,7 @@ pub mod patterns;
 mod person;
 pub(crate) mod pins;
 pub mod programs;
+mod streams;
 mod submission;
 pub(crate) mod workspace;
 
@@ -125,6 +126,7 @@ impl Resolver {
     fn faults(&self, job: &Job) -> Vec<Fault> {
         let mut faults = rules::resolved(job, &[self.approver]);
         faults.extend(reaches_instance(&self.directory, job));
+        faults.extend(streams::faults(job, self.approver));
         if faults.is_empty() { patterns::faults(job) } else { faults }
     }
 }

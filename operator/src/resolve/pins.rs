@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use writ_protocol::job::{Job, Pin};
 use writ_protocol::rules::{self, Fault, below};
-use writ_protocol::{Refusal, params, text};
+use writ_protocol::{Refusal, now, params, text};
 use writ_workspace::survey;
 
 /// Half of what a resolved job may take.
@@ -71,10 +71,16 @@ pub fn matches(patterns: &[String], path: &str) -> bool {
     matchers.into_iter().any(|glob| Path::new(path).ancestors().any(|ancestor| glob.is_match(ancestor)))
 }
 
-/// The workspace's files that are a program, an argument or the value in `--option=value`.
+/// The workspace's files that are a program, an argument, the value in `--option=value` or a `stdin`.
 fn named_files(job: &Job, root: &str) -> BTreeSet<String> {
     let mut files = BTreeSet::new();
     for (action, command) in job.commands() {
+        // The input of a program that has a secret is pinned even before it exists.
+        let is_pinned =
+            |input: &&String| !action.reach.secrets.is_empty() || Path::new(root).join(input).is_file();
+        files.extend(
+            action.stdin.iter().filter(|input| now::slots(input).next().is_none()).filter(is_pinned).cloned(),
+        );
         let values = command.args.iter().filter_map(|argument| Some(argument.split_once('=')?.1));
         for word in std::iter::once(&command.program).chain(&command.args).map(String::as_str).chain(values) {
             let path = Path::new(root).join(action.cwd.as_deref().unwrap_or_default()).join(word);

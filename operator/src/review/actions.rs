@@ -15,7 +15,11 @@ pub fn step(name: &str, step: &Step) -> Section {
         entries.row(&format!("{{{name}}}"), allowed_values(param));
         entries.quote(&param.description);
     }
+    entries.list("saves output", &step.stdout);
     entries.row("may change", super::patterns(&step.write));
+    if step.irreversible {
+        entries.row("no undo", "nothing is kept from which its changes could be taken back");
+    }
     entries.list("only after", &step.requires);
     if let Some(rate) = step.rate {
         entries.row("at most", format!("{} in {}", count(rate.count, "time"), text::duration(rate.per)));
@@ -88,6 +92,9 @@ fn filled_http(job: &Job, http: &Http, values: &Values, entries: &mut Entries) {
     };
     let url = job.services.get(&http.service).map_or("", |service| &service.url);
     entries.row("sends", format!("{} {} to {}", request.method, word(&target), word(url)));
+    for (name, value) in request.headers.iter().filter(|(name, _)| http.headers.contains_key(name)) {
+        entries.row("header", format!("{name}: {}", word(value)));
+    }
     if let Some(body) = request.body {
         entries.row("body", body);
     }
@@ -114,6 +121,7 @@ fn surroundings(action: &Action, entries: &mut Entries) {
 /// Where an action runs, and what it can reach.
 fn reach(action: &Action, entries: &mut Entries) {
     entries.list("in", &action.cwd);
+    entries.list("input", &action.stdin);
     env(&action.env, entries);
     let reach = &action.reach;
     if reach.system {
@@ -128,6 +136,7 @@ fn reach(action: &Action, entries: &mut Entries) {
     entries.list("hosts", &reach.net);
     entries.list("services", &reach.services);
     entries.list("sockets", &reach.sockets);
+    entries.list("ssh key", &reach.ssh);
     for (variable, secret) in &reach.secrets {
         entries.row("secret", format!("{secret}, in ${variable}"));
     }
@@ -141,9 +150,16 @@ fn http(http: &Http, entries: &mut Entries) {
     for (name, value) in &http.query {
         entries.row("query", format!("{}={}", word(name), word(value)));
     }
+    for (name, value) in &http.headers {
+        entries.row("header", format!("{name}: {}", word(value)));
+    }
     if let Some(json) = &http.json {
         entries.row("body", text::json(json));
     }
+    for (name, value) in http.form.iter().flatten() {
+        entries.row("form", format!("{}={}", word(name), word(value)));
+    }
+    entries.list("body", &http.body);
     if !http.ok_status.is_empty() {
         entries.row("succeeds on", format!("status {}", any_of(&http.ok_status)));
     }

@@ -161,6 +161,7 @@ fn terms(job: &Job, has_cgroups: bool, now: Timestamp) -> Section {
         };
         entries.row("each time", each);
     }
+    entries.list("time zone", &job.timezone);
     if !job.on_failure.is_empty() {
         let remedy = |name: &String| {
             if name == UNDO { "undoes the changes".to_owned() } else { format!("runs {name}") }

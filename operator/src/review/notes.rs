@@ -36,8 +36,10 @@ pub fn notes(job: &Job, circumstances: &Circumstances) -> Vec<String> {
     }
     for name in secrets_named(job) {
         if !secrets.iter().any(|secret| secret.name == *name) {
+            let is_ssh_key = job.actions().any(|(_, action)| action.reach.ssh.as_ref() == Some(name));
+            let receiver = if is_ssh_key { "ssh://HOST --host-key FILE" } else { "ORIGIN_OR_PROGRAM" };
             notes.push(format!(
-                "The secret {name} is not set yet: `writ secret set {name} --for ORIGIN_OR_PROGRAM`."
+                "The secret {name} is not set yet: `writ secret set {name} --for {receiver}`."
             ));
         }
     }
@@ -59,7 +61,8 @@ pub fn doubts(job: &Job, circumstances: &Circumstances) -> Vec<String> {
 }
 
 pub fn secrets_named(job: &Job) -> BTreeSet<&String> {
-    let of_actions = job.actions().flat_map(|(_, action)| action.reach.secrets.values());
+    let of_actions =
+        job.actions().flat_map(|(_, action)| action.reach.secrets.values().chain(&action.reach.ssh));
     let of_services = job.services.values().flat_map(|service| &service.secret);
     of_actions.chain(of_services).collect()
 }

@@ -59,6 +59,7 @@ pub fn of(job: &Job) -> Vec<Risk> {
     }
     network(job, &mut add);
     writes(job, &mut add);
+    saved(job, &mut add);
     for path in job.trees().filter(|tree| is_private(job, tree)) {
         add(
             Kind::Reads,
@@ -123,6 +124,13 @@ fn reach(job: &Job, name: &str, action: &Action, add: &mut impl FnMut(Kind, Stri
         add(
             Kind::Secrets,
             format!("{name}: its program is given the secret {}.", list(reach.secrets.values())),
+        );
+    }
+    if let Some(key) = &reach.ssh {
+        let powers = "It can do there all that the key may, and can sign commits with it.";
+        add(
+            Kind::Secrets,
+            format!("{name}: logs in with the ssh key {key}, at the hosts that this is bound to. {powers}"),
         );
     }
     for service in reach.services.iter().filter_map(|service| job.services.get(service)) {
@@ -193,6 +201,25 @@ fn writes(job: &Job, add: &mut impl FnMut(Kind, String)) {
             Kind::Writes,
             "It may change any file that is not pinned or hidden, build scripts too.".to_owned(),
         );
+    }
+}
+
+fn saved(job: &Job, add: &mut impl FnMut(Kind, String)) {
+    let saved = job.saved_with_secrets();
+    if !saved.is_empty() {
+        let readers =
+            job.actions().filter(|(_, action)| action.work.command().is_some()).map(|(name, _)| name);
+        add(
+            Kind::Secrets,
+            format!(
+                "A program with a secret saves {}, unscrubbed. The file steps cannot read that; {} can.",
+                list(&saved),
+                readers.collect::<Vec<_>>().join(", ")
+            ),
+        );
+    }
+    for (name, step) in job.steps.iter().filter(|(_, step)| step.irreversible && !step.write.is_empty()) {
+        add(Kind::Writes, format!("{name}: its changes to {} cannot be undone.", list(&step.write)));
     }
 }
 

@@ -79,6 +79,9 @@ pub struct Reach {
     pub system: bool,
     /// With `system`, who to run as instead of the job's own uid.
     pub user: Option<SystemUser>,
+    /// The secret whose ssh key it may use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ssh: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +96,10 @@ pub struct SystemUser {
 impl Reach {
     pub fn is_outside(&self) -> bool {
         *self != Self::default()
+    }
+
+    pub fn needs_egress(&self) -> bool {
+        !self.net.is_empty() || !self.services.is_empty() || self.ssh.is_some()
     }
 }
 

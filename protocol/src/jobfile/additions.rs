@@ -1,7 +1,7 @@
 //! The parts of an amendment that are written as in a job file.
 
 use super::table::{Reader, Table};
-use super::{MAX_FAULTS, decode, read, syntax};
+use super::{MAX_FAULTS, complete_writes, decode, read, syntax};
 use crate::job::{Job, Limits, Step};
 use crate::rules::Fault;
 use serde_json::{Map, Value, json};
@@ -14,10 +14,8 @@ pub fn further_steps(text: &str, job: &Job) -> Result<BTreeMap<String, Step>, Ve
     let mut steps: BTreeMap<String, Step> = read_only(text, "steps", |table| {
         table.or_empty("steps", |field| field.map(|name, field| read::step(name, field, &mut heirs)))
     })?;
-    for name in heirs {
-        let write = job.workspace.iter().flat_map(|workspace| workspace.write.clone()).collect();
-        steps.entry(name).and_modify(|step| step.write = write);
-    }
+    let write = job.workspace.as_ref().map_or(&[][..], |workspace| &workspace.write);
+    complete_writes(&mut steps, &heirs, write);
     let taken = steps.keys().filter(|name| job.actions().any(|(known, _)| known == *name));
     let mut faults: Vec<_> = taken
         .map(|name| {

@@ -6,9 +6,9 @@ mod read;
 mod table;
 mod units;
 
-use crate::job::{Job, SHELL};
+use crate::job::{Job, SHELL, Step};
 use crate::rules::{self, Fault};
-use crate::text;
+use crate::{now, text};
 use std::collections::BTreeMap;
 use std::fmt;
 use toml::de::DeTable;
@@ -119,10 +119,19 @@ fn parse_with(bytes: &[u8], more: impl Fn(&Draft) -> Vec<Fault>) -> Result<Draft
     }
     // Only now, so that a fault in the job's `write` is reported once.
     let write = draft.job.workspace.as_ref().map(|workspace| workspace.write.clone()).unwrap_or_default();
-    for name in heirs {
-        draft.job.steps.entry(name).and_modify(|step| step.write.clone_from(&write));
-    }
+    complete_writes(&mut draft.job.steps, &heirs, &write);
     Ok(draft)
+}
+
+/// Gives the job's `write` to the `heirs`, which have none of their own, and lets each step write its `stdout`.
+fn complete_writes(steps: &mut BTreeMap<String, Step>, heirs: &[String], write: &[String]) {
+    for (name, step) in steps {
+        if heirs.contains(name) {
+            step.write = write.to_vec();
+        }
+        let saved = step.stdout.as_deref().map(now::pattern);
+        step.write.extend(saved.filter(|pattern| !step.write.contains(pattern)));
+    }
 }
 
 /// The text, with `\n` for line ends, from UTF-8 or from UTF-16 that has a byte order mark.

@@ -6,6 +6,7 @@ use crate::job::{
     Action, Check, Command, Directory, Http, Job, Limits, Pin, Reach, SHELL, Schedule, Service, Step,
     SystemUser, Work, Workspace,
 };
+use crate::now;
 use crate::params::{self, DEFAULT_MAX_LENGTH, Kind, Param, Piece};
 use crate::text::{self, quote};
 use std::collections::BTreeMap;
@@ -15,6 +16,10 @@ const DEFAULT_LIFETIME: u64 = 8 * 3600;
 /// A host's own tools send several commands for each file that they read, and one a second for each process that they watch.
 const DEFAULT_ACTIONS_WITH_A_SHELL: u64 = 100_000;
 const DEFAULT_TIMEOUT: u64 = 10 * 60;
+/// Stands in for the machine's time zone until the job is resolved.
+const UTC: &str = "UTC";
+const NO_SCHEDULE: &str = "The job has no schedule.";
+const ADD_A_SCHEDULE: &str = "Add one such as schedule = \"0 3 * * *\", or remove this.";
 
 /// The draft, and the steps that have no `write` of their own.
 pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<String>) {
@@ -30,6 +35,7 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<Strin
     if root.contains_key(SHELL) {
         usual_limits.actions = DEFAULT_ACTIONS_WITH_A_SHELL;
     }
+    let timezone = table.get("timezone", Field::text);
     let mut job = Job {
         id,
         title,
@@ -43,7 +49,7 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<Strin
         review: table.or_empty("review", Field::flag),
         approvers: table.get("approvers", Field::number).unwrap_or(1),
         after: table.or_empty("after", Field::texts),
-        schedule: schedule(&mut table),
+        schedule: schedule(&mut table, timezone.as_deref()),
         on_failure: table.or_empty("on_failure", Field::texts),
         services: table
             .or_empty("services", |field| field.map(|name, field| service(name, field, &mut ca_files))),
@@ -51,6 +57,11 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<Strin
         checks: table.or_empty("checks", |field| field.map(|_, field| check(field))),
         ..Job::default()
     };
+    if job.schedule.is_none() && now::is_used(&job) {
+        job.timezone = Some(timezone.unwrap_or_else(|| UTC.to_owned()));
+    } else if timezone.is_some() && !root.contains_key("schedule") {
+        table.fault("timezone", NO_SCHEDULE, ADD_A_SCHEDULE);
+    }
     let shell = table.get(SHELL, |field| shell(field, &mut heirs));
     let draft = table.get("draft", Field::flag);
     job.draft = draft.unwrap_or(shell.is_some());
@@ -64,9 +75,8 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<Strin
         "attempts" | "actions" | "duration" | "lease" | "output" | "memory" | "processes" | "disk" => {
             Some("It belongs under [limits].")
         }
-        "run" | "http" | "net" | "timeout" | "cwd" | "secrets" | "sockets" | "system" | "user" => {
-            Some("It belongs under [steps.NAME] or [checks.NAME].")
-        }
+        "run" | "http" | "net" | "timeout" | "cwd" | "secrets" | "sockets" | "system" | "user" | "ssh"
+        | "stdin" | "stdout" | "undo" => Some("It belongs under [steps.NAME] or [checks.NAME]."),
         _ => None,
     });
     (Draft { job, agent, ca_files, lines: Lines::default() }, heirs)
@@ -100,6 +110,10 @@ fn at_top(key: &str) -> Option<&'static str> {
 
 fn patterns(field: &Field<'_>) -> Option<Vec<String>> {
     field.list(|item| Some(units::path_pattern(&item.text()?)))
+}
+
+fn file(field: &Field<'_>) -> Option<String> {
+    Some(units::path(&field.text()?))
 }
 
 fn directories(field: &Field<'_>) -> Option<Vec<String>> {
@@ -156,20 +170,17 @@ pub fn limits(field: &Field<'_>, default: Limits) -> Option<Limits> {
     Some(limits)
 }
 
-fn schedule(table: &mut Table<'_>) -> Option<Schedule> {
-    let (cron, timezone, steps) = (table.take("schedule"), table.take("timezone"), table.take("on_schedule"));
+fn schedule(table: &mut Table<'_>, timezone: Option<&str>) -> Option<Schedule> {
+    let (cron, steps) = (table.take("schedule"), table.take("on_schedule"));
     let Some(cron) = cron else {
-        for field in timezone.iter().chain(&steps) {
-            field.fault(
-                "The job has no schedule.",
-                "Add one such as schedule = \"0 3 * * *\", or remove this.",
-            );
+        if let Some(field) = steps {
+            field.fault(NO_SCHEDULE, ADD_A_SCHEDULE);
         }
         return None;
     };
     Some(Schedule {
         cron: cron.text()?.split_whitespace().collect::<Vec<_>>().join(" "),
-        timezone: timezone.and_then(|field| field.text()).unwrap_or_else(|| "UTC".to_owned()),
+        timezone: timezone.unwrap_or(UTC).to_owned(),
         steps: steps.and_then(|field| field.texts()).unwrap_or_default(),
     })
 }
@@ -205,6 +216,8 @@ pub fn step(name: &str, field: &Field<'_>, heirs: &mut Vec<String>) -> Option<St
         hold: table.or_empty("hold", Field::flag),
         read_only: table.or_empty("read_only", Field::flag),
         readback: table.get("readback", command),
+        stdout: table.get("stdout", file),
+        irreversible: table.get("undo", Field::flag) == Some(false),
     };
     unfilled_slots(&table, &step);
     table.finish(|key| match key {
@@ -258,9 +271,8 @@ fn shell(field: &Field<'_>, heirs: &mut Vec<String>) -> Option<Step> {
     step.action.reach.services = table.or_empty("services", Field::texts);
     table.finish(|key| match key {
         "secrets" => Some("A shell gets no secret, as any command could print it. Use a service."),
-        "run" | "system" | "user" | "sockets" | "hold" | "rate" | "requires" | "required" | "readback" => {
-            Some("It belongs to a named step, under [steps.NAME].")
-        }
+        "run" | "system" | "user" | "sockets" | "hold" | "rate" | "requires" | "required" | "readback"
+        | "ssh" => Some("It belongs to a named step, under [steps.NAME]."),
         _ => at_top(key),
     });
     Some(step)
@@ -277,7 +289,7 @@ fn check(field: &Field<'_>) -> Option<Check> {
         share_cache: table.or_empty("share_cache", Field::flag),
     };
     table.finish(|key| match key {
-        "params" | "write" | "requires" | "rate" | "hold" | "read_only" | "readback" => {
+        "params" | "write" | "requires" | "rate" | "hold" | "read_only" | "readback" | "stdout" | "undo" => {
             Some("It belongs to a step: a check takes no parameters and changes nothing.")
         }
         _ => at_top(key),
@@ -288,7 +300,7 @@ fn check(field: &Field<'_>) -> Option<Check> {
 fn action(table: &mut Table<'_>) -> Action {
     let work = match (table.take("run"), table.take("http")) {
         (Some(run), None) => command(&run).map(Work::Run),
-        (None, Some(request)) => http(&request).map(Work::Http),
+        (None, Some(request)) => http(&request).map(|http| Work::Http(http.into())),
         (Some(_), Some(_)) => {
             table.fault("run", "There is an `http` too.", "Keep one of them.");
             None
@@ -314,6 +326,7 @@ fn action(table: &mut Table<'_>) -> Action {
             gid: 0,
             groups: Vec::new(),
         }),
+        ssh: table.get("ssh", Field::text),
     };
     if let Some(Work::Http(http)) = &work
         && !http.service.is_empty()
@@ -329,6 +342,7 @@ fn action(table: &mut Table<'_>) -> Action {
         ok_exit: table.get("ok_exit", |field| field.list(Field::number)).unwrap_or_else(|| vec![0]),
         timeout: table.get("timeout", seconds).unwrap_or(DEFAULT_TIMEOUT),
         reach,
+        stdin: table.get("stdin", file),
     }
 }
 
@@ -355,7 +369,10 @@ fn http(field: &Field<'_>) -> Option<Http> {
         method: table.required("method", "POST").unwrap_or_default().to_ascii_uppercase(),
         path: table.get("path", Field::text).unwrap_or_else(|| "/".to_owned()),
         query: table.or_empty("query", Field::words),
+        headers: table.or_empty("headers", Field::words),
         json: table.get("json", Field::json),
+        form: table.get("form", Field::words),
+        body: table.get("body", Field::text),
         ok_status: table.or_empty("ok_status", |field| field.list(Field::number)),
         ok_json: table.or_empty("ok_json", |field| field.map(|_, field| field.json())),
     };

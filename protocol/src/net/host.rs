@@ -1,6 +1,7 @@
 //! Hosts, ports and addresses, each in one spelling, and which of them a step may reach.
 
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -13,7 +14,7 @@ pub enum Host {
 
 impl Host {
     /// Reads a host as a browser would, so `0x7f.1` is an address and not a name.
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         match url::Host::parse(text).ok()? {
             url::Host::Ipv4(address) => Some(Self::Address(address.into())),
             url::Host::Ipv6(address) => Some(Self::Address(address.to_canonical())),
@@ -64,6 +65,12 @@ impl Endpoint {
         let (host, digits) = text.rsplit_once(':')?;
         let port = digits.parse().ok().filter(|&port| port != 0 && !digits.starts_with('+'))?;
         Some(Self { host: Host::parse(host)?, port })
+    }
+
+    /// As OpenSSH's `known_hosts` names it.
+    pub fn as_known_host(&self) -> String {
+        let host = self.host.to_string().replace(['[', ']'], "");
+        if self.port == 22 { host } else { format!("[{host}]:{}", self.port) }
     }
 }
 
@@ -145,9 +152,15 @@ impl Hosts {
         is_public(ip) || self.exact.contains(&Endpoint { host: Host::Address(ip), port: address.port() })
     }
 
-    /// The entries that name the machine's own loopback.
-    pub fn loopback(&self) -> impl Iterator<Item = &Endpoint> {
-        self.exact.iter().filter(|endpoint| endpoint.host.is_loopback())
+    /// The ports at which a name is granted.
+    pub fn ports_of(&self, host: &Host) -> BTreeSet<u16> {
+        let all = self.exact.iter().map(|to| to.port).chain(self.suffixes.iter().map(|(_, port)| *port));
+        all.filter(|&port| self.allows(&Endpoint { host: host.clone(), port })).collect()
+    }
+
+    /// The entries that need no resolver: addresses, and `localhost`.
+    pub fn literal(&self) -> impl Iterator<Item = &Endpoint> {
+        self.exact.iter().filter(|endpoint| !endpoint.host.literal().is_empty())
     }
 }
 

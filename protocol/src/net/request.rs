@@ -1,14 +1,17 @@
-//! The request of an `http` action. Parameters fill path segments, query values and JSON strings,
-//! each encoded for its place; the origin, the method and the headers have no template at all.
+//! The request of an `http` action. Parameters fill path segments and the values in the query, the headers and the
+//! body, each encoded for its place. The origin, the method and all names have no template.
 
 use super::path::{self, Allow, Path};
+use super::service::{SECRET_SLOT, belongs_to_connection, credential_header, is_header_name, misleads};
 use crate::job::{Http, Job, Service};
-use crate::params::{self, Param, Piece, Values};
+use crate::params::{self, Kind, Param, Piece, Values};
 use crate::rules::Fault;
 use crate::{Code, Refusal, text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
+
+const FORM: &str = "application/x-www-form-urlencoded";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -17,7 +20,8 @@ pub struct Request {
     /// Below the service's URL, and allowed by it.
     pub path: String,
     pub query: Option<String>,
-    /// JSON.
+    /// With a `Content-Type` if there is a body.
+    pub headers: Vec<(String, String)>,
     pub body: Option<String>,
 }
 
@@ -27,16 +31,42 @@ pub fn request(job: &Job, http: &Http, values: &Values) -> Result<Request, Refus
         let next = "A value in a path must be one plain segment that the service allows.";
         Refusal::new(Code::InvalidParams, format!("Wrong parameters: {why}."), next)
     })?;
+    let (content_type, body) = body(http, values).unzip();
+    let mut headers = Vec::new();
+    for (name, template) in &http.headers {
+        let value = fill(template, values);
+        if value.contains(char::is_control) {
+            let message = format!("Wrong parameters: the header `{name}` would hold a control character.");
+            return Err(Refusal::new(Code::InvalidParams, message, "Give one line of text."));
+        }
+        headers.push((name.clone(), value));
+    }
+    if let Some(content_type) = content_type.filter(|_| own_content_type(http).is_none()) {
+        headers.push(("Content-Type".to_owned(), content_type.to_owned()));
+    }
+    let query = (!http.query.is_empty()).then(|| pairs(&http.query, values));
+    Ok(Request { method: http.method.clone(), path: path.to_string(), query, headers, body })
+}
+
+/// Comes after its usual type.
+fn body(http: &Http, values: &Values) -> Option<(&'static str, String)> {
+    match (&http.json, &http.form, &http.body) {
+        (Some(json), ..) => Some(("application/json", fill_json(json, values).to_string())),
+        (_, Some(form), _) => Some((FORM, pairs(form, values))),
+        (.., Some(text)) => Some(("text/plain; charset=utf-8", fill(text, values))),
+        _ => None,
+    }
+}
+
+fn own_content_type(http: &Http) -> Option<&String> {
+    http.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("content-type")).map(|(_, value)| value)
+}
+
+fn pairs(templates: &BTreeMap<String, String>, values: &Values) -> String {
     let pair = |(name, template): (&String, &String)| {
         format!("{}={}", path::encode(name), path::encode(&fill(template, values)))
     };
-    let query = http.query.iter().map(pair).collect::<Vec<_>>().join("&");
-    Ok(Request {
-        method: http.method.clone(),
-        path: path.to_string(),
-        query: (!query.is_empty()).then_some(query),
-        body: http.json.as_ref().map(|template| fill_json(template, values).to_string()),
-    })
+    templates.iter().map(pair).collect::<Vec<_>>().join("&")
 }
 
 fn fill(template: &str, values: &Values) -> String {
@@ -113,13 +143,47 @@ pub(super) fn faults(job: &Job, http: &Http, params: &BTreeMap<String, Param>) -
     {
         add("path", &why, &format!("Add \"{}\" to its `allow`.", text::visible(&own_line(http, is_slot))));
     }
+    if [http.json.is_some(), http.form.is_some(), http.body.is_some()].iter().filter(|given| **given).count()
+        > 1
+    {
+        add("body", "`json`, `form` and `body` are each the whole body", "Keep one of them.");
+    }
+    let is_text = |name: &str| {
+        params.get(name).is_some_and(|param| matches!(param.kind, Kind::String { .. } | Kind::Path))
+    };
+    let has_structure =
+        own_content_type(http).is_some_and(|given| given.contains("json") || given.starts_with(FORM));
+    if has_structure && http.body.as_ref().is_some_and(|body| params::pieces(body, is_text).len() > 1) {
+        add("body", "a parameter could add fields to it", "Use `json` or `form`, which encode each value.");
+    }
     if http.ok_status.iter().any(|status| !(200..600).contains(status)) {
         add("ok_status", "a status is from 200 to 599", "The default is any 2xx.");
     }
     if http.ok_json.keys().any(|pointer| !pointer.is_empty() && !pointer.starts_with('/')) {
         add("ok_json", "each key is a JSON pointer", "Write it like { \"/ok\" = true }.");
     }
+    for (name, value) in &http.headers {
+        if let Some((cause, fix)) = header_fault(job.services.get(&http.service), name, value) {
+            faults.push(Fault::new(format!("headers.{name}"), cause, fix));
+        }
+    }
     faults
+}
+
+fn header_fault(service: Option<&Service>, name: &str, value: &str) -> Option<(&'static str, &'static str)> {
+    let lower = name.to_ascii_lowercase().replace('_', "-");
+    let credential =
+        service.and_then(|service| credential_header(service, "")).map(|(name, _)| name.replace('_', "-"));
+    let is_writs = ["accept-encoding", "content-length", "idempotency-key"].contains(&lower.as_str());
+    if !is_header_name(name) || value.contains(char::is_control) {
+        Some(("It is not a header's name with a value on one line.", "Write it like Accept = \"text/csv\"."))
+    } else if value.contains(SECRET_SLOT) || credential.as_ref() == Some(&lower) {
+        Some(("Only a service sends a secret.", "Put this in the service's `header`."))
+    } else if is_writs || belongs_to_connection(&lower) || misleads(&lower) {
+        Some(("A step cannot set this header.", "Remove it."))
+    } else {
+        None
+    }
 }
 
 #[cfg(test)]

@@ -79,6 +79,19 @@ pub fn belongs_to_connection(name: &str) -> bool {
     hop.contains(&name) || name.starts_with("proxy-")
 }
 
+/// Whether a header could change the method, host or path that a server acts on, or have it
+/// send an echoed secret in pieces or in a form that the scrubber cannot read.
+pub fn misleads(name: &str) -> bool {
+    let starts = ["x-forwarded-", "x-http-method", "x-method", "x-original-", "x-rewrite-"];
+    ["accept-charset", "forwarded", "if-range", "range", "request-range", "x-host"].contains(&name)
+        || starts.iter().any(|start| name.starts_with(start))
+}
+
+pub(super) fn is_header_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
 pub(super) fn faults(service: &Service) -> Vec<Fault> {
     let secret_url = service.url == SECRET_SLOT;
     let in_header = service.header.as_ref().is_some_and(|header| header.contains(SECRET_SLOT));
@@ -127,9 +140,7 @@ pub(super) fn faults(service: &Service) -> Vec<Fault> {
 
 fn header_fault(header: &str) -> Option<String> {
     let (name, value) = header.split_once(':').unwrap_or_default();
-    let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    if !is_name || !(1..=64).contains(&name.len()) || !value.bytes().all(|byte| (b' '..=b'~').contains(&byte))
-    {
+    if !is_header_name(name) || !value.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
         return Some("It is not a name and a value on one line of ASCII.".to_owned());
     }
     // Servers parse these and quote pieces of them, or show them to others.

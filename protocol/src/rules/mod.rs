@@ -7,7 +7,9 @@ mod params;
 mod paths;
 mod schedule;
 mod spelling;
+mod steering;
 mod steps;
+mod streams;
 
 use crate::job::{Job, Limits, Workspace};
 use crate::text::{self, quote};
@@ -103,8 +105,13 @@ pub fn written(job: &Job) -> Vec<Fault> {
     if let Some(schedule) = &job.schedule {
         schedule::check(schedule, &mut found);
     }
+    if let Some(timezone) = &job.timezone {
+        schedule::check_zone(timezone, &mut found);
+    }
     paths::relative(job, &mut found);
     steps::check(job, &mut found);
+    streams::check(job, &mut found);
+    steering::check(job, &mut found);
     drafts::check(job, &mut found);
     params::check(job, &mut found);
     found.0.extend(crate::net::faults(job));

@@ -98,7 +98,7 @@ pub(super) fn relative(job: &Job, found: &mut Faults) {
     }
 }
 
-fn stays_inside(job: &Job, key: &str, path: &str, found: &mut Faults) -> bool {
+pub(super) fn stays_inside(job: &Job, key: &str, path: &str, found: &mut Faults) -> bool {
     let shown = quote(path);
     if job.workspace.is_none() {
         found.add(key, "The job has no workspace.", "Add workspace = \".\" at the top, or remove this.");

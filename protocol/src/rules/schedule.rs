@@ -45,12 +45,16 @@ pub(super) fn check(schedule: &Schedule, found: &mut Faults) {
         let fix = "Give minute, hour, day, month and weekday: \"0 3 * * *\" is every day at 03:00.";
         found.add("schedule", format!("{} is not a schedule: {why}.", quote(&schedule.cron)), fix);
     }
+    check_zone(&schedule.timezone, found);
+}
+
+pub(super) fn check_zone(timezone: &str, found: &mut Faults) {
     let is_part = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphabetic())
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "_+-".contains(c))
     };
-    if schedule.timezone.len() > MAX_NAME || !schedule.timezone.split('/').all(is_part) {
-        let cause = format!("{} is not the name of a time zone.", quote(&schedule.timezone));
+    if timezone.len() > MAX_NAME || !timezone.split('/').all(is_part) {
+        let cause = format!("{} is not the name of a time zone.", quote(timezone));
         found.add("timezone", cause, "Use a name such as \"Europe/Paris\" or \"UTC\".");
     }
 }

@@ -36,7 +36,7 @@ pub(super) fn check(job: &Job, found: &mut Faults) {
         }
     }
     for (key, it) in actions(job) {
-        action(job, &key, it, found);
+        action(&key, it, found);
     }
     for (key, _, command) in commands(job) {
         if command.program.is_empty() {
@@ -120,7 +120,7 @@ fn requires_itself(job: &Job, name: &str) -> bool {
     seen.contains(name)
 }
 
-fn action(job: &Job, key: &str, action: &Action, found: &mut Faults) {
+fn action(key: &str, action: &Action, found: &mut Faults) {
     found.env(&format!("{key}.env"), &action.env);
     found.range(&format!("{key}.timeout"), action.timeout, 1, MAX_LIFETIME, text::duration);
     found.count(&format!("{key}.ok_exit"), action.ok_exit.len());
@@ -153,14 +153,12 @@ fn action(job: &Job, key: &str, action: &Action, found: &mut Faults) {
         found.variable(&key, variable);
         found.name(&key, secret);
     }
-    let mut writes = job
-        .workspace
-        .iter()
-        .map(|workspace| &workspace.write)
-        .chain(job.steps.values().map(|step| &step.write));
-    if !reach.secrets.is_empty() && writes.any(|patterns| !patterns.is_empty()) {
-        let cause = "`secrets` is not allowed in a job with `write`: the agent could steer the program.";
-        found.add(format!("{key}.secrets"), cause, "Move this to a job of its own, or use a service.");
+    if let Some(key_name) = &reach.ssh {
+        found.name(&format!("{key}.ssh"), key_name);
+        if !runs || reach.system {
+            let cause = "An ssh key is for a program in the sandbox, not for `http` or `system`.";
+            found.add(format!("{key}.ssh"), cause, "Remove one of them.");
+        }
     }
 }
 

@@ -21,6 +21,10 @@ pub enum Receiver {
     Socket(String),
     /// The program may run as a `system` step, and so reach anything.
     System,
+    /// The secret is an ssh key, which may log in to this host.
+    Ssh(Endpoint),
+    /// A public key, as OpenSSH writes it, by which such a host is known.
+    HostKey(Endpoint, String),
 }
 
 impl Receiver {
@@ -40,6 +44,18 @@ impl FromStr for Receiver {
     fn from_str(given: &str) -> Result<Self, String> {
         if let Some(digest) = given.strip_prefix("ca:") {
             return digest.parse().map(Self::Authority);
+        }
+        if let Some(host) = given.strip_prefix("ssh://").map(|host| host.trim_end_matches('/')) {
+            let endpoint = Endpoint::parse(host).or_else(|| Endpoint::parse(&format!("{host}:22")));
+            return endpoint
+                .map(Self::Ssh)
+                .ok_or_else(|| "write `ssh://HOST` or `ssh://HOST:PORT`, with no user".to_owned());
+        }
+        if let Some((host, key)) = given.strip_prefix("host-key:").and_then(|rest| rest.split_once(' ')) {
+            let endpoint = Endpoint::parse(host).filter(|_| !key.contains(char::is_control));
+            return endpoint
+                .map(|host| Self::HostKey(host, key.to_owned()))
+                .ok_or_else(|| "that is no host's key".to_owned());
         }
         if let Some(name) = given.strip_prefix("env:") {
             let variable = rules::is_variable(name).then(|| Self::Variable(name.to_owned()));
@@ -81,6 +97,8 @@ impl fmt::Display for Receiver {
             Self::Server(endpoint) => endpoint.fmt(f),
             Self::Socket(path) => write!(f, "unix:{path}"),
             Self::System => f.write_str("system"),
+            Self::Ssh(endpoint) => write!(f, "ssh://{endpoint}"),
+            Self::HostKey(endpoint, key) => write!(f, "host-key:{endpoint} {key}"),
         }
     }
 }
@@ -90,9 +108,12 @@ impl fmt::Display for Receiver {
 pub enum Use<'a> {
     Service(&'a Service),
     Environment(&'a Job, Task<'a>),
+    Ssh,
+    /// As a client's secret, at this endpoint of an authorization server, which may have these certificates.
+    Client(&'a str, Option<&'a str>),
 }
 
-/// The name of each secret that `task` needs, and what for.
+/// The name of each secret that `task` needs, and what for. An ssh key is not among them.
 pub fn uses<'a>(job: &'a Job, task: Task<'a>) -> Vec<(&'a str, Use<'a>)> {
     let Some(action) = task.action() else { return Vec::new() };
     let services = action.reach.services.iter().filter_map(|name| job.services.get(name));
@@ -102,6 +123,22 @@ pub fn uses<'a>(job: &'a Job, task: Task<'a>) -> Vec<(&'a str, Use<'a>)> {
 }
 
 impl SecretInfo {
+    pub fn bound(&self) -> Vec<Receiver> {
+        self.receivers.iter().filter_map(|receiver| receiver.parse().ok()).collect()
+    }
+
+    /// The ssh hosts that it is bound to, once for each of their keys.
+    pub fn pinned_hosts(&self) -> Vec<(Endpoint, String)> {
+        let bound = self.bound();
+        let pinned = |receiver: &Receiver| match receiver {
+            Receiver::HostKey(host, key) if bound.contains(&Receiver::Ssh(host.clone())) => {
+                Some((host.clone(), key.clone()))
+            }
+            _ => None,
+        };
+        bound.iter().filter_map(pinned).collect()
+    }
+
     /// Refuses unless a grant with these approvers may use the secret in this way now.
     pub fn permit(
         &self,
@@ -124,13 +161,20 @@ impl SecretInfo {
             return refuse("was signed out".to_owned(), sign_in);
         }
         if let Some(login) = self.login.as_ref().filter(|login| now >= login.expires_at) {
-            return refuse(format!("expired at {:.0}", login.expires_at), sign_in);
+            let cause = login.lapse.as_ref().map(|lapse| format!(", as {}", lapse.cause)).unwrap_or_default();
+            return refuse(format!("expired at {:.0}{cause}", login.expires_at), sign_in);
         }
-        let bound: Vec<Receiver> =
-            self.receivers.iter().filter_map(|receiver| receiver.parse().ok()).collect();
+        let bound = self.bound();
         let unbound = match used {
             Use::Service(service) => unbound_service(&bound, service, value),
             Use::Environment(job, task) => unbound_program(&bound, job, task),
+            Use::Ssh => self.pinned_hosts().is_empty().then(|| {
+                ("is bound to no ssh host".to_owned(), "--for ssh://HOST --host-key FILE".to_owned())
+            }),
+            Use::Client(url, ca) => {
+                let server = Service { url: url.to_owned(), ca: ca.map(str::to_owned), ..Service::default() };
+                unbound_service(&bound, &server, value)
+            }
         };
         let Some((why, option)) = unbound else { return Ok(()) };
         refuse(

@@ -138,6 +138,12 @@ fn content(broker: &mut Broker, item: &InboxItem, fields: &Fields) -> Result<Con
             content.words = prose(question);
             content.advice = "An answer is only words: it grants nothing.";
         }
+        Waiting::SignIn { secret, cause } => {
+            content.heading = format!("The secret {secret} needs a new sign-in");
+            let rows = [("cause", cause.clone()), ("command", format!("writ secret login {secret}"))];
+            content.sections.push(section("Its token is no longer renewed", rows));
+            content.advice = "Run that command on the machine.";
+        }
         Waiting::PinChanged { cause } => {
             content.heading = format!("A pinned file of {job} has changed");
             content
@@ -214,6 +220,7 @@ fn buttons(item: &InboxItem) -> Buttons {
         Waiting::Unknown { .. } => Buttons("approve", "It took effect", "It did not"),
         Waiting::Question { .. } => Buttons("approve", "Answer", "Decline"),
         Waiting::PinChanged { .. } => Buttons("approve", "They are back", "Dismiss"),
+        Waiting::SignIn { .. } => Buttons("approve", "", "Dismiss"),
     }
 }
 
@@ -227,7 +234,10 @@ impl Item {
             Waiting::Proposal { .. } | Waiting::Request { .. } | Waiting::Blocked { .. } => {
                 Some("A note for the agent, if you like")
             }
-            Waiting::Unsigned { .. } | Waiting::Unknown { .. } | Waiting::PinChanged { .. } => None,
+            Waiting::Unsigned { .. }
+            | Waiting::Unknown { .. }
+            | Waiting::PinChanged { .. }
+            | Waiting::SignIn { .. } => None,
         }
     }
 

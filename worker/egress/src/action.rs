@@ -4,7 +4,7 @@ use crate::stop::Stop;
 use crate::{Egress, Event, Judgement, client, service, status};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http_body_util::{BodyExt, Full};
-use hyper::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT};
+use hyper::header::{ACCEPT, CONTENT_LENGTH, HeaderName, HeaderValue, USER_AGENT};
 use serde_json::Value;
 use std::sync::Arc;
 use writ_protocol::job::Http;
@@ -69,10 +69,11 @@ fn head(request: &Request, key: &str) -> hyper::http::Result<hyper::Request<()>>
     if !["GET", "HEAD"].contains(&request.method.as_str()) {
         head = head.header(CONTENT_LENGTH, request.body.as_ref().map_or(0, String::len));
     }
-    if request.body.is_some() {
-        head = head.header(CONTENT_TYPE, "application/json");
+    let mut head = head.header("idempotency-key", key).body(())?;
+    for (name, value) in &request.headers {
+        head.headers_mut().insert(HeaderName::try_from(name)?, HeaderValue::from_bytes(value.as_bytes())?);
     }
-    head.header("idempotency-key", key).body(())
+    Ok(head)
 }
 
 /// `body` is already scrubbed, so `ok_json` cannot be used to guess at a secret.

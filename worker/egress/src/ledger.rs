@@ -2,6 +2,7 @@
 
 use crate::Event;
 use crate::tally::Tally;
+use serde::de::DeserializeOwned;
 use std::io;
 use std::mem::take;
 use std::pin::Pin;
@@ -62,6 +63,11 @@ impl Ledger {
         self.book().supervisor.send(0, event)
     }
 
+    /// Blocks until the supervisor has sent what it has announced.
+    pub fn hear<T: DeserializeOwned>(&self) -> io::Result<T> {
+        Ok(self.book().supervisor.receive()?.ok_or(io::ErrorKind::UnexpectedEof)?.body)
+    }
+
     pub fn deny(&self, denial: &Destination) {
         let denied = &mut self.book().denied;
         if denied.contains(denial) || denied.last().is_some_and(|last| last.to == OTHERS) {
@@ -73,8 +79,8 @@ impl Ledger {
     }
 
     /// Takes back the denial of a loopback port at which the step has since begun to listen.
-    pub fn pardon(&self, to: &str) {
-        self.book().denied.retain(|denial| denial.to != to);
+    pub fn pardon(&self, denial: &Destination) {
+        self.book().denied.retain(|earlier| earlier != denial);
     }
 
     pub fn warn(&self, warning: String) {
@@ -127,6 +133,10 @@ pub struct Meter {
 impl Meter {
     pub fn tally(&self) -> &Tally {
         &self.ledger.tally
+    }
+
+    pub fn destination(&self) -> &str {
+        &self.to
     }
 
     pub fn sent(&self, bytes: usize) {

@@ -1,20 +1,20 @@
 //! What becomes of each request from a step. No I/O.
 
-use crate::local;
+use crate::{local, locked};
 use hyper::header::{
     ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, HOST, HeaderName, HeaderValue, TE, TRAILER, UPGRADE,
 };
 use hyper::{HeaderMap, Method, Request, Uri};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Mutex, PoisonError};
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Mutex;
 use writ_protocol::job::Service;
 use writ_protocol::net::{
     self, Address, Allow, Endpoint, Host, Hosts, Origin, Path, SECRET_SLOT, SERVICE_SLOT,
 };
 use writ_protocol::receipt::Destination;
-use writ_protocol::secret::SecretValue;
+use writ_protocol::secret::Secrets;
 use writ_protocol::text;
 
 /// What one step may reach, and the secrets of its services.
@@ -25,7 +25,7 @@ pub struct Scope {
     pub services: Vec<(String, Service)>,
     /// The port of each service's door.
     pub ports: Vec<u16>,
-    pub secrets: BTreeMap<String, SecretValue>,
+    pub secrets: Secrets,
 }
 
 /// The listener at which a connection came in.
@@ -35,7 +35,7 @@ pub enum Door {
     Proxy,
     /// By its position in the action's `services`.
     Service(usize),
-    /// Stands in for a granted port of the machine's loopback, for programs that know no proxy.
+    /// Stands in for a granted host and port, for programs that know no proxy.
     Mirror(Endpoint),
 }
 
@@ -45,6 +45,15 @@ pub enum Peer {
     Outside(Endpoint),
     /// The sandbox's own loopback, and the addresses there that the name stands for.
     Inside(Endpoint, Vec<SocketAddr>),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Lookup {
+    /// It gets an address of its own, with a door at each of these ports. A name of the loopback has no doors, but
+    /// must not lead to those that stand there for the machine's.
+    StandIn(BTreeSet<u16>),
+    Local(Vec<IpAddr>),
+    Denied,
 }
 
 /// Each request in a verdict is ready to send.
@@ -73,7 +82,8 @@ pub(crate) struct Gateway {
     pub secret_url: bool,
     pub ca: Option<String>,
     allow: Allow,
-    credentials: HeaderMap,
+    granted: Service,
+    credentials: Mutex<HeaderMap>,
     /// The path that `/` stands for, once the server has redirected it to add or remove a last slash.
     moved_root: Mutex<Option<String>>,
 }
@@ -81,7 +91,7 @@ pub(crate) struct Gateway {
 impl Policy {
     pub fn new(scope: &Scope) -> Result<Self, String> {
         let gateway = |(name, service): &(String, Service)| {
-            let gateway = Gateway::new(name, service, scope);
+            let gateway = Gateway::new(name, service, &scope.secrets);
             gateway.map_err(|why| format!("The service {} cannot be used: {why}.", text::quote(name)))
         };
         Ok(Self {
@@ -94,6 +104,32 @@ impl Policy {
 
     pub(crate) fn with_hosts_file(self, hosts_file: String) -> Self {
         Self { hosts_file, ..self }
+    }
+
+    /// Has each service send these secrets from now on. Where it is stays the same.
+    pub(crate) fn renew(&self, secrets: &Secrets) -> Result<(), &'static str> {
+        for gateway in &self.services {
+            let renewed = Gateway::new(&gateway.name, &gateway.granted, secrets)?;
+            locked(&gateway.credentials).clone_from(&locked(&renewed.credentials));
+        }
+        Ok(())
+    }
+
+    /// What the sandbox's resolver says of a name.
+    pub(crate) fn look_up(&self, host: &Host) -> Lookup {
+        let (ports, local) = (self.hosts.ports_of(host), local::addresses(host, &self.hosts_file));
+        let is_mirrored =
+            self.hosts.literal().any(|mirror| mirror.host.literal().iter().any(|ip| local.contains(ip)));
+        let is_alias = matches!(host, Host::Name(name) if !name.ends_with("localhost"));
+        if host.is_loopback() {
+            Lookup::Local(local)
+        } else if !ports.is_empty() || (is_mirrored && is_alias) {
+            Lookup::StandIn(ports)
+        } else if local.is_empty() {
+            Lookup::Denied
+        } else {
+            Lookup::Local(local)
+        }
     }
 
     /// `None` for an `http` action, which has no doors.
@@ -133,7 +169,7 @@ impl Policy {
         }
         let addresses = local::addresses(&to.host, &self.hosts_file);
         // What listens at a mirror leads to the machine, and only under the name that was granted.
-        let is_mirrored = self.hosts.loopback().any(|mirror| {
+        let is_mirrored = self.hosts.literal().any(|mirror| {
             mirror.port == to.port && mirror.host.literal().iter().any(|ip| addresses.contains(ip))
         });
         if addresses.is_empty() || is_mirrored {
@@ -166,16 +202,16 @@ impl Gateway {
     /// Addresses a request that is allowed to the service, and adds the credential.
     pub fn prepare(&self, path: &Path, mut head: Request<()>) -> Result<Request<()>, Destination> {
         let mut address = self.address.clone();
-        if let Some(root) = &*self.moved_root.lock().unwrap_or_else(PoisonError::into_inner) {
+        if let Some(root) = &*locked(&self.moved_root) {
             address.path.clone_from(root);
         }
         let target = address.target(path, head.uri().query());
         readdress(&mut head, &self.address.origin, &target)
             .ok_or_else(|| denial(&self.name, "its URL is too long or malformed", None))?;
-        let headers = head.headers_mut();
-        remove(headers, |name| misleads(name) || self.credentials.contains_key(name));
+        let (headers, credentials) = (head.headers_mut(), locked(&self.credentials).clone());
+        remove(headers, |name| net::misleads(name) || credentials.contains_key(name));
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        headers.extend(self.credentials.clone());
+        headers.extend(credentials);
         Ok(head)
     }
 
@@ -184,12 +220,12 @@ impl Gateway {
         let had_slash = target.split('?').next().is_some_and(|path| path.ends_with('/'));
         let bare = self.address.path.trim_end_matches('/');
         let root = if had_slash && !bare.is_empty() { bare.to_owned() } else { format!("{bare}/") };
-        *self.moved_root.lock().unwrap_or_else(PoisonError::into_inner) = Some(root);
+        *locked(&self.moved_root) = Some(root);
     }
 
-    fn new(name: &str, service: &Service, scope: &Scope) -> Result<Self, &'static str> {
+    fn new(name: &str, service: &Service, secrets: &Secrets) -> Result<Self, &'static str> {
         let secret = match &service.secret {
-            Some(name) => scope.secrets.get(name).ok_or("its secret was not released")?.expose(),
+            Some(name) => secrets.get(name).ok_or("its secret was not released")?.expose(),
             None => "",
         };
         let address = Address::of(service, Some(secret)).ok_or("its URL is not an http or https one")?;
@@ -207,7 +243,8 @@ impl Gateway {
             secret_url: service.url == SECRET_SLOT,
             ca: service.ca.clone(),
             allow: Allow::parse(&service.allow).map_err(|_| "its `allow` has a wrong line")?,
-            credentials,
+            granted: service.clone(),
+            credentials: credentials.into(),
             moved_root: Mutex::default(),
         })
     }
@@ -296,17 +333,10 @@ pub(crate) fn remove(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
     }
 }
 
-/// Whether a header could change the method, host or path that a server acts on, or have it
-/// send an echoed secret in pieces or in a form that the scrubber cannot read.
-fn misleads(name: &str) -> bool {
-    let starts = ["x-forwarded-", "x-http-method", "x-method", "x-original-", "x-rewrite-"];
-    ["accept-charset", "forwarded", "if-range", "range", "request-range", "x-host"].contains(&name)
-        || starts.iter().any(|start| name.starts_with(start))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use writ_protocol::secret::SecretValue;
 
     /// The verdict on `METHOD TARGET`, followed by lines of headers, in words.
     fn judge(service: Option<usize>, request: &str) -> String {
@@ -361,6 +391,22 @@ mod tests {
             ("127.0.0.1:7000", "enter 0"),
         ] {
             assert_eq!(judge(None, &format!("CONNECT {target}")), verdict);
+        }
+    }
+
+    #[test]
+    fn a_name_resolves_only_if_it_is_granted_or_the_loopbacks() {
+        let net =
+            ["db.example:5432", "*.b.example:443", "x.b.example:22", "127.0.0.1:81"].map(String::from).into();
+        let policy = Policy::new(&Scope { net, ..Scope::default() }).unwrap();
+        let policy = policy.with_hosts_file("127.0.0.1 alias\n127.0.1.1 box\n10.0.0.7 wiki\n".to_owned());
+        let look_up = |name| policy.look_up(&Host::parse(name).unwrap());
+        assert_eq!(look_up("DB.example."), Lookup::StandIn([5432].into()));
+        assert_eq!(look_up("x.b.example"), Lookup::StandIn([22, 443].into()));
+        assert_eq!(look_up("alias"), Lookup::StandIn([].into()));
+        assert_eq!(look_up("box"), Lookup::Local(vec![[127, 0, 1, 1].into()]));
+        for name in ["wiki", "b.example", "a.db.example", "db.example.evil.test"] {
+            assert_eq!(look_up(name), Lookup::Denied, "{name}");
         }
     }
 

@@ -5,7 +5,7 @@ use crate::ledger::{Meter, Metered};
 use crate::policy::{self, Door, Peer, Verdict};
 use crate::stop::Stop;
 use crate::tally::Route;
-use crate::{Egress, service, splice};
+use crate::{Egress, inside, service, splice};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::upgrade::OnUpgrade;
@@ -44,7 +44,7 @@ pub async fn listen(egress: Arc<Egress>, door: Door, listener: TcpListener) {
             Door::Mirror(to) => tokio::spawn(async move {
                 let opened = async { open(&egress, &egress.policy.peer(to).map_err(Stop::Denied)?).await };
                 match opened.await {
-                    Ok((server, meter)) => drop(splice::relay(client, server, &[], meter).await),
+                    Ok((server, meter)) => drop(splice::relay(&egress, client, server, &[], meter).await),
                     Err(stop) => drop(stop.record(&egress)),
                 }
                 drop(seat);
@@ -129,12 +129,13 @@ async fn carry_out(
             });
         }
         Verdict::Tunnel(peer) => {
-            let (server, meter) = open(egress, &peer).await?;
+            let ((server, meter), egress) = (open(egress, &peer).await?, egress.clone());
             tokio::spawn(async move {
                 if let Ok(Ok(client)) =
                     upgrade.await.map(|upgraded| upgraded.downcast::<TokioIo<TcpStream>>())
                 {
-                    let _ = splice::relay(client.io.into_inner(), server, &client.read_buf, meter).await;
+                    let _ =
+                        splice::relay(&egress, client.io.into_inner(), server, &client.read_buf, meter).await;
                 }
                 drop(seat);
             });
@@ -147,9 +148,9 @@ async fn carry_out(
 async fn open(egress: &Egress, peer: &Peer) -> Result<(TcpStream, Option<Meter>), Stop> {
     match peer {
         Peer::Inside(to, addresses) => {
-            let server = egress.inside.connect(&egress.ledger, addresses).await;
+            let server = inside::connect(egress, addresses).await;
             let server = server.ok_or_else(|| Stop::Vacant(policy::not_granted(to)))?;
-            egress.ledger.pardon(&to.to_string());
+            egress.ledger.pardon(&policy::not_granted(to));
             Ok((server, None))
         }
         Peer::Outside(to) => {

@@ -45,11 +45,11 @@ where
     if let Some(door) = egress.policy.door_port(index) {
         if !gateway.secret_url {
             // Resolving a link could cut an echoed secret in two. A secret URL must be whole to be recognised.
-            *reply.headers_mut() = reply::scrub_headers(reply.headers(), &egress.scrubber);
+            *reply.headers_mut() = reply::scrub_headers(reply.headers(), &egress.scrubber());
         }
         lead_back(gateway, door, &target, &mut reply);
     }
-    let reply = reply::scrub(reply, method == Method::HEAD, egress.scrubber.clone(), egress.ledger.clone());
+    let reply = reply::scrub(reply, method == Method::HEAD, egress.scrubber(), egress.ledger.clone());
     egress.ledger.tally.note_wait(&reply);
     Ok(reply)
 }

@@ -1,16 +1,22 @@
 //! A tunnel's bytes move from socket to socket inside the kernel.
 
 use crate::ledger::Meter;
+use crate::{Egress, ssh};
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 use std::io;
 use std::os::fd::AsFd;
+use std::time::Duration;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
+use tokio::sync::Notify;
 
 const PIPE_SIZE: usize = 256 << 10;
+/// An ssh client that has finished hangs up by itself, within this long of the server.
+const LAST_WORD: Duration = Duration::from_secs(1);
 
 /// Relays both ways until both have ended. `early` is what the client sent behind its request.
-pub async fn relay(
+pub(crate) async fn relay(
+    egress: &Egress,
     client: TcpStream,
     mut server: TcpStream,
     early: &[u8],
@@ -28,22 +34,50 @@ pub async fn relay(
         meter.iter().try_for_each(|meter| meter.received(bytes))
     };
     server.write_all(early).await.and_then(|()| sent(early.len()))?;
+    let client_has_ended = Notify::new();
     // A server may answer and stop reading; its answer must still get through.
     let up = async {
         if let Some(tunnel) = &tunnel {
             tunnel.note_start(&first_bytes(&client, early).await);
         }
-        if pump(&client, &server, sent).await.is_err() {
-            let _ = rustix::net::shutdown(&server, rustix::net::Shutdown::Write);
+        if pump(&client, &server, sent).await != Ended::WithTheReceiver {
+            client_has_ended.notify_one();
         }
+        let _ = rustix::net::shutdown(&server, rustix::net::Shutdown::Write);
         Ok(())
     };
-    let relayed = tokio::try_join!(up, pump(&server, &client, received));
+    let down = async {
+        if let Some((key, meter)) = egress.ssh.as_ref().zip(meter.as_ref()) {
+            ssh::check_host(key, meter.destination(), &egress.ledger, &server, &client, received).await?;
+        }
+        let ended = pump(&server, &client, received).await;
+        // ssh exits alike whether it never got in or lost its connection in the middle of the work.
+        if let Some(tunnel) = tunnel.as_ref().filter(|tunnel| tunnel.is_ssh())
+            && ended != Ended::WithTheReceiver
+            && tokio::time::timeout(LAST_WORD, client_has_ended.notified()).await.is_err()
+        {
+            tunnel.note_cut();
+        }
+        match ended {
+            Ended::Whole => Ok(rustix::net::shutdown(&client, rustix::net::Shutdown::Write)?),
+            _ => Err(io::Error::from(io::ErrorKind::ConnectionAborted)),
+        }
+    };
+    let relayed = tokio::try_join!(up, down);
     if relayed.is_err() {
         // A reset, so that the client cannot take a cut stream for a whole one.
-        rustix::net::sockopt::set_socket_linger(&client, Some(std::time::Duration::ZERO))?;
+        rustix::net::sockopt::set_socket_linger(&client, Some(Duration::ZERO))?;
     }
     relayed.map(drop)
+}
+
+/// How one direction of a tunnel ended.
+#[derive(PartialEq)]
+enum Ended {
+    Whole,
+    /// The sender was lost, or has sent more than is allowed.
+    Cut,
+    WithTheReceiver,
 }
 
 /// The start of what the client sends, which stays unread. Empty if it ends without sending anything.
@@ -56,18 +90,23 @@ async fn first_bytes(client: &TcpStream, early: &[u8]) -> Vec<u8> {
     start[..length].to_vec()
 }
 
-async fn pump(from: &TcpStream, to: &TcpStream, count: impl Fn(usize) -> io::Result<()>) -> io::Result<()> {
-    let (outlet, inlet) = pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+async fn pump(from: &TcpStream, to: &TcpStream, count: impl Fn(usize) -> io::Result<()>) -> Ended {
+    let Ok((outlet, inlet)) = pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK) else {
+        return Ended::Cut;
+    };
     // Only a matter of speed: the kernel refuses once a user has many large pipes.
     let _ = pipe::fcntl_setpipe_size(&inlet, PIPE_SIZE);
     loop {
-        let mut held = from.async_io(Interest::READABLE, || splice(from, &inlet, PIPE_SIZE)).await?;
-        if held == 0 {
-            return Ok(rustix::net::shutdown(to, rustix::net::Shutdown::Write)?);
-        }
-        count(held)?;
+        let mut held = match from.async_io(Interest::READABLE, || splice(from, &inlet, PIPE_SIZE)).await {
+            Ok(0) => return Ended::Whole,
+            Ok(held) if count(held).is_ok() => held,
+            _ => return Ended::Cut,
+        };
         while held > 0 {
-            held -= to.async_io(Interest::WRITABLE, || splice(&outlet, to, held)).await?;
+            match to.async_io(Interest::WRITABLE, || splice(&outlet, to, held)).await {
+                Ok(passed) => held -= passed,
+                Err(_) => return Ended::WithTheReceiver,
+            }
         }
         tokio::task::consume_budget().await;
     }

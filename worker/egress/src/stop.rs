@@ -33,7 +33,7 @@ impl Stop {
                 egress.ledger.deny(denial);
                 format!("{} is denied: {}", denial.to, denial.denied.as_deref().unwrap_or_default())
             }
-            Self::Failed(why) => egress.scrubber.text(why),
+            Self::Failed(why) => egress.scrubber().text(why),
         }
     }
 

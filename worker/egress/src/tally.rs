@@ -4,6 +4,7 @@
 
 use crate::{Judgement, status};
 use hyper::{Method, Response};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use writ_protocol::receipt::Effect;
 
@@ -99,7 +100,7 @@ impl Tally {
 
     pub fn tunnel(&self) -> Tunnel<'_> {
         self.counts().sent += 1;
-        Tunnel { tally: self, state: Mutex::new(TunnelState::Quiet) }
+        Tunnel { tally: self, state: Mutex::new(TunnelState::Quiet), is_ssh: AtomicBool::new(false) }
     }
 
     pub fn judgement(&self) -> Judgement {
@@ -115,10 +116,11 @@ impl Tally {
     }
 }
 
-/// Of a tunnel, the proxy knows only whether the server ever said anything.
+/// Of a tunnel, the proxy knows only whether the server ever said anything, and who ended it.
 pub struct Tunnel<'a> {
     tally: &'a Tally,
     state: Mutex<TunnelState>,
+    is_ssh: AtomicBool,
 }
 
 #[derive(PartialEq)]
@@ -137,11 +139,21 @@ impl Tunnel<'_> {
     pub fn note_start(&self, start: &[u8]) {
         let harmless: [&[u8]; 3] = [&[TLS_HANDSHAKE], b"GET ", b"HEAD "];
         let matters = self.tally.is_readback || !harmless.iter().any(|prefix| start.starts_with(prefix));
+        self.is_ssh.store(start.starts_with(b"SSH-"), Ordering::Relaxed);
         let mut state = self.state();
         if matters && !start.is_empty() && *state == TunnelState::Quiet {
             *state = TunnelState::AwaitsAnswer;
             self.tally.counts().open += 1;
         }
+    }
+
+    pub fn is_ssh(&self) -> bool {
+        self.is_ssh.load(Ordering::Relaxed)
+    }
+
+    /// The server's side ended while the client was still at work.
+    pub fn note_cut(&self) {
+        self.tally.counts().open += 1;
     }
 
     pub fn note_answer(&self) {

@@ -123,9 +123,7 @@ impl<'a> Bound<'a> {
             Some(action) => Duration::from_secs(action.timeout),
             None => Duration::from_secs(BUILTIN_TIMEOUT),
         };
-        // A shell may be granted a network while it runs.
-        let job = &self.authority.grant.job;
-        let has_network = job.has_network(&options.target) || job.is_shell(&options.target);
+        let has_network = blueprint.has_network;
         let (programs, authorization) = (self.session.programs, &self.authority.authorization);
         let sandbox = self.sandboxes.take(blueprint, &mut self.shared, programs, authorization)?;
         let descriptors =

@@ -7,7 +7,7 @@ use crate::requests::{BuildOptions, DraftLayers, layer_name};
 use crate::sandbox::blueprint::{Blueprint, Source, View};
 use crate::sandbox::identity::Identity;
 use crate::sandbox::settings::{self, Setting};
-use crate::sandbox::{ADD_ONS, is_system};
+use crate::sandbox::{ADD_ONS, is_system, loopback};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use writ_core::Refusal;
@@ -92,6 +92,10 @@ impl Design<'_> {
         let accounts =
             ["/etc/passwd", "/etc/group"].into_iter().filter_map(|path| Source::at(path.as_ref()).ok());
 
+        // A shell may be granted a network while it runs.
+        let has_network = job.has_network(&self.options.target) || job.is_shell(&self.options.target);
+        let has_hosts = outside.is_some_and(|reach| !reach.net.is_empty());
+
         Ok(Blueprint {
             identity,
             user: user.map_or("writ", |user| &user.name).to_owned(),
@@ -105,6 +109,8 @@ impl Design<'_> {
             sockets: sockets.collect::<Result<_, Refusal>>()?,
             masks,
             accounts: accounts.collect(),
+            has_network,
+            resolver: loopback::resolver_files(has_network, has_hosts),
             freshen: self.options.freshen.clone(),
             limits: job.limits,
         })

@@ -135,8 +135,7 @@ impl Job {
     }
 
     pub fn has_network(&self, target: &Target) -> bool {
-        let reach = self.task(target).map(|task| &task.action.reach);
-        reach.is_some_and(|reach| !reach.net.is_empty() || !reach.services.is_empty())
+        self.task(target).is_some_and(|task| task.action.reach.needs_egress())
     }
 
     /// The uids that steps and checks run as in place of the job's own, with their gids.

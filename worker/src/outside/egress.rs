@@ -3,17 +3,18 @@
 use super::{Sockets, cannot};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpListener};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
-use writ_egress::{Assignment, CHECKPOINT, Event, Judgement, pass};
+use writ_egress::{Assignment, CHECKPOINT, Event, Judgement, RENEW, pass};
 use writ_ipc::wire::{self, Lines};
 use writ_jailer::readable;
 use writ_jailer::requests::Request;
 use writ_jailer::sandbox::loopback::Wanted;
 use writ_protocol::Refusal;
 use writ_protocol::receipt::{Destination, End};
+use writ_protocol::secret::Secrets;
 use zeroize::Zeroizing;
 
 /// How long the process may keep its supervisor waiting.
@@ -36,7 +37,7 @@ pub struct Egress {
 impl Egress {
     pub fn start(
         assignment: &Assignment,
-        listeners: Vec<TcpListener>,
+        sockets: Vec<OwnedFd>,
         control: UnixStream,
     ) -> Result<Self, Refusal> {
         // An `http` action begins with the assignment's last byte, and nothing that can fail comes after it.
@@ -46,7 +47,7 @@ impl Egress {
             events.set_write_timeout(Some(PATIENCE))?;
             pass(&control, Some(theirs.into()))?;
             events.write_all(&Zeroizing::new(wire::encode(0, assignment)?))?;
-            listeners.into_iter().try_for_each(|listener| pass(&control, Some(listener.into())))?;
+            sockets.into_iter().try_for_each(|socket| pass(&control, Some(socket)))?;
             Ok(events)
         };
         let events = Some(brief().map_err(cannot("start the egress process"))?);
@@ -97,6 +98,15 @@ impl Egress {
             }
         }
         Ok(())
+    }
+
+    /// A process that does not take them is killed.
+    pub fn renew(&mut self, secrets: &Secrets) {
+        let Some(events) = &mut self.events else { return };
+        let announced = self.control.write_all(&[RENEW]);
+        if announced.and_then(|()| events.write_all(&Zeroizing::new(wire::encode(0, secrets)?))).is_err() {
+            kill();
+        }
     }
 
     /// Has the process report and end. After this, `left` is final.

@@ -3,6 +3,7 @@
 mod doors;
 mod egress;
 
+use crate::step::SshSetup;
 use egress::Egress;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -16,10 +17,10 @@ use writ_protocol::launch::Run;
 use writ_protocol::net;
 use writ_protocol::params::Values;
 use writ_protocol::receipt::{Destination, Effect, End, Ran};
-use writ_protocol::secret::SecretValue;
+use writ_protocol::secret::{SecretValue, Secrets};
 use writ_protocol::{Code, Refusal, text};
 
-/// Makes a TCP socket in the sandbox's network.
+/// Makes a socket in the sandbox's network.
 pub type Sockets<'a> = &'a mut dyn FnMut(&Wanted) -> io::Result<OwnedFd>;
 
 /// One execution, as far as it concerns the outside.
@@ -38,6 +39,9 @@ pub struct Outside {
     /// The ports, on the sandbox's loopback, of the proxy and of each of the step's services.
     pub proxy: Option<u16>,
     pub services: Vec<u16>,
+    pub ssh: Option<SshSetup>,
+    /// Those of its services, as the egress process has them.
+    secrets: Secrets,
     /// Whether the program has secrets, and so starts outside the workspace.
     has_secrets: bool,
     /// Whether the step has ways out that egress does not see.
@@ -47,7 +51,7 @@ pub struct Outside {
 }
 
 impl Outside {
-    /// Starts a process only for a step with `net` or a service. An `http` action is under way on return.
+    /// Starts a process only for a step with `net`, a service or an ssh key. An `http` action is under way on return.
     pub fn start(reaching: &Reaching, sockets: Sockets) -> Result<Self, Refusal> {
         let (reach, run) = (&reaching.action.reach, reaching.run);
         let mut outside = Self {
@@ -56,7 +60,7 @@ impl Outside {
             scrubber: Scrubber::new(run.secrets.values().map(SecretValue::expose)),
             ..Self::default()
         };
-        if !reach.net.is_empty() || !reach.services.is_empty() {
+        if reach.needs_egress() {
             outside.open(reaching, sockets)?;
         }
         Ok(outside)
@@ -73,35 +77,51 @@ impl Outside {
     fn open(&mut self, reaching: &Reaching, sockets: Sockets) -> Result<(), Refusal> {
         let Reaching { job, action, run, .. } = *reaching;
         let mut scope = scope(reaching);
-        let (duty, listeners) = match (&action.work, reaching.command) {
+        let (duty, passed) = match (&action.work, reaching.command) {
             (Work::Http(http), None) => {
                 let request = net::request(job, http, reaching.values)?;
                 let idempotency_key = run.idempotency_key.clone();
-                (Duty::Call { http: Box::new(http.clone()), request, idempotency_key }, Vec::new())
+                (Duty::Call { http: http.clone(), request, idempotency_key }, Vec::new())
             }
             _ => {
                 let doors = doors::open(&action.reach, self.proxy, &self.services, sockets)
                     .map_err(cannot("listen in the sandbox"))?;
                 (self.proxy, self.services) = (Some(doors.proxy), doors.services.clone());
                 scope.ports = doors.services;
-                let (doors, listeners) = doors.all.into_iter().unzip();
-                (Duty::Listen(doors), listeners)
+                let (posts, passed) = doors.all.into_iter().unzip();
+                (Duty::Listen(posts), passed)
             }
         };
         // The egress process would find the same faults, but could not say that nothing ran.
-        Policy::new(&scope).map_err(|why| {
+        let unusable = |why| {
             Refusal::new(
                 Code::SecretUnavailable,
                 why,
                 "Ask the operator to check it with `writ secret list`.",
             )
-        })?;
+        };
+        Policy::new(&scope).map_err(unusable)?;
+        let ssh = run.ssh.clone().filter(|key| action.reach.ssh.as_ref() == Some(&key.name));
+        if let Some(key) = &ssh {
+            let public_key = writ_egress::ssh::Key::new(key).map_err(unusable)?.public();
+            self.ssh = Some(SshSetup { public_key, hosts: key.hosts.clone() });
+        }
+        self.secrets = scope.secrets.clone();
         let is_readback = matches!(run.target, Target::Readback(_));
         let (upstream, control) =
             crate::jailer::ask_for_socket(&Request::StartEgress(run.target.clone()), &[])?;
-        let assignment = Assignment { scope, limits: job.limits, upstream, duty, is_readback };
-        self.egress = Some(Egress::start(&assignment, listeners, control)?);
+        let assignment = Assignment { scope, limits: job.limits, upstream, duty, is_readback, ssh };
+        self.egress = Some(Egress::start(&assignment, passed, control)?);
         Ok(())
+    }
+
+    /// Has the services send these from now on.
+    pub fn renew(&mut self, mut secrets: Secrets) {
+        secrets.retain(|name, _| self.secrets.contains_key(name));
+        if let Some(egress) = self.egress.as_mut().filter(|_| secrets != self.secrets) {
+            egress.renew(&secrets);
+            self.secrets = secrets;
+        }
     }
 
     /// When this is readable, call [`Self::attend`].

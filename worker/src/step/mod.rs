@@ -6,9 +6,12 @@
 mod limits;
 mod order;
 mod shell;
+mod ssh;
+mod streams;
 
 pub use order::{GIT_CONFIG, Order, PATH};
 pub use shell::{CommandEvent, ShellRequest};
+pub use ssh::SshSetup;
 
 use crate::{authority, seccomp};
 use std::io::{self, Read, Write};
@@ -48,6 +51,9 @@ pub fn run(confined: Confined, authorization: &Authorization) -> Result<(), Refu
         limits::apply(&job.limits, job.limits.disk, confined.in_cgroup, true)?;
         wait()?;
         let mut output = io::stdout();
+        let mut job = job.clone();
+        let saved = job.saved_with_secrets();
+        job.workspace.iter_mut().for_each(|workspace| workspace.hide.extend(saved.clone()));
         let report = writ_builtins::run(builtin, &values, &job);
         return output.write_all(&report).and_then(|()| output.flush()).map_err(WALL.cannot("report"));
     }
@@ -57,6 +63,10 @@ pub fn run(confined: Confined, authorization: &Authorization) -> Result<(), Refu
         let message = format!("The step's `cwd`, {}, cannot be entered: {error}.", text::quote(&cwd));
         Refusal::new(Code::NotFound, message, "Make that directory, or correct `cwd` in the job.")
     })?;
+    streams::connect(&mut command, &job, task, order.time(&job)?.as_ref())?;
+    if let Some(ssh) = &order.ssh {
+        ssh.write_files(confined.home)?;
+    }
     // Last, so that a low limit fails the program and not the reading of its order.
     apply_limits()?;
     wait()?;

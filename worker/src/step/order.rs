@@ -1,6 +1,8 @@
 //! A step's argv and environment, from the signed job and checked parameters.
 
+use super::SshSetup;
 use crate::outside::Outside;
+use jiff::ZonedDateTime;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,7 +12,7 @@ use writ_protocol::job::{Job, Limits, Reach, Task};
 use writ_protocol::net::SERVICE_SLOT;
 use writ_protocol::params::{self, Kind, Values};
 use writ_protocol::secret::SecretValue;
-use writ_protocol::{Code, Refusal, text};
+use writ_protocol::{Code, Refusal, Timestamp, now, text};
 
 /// A step's, when its job sets none.
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -30,6 +32,9 @@ pub struct Order {
     /// The ports, on the sandbox's loopback, of the proxy and of each of the step's services.
     pub proxy: Option<u16>,
     pub services: Vec<u16>,
+    pub ssh: Option<SshSetup>,
+    /// When its attempt started.
+    pub started: Timestamp,
     pub memory_is_watched: bool,
     /// The worker is to stay, as the shell's server. The parameters then come with each command.
     pub serves_commands: bool,
@@ -62,8 +67,11 @@ impl Order {
 
         let declared = task.params();
         let service = |slot: &str| self.service_url(&action.reach, slot);
+        let time = self.time(job)?;
         let lookup = |name: &str| {
-            let Some(word) = values.get(name).map(params::word) else { return service(name) };
+            let Some(word) = values.get(name).map(params::word) else {
+                return service(name).or_else(|| now::word(name, time.as_ref()?));
+            };
             Some(match (&declared.get(name)?.kind, inner) {
                 (Kind::Path, Some(inner)) => seen_from(inner, &word, root),
                 (Kind::Path, None) if has_secrets => format!("{root}/{word}"),
@@ -96,6 +104,9 @@ impl Order {
         let filled = |(name, value): (&String, &String)| (name.clone(), params::fill(value, service));
         env.extend(job.env.iter().chain(&action.env).map(filled));
         env.extend(self.for_outside(&action.reach)?);
+        if let Some(ssh) = self.ssh.as_ref().filter(|_| action.reach.ssh.is_some()) {
+            ssh.add_variables(&mut env);
+        }
         // LeakSanitizer needs `ptrace`, and without it fails every program built with AddressSanitizer as it exits.
         put_first(&mut env, "ASAN_OPTIONS", "detect_leaks=0");
         if let Some(option) = java_memory(job.limits.memory) {
@@ -107,6 +118,14 @@ impl Order {
             .env_clear()
             .envs(env);
         Ok((program, cwd))
+    }
+
+    /// What `{now:…}` stands for. Reading a time zone takes time, so a job without it gets `None`.
+    pub(super) fn time(&self, job: &Job) -> Result<Option<ZonedDateTime>, Refusal> {
+        now::is_used(job).then(|| now::local(job, self.started)).transpose().map_err(|zone| {
+            let message = format!("The step cannot see the time zone {}.", text::quote(zone));
+            Refusal::new(Code::SandboxUnavailable, message, "Ask the operator to install tzdata.")
+        })
     }
 
     /// What `{service:NAME}` stands for.

@@ -8,6 +8,7 @@ use writ_ipc::link::Link;
 use writ_ipc::wire::Frame;
 use writ_jailer::readable;
 use writ_protocol::launch::{Reply, Request};
+use writ_protocol::secret::Secrets;
 
 pub struct Broker<'a> {
     link: Link,
@@ -17,12 +18,14 @@ pub struct Broker<'a> {
     id: u64,
     /// Whether it has said `Go` to that request.
     said_go: bool,
+    /// The secrets that it has renewed during the run, until they are taken.
+    pub renewed: Option<Secrets>,
 }
 
 impl<'a> Broker<'a> {
     /// `id` is that of the request which opened the session.
     pub fn new(stream: UnixStream, lifeline: BorrowedFd<'a>, id: u64) -> Self {
-        Self { link: Link::new(stream), lifeline, id, said_go: false }
+        Self { link: Link::new(stream), lifeline, id, said_go: false, renewed: None }
     }
 
     /// `None` when the session is over.
@@ -32,7 +35,7 @@ impl<'a> Broker<'a> {
             return Ok(None);
         }
         Ok(self.link.receive()?.map(|frame| {
-            (self.id, self.said_go) = (frame.id, false);
+            (self.id, self.said_go, self.renewed) = (frame.id, false, None);
             frame.body
         }))
     }
@@ -75,12 +78,16 @@ impl<'a> Broker<'a> {
         true
     }
 
-    /// Takes what the broker said during a run, and says whether that was its `Go`. Anything else
+    /// Takes what the broker said during a run, and says whether the run goes on. All but its `Go` and a renewal
     /// ends the run, and all but `Kill` the session too.
     pub fn take_word(&mut self) -> bool {
         match (!self.launcher_is_gone()).then(|| self.link.receive()) {
             Some(Ok(Some(Frame { body: Request::Go, id, .. }))) if id == self.id && !self.said_go => {
                 self.said_go = true;
+                return true;
+            }
+            Some(Ok(Some(Frame { body: Request::Renew(secrets), .. }))) => {
+                self.renewed = Some(secrets);
                 return true;
             }
             Some(Ok(Some(Frame { body: Request::Kill, .. }))) => {}

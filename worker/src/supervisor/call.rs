@@ -29,8 +29,7 @@ pub fn follow(execution: &Execution, action: &Action, mut outside: Outside, brok
             break End::TimedOut;
         }
         let (spoken, ready) = broker.wait(outside.fd().as_slice(), Some(wait.min(TICK)));
-        if spoken {
-            broker.take_word();
+        if spoken && !broker.take_word() {
             break End::Killed;
         }
         if ready.contains(&true) && pass_on(outside.attend(&mut no_sandbox), broker).is_err() {

@@ -86,7 +86,7 @@ impl<'a> Session<'a> {
         while let Some(request) = broker.next()? {
             let is_for_shell = matches!(request, Request::OpenShell { .. });
             let reply = match request {
-                Request::Go | Request::Kill => continue,
+                Request::Go | Request::Renew(_) | Request::Kill => continue,
                 Request::Open { .. } | Request::OpenNotifier | Request::Review { .. } => {
                     Err(misuse("is open already"))
                 }

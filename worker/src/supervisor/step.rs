@@ -20,7 +20,7 @@ use writ_protocol::job::{Check, Job, SHELL, Task};
 use writ_protocol::launch::{Reply, Run};
 use writ_protocol::params::{self, Values};
 use writ_protocol::receipt::{Discarded, End, MAX_DISCARDED, Ran};
-use writ_protocol::{Code, Digest, Refusal, text};
+use writ_protocol::{Code, Digest, Refusal, now, rules, text};
 use writ_workspace::scope::Denial;
 use writ_workspace::{Began, ChangeSet, Plans, Tree};
 
@@ -51,7 +51,13 @@ impl Execution<'_> {
     }
 
     fn stage(&self, set: &ChangeSet, plans: &Plans) -> Result<Option<String>, Refusal> {
-        plans.stage(&self.run.execution, set, self.authority.origin(&self.run.target)?)
+        let (execution, origin) = (&self.run.execution, self.authority.origin(&self.run.target)?);
+        match self.task {
+            Task::Step(step) if step.irreversible => {
+                plans.stage_irreversible(execution, set, origin).map(|()| None)
+            }
+            _ => plans.stage(execution, set, origin),
+        }
     }
 }
 
@@ -89,6 +95,10 @@ impl Session<'_> {
         let mut began = self.tree.as_mut().map(begin).transpose()?;
         if let (Some(began), Some(also_hidden)) = (&mut began, also_hidden) {
             began.hidden.extend(also_hidden);
+        }
+        // Saved output is not scrubbed, so it could hold the secret.
+        if let (Some(tree), Some(began), Task::Builtin(..)) = (&self.tree, &mut began, task) {
+            began.hidden.extend(tree.matching(&job.saved_with_secrets())?);
         }
         // A built-in read runs none of the workspace's code, so it needs no pin to hold.
         let changed_pin = match self.tree.as_mut().map(Tree::check_watched_pins) {
@@ -346,6 +356,11 @@ fn stage(execution: &Execution, set: ChangeSet, plans: &Plans, ran: &mut Ran) {
     {
         fail(ran, refusal);
     }
+    if ran.succeeded
+        && let Some(refusal) = execution.task.stdout().and_then(|template| unsaved_output(template, &set))
+    {
+        fail(ran, refusal);
+    }
     let (changes, unlisted) = set.listed_changes();
     ran.discarded_total = set.discarded_total;
     if ran.succeeded {
@@ -372,6 +387,13 @@ fn partly_discarded(set: &ChangeSet) -> Option<Refusal> {
     let message =
         format!("{} may not be changed: {}. Nothing was applied.", text::quote(&lost.path), lost.reason);
     Some(Refusal::new(Code::PathDenied, message, "Leave that path out, or ask the operator."))
+}
+
+fn unsaved_output(template: &str, set: &ChangeSet) -> Option<Refusal> {
+    let output = rules::glob(&now::pattern(template)).ok()?.compile_matcher();
+    let lost = set.discarded.iter().find(|discarded| output.is_match(&discarded.path))?;
+    let message = format!("Its output cannot be saved as {}: {}.", text::quote(&lost.path), lost.reason);
+    Some(Refusal::new(Code::PathDenied, message, "Ask the operator to correct its `stdout`."))
 }
 
 /// A job without a workspace has no inputs.

@@ -115,6 +115,8 @@ impl<'a, 'b> Watch<'a, 'b> {
             idempotency_key: run.idempotency_key.clone(),
             proxy: self.outside.proxy,
             services: self.outside.services.clone(),
+            ssh: self.outside.ssh.clone(),
+            started: run.started,
             memory_is_watched,
             serves_commands: false,
         }
@@ -149,12 +151,14 @@ impl<'a, 'b> Watch<'a, 'b> {
             if ready[0] {
                 return Ok(());
             }
-            if spoken {
-                self.broker.take_word();
+            if spoken && !self.broker.take_word() {
                 return Err(End::Killed);
             }
             if egress.is_some() && ready.last() == Some(&true) {
                 self.outside.attend(&mut |wanted| sandbox.socket(wanted));
+            }
+            if let Some(secrets) = self.broker.renewed.take() {
+                self.outside.renew(secrets);
             }
             if open && ready[1] {
                 open = !matches!(self.pass_on(sandbox)?, Flow::Closed);

@@ -2,15 +2,11 @@
 
 use super::describe::{DESCRIPTION, describe};
 use crate::Result;
-use crate::launcher::output::fitting;
+use crate::launcher::output::{fitting, read_artifact};
 use crate::records::{Execution, JobRecord};
 use crate::sockets::Broker;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
 use writ_protocol::ids::ExecutionId;
 use writ_protocol::tools::MAX_INLINE_OUTPUT;
 use writ_protocol::tools::arguments::WorkArtifactRead;
@@ -39,7 +35,7 @@ pub fn read(broker: &Broker, job: &JobRecord, arguments: &WorkArtifactRead) -> R
         }
         Some(Execution { receipt, .. }) => {
             let path = broker.work.output_dir(&receipt.attempt).join(receipt.execution.as_str());
-            read_piece(&path, offset, length)
+            read_artifact(&path, offset, length)
                 .map_err(|_| gone("is no longer kept, or was past the job's `disk` limit"))?
         }
     };
@@ -55,15 +51,6 @@ pub fn read(broker: &Broker, job: &JobRecord, arguments: &WorkArtifactRead) -> R
         length,
         next_offset,
     }))
-}
-
-/// The piece, and the size of the whole file.
-fn read_piece(path: &Path, offset: u64, length: usize) -> io::Result<(Vec<u8>, u64)> {
-    let file = File::open(path)?;
-    let (size, mut bytes) = (file.metadata()?.len(), vec![0; length]);
-    let count = file.read_at(&mut bytes, offset.min(size))?;
-    bytes.truncate(count);
-    Ok((bytes, size))
 }
 
 /// As much of `bytes` as fits in a result, as text where it is text, and how many bytes that is.

@@ -22,7 +22,7 @@ const AROUND_THE_LIST: usize = 200;
 /// Granted jobs come first, and otherwise the newest. A page holds as many as fit in a result.
 pub fn list(broker: &Broker, agent: &str, arguments: &WorkList) -> Result<ToolResult> {
     let mut jobs = Vec::new();
-    for job in broker.journal.under::<JobRecord>(agent)?.into_iter().rev() {
+    for job in broker.journal.under::<JobRecord>(agent)?.into_iter().rev().filter(|job| !job.forgotten) {
         broker.work.catch_up(&job.key)?;
         let grant = broker.authority.effective_grant_of(&job)?.map(|grant| grant.report.state);
         let attempt = broker.journal.attempt_of(&job)?;

@@ -1,6 +1,7 @@
 //! The operator's socket: one line for each request.
 
 mod changes;
+mod output;
 mod page;
 mod status;
 mod trial;
@@ -15,6 +16,7 @@ use crate::records::{Envelopes, Execution, GrantRecord, JobRecord};
 use crate::sockets::Broker;
 use serde::Serialize;
 use serde_json::{Value, json};
+use std::collections::HashSet;
 use std::time::Duration;
 use tokio::time::Instant;
 use writ_ipc::{clock, files};
@@ -22,7 +24,8 @@ use writ_protocol::audit::Audit;
 use writ_protocol::envelope::Envelope;
 use writ_protocol::ids::{ExecutionId, GrantId};
 use writ_protocol::operator::{AgentChange, Request};
-use writ_protocol::report::{AgentReport, Events, GrantReport, JobStatus, SignedGrant};
+use writ_protocol::report::{AgentReport, Events, GrantReport, JobStatus, Occurrence, SignedGrant};
+use writ_protocol::secret::{Redemption, SecretInfo};
 use writ_protocol::{Code, Refusal, Timestamp, text};
 
 /// How long a release waits for the job's `on_failure`, and `log -f` for an event.
@@ -75,7 +78,8 @@ impl Operator {
 
             Request::Status { job } => data(status::status(broker, job.as_deref()).await),
             Request::Steps { job } => data(status::steps(broker, &job)),
-            Request::Output { id } => data(status::output(broker, &id)),
+            Request::Output { id } => data(output::ends(broker, &id)),
+            Request::OutputFrom { id, offset } => data(output::piece(broker, &id, offset).await),
             Request::Log { after, job, since, wait } => data(self.log(after, job, since, wait).await),
             Request::Diff { id, largest, only } => data(self.begin_diff(&id, largest, only).await),
             Request::DiffPage => data(self.diff_page().await),
@@ -83,6 +87,8 @@ impl Operator {
             Request::Resolve { execution, applied } => data(self.resolve(execution, applied).await),
             Request::GiveUp { execution } => data(self.give_up(execution).await),
             Request::Release { job } => data(self.release(&job).await),
+            Request::Run { job } => data(self.run_now(&job)),
+            Request::Forget { job } => data(broker.work.forget_job(&broker.journal.job_named(&job)?, uid)),
             Request::Pause { job, paused } => data(self.pause(job, paused)),
 
             Request::Inbox => data(broker.inbox.items()),
@@ -100,22 +106,19 @@ impl Operator {
                     .and_then(|()| broker.work.change_agent(&name, AgentChange::Mode(mode), uid)),
             ),
 
-            Request::SetSecret { name, value, receivers, login } => {
+            Request::SetSecret { name, value, receivers } => {
                 data(self.change_secret(&name, Audit::SecretSet { name: name.clone() }, || {
-                    broker.authority.secrets.set(&name, value, receivers, login, uid, clock::now())
+                    broker.authority.secrets.set(&name, value, receivers, uid, clock::now())
                 }))
             }
+            Request::Redeem(redemption) => data(self.redeem(*redemption).await),
             Request::Secrets => data(broker.authority.secrets.list()),
             Request::RemoveSecret { name } => {
                 data(self.change_secret(&name, Audit::SecretRemoved { name: name.clone() }, || {
                     broker.authority.secrets.remove(&name, uid)
                 }))
             }
-            Request::DisableLogin { name } => {
-                data(self.change_secret(&name, Audit::SecretSignedOut { name: name.clone() }, || {
-                    broker.authority.secrets.disable_login(&name, uid)
-                }))
-            }
+            Request::Logout { name, ca } => data(self.log_out(&name, ca).await),
 
             Request::RotateKey => data(self.rotate_key()),
             Request::Backup => data(self.back_up().await),
@@ -128,7 +131,10 @@ impl Operator {
     }
 
     fn grants(&self) -> Result<Vec<GrantReport>> {
+        let jobs = self.broker.journal.all::<JobRecord>()?.into_iter();
+        let forgotten: HashSet<_> = jobs.filter(|job| job.forgotten).map(|job| job.key).collect();
         let grants = self.broker.journal.all::<GrantRecord>()?.into_iter().rev();
+        let grants = grants.filter(|grant| !forgotten.contains(&grant.key));
         Ok(grants.map(|grant| self.broker.authority.effective(grant).report).collect())
     }
 
@@ -244,6 +250,29 @@ impl Operator {
             .await?;
         broker.work.after_cleanup(attempt, Instant::now() + PATIENCE).await?;
         status::job_status(broker, &broker.journal.get::<JobRecord>(&key)?)
+    }
+
+    fn run_now(&self, name: &str) -> Result<Occurrence> {
+        let job = self.broker.journal.job_named(name)?;
+        let key = job.key.clone();
+        let occurrence = self.broker.work.run_now(job, self.uid)?;
+        self.broker.work.start_chores(&key).map(|()| occurrence)
+    }
+
+    async fn redeem(&self, redemption: Redemption) -> Result<SecretInfo> {
+        let info = self.broker.authority.redeem(redemption, self.uid).await?;
+        self.broker.work.end_shells_that_use(&info.name);
+        Ok(info)
+    }
+
+    async fn log_out(&self, name: &str, ca: Option<String>) -> Result<()> {
+        let (authority, uid) = (self.broker.authority, self.uid);
+        let signed_out = Audit::SecretSignedOut { name: name.to_owned() };
+        self.change_secret(name, signed_out, || authority.secrets.disable_login(name, uid))?;
+        authority.revoke_sign_in(name, ca).await?;
+        self.change_secret(name, Audit::SecretRemoved { name: name.to_owned() }, || {
+            authority.secrets.remove(name, uid)
+        })
     }
 
     /// Changes a secret, and records that in the same write. The value is never in the journal.

@@ -59,7 +59,7 @@ impl Operator {
             return Err(Refusal::new(Code::NotPermitted, message, "Use the passkey again."));
         }
         let item = decision.item().map(|seen| self.broker.inbox.seen(seen)).transpose()?;
-        let subject = match &item {
+        let subject = match item.as_ref().filter(|item| !item.agent.is_empty()) {
             Some(item) => Subject::agent_or_its_job(&item.agent, item.job.as_deref()),
             None => Subject::default(),
         };

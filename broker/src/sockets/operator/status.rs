@@ -1,22 +1,23 @@
-//! The reports of jobs, their steps and output, and agents.
+//! The reports of jobs, their steps, and agents.
 
 use crate::Result;
+use crate::decisions::attention;
 use crate::notices::expiry_warning;
 use crate::records::{Attempt, Commit, DraftRecord, Execution, GrantRecord, JobRecord};
 use crate::sockets::Broker;
 use std::collections::{BTreeSet, HashSet};
-use writ_protocol::ids::ExecutionId;
 use writ_protocol::receipt::{Outcome, PathHash, is_in_git};
 use writ_protocol::report::{
     AgentReport, AttemptState, DraftStatus, EarlierAttempt, GrantState, JobStatus, Printed, Status,
     StepReport,
 };
-use writ_protocol::{Code, Refusal, text};
 
 /// Changed files that a job's report lists.
 const LISTED_CHANGES: usize = 50;
 /// Executions that the list of a job's steps has.
 const LISTED_STEPS: u32 = 30;
+/// Lines of a failed step's output that it has.
+const LAST_LINES: usize = 10;
 /// Earlier attempts that it lists.
 const LISTED_ATTEMPTS: u32 = 5;
 
@@ -40,10 +41,10 @@ pub async fn status(broker: &Broker, only: Option<&str>) -> Result<Status> {
 fn from_the_journal(broker: &Broker, only: Option<&str>) -> Result<Status> {
     let jobs = match only {
         Some(name) => vec![broker.journal.job_named(name)?],
-        None => broker.journal.all()?,
+        None => broker.journal.all()?.into_iter().filter(|job: &JobRecord| !job.forgotten).collect(),
     };
     let instance = &broker.authority.trust()?.instance;
-    let mut warnings: Vec<String> = instance.warning().map(str::to_owned).into_iter().collect();
+    let mut warnings = Vec::new();
     if let Err(why) = broker.work.record_stops() {
         warnings.push(format!("A revocation or pause waits to be recorded. {}", why.message));
     }
@@ -55,14 +56,18 @@ fn from_the_journal(broker: &Broker, only: Option<&str>) -> Result<Status> {
     if let Some(error) = &undelivered {
         warnings.push(format!("Notifications are not getting through: {error}"));
     }
+    let jobs: Vec<_> = jobs.iter().map(|job| job_status(broker, job)).collect::<Result<_>>()?;
+    let items = broker.inbox.items()?;
+    let attention = attention::of(&jobs, &items, &warnings, only.is_some());
     Ok(Status {
         instance: instance.id.clone(),
         single_user: instance.is_single_user(),
         paused: broker.authority.is_paused()?,
-        waiting: broker.inbox.items()?.len() as u64,
-        warnings,
+        waiting: items.len() as u64,
+        warnings: instance.warning().map(str::to_owned).into_iter().chain(warnings).collect(),
         undelivered,
-        jobs: jobs.iter().map(|job| job_status(broker, job)).collect::<Result<_>>()?,
+        attention,
+        jobs,
     })
 }
 
@@ -81,6 +86,14 @@ pub fn job_status(broker: &Broker, job: &JobRecord) -> Result<JobStatus> {
     let mut unknown = broker.journal.open_ones::<Execution>()?;
     unknown.retain(|execution| execution.key == job.key && execution.outcome() == Outcome::Unknown);
     let running = job.running.as_ref().map(|id| broker.journal.get::<Execution>(id)).transpose()?;
+    let failed = attempt
+        .filter(|attempt| attempt.state != AttemptState::Completed)
+        .and_then(|attempt| attempt.failed.as_ref());
+    let failed = failed.map(|failed| broker.journal.get::<Execution>(&failed.execution)).transpose()?;
+    let printed = |failed: Execution| Printed {
+        execution: failed.summary(),
+        text: failed.last_lines(LAST_LINES).join("\n"),
+    };
     let mut status = JobStatus {
         job: job.id.clone(),
         agent: job.agent.clone(),
@@ -94,6 +107,7 @@ pub fn job_status(broker: &Broker, job: &JobRecord) -> Result<JobStatus> {
         note: attempt.and_then(|attempt| attempt.note.clone()),
         actions: attempt.map_or(0, |attempt| attempt.actions),
         running: running.as_ref().map(Execution::summary),
+        failed: failed.filter(|failed| failed.outcome() != Outcome::Succeeded).map(printed),
         discarded: attempt.map(|attempt| attempt.discards.listed.clone()).unwrap_or_default(),
         amendment: attempt.map(|attempt| attempt.denied.clone()).unwrap_or_default(),
         discarded_total: attempt.map_or(0, |attempt| attempt.discards.total()),
@@ -136,30 +150,6 @@ pub fn steps(broker: &Broker, job: &str) -> Result<Vec<StepReport>> {
     let report =
         |execution: Execution| StepReport { outcome: execution.outcome(), receipt: execution.receipt };
     Ok(broker.journal.newest(&attempt, LISTED_STEPS)?.into_iter().map(report).collect())
-}
-
-pub fn output(broker: &Broker, id: &str) -> Result<Printed> {
-    let execution = execution_named(broker, id)?;
-    let text = match broker.work.live_output(&execution.receipt.execution) {
-        Some(live) => live.text(),
-        None => execution.corrected_output().unwrap_or_else(|| execution.output.clone()),
-    };
-    Ok(Printed { execution: execution.summary(), text })
-}
-
-/// `id` is an execution's own, or that of a job for its latest.
-fn execution_named(broker: &Broker, id: &str) -> Result<Execution> {
-    if let Some(execution) = broker.journal.find(&ExecutionId::new(id))? {
-        return Ok(execution);
-    }
-    let attempt = broker.journal.job_named(id)?.attempt.unwrap_or_default();
-    broker.journal.newest(&attempt, 1)?.pop().ok_or_else(|| {
-        Refusal::new(
-            Code::NotFound,
-            format!("{} has run nothing yet.", text::quote(id)),
-            "See `writ status`.",
-        )
-    })
 }
 
 /// The paths that receipts list, and the further ones that none of them does.

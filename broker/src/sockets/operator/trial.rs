@@ -42,8 +42,10 @@ impl Operator {
         let task = grant.job.task(&target)?;
         let params = params::check(&grant.job, task, &params)?;
         let live = grant.trial.is_some_and(|trial| trial.live);
-        let secrets = if live {
-            broker.authority.secrets.release(&grant.job, task, &grant.approvers, clock::now())?
+        let (secrets, ssh) = if live {
+            broker.authority.renew_tokens(&grant.job, task, &grant.approvers).await?;
+            let (stored, approvers, now) = (&broker.authority.secrets, &grant.approvers, clock::now());
+            (stored.release(&grant.job, task, approvers, now)?, stored.release_ssh_key(task, approvers, now)?)
         } else {
             Default::default()
         };
@@ -70,13 +72,7 @@ impl Operator {
         };
         broker.journal.event(subject, audit)?;
 
-        let run = Run {
-            execution: execution.to_string(),
-            target,
-            params,
-            secrets,
-            idempotency_key: execution.to_string(),
-        };
+        let run = Run { params, secrets, ssh, ..Run::new(&execution, target, grant.issued_at) };
         let mut output = Capture::of(task, None);
         let session = &mut trial.insert(open).session;
         session.prepare(run)?;

@@ -34,6 +34,10 @@ pub struct Blueprint {
     pub masks: Vec<Source>,
     /// `/etc/passwd` and `/etc/group`, where they exist.
     pub accounts: Vec<Source>,
+    /// An egress process serves it, or may come to.
+    pub has_network: bool,
+    /// Files of the machine's resolver, each with the text that the step sees in its place.
+    pub resolver: Vec<(Source, &'static str)>,
     /// Workspace files to be given a later modification time, for the sake of the caches.
     pub freshen: Vec<(PathBuf, Timestamp)>,
     pub limits: Limits,

@@ -41,6 +41,9 @@ fn live(builder: &Builder, ends: &Ends, cgroup: Option<BorrowedFd>, step: Step) 
     process::umask(rustix::fs::Mode::empty());
     namespaces::enter(blueprint)?;
     let root = Root::enter(builder)?;
+    if blueprint.has_network {
+        loopback::take_all_addresses()?;
+    }
 
     // Without a PID namespace, this is what brings orphans here.
     process::set_child_subreaper(Some(process::getpid())).map_err(WALL.cannot("adopt orphans"))?;
@@ -66,7 +69,7 @@ fn live(builder: &Builder, ends: &Ends, cgroup: Option<BorrowedFd>, step: Step) 
     let Some(Command::Prepare) = next_message(ends, Some(&worker)) else { return Ok(Ending::Unstarted) };
     root.complete(blueprint)?;
     view::freshen(blueprint)?;
-    identity::keep_only(CapabilitySet::KILL)?;
+    identity::keep_only(CapabilitySet::KILL | loopback::capabilities(blueprint))?;
     let _ = opener.write_all(b"p");
     let Some(Command::Start) = next_message(ends, None) else { return Ok(Ending::Unstarted) };
     let Some(time_left) = time_left.checked_sub(told_at.elapsed()) else { return Ok(Ending::Unstarted) };

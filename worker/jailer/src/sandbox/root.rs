@@ -236,13 +236,21 @@ fn private(blueprint: &Blueprint, stage: &Path) -> Result<Vec<Mount>, Refusal> {
     if !in_view(&blueprint.home) && !blueprint.tools.iter().any(is_home) {
         mounts.push(staged(&stage.join(skeleton::HOME), &blueprint.home, Access::All)?);
     }
-    for file in blueprint.accounts.iter().filter(|file| !in_view(&file.path)) {
+    // A file that is masked stays masked.
+    let is_replaced = |file: &Source| {
+        !in_view(&file.path) && !blueprint.masks.iter().any(|mask| file.path.starts_with(&mask.path))
+    };
+    for file in blueprint.accounts.iter().filter(|file| is_replaced(file)) {
         let made = skeleton::account(blueprint, stage, &file.path)
             .map_err(WALL.cannot(format!("add the step's user to its {}", file.path.display())))?;
-        // A file that is masked stays masked.
-        if !blueprint.masks.iter().any(|mask| file.path.starts_with(&mask.path)) {
-            mounts.push(staged(&made, &file.path, Access::Read)?);
-        }
+        mounts.push(staged(&made, &file.path, Access::Read)?);
+    }
+    for (number, (file, text)) in
+        blueprint.resolver.iter().enumerate().filter(|(_, (file, _))| is_replaced(file))
+    {
+        let made = stage.join(format!("resolver-{number}"));
+        skeleton::file(&made, text.as_bytes()).map_err(WALL.cannot("write the resolver's settings"))?;
+        mounts.push(staged(&made, &file.path, Access::Read)?);
     }
     Ok(mounts)
 }

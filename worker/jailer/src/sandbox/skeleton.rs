@@ -66,6 +66,6 @@ pub fn account(blueprint: &Blueprint, stage: &Path, real: &Path) -> io::Result<P
     Ok(stage.join(name))
 }
 
-fn file(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub fn file(path: &Path, bytes: &[u8]) -> io::Result<()> {
     OpenOptions::new().write(true).create_new(true).mode(0o444).open(path)?.write_all(bytes)
 }

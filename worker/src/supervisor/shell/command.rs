@@ -51,7 +51,9 @@ fn run(
     if !broker.lets_go() {
         return Ok(Ran { end: End::Killed, ..Ran::default() });
     }
+    warden.live().renew(request.secrets.clone());
     let mut command = Command {
+        warden,
         broker,
         streams: Vec::new(),
         scrubber: Scrubber::new(request.secrets.values().map(SecretValue::expose)),
@@ -132,6 +134,7 @@ impl Write for InputPipe {
 }
 
 struct Command<'a, 'b> {
+    warden: &'a Warden,
     broker: &'a mut Broker<'b>,
     streams: Vec<Stream>,
     scrubber: Scrubber,
@@ -196,9 +199,11 @@ impl Command<'_, '_> {
             if ready[0] {
                 return Ok(());
             }
-            if spoken {
-                self.broker.take_word();
+            if spoken && !self.broker.take_word() {
                 return Err(End::Killed);
+            }
+            if let Some(secrets) = self.broker.renewed.take() {
+                self.warden.live().renew(secrets);
             }
             if wait.is_zero() {
                 return Err(End::TimedOut);

@@ -80,8 +80,7 @@ fn target() -> Target {
 
 /// The shell itself is no execution, so it has no id, no parameters and no key.
 fn run_of_the_shell(secrets: BTreeMap<String, SecretValue>) -> Run {
-    let (execution, idempotency_key) = Default::default();
-    Run { execution, target: target(), params: Values::new(), secrets, idempotency_key }
+    Run { secrets, ..Run::new("", target(), writ_ipc::clock::now()) }
 }
 
 impl Session<'_> {

@@ -21,6 +21,7 @@ use writ_jailer::requests::Request;
 use writ_jailer::{channel, readable};
 use writ_protocol::Refusal;
 use writ_protocol::receipt::{End, Ran};
+use writ_protocol::secret::Secrets;
 
 /// How long the server may take to read a request.
 pub const SERVER_PATIENCE: Duration = Duration::from_secs(5);
@@ -222,6 +223,10 @@ impl Live {
     /// The port of the proxy, if the shell has a network.
     pub fn proxy(&self) -> Option<u16> {
         self.outside.proxy
+    }
+
+    pub fn renew(&mut self, secrets: Secrets) {
+        self.outside.renew(secrets);
     }
 
     /// Puts a new egress process in the old one's place, behind the same ports. Open connections end.

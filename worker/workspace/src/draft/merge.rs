@@ -82,7 +82,14 @@ impl Draft {
         let entries = merge.entries()?;
         let (changes, unlisted_changes) = crate::changes::listed(&entries);
         let (job, disk) = (&workspace.job, workspace.disk);
-        let proposed = Proposed { job, disk, root: &root, git: git.as_ref(), entries: entries.into() };
+        let proposed = Proposed {
+            job,
+            disk,
+            root: &root,
+            git: git.as_ref(),
+            entries: entries.into(),
+            irreversible: false,
+        };
         plans.stage_entries(execution, proposed, origin, &open_new)?;
 
         let mut ran = Ran { changes, unlisted_changes, ..Ran::done() };

@@ -81,6 +81,18 @@ pub fn collect_garbage(directory: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Deletes the chunks of a plan that no longer names any.
+pub fn release(plan: &Path) -> io::Result<()> {
+    let directory = plan.parent().unwrap_or(plan);
+    for entry in fs::read_dir(directory)? {
+        let path = entry?.path();
+        if path != plan && path.with_extension("") == plan {
+            files::remove(&path)?;
+        }
+    }
+    collect_garbage(directory)
+}
+
 /// Looks for the partial file first, since its writer may rename it between the two looks.
 fn may_exist(plan: &Path) -> bool {
     partial_path(plan).try_exists().unwrap_or(true) || plan.try_exists().unwrap_or(true)

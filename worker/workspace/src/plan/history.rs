@@ -36,6 +36,8 @@ pub struct History<'a> {
     /// What someone else changed between two of the plans.
     interrupted: Vec<Entry>,
     unapplied: Option<&'a str>,
+    /// The paths that an irreversible plan has changed.
+    irreversible: BTreeSet<PathBuf>,
 }
 
 impl<'a> History<'a> {
@@ -65,6 +67,7 @@ impl<'a> History<'a> {
             root: first.root.clone(),
             git: first.git.clone(),
             entries: Arc::default(),
+            irreversible: false,
         };
         Self {
             plans,
@@ -74,6 +77,7 @@ impl<'a> History<'a> {
             merged: BTreeMap::new(),
             interrupted: Vec::new(),
             unapplied: None,
+            irreversible: BTreeSet::new(),
         }
     }
 
@@ -92,6 +96,9 @@ impl<'a> History<'a> {
         }
         self.contents.extend(locations.into_iter().map(|(digest, location)| (digest, (execution, location))));
         let entries = Arc::unwrap_or_clone(body.entries);
+        if body.irreversible {
+            self.irreversible.extend(listing::notable(&entries).map(|entry| entry.path.clone()));
+        }
         if self.entries.is_empty() {
             self.entries = entries;
         } else {
@@ -146,6 +153,12 @@ impl<'a> History<'a> {
             let message =
                 format!("The changes of {execution} were not applied, or only in part, or are an undo.");
             return Err(Refusal::new(Code::Conflict, message, "See `writ status` for what it needs."));
+        }
+        let lasting =
+            name::list(self.irreversible.iter().map(PathBuf::as_path).filter(|path| chosen.covers(path)));
+        if !lasting.is_empty() {
+            let message = format!("A step with `undo = false` has changed {lasting}, so nothing was undone.");
+            return Err(Refusal::new(Code::NotFound, message, "Name the other paths to undo."));
         }
         let roots = Roots::open(&self.body.root, self.body.git.as_ref())?;
         self.keep_only(chosen);

@@ -119,7 +119,9 @@ fn applied(plan: &Plan, left_out: &BTreeSet<&Path>) -> Settled {
     }
     let unlisted_paths: Vec<PathHash> = rest.map(|change| PathHash::of(&change.path)).collect();
     let unlisted = unlisted_paths.len() as u64;
-    Settled::Applied { changes, unlisted, summary: PlanSummary { unlisted_paths, undo_bytes: plan.size() } }
+    // Contents that cannot be dropped now count as undo data, and go when that does.
+    let undo_bytes = if plan.body.irreversible && plan.drop_contents().is_ok() { 0 } else { plan.size() };
+    Settled::Applied { changes, unlisted, summary: PlanSummary { unlisted_paths, undo_bytes } }
 }
 
 fn unrecorded(error: &io::Error) -> Settled {

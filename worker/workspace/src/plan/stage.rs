@@ -37,6 +37,7 @@ pub struct Proposed<'a> {
     pub root: &'a Directory,
     pub git: Option<&'a Directory>,
     pub entries: Arc<Vec<Entry>>,
+    pub irreversible: bool,
 }
 
 /// Opens the new version of a path.
@@ -45,19 +46,40 @@ type OpenNew<'a> = &'a dyn Fn(&Path) -> io::Result<Option<Opened>>;
 impl Plans {
     /// Makes a change set durable. The workspace is not touched. Returns a warning if it cannot be undone.
     pub fn stage(&self, execution: &str, set: &ChangeSet, origin: Origin) -> Result<Option<String>, Refusal> {
+        self.stage_set(execution, set, origin, false)
+    }
+
+    /// The same for a step with `undo = false`.
+    pub fn stage_irreversible(
+        &self,
+        execution: &str,
+        set: &ChangeSet,
+        origin: Origin,
+    ) -> Result<(), Refusal> {
+        self.stage_set(execution, set, origin, true).map(drop)
+    }
+
+    fn stage_set(
+        &self,
+        execution: &str,
+        set: &ChangeSet,
+        origin: Origin,
+        irreversible: bool,
+    ) -> Result<Option<String>, Refusal> {
         if set.entries.is_empty() {
             return Ok(None);
         }
         let ChangeSet { job, disk, root, git, entries, .. } = set;
         let roots = Roots::open(root, git.as_ref())?;
-        let proposed = Proposed { job, disk: *disk, root, git: git.as_ref(), entries: entries.clone() };
+        let proposed =
+            Proposed { job, disk: *disk, root, git: git.as_ref(), entries: entries.clone(), irreversible };
         self.stage_entries(execution, proposed, origin, &|path| set.open_new(&roots, path))
     }
 
     pub(crate) fn stage_entries(
         &self,
         execution: &str,
-        Proposed { job, disk, root, git, entries }: Proposed<'_>,
+        Proposed { job, disk, root, git, entries, irreversible }: Proposed<'_>,
         origin: Origin,
         open_new: OpenNew<'_>,
     ) -> Result<Option<String>, Refusal> {
@@ -72,13 +94,15 @@ impl Plans {
             root: root.clone(),
             git: git.cloned(),
             entries,
+            irreversible,
         };
         let staging =
             Staging { directory: &directory, path: &path, roots: &roots, open_new, disk, body: &body };
-        let (mut written, mut warning) = (staging.write(OldContents::Kept), None);
+        let old_contents = if irreversible { OldContents::LeftOut } else { OldContents::Kept };
+        let (mut written, mut warning) = (staging.write(old_contents), None);
         let is_full = matches!(&written, Err(Failure::Storage(error)) if is_out_of_space(error));
         // A full disk must not stop the very change that would free space on it.
-        if is_full && frees_space(&body.entries) {
+        if is_full && !irreversible && frees_space(&body.entries) {
             written = staging.write(OldContents::LeftOut);
             warning = Some(CANNOT_BE_UNDONE.to_owned());
         }

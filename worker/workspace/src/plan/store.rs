@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use writ_ipc::files;
 use writ_protocol::job::Directory;
 use writ_protocol::{Digest, Timestamp};
 
@@ -63,6 +64,9 @@ pub struct Body {
     /// Shared with the change set that the plan is made from, as there may be very many.
     #[serde(with = "shared")]
     pub entries: Arc<Vec<Entry>>,
+    /// It never holds old contents, and gives up the new ones once it is applied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub irreversible: bool,
 }
 
 mod shared {
@@ -143,7 +147,23 @@ impl Plan {
         self.file.sync_data()
     }
 
-    /// False for an old content that was left out because the disk was full.
+    /// Puts a plan that is applied, and has no contents, in this one's place.
+    pub fn drop_contents(&self) -> io::Result<()> {
+        let head = head(State::Applied, head(State::Applied, 0).len() as u64);
+        let bare = [head.into_bytes(), serde_json::to_vec(&(&self.body, Locations::new()))?].concat();
+        let mut file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(partial_path(&self.path))?;
+        file.write_all(&bare).and_then(|()| file.sync_all())?;
+        std::fs::rename(partial_path(&self.path), &self.path)?;
+        files::sync_parent(&self.path)?;
+        chunks::release(&self.path)
+    }
+
+    /// False for an old content that was left out, because the disk was full or the plan is irreversible.
     pub fn holds(&self, node: &Node) -> bool {
         node.size == 0 || self.locations.contains_key(&node.digest)
     }

@@ -107,6 +107,17 @@ impl Tree {
         Ok(self.index.hidden.iter().cloned().collect())
     }
 
+    /// The same for other patterns. It walks the whole tree.
+    pub fn matching(&self, patterns: &[String]) -> Result<Vec<PathBuf>, Refusal> {
+        if patterns.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (mut scope, mut index) = (self.scope.clone(), Index::with_budget(0));
+        scope.hide = Patterns::new(patterns)?;
+        index.refresh(&self.roots.root, &scope)?;
+        Ok(index.hidden.into_iter().collect())
+    }
+
     /// Checks the workspace's identity, and notes the time for finding conflicts.
     pub fn begin(&mut self) -> Result<Began, Refusal> {
         self.begin_at(self.resolution)
