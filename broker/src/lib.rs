@@ -65,7 +65,7 @@ fn open(layout: Layout, launcher: &'static Launcher) -> io::Result<&'static Brok
     let instance = layout.instance().map_err(io::Error::other)?;
     let layout = leak(layout);
     let journal = leak(Journal::open(layout, &instance.id).map_err(io::Error::other)?);
-    let authority = leak(Authority::open(layout, journal)?);
+    let authority = leak(Authority::open(layout, journal, launcher)?);
     let notices = leak(Notices::new(layout, journal, launcher, authority));
     let work = leak(Work::new(layout, journal, launcher, authority, notices));
     let inbox = leak(Inbox::new(journal, authority, notices, work));

@@ -39,6 +39,8 @@ pub enum Command {
     #[command(hide = true)]
     Egress,
     #[command(hide = true)]
+    Courier,
+    #[command(hide = true)]
     GitReader,
 }
 
@@ -50,7 +52,8 @@ impl Command {
             Self::Broker(parent) => broker(&context.layout, &parent).context("broker"),
             Self::Page(parent) => page::serve(&context.layout, &parent).context("page"),
             Self::Launcher => launcher(&context.layout).context("launcher"),
-            Self::Egress => egress().context("egress"),
+            Self::Egress => on_the_network(writ_egress::serve).context("egress"),
+            Self::Courier => on_the_network(writ_egress::courier::serve).context("courier"),
             Self::GitReader => git_reader(&context.layout).context("git reader"),
         }?;
         Ok(ExitCode::SUCCESS)
@@ -115,11 +118,11 @@ fn launcher(layout: &Layout) -> Result<()> {
     Ok(writ_jailer::launch(&writ_worker::paths(&layout), &programs, &control)?)
 }
 
-fn egress() -> Result<()> {
+fn on_the_network(serve: fn(UnixStream) -> std::io::Result<()>) -> Result<()> {
     // Executing made this process dumpable again. No secret has come yet.
     nix::sys::prctl::set_dumpable(false)?;
     writ_worker::seccomp::for_programs()?;
-    Ok(writ_egress::serve(control_socket().context("only a supervisor can start it")?)?)
+    Ok(serve(control_socket().context("only writ itself can start it")?)?)
 }
 
 /// The reader of an operator's command. Those of a job are forked by its jailer.

@@ -334,10 +334,11 @@ impl Job {
         all.cloned().collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// The patterns within which programs that have a secret may save files. No built-in step sees those.
+    /// The patterns of what a program with a secret may save, and of what other steps may make of that. No built-in
+    /// step sees those files.
     pub fn saved_with_secrets(&self) -> Vec<String> {
-        let with_secrets = self.steps.values().filter(|step| !step.action.reach.secrets.is_empty());
-        with_secrets.flat_map(|step| step.write.clone()).collect()
+        let saves = |step: &Step| !step.action.reach.secrets.is_empty() && !step.write.is_empty();
+        if self.steps.values().any(saves) { self.all_writes() } else { Vec::new() }
     }
 
     /// Whether this is a step that another one `requires`.

@@ -10,7 +10,7 @@ use crate::job::Target;
 use crate::params::Values;
 use crate::receipt::{Change, End, PathHash, Ran};
 use crate::report::{DiffPart, DraftSize};
-use crate::secret::{Secrets, SshKey};
+use crate::secret::{SecretValue, Secrets, SshKey};
 use crate::{Digest, Refusal, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -22,6 +22,10 @@ pub enum Request {
     Open { grant: Envelope },
     /// Binds it to the notifier job that root stored in the instance instead. Answers `Done`.
     OpenNotifier,
+    /// Hands the session to a new courier. Answers `Done`.
+    OpenCourier,
+    /// The one request that a courier takes. Answers `Posted`.
+    Post(Form),
     /// Has a reviewer carry out `order`, with the file access of the operator who has signed in. Answers `Reviewed`.
     Review { sign_in: Envelope, order: serde_json::Value },
     /// Gets ready, and runs on `Go`. Answers any number of `Output`, then `Ran`. The changes of a step
@@ -123,6 +127,18 @@ impl Run {
     }
 }
 
+/// A request to an authorization server.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Form {
+    pub url: String,
+    pub authorization: Option<SecretValue>,
+    pub body: SecretValue,
+    /// PEM certificates to trust in place of the system's.
+    pub ca: Option<String>,
+    pub proxy: Option<String>,
+}
+
 /// The name of the base that is taken when a draft is made.
 pub const FIRST_BASE: &str = "first";
 
@@ -192,6 +208,10 @@ pub enum Reply {
     ShellEnded(End),
     Survey(Survey),
     DraftSize(DraftSize),
+    Posted {
+        status: u16,
+        body: SecretValue,
+    },
     Reviewed(serde_json::Value),
     Digests(BTreeMap<String, Digest>),
     Digest(Option<Digest>),

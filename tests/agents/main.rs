@@ -3,6 +3,7 @@
 mod contracts;
 mod modes;
 mod notifications;
+mod operating;
 mod requests;
 mod schedules;
 mod state;
@@ -16,6 +17,7 @@ fn main() -> ExitCode {
         contracts::tests(),
         modes::tests(),
         notifications::tests(),
+        operating::tests(),
         schedules::tests(),
         state::tests(),
     ];

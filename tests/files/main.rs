@@ -19,6 +19,7 @@ mod property;
 mod scope;
 mod search;
 mod space;
+mod streams;
 mod undo;
 
 use std::process::ExitCode;
@@ -43,6 +44,7 @@ fn main() -> ExitCode {
         scope::tests,
         search::tests,
         space::tests,
+        streams::tests,
         undo::tests,
     ];
     writ_testkit::run(env!("CARGO_BIN_EXE_writ"), modules.map(|tests| tests()))

@@ -1,5 +1,6 @@
 //! From a job file to a grant, and all else that a person approves.
 
+mod apply;
 mod authorize;
 mod files;
 mod grants;
@@ -17,6 +18,7 @@ use writ_testkit::{Output, Value, Writ};
 
 fn main() -> ExitCode {
     let areas = [
+        apply::tests(),
         authorize::tests(),
         files::tests(),
         grants::tests(),

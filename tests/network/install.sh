@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the OAuth server that the sign-in tests run against. Needs npm.
-# The other tests here need these Debian packages: curl git make openssl python3 python3-pip restic
+# The other tests here need the Debian packages that .ci/run lists.
 set -eu
 
 root=${WRIT_TEST_NETWORK:-/opt/writ-test-network}

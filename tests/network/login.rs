@@ -1,8 +1,8 @@
-//! Signing in and out, against oidc-provider, with curl as the browser.
+//! Signing in and out.
 
+use crate::provider::*;
 use crate::steps::*;
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::io::Write;
 use writ_testkit::*;
 
 pub fn tests() -> Vec<Test> {
@@ -12,93 +12,6 @@ pub fn tests() -> Vec<Test> {
         a_sign_out_keeps_the_credential_unusable_until_the_server_confirms,
         a_refused_sign_in_stores_nothing,
     ]
-}
-
-const DAY: i64 = 86_400;
-
-/// It ends when its input closes.
-struct Provider {
-    process: Child,
-    url: String,
-}
-
-impl Provider {
-    fn start(token_lifetime: i64) -> Self {
-        needs::program("curl");
-        let root = installed("node_modules/oidc-provider").join("../..");
-        let mut node = Command::new(needs::program("node"));
-        node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/network/oauth-server.mjs"));
-        node.arg(root).arg(token_lifetime.to_string());
-        let mut process =
-            node.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
-        let url = lines.find(|line| line.starts_with("http://")).unwrap();
-        Self { process, url }
-    }
-
-    fn options(&self) -> [&str; 8] {
-        ["--for", &self.url, "--issuer", &self.url, "--client-id", "writ", "--scope", "openid"]
-    }
-
-    /// Goes through the provider's pages, and returns the address to which it sends the browser back.
-    fn approve(&self, writ: &Writ, mut url: String, consent: bool) -> String {
-        let jar = writ_ipc::random::id('j');
-        let mut forms = ["prompt=login&login=ada&password=any", "prompt=consent"].into_iter();
-        while url.starts_with(&self.url) {
-            let mut args = vec!["-b", &jar, "-c", &jar, "-o", "/dev/null", "-w", "%{redirect_url}"];
-            match url.contains("/interaction/") {
-                true if consent => args.extend(["-d", forms.next().unwrap()]),
-                true => url += "/abort",
-                false => {}
-            }
-            url = curl(writ, &[&args[..], &[&url]].concat());
-        }
-        url
-    }
-
-    fn sign_in(&self, writ: &Writ, options: &[&str]) -> Output {
-        let attempt = SignIn::start(writ, options);
-        assert!(curl(writ, &[&self.approve(writ, attempt.url.clone(), true)]).contains("close this page"));
-        attempt.end()
-    }
-
-    /// A job whose step `me` asks the provider who the credential belongs to.
-    fn agent(&self, writ: &Writ, more: &str) -> Mcp {
-        let step = "[steps.me]\nhttp = { service = 'api', method = 'GET', path = '/me' }\nread_only = true";
-        begin(writ, &format!("{more}{}{step}", service(&self.url, "")))
-    }
-}
-
-impl Drop for Provider {
-    fn drop(&mut self) {
-        self.process.wait().unwrap();
-    }
-}
-
-fn curl(writ: &Writ, args: &[&str]) -> String {
-    writ.command_as(writ.operator, "curl").arg("-sS").args(args).run().ok().stdout
-}
-
-struct SignIn {
-    process: Child,
-    url: String,
-}
-
-impl SignIn {
-    fn start(writ: &Writ, options: &[&str]) -> Self {
-        let mut login = writ.writ_as(writ.operator, &[&["secret", "login", "token"], options].concat());
-        let mut process =
-            login.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let mut lines = BufReader::new(process.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
-        let url = lines.find(|line| line.starts_with("http://")).expect("it printed no address");
-        Self { process, url }
-    }
-
-    fn end(self) -> Output {
-        let output = self.process.wait_with_output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Output { command: "writ secret login".into(), code: output.status.code(), stdout, stderr }
-    }
 }
 
 fn a_sign_in_lasts_thirty_days_warns_in_the_last_seven_and_is_never_renewed() {
@@ -116,7 +29,7 @@ fn a_sign_in_lasts_thirty_days_warns_in_the_last_seven_and_is_never_renewed() {
 
     writ.shift_clock(3600 + 600);
     agent.run("me").refused("secret_unavailable").says("writ secret login token");
-    assert_eq!(curl(&writ, &[&format!("{}/grants", provider.url)]), "1");
+    assert_eq!(provider.grants(&writ), 1);
     provider.sign_in(&writ, &[]).ok().says("generation 2");
     agent.run("me").ok();
 }

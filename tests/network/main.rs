@@ -1,24 +1,35 @@
-//! The network and secrets, through the executable. All traffic goes to loopback servers started here.
+//! The network and secrets, through the executable. All traffic goes to servers started here, on loopback.
 
 mod canary;
 mod custody;
 mod inside;
+mod lan;
 mod limits;
 mod links;
 mod login;
 mod notify;
 mod outcomes;
 mod peers;
+mod postgres;
+mod provider;
 mod reach;
+mod refresh;
 mod requests;
+mod saved;
 mod server;
+mod ssh;
 mod statuses;
 mod steps;
+mod tcp;
 mod templates;
 
 fn main() -> std::process::ExitCode {
     let tests = [
+        postgres::tests(),
         reach::tests(),
+        tcp::tests(),
+        ssh::tests(),
+        saved::tests(),
         canary::tests(),
         requests::tests(),
         outcomes::tests(),
@@ -28,6 +39,7 @@ fn main() -> std::process::ExitCode {
         limits::tests(),
         custody::tests(),
         login::tests(),
+        refresh::tests(),
         notify::tests(),
         templates::tests(),
     ];

@@ -1,4 +1,5 @@
-// oidc-provider on a loopback port, with one public client. Prints its URL, and ends with its input.
+// oidc-provider on a loopback port, with a public client and a confidential one.
+// A refresh token works once, and its reuse revokes the sign-in. Prints its URL, and ends with its input.
 // Arguments: the directory that install.sh filled, and the seconds that an access token lasts.
 import { createServer } from "node:http";
 import process from "node:process";
@@ -10,23 +11,25 @@ const server = createServer();
 await new Promise((listening) => server.listen(0, "127.0.0.1", listening));
 const issuer = `http://127.0.0.1:${server.address().port}`;
 
+const client = {
+  application_type: "native",
+  grant_types: ["authorization_code", "refresh_token"],
+  redirect_uris: ["http://127.0.0.1/callback"],
+};
 const provider = new Provider(issuer, {
   clients: [
-    {
-      client_id: "writ",
-      application_type: "native",
-      token_endpoint_auth_method: "none",
-      grant_types: ["authorization_code", "refresh_token"],
-      redirect_uris: ["http://127.0.0.1/callback"],
-    },
+    { ...client, client_id: "writ", token_endpoint_auth_method: "none" },
+    { ...client, client_id: "confidential", client_secret: "the client's own secret" },
   ],
+  clockTolerance: 0,
+  rotateRefreshToken: true,
   features: { revocation: { enabled: true } },
   pkce: { methods: ["S256"], required: () => true },
   issueRefreshToken: () => true,
   ttl: { AccessToken: Number(lifetime) },
 });
 
-// POST /outage makes the next revocation fail, and GET /grants counts calls to the token endpoint.
+// POST /outage makes the next call to the token or revocation endpoint fail, and GET /grants counts the former's.
 let outage = false;
 let grants = 0;
 const handle = provider.callback();
@@ -35,7 +38,7 @@ server.on("request", (request, response) => {
   if (request.url === "/outage" || request.url === "/grants") {
     outage ||= request.url === "/outage";
     response.end(String(grants));
-  } else if (request.url === "/token/revocation" && outage) {
+  } else if (request.url.startsWith("/token") && outage) {
     outage = false;
     response.writeHead(503).end();
   } else {

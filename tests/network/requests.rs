@@ -7,6 +7,7 @@ use writ_testkit::*;
 pub fn tests() -> Vec<Test> {
     tests![
         parameters_stay_values_in_the_path_the_query_and_the_body,
+        parameters_stay_values_in_headers_a_form_and_a_text,
         a_parameter_cannot_leave_the_allowed_path,
         a_command_cannot_stretch_a_service,
         a_service_follows_no_redirect,
@@ -49,6 +50,43 @@ fn parameters_stay_values_in_the_path_the_query_and_the_body() {
         (names.join(" "), request.header("host"), other.connections()),
         (expected.into(), &*server.at, 0)
     );
+}
+
+fn parameters_stay_values_in_headers_a_form_and_a_text() {
+    let writ = Writ::start();
+    let step = |name: &str, keys: &str| {
+        let http = format!("{{ service = 'api', method = 'POST', path = '/rooms/a/say', {keys} }}");
+        format!("[steps.{name}]\nhttp = {http}\nparams.text.type = 'string'\n")
+    };
+    let steps = step("form", "form = { text = '{text}', n = '1' }")
+        + &step(
+            "text",
+            "body = 'Said: {text}', headers = { Title = '{text}', Content-Type = 'text/markdown' }",
+        );
+    let (server, mut agent) = chat(&writ, hello, &steps);
+    agent.step("j", "form", json!({ "text": "a&admin=1 +é" })).ok();
+    agent.step("j", "text", json!({ "text": "a\r\nX-Admin: 1" })).refused("invalid_params");
+    agent.step("j", "text", json!({ "text": "{secret}" })).ok();
+
+    let [form, text] = &server.requests()[..] else { panic!("not two requests") };
+    let fields: Vec<_> = url::form_urlencoded::parse(&form.body).collect();
+    assert_eq!(fields, [("n".into(), "1".into()), ("text".into(), "a&admin=1 +é".into())]);
+    assert_eq!(form.header("content-type"), "application/x-www-form-urlencoded");
+    assert_eq!(
+        (text.header("title"), text.header("content-type"), &*text.body),
+        ("{secret}", "text/markdown", &b"Said: {secret}"[..])
+    );
+
+    for (keys, words) in [
+        ("headers.Authorization = 'Bearer mine'", "Only a service sends a secret"),
+        ("headers.Host = 'other'", "cannot set this header"),
+        ("headers.X-HTTP-Method-Override = 'DELETE'", "cannot set this header"),
+        ("body = 'a', form.b = 'c'", "Keep one of them"),
+        ("body = '[\"{text}\"]', headers.Content-Type = 'application/json'", "could add fields"),
+    ] {
+        let file = writ.workspace.job_file(&job(&(service(&server.url, "") + &step("s", keys))));
+        writ.authorize(writ.operator, &file, true).fails(words);
+    }
 }
 
 fn a_parameter_cannot_leave_the_allowed_path() {

@@ -90,3 +90,15 @@ pub fn installed(path: &str) -> PathBuf {
     needs::that(path.exists(), "needs tests/network/install.sh");
     path
 }
+
+/// Every edit must apply, so that no step is left with a host beyond this machine.
+#[track_caller]
+pub fn template(writ: &Writ, name: &str, edits: &[(&str, &str)]) -> String {
+    writ.run(&["init", name]).ok();
+    let written = writ.workspace.read("writ.toml");
+    std::fs::remove_file(writ.workspace.path("writ.toml")).unwrap();
+    edits.iter().fold(written, |text, (old, new)| {
+        assert!(text.contains(old), "the template has no {old}");
+        text.replace(old, new)
+    })
+}

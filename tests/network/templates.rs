@@ -1,7 +1,7 @@
 //! Each template of `writ init`, from its text to a completed job. Only places are edited.
 
 use crate::peers;
-use crate::server::{Authority, Server, hello};
+use crate::server::{Authority, Out, Request, Server, hello, reply};
 use crate::steps::*;
 use writ_testkit::*;
 
@@ -9,21 +9,10 @@ pub fn tests() -> Vec<Test> {
     tests![
         the_webhook_template_posts_a_message,
         the_push_template_fixes_commits_and_pushes_to_an_agent_branch,
+        the_github_template_pushes_a_branch_and_opens_a_pull_request,
         the_update_template_has_the_network_only_while_it_fetches,
         the_restic_template_tells_a_whole_backup_from_a_damaged_one,
     ]
-}
-
-/// Every edit must apply, so that no step is left with a host beyond this machine.
-#[track_caller]
-fn template(writ: &Writ, name: &str, edits: &[(&str, &str)]) -> String {
-    writ.run(&["init", name]).ok();
-    let written = writ.workspace.read("writ.toml");
-    std::fs::remove_file(writ.workspace.path("writ.toml")).unwrap();
-    edits.iter().fold(written, |text, (old, new)| {
-        assert!(text.contains(old), "the template has no {old}");
-        text.replace(old, new)
-    })
 }
 
 fn the_webhook_template_posts_a_message() {
@@ -69,6 +58,41 @@ fn the_push_template_fixes_commits_and_pushes_to_an_agent_branch() {
     agent.finish(id).ok().has("state", "completed");
     let pushed = writ.sh(&forge, "cd project.git; git show main:src/answer agent/fix:src/answer; git branch");
     assert_eq!(pushed.stdout, "41\n42\n  agent/fix\n* main\n");
+}
+
+fn the_github_template_pushes_a_branch_and_opens_a_pull_request() {
+    needs::program("make");
+    let (writ, id) = (Writ::start(), "pull-request");
+    let forge = peers::forge(&writ);
+    let git = Server::start(peers::git_backend(&forge, Some(CANARY)));
+    let api = Server::start(|_: &Request, out: Out| reply(out, 201, "", r#"{"number": 7}"#));
+    writ.sh(&writ.workspace, "git init -qb main; git pull -q ../forge/project.git main");
+    set_secret(&writ, "github", CANARY, &["--for", &git.url, "--for", &api.url]).ok();
+    let edits = [
+        ("https://github.com/OWNER/REPOSITORY", &*format!("{}/project", git.url)),
+        ("https://api.github.com", &api.url),
+        ("x-access-token", "git"),
+    ];
+    writ.grant(&template(&writ, "github-pr", &edits));
+
+    let (mut agent, request) =
+        (started(&writ, id), json!({ "branch": "fix", "title": "42", "body": "\"Why\"" }));
+    agent.step(id, "file.write", json!({ "path": "src/answer", "content": "42\n" })).ok();
+    agent.verify(id).has("passed", true);
+    agent.step(id, "stage", json!({})).ok();
+    agent.step(id, "commit", json!({ "message": "Correct the answer" })).ok();
+    assert_eq!(agent.step(id, "open", request.clone())["ran"], false);
+    agent.step(id, "push", json!({ "branch": "fix" })).ok();
+    agent.step(id, "open", request).ok().says("number");
+    agent.finish(id).ok().has("state", "completed");
+    assert_eq!(writ.sh(&forge, "git -C project.git show agent/fix:src/answer").stdout, "42\n");
+    let [sent] = &api.requests()[..] else { panic!("not one request") };
+    assert_eq!(
+        (sent.path(), sent.header("accept")),
+        ("/repos/OWNER/REPOSITORY/pulls", "application/vnd.github+json")
+    );
+    let expected = json!({ "head": "agent/fix", "base": "main", "title": "42", "body": "\"Why\"" });
+    assert_eq!(serde_json::from_slice::<Value>(&sent.body).unwrap(), expected);
 }
 
 fn the_update_template_has_the_network_only_while_it_fetches() {

@@ -12,8 +12,11 @@ pub use grants::{LoadedGrant, NewGrant, Registration};
 pub use stops::{Stop, TAKEN_BACK};
 pub use trust::Trust;
 
+pub use sign_ins::RETRY as RENEWAL_RETRY;
+
 use crate::Result;
 use crate::journal::Journal;
+use crate::launcher::Launcher;
 use secrets::Secrets;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -27,6 +30,7 @@ use writ_protocol::ids::JobKey;
 pub struct Authority {
     layout: &'static Layout,
     journal: &'static Journal,
+    launcher: &'static Launcher,
     pub secrets: Secrets,
     pub stops: Stops,
     trust: TrustCache,
@@ -37,10 +41,15 @@ pub struct Authority {
 }
 
 impl Authority {
-    pub fn open(layout: &'static Layout, journal: &'static Journal) -> io::Result<Self> {
+    pub fn open(
+        layout: &'static Layout,
+        journal: &'static Journal,
+        launcher: &'static Launcher,
+    ) -> io::Result<Self> {
         Ok(Self {
             layout,
             journal,
+            launcher,
             secrets: Secrets::open(layout.broker_private().join("secrets"))?,
             stops: Stops::open(&layout.broker_private().join("stops.json"))?,
             trust: TrustCache::default(),

@@ -1,5 +1,6 @@
-//! The requests to an authorization server's token and revocation endpoints (RFC 6749 and 7009). They block.
+//! The requests to an authorization server's token and revocation endpoints (RFC 6749 and 7009). A courier carries each.
 
+use crate::launcher::Launcher;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use oauth2::basic::{BasicClient, BasicErrorResponse, BasicErrorResponseType, BasicTokenResponse};
 use oauth2::{
@@ -9,7 +10,7 @@ use oauth2::{
 use std::io;
 use url::form_urlencoded;
 use writ_egress::http;
-use writ_protocol::net::Address;
+use writ_protocol::launch::Form;
 use writ_protocol::secret::{LOGIN_LIFETIME, Login, Redemption, SecretValue};
 use writ_protocol::text;
 
@@ -20,7 +21,8 @@ pub struct Client {
     pub login: Login,
     pub secret: Option<SecretValue>,
     pub ca: Option<String>,
-    pub upstream: Option<Address>,
+    pub proxy: Option<String>,
+    pub launcher: &'static Launcher,
 }
 
 pub struct Tokens {
@@ -44,26 +46,25 @@ impl std::fmt::Display for Failure {
 }
 
 impl Client {
-    pub fn redeem(&self, redemption: &Redemption) -> Result<Tokens, Failure> {
+    pub async fn redeem(&self, redemption: &Redemption) -> Result<Tokens, Failure> {
         let redirect = RedirectUrl::new(redemption.redirect_url.clone()).map_err(unavailable)?;
         let client = self.for_tokens()?.set_redirect_uri(redirect);
         let exchange = client
             .exchange_code(AuthorizationCode::new(redemption.code.expose().to_owned()))
             .set_pkce_verifier(PkceCodeVerifier::new(redemption.verifier.expose().to_owned()));
-        tokens(exchange.request(&|request| self.send(request)))
+        tokens(exchange.request_async(&|request| self.send(request)).await)
     }
 
-    pub fn refresh(&self, token: &SecretValue) -> Result<Tokens, Failure> {
+    pub async fn refresh(&self, token: &SecretValue) -> Result<Tokens, Failure> {
         let (client, token) = (self.for_tokens()?, RefreshToken::new(token.expose().to_owned()));
-        tokens(client.exchange_refresh_token(&token).request(&|request| self.send(request)))
+        tokens(client.exchange_refresh_token(&token).request_async(&|request| self.send(request)).await)
     }
 
     /// `kind` is `access_token` or `refresh_token`.
-    pub fn revoke(&self, url: &str, kind: &str, token: &SecretValue) -> Result<(), Failure> {
+    pub async fn revoke(&self, url: &str, kind: &str, token: &SecretValue) -> Result<(), Failure> {
         let mut form = form_urlencoded::Serializer::new(String::new());
         form.extend_pairs([("token", token.expose()), ("token_type_hint", kind)]);
-        let mut request =
-            http::Request::post(url).header("content-type", "application/x-www-form-urlencoded");
+        let mut request = http::Request::post(url);
         if let Some(secret) = &self.secret {
             let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
             let login = format!("{}:{}", encode(&self.login.client_id), encode(secret.expose()));
@@ -72,7 +73,7 @@ impl Client {
             form.append_pair("client_id", &self.login.client_id);
         }
         let request = request.body(form.finish().into_bytes()).map_err(unavailable)?;
-        match self.send(request).map_err(unavailable)?.status() {
+        match self.send(request).await.map_err(unavailable)?.status() {
             status if matches!(status.as_u16(), 200 | 204) => Ok(()),
             status => Err(Failure::Unavailable(format!("the server answered {status}"))),
         }
@@ -87,8 +88,18 @@ impl Client {
         })
     }
 
-    fn send(&self, request: HttpRequest) -> io::Result<HttpResponse> {
-        writ_egress::client::exchange(request, self.ca.as_deref(), self.upstream.clone())
+    async fn send(&self, request: HttpRequest) -> io::Result<HttpResponse> {
+        let secret = |bytes: &[u8]| SecretValue::new(String::from_utf8_lossy(bytes).into_owned());
+        let form = Form {
+            url: request.uri().to_string(),
+            authorization: request.headers().get("authorization").map(|value| secret(value.as_bytes())),
+            body: secret(request.body()),
+            ca: self.ca.clone(),
+            proxy: self.proxy.clone(),
+        };
+        let posted = async { self.launcher.open_session()?.post(form).await };
+        let (status, body) = posted.await.map_err(|refusal| io::Error::other(refusal.message))?;
+        http::Response::builder().status(status).body(body.expose().into()).map_err(io::Error::other)
     }
 }
 

@@ -14,14 +14,13 @@ use tokio::sync::Mutex;
 use writ_ipc::{clock, fault};
 use writ_protocol::audit::Audit;
 use writ_protocol::job::{Job, Task};
-use writ_protocol::net::Address;
 use writ_protocol::secret::{self, LOGIN_LIFETIME, Lapse, Login, Redemption, SecretInfo, SecretValue, Use};
 use writ_protocol::{Code, Refusal, Timestamp, later};
 
 /// The least time between two renewals that succeed.
 const SHORTEST_USE: Duration = Duration::from_millis(250);
 /// After a failure, a token that still works is used for this long before the next try.
-const RETRY: u64 = 10;
+pub const RETRY: u64 = 10;
 
 impl Authority {
     pub async fn redeem(&self, redemption: Redemption, operator: u32) -> Result<SecretInfo> {
@@ -29,10 +28,11 @@ impl Authority {
         let dealing = self.dealing(&name);
         let (_held, now) = (dealing.lock().await, clock::now());
         // All that can refuse comes first: a credential that cannot be stored would stay live, unknown.
-        let mut info = self.secrets.next_generation(&name, receivers, operator, now)?;
+        let next_generation = || self.secrets.next_generation(&name, receivers.clone(), operator, now);
+        let owner = next_generation()?.owner;
         self.journal.check_room()?;
-        let client = self.client(&login, &login.token_url, ca.clone(), info.owner)?;
-        let tokens = in_a_thread(move || client.redeem(&redemption)).await.map_err(|why| {
+        let client = self.client(&login, &login.token_url, ca.clone(), owner)?;
+        let tokens = client.redeem(&redemption).await.map_err(|why| {
             let message = format!("Nothing was stored. The server gave no credential for the code: {why}.");
             Refusal::new(Code::SecretUnavailable, message, "Sign in again.")
         })?;
@@ -40,6 +40,8 @@ impl Authority {
         let renewal = refresh_token.map(|token| renewal(token, ca, &tokens, now));
         login.refresh = renewal.is_some();
         login.expires_at = later(now, if login.refresh { LOGIN_LIFETIME } else { tokens.lifetime });
+        // A sign-out may have come meanwhile, and must stand.
+        let mut info = next_generation()?;
         info.login = Some(Login { lapse: None, ..login });
         self.journal.write(|| {
             self.journal.event(Subject::default().by(operator), Audit::SecretSet { name })?;
@@ -75,14 +77,13 @@ impl Authority {
             return Ok(());
         };
         let (Some(login), asked_at) = (&info.login, clock::now()) else { return Ok(()) };
-        let client = self.client(login, &login.token_url, old.ca.clone(), info.owner)?;
-        let token = old.refresh_token.clone();
-        let answer = in_a_thread(move || {
-            let answer = client.refresh(&token);
-            fault::point("broker.refreshed");
-            answer
-        });
-        let answer = answer.await;
+        // The old token is spent by the request, so there must be room for the new one.
+        let client = self.client(login, &login.token_url, old.ca.clone(), info.owner);
+        let answer = match self.journal.check_room().and(client) {
+            Ok(client) => client.refresh(&old.refresh_token).await,
+            Err(refusal) => Err(Failure::Unavailable(refusal.message.trim_end_matches('.').to_owned())),
+        };
+        fault::point("broker.refreshed");
 
         // Meanwhile it may have been signed out, and must then keep the new tokens for their revocation.
         let is_same =
@@ -101,7 +102,8 @@ impl Authority {
                     login.expires_at = login.expires_at.min(old.expires_at);
                     login.lapse = Some(Lapse { since: clock::now(), cause: cause.clone() });
                 }
-                self.secrets.store(info, value, None)?;
+                // It may still be live at the server, so it is kept for a sign-out to revoke.
+                self.secrets.store(info, value, Some(old))?;
                 self.journal.event(Subject::default(), Audit::SecretLapsed { name: name.to_owned(), cause })
             }
             Err(Failure::Unavailable(_)) if clock::now() < old.expires_at => {
@@ -138,14 +140,13 @@ impl Authority {
         };
         let ca = ca.or(renewal.as_ref().and_then(|renewal| renewal.ca.clone()));
         let client = self.client(login, url, ca, info.owner).map_err(|why| again(why.message))?;
-        let url = url.clone();
-        let revoked = in_a_thread(move || {
-            if let Some(renewal) = renewal {
-                client.revoke(&url, "refresh_token", &renewal.refresh_token)?;
-            }
-            client.revoke(&url, "access_token", &value)
-        });
-        revoked.await.map_err(|why| again(why.to_string()))
+        if let Some(Renewal { refresh_token, .. }) = renewal {
+            client
+                .revoke(url, "refresh_token", &refresh_token)
+                .await
+                .map_err(|why| again(why.to_string()))?;
+        }
+        client.revoke(url, "access_token", &value).await.map_err(|why| again(why.to_string()))
     }
 
     /// A client for the endpoint at `url`, to which the client's secret must be bound.
@@ -154,8 +155,8 @@ impl Authority {
             self.secrets.permitted(name, Use::Client(url, ca.as_deref()), &[owner], clock::now())
         };
         let secret = login.client_secret.as_ref().map(release).transpose()?.map(|stored| stored.value);
-        let upstream = self.trust()?.instance.proxy.as_deref().and_then(Address::parse);
-        Ok(Client { login: login.clone(), secret, ca, upstream })
+        let proxy = self.trust()?.instance.proxy.clone();
+        Ok(Client { login: login.clone(), secret, ca, proxy, launcher: self.launcher })
     }
 
     fn dealing(&self, name: &str) -> Rc<Mutex<()>> {
@@ -165,7 +166,8 @@ impl Authority {
 
 fn is_due(stored: &Stored) -> bool {
     let (now, Stored { info, renewal, .. }) = (clock::now(), stored);
-    let is_live = !info.disabled && info.login.as_ref().is_some_and(|login| now < login.expires_at);
+    let is_live = !info.disabled
+        && info.login.as_ref().is_some_and(|login| now < login.expires_at && login.lapse.is_none());
     is_live && renewal.as_ref().is_some_and(|renewal| now >= renewal.due)
 }
 
@@ -174,11 +176,4 @@ fn renewal(refresh_token: SecretValue, ca: Option<String>, tokens: &Tokens, aske
     let half = (Duration::from_secs(tokens.lifetime.saturating_sub(1)) / 2).max(SHORTEST_USE);
     let expires_at = later(asked_at, tokens.lifetime);
     Renewal { refresh_token, ca, due: asked_at.checked_add(half).unwrap_or(expires_at), expires_at }
-}
-
-async fn in_a_thread<T: Send + 'static>(
-    request: impl FnOnce() -> std::result::Result<T, Failure> + Send + 'static,
-) -> std::result::Result<T, Failure> {
-    let ended = tokio::task::spawn_blocking(request).await;
-    ended.unwrap_or_else(|error| Err(Failure::Unavailable(error.to_string())))
 }

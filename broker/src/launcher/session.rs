@@ -16,7 +16,7 @@ use writ_ipc::link::AsyncLink;
 use writ_ipc::{session, wire};
 use writ_protocol::envelope::Envelope;
 use writ_protocol::ids::ExecutionId;
-use writ_protocol::launch::{DraftName, DraftStart, Reply, Request, Run, Settled, Survey};
+use writ_protocol::launch::{DraftName, DraftStart, Form, Reply, Request, Run, Settled, Survey};
 use writ_protocol::receipt::Ran;
 use writ_protocol::report::{DiffPart, DraftSize};
 use writ_protocol::secret::{SecretValue, Secrets};
@@ -118,6 +118,14 @@ impl Session {
     pub async fn review(&mut self, sign_in: Envelope, order: Value) -> Result<Value> {
         let pick = |reply| if let Reply::Reviewed(reviewed) = reply { Some(reviewed) } else { None };
         self.ask(&Request::Review { sign_in, order }, pick).await
+    }
+
+    /// Has a courier post the form. Gives the reply's status and body.
+    pub async fn post(mut self, form: Form) -> Result<(u16, SecretValue)> {
+        self.tell(&Request::OpenCourier).await?;
+        let pick =
+            |reply| if let Reply::Posted { status, body } = reply { Some((status, body)) } else { None };
+        self.ask(&Request::Post(form), pick).await
     }
 
     /// For a merge and a landing.

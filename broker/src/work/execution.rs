@@ -1,6 +1,7 @@
 //! The life of a step, top to bottom: recognise a repeat, admit, run, commit, record.
 
 use crate::Result;
+use crate::authority::RENEWAL_RETRY;
 use crate::decisions::admission::{Cause, Order, bound_to_files};
 use crate::decisions::attempts::check_outcomes_known;
 use crate::decisions::proof::Digests;
@@ -149,7 +150,9 @@ impl Work {
         let (Grant { job, approvers, .. }, mut sent) = (grant, Secrets::new());
         while !renewed.is_closed() && self.authority.uses_short_tokens(job, task) {
             // A token that cannot be renewed shows in what the server answers the step.
-            let _ = self.authority.renew_tokens(job, task, approvers).await;
+            if self.authority.renew_tokens(job, task, approvers).await.is_err() {
+                tokio::time::sleep(Duration::from_secs(RENEWAL_RETRY)).await;
+            }
             if let Ok(secrets) = self.authority.secrets.release(job, task, approvers, clock::now())
                 && secrets != sent
             {

@@ -23,8 +23,18 @@ macro_rules! templates {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../../examples/", $name, ".toml")))),*] };
 }
 
-const TEMPLATES: &[(&str, &str)] =
-    templates!["nginx", "push", "restic-check", "service-triage", "update-deps", "webhook"];
+const TEMPLATES: &[(&str, &str)] = templates![
+    "github-pr",
+    "nginx",
+    "pg-backup",
+    "push",
+    "restic-backup",
+    "restic-check",
+    "service-triage",
+    "ssh-deploy",
+    "update-deps",
+    "webhook"
+];
 
 #[derive(clap::Args)]
 pub struct Init {

@@ -17,7 +17,12 @@ pub fn bind(job: &mut Job) -> Result<(), Fault> {
     let caches = job.cache.iter().map(|path| rules::literal(path));
     let left_alone: Vec<_> = patterns.chain(&workspace.hide).cloned().chain(caches).collect();
     let named = named_files(job, &workspace.root.path);
-    let loose = named.iter().filter(|file| !is_writable(job, file) && !matches(&left_alone, file));
+    let whole: Vec<_> = workspace.pin_patterns().into_iter().chain(&workspace.hide).cloned().collect();
+    // `pin_existing` does not cover a file that is yet to be made.
+    let is_covered = |file: &str| {
+        matches(if Path::new(&workspace.root.path).join(file).exists() { &left_alone } else { &whole }, file)
+    };
+    let loose = named.iter().filter(|file| !is_writable(job, file) && !is_covered(file));
     let added = loose.map(|path| Pin::of_all(rules::literal(path)));
 
     let mut pins: Vec<Pin> = Vec::new();

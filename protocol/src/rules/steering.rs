@@ -13,10 +13,10 @@ pub(super) fn check(job: &Job, found: &mut Faults) {
     let with_secrets: Vec<_> =
         steps::actions(job).filter(|(_, action)| !action.reach.secrets.is_empty()).collect();
     let agent_edits = job.workspace.as_ref().is_some_and(|workspace| !workspace.write.is_empty())
-        || (job.shell && job.steps.get(crate::job::SHELL).is_some_and(writes));
+        || (job.shell && job.steps.values().any(writes));
     for (key, action) in &with_secrets {
         if agent_edits {
-            let cause = "`secrets` is not allowed in a job with `write`: the agent could steer the program.";
+            let cause = "`secrets` is not allowed in a job with `write`, or with a shell and saved files: the agent could steer the program.";
             let fix = "Save its output with `stdout`, and give `write` only to the steps that need it. Or use a service.";
             found.add(format!("{key}.secrets"), cause, fix);
         } else if let Some(stdin) = &action.stdin {
@@ -26,14 +26,12 @@ pub(super) fn check(job: &Job, found: &mut Faults) {
     if with_secrets.is_empty() || agent_edits || !job.steps.values().any(writes) {
         return;
     }
-    for (name, step) in
-        job.steps.iter().filter(|(_, step)| writes(step) || !step.action.reach.secrets.is_empty())
-    {
+    for (name, step) in job.steps.iter().filter(|(_, step)| step.action.work.command().is_some()) {
         for (param, _) in
             step.params.iter().filter(|(_, param)| matches!(param.kind, Kind::String { .. } | Kind::Path))
         {
             let cause =
-                "In a job that has `secrets` and saves files, the agent's own text could steer the program.";
+                "In a job that has `secrets` and saves files, the agent's own text could steer a program.";
             found.add(format!("steps.{name}.params.{param}"), cause, "Make it an enum or an integer.");
         }
     }

@@ -1,4 +1,4 @@
-//! One request and its whole reply, for an operator's own commands.
+//! One request and its whole reply, for an operator's own commands and for the courier.
 
 use crate::dial::{self, Dialer, explain};
 use http_body_util::{BodyExt, Full, Limited};

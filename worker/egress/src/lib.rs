@@ -4,6 +4,7 @@
 
 mod action;
 pub mod client;
+pub mod courier;
 mod dial;
 mod inside;
 mod ledger;

@@ -110,7 +110,10 @@ impl Policy {
     pub(crate) fn renew(&self, secrets: &Secrets) -> Result<(), &'static str> {
         for gateway in &self.services {
             let renewed = Gateway::new(&gateway.name, &gateway.granted, secrets)?;
-            locked(&gateway.credentials).clone_from(&locked(&renewed.credentials));
+            // A secret URL may have been set to another server's, whose credentials this one must not get.
+            if renewed.address.origin == gateway.address.origin {
+                locked(&gateway.credentials).clone_from(&locked(&renewed.credentials));
+            }
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! A tunnel's bytes move from socket to socket inside the kernel.
 
 use crate::ledger::Meter;
+use crate::tally::Tunnel;
 use crate::{Egress, ssh};
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 use std::io;
@@ -11,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
 const PIPE_SIZE: usize = 256 << 10;
-/// An ssh client that has finished hangs up by itself, within this long of the server.
+/// A client that has finished hangs up by itself, within this long of the server.
 const LAST_WORD: Duration = Duration::from_secs(1);
 
 /// Relays both ways until both have ended. `early` is what the client sent behind its request.
@@ -22,11 +23,12 @@ pub(crate) async fn relay(
     early: &[u8],
     meter: Option<Meter>,
 ) -> io::Result<()> {
+    let tunnel = meter.as_ref().map(|meter| meter.tally().tunnel());
     let sent = |bytes| {
+        tunnel.iter().for_each(Tunnel::note_sent);
         meter.iter().for_each(|meter| meter.sent(bytes));
         Ok(())
     };
-    let tunnel = meter.as_ref().map(|meter| meter.tally().tunnel());
     let received = |bytes| {
         if let Some(tunnel) = &tunnel {
             tunnel.note_answer();
@@ -48,15 +50,17 @@ pub(crate) async fn relay(
     };
     let down = async {
         if let Some((key, meter)) = egress.ssh.as_ref().zip(meter.as_ref()) {
-            ssh::check_host(key, meter.destination(), &egress.ledger, &server, &client, received).await?;
+            let checked =
+                ssh::check_host(key, meter.destination(), &egress.ledger, &server, &client, received).await;
+            // Until the host is known, nothing can have been done there.
+            checked.inspect_err(|_| tunnel.iter().for_each(|tunnel| tunnel.note_end(false)))?;
         }
         let ended = pump(&server, &client, received).await;
-        // ssh exits alike whether it never got in or lost its connection in the middle of the work.
-        if let Some(tunnel) = tunnel.as_ref().filter(|tunnel| tunnel.is_ssh())
-            && ended != Ended::WithTheReceiver
-            && tokio::time::timeout(LAST_WORD, client_has_ended.notified()).await.is_err()
-        {
-            tunnel.note_cut();
+        if let Some(tunnel) = &tunnel {
+            let was_cut = tunnel.is_at_work()
+                && ended != Ended::WithTheReceiver
+                && tokio::time::timeout(LAST_WORD, client_has_ended.notified()).await.is_err();
+            tunnel.note_end(was_cut);
         }
         match ended {
             Ended::Whole => Ok(rustix::net::shutdown(&client, rustix::net::Shutdown::Write)?),

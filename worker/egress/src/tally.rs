@@ -4,7 +4,6 @@
 
 use crate::{Judgement, status};
 use hyper::{Method, Response};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use writ_protocol::receipt::Effect;
 
@@ -100,7 +99,7 @@ impl Tally {
 
     pub fn tunnel(&self) -> Tunnel<'_> {
         self.counts().sent += 1;
-        Tunnel { tally: self, state: Mutex::new(TunnelState::Quiet), is_ssh: AtomicBool::new(false) }
+        Tunnel { tally: self, state: Mutex::default() }
     }
 
     pub fn judgement(&self) -> Judgement {
@@ -116,18 +115,28 @@ impl Tally {
     }
 }
 
-/// Of a tunnel, the proxy knows only whether the server ever said anything, and who ended it.
+/// Of a tunnel, the proxy knows only its first bytes, who spoke last, and who ended it.
 pub struct Tunnel<'a> {
     tally: &'a Tally,
     state: Mutex<TunnelState>,
-    is_ssh: AtomicBool,
 }
 
-#[derive(PartialEq)]
-enum TunnelState {
-    Quiet,
-    AwaitsAnswer,
-    Answered,
+#[derive(Default)]
+struct TunnelState {
+    /// What the program has begun to send may have an effect.
+    matters: bool,
+    is_ssh: bool,
+    has_answered: bool,
+    client_spoke_last: bool,
+    is_closed: bool,
+    was_cut: bool,
+}
+
+impl TunnelState {
+    /// ssh exits alike whether it never got in or lost its connection at work, so a session is open until it is closed.
+    fn is_open(&self) -> bool {
+        self.matters && (!self.has_answered || self.was_cut || (self.is_ssh && !self.is_closed))
+    }
 }
 
 impl Tunnel<'_> {
@@ -135,30 +144,37 @@ impl Tunnel<'_> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn change(&self, change: impl FnOnce(&mut TunnelState)) {
+        let (mut state, mut counts) = (self.state(), self.tally.counts());
+        counts.open -= u64::from(state.is_open());
+        change(&mut state);
+        counts.open += u64::from(state.is_open());
+    }
+
     /// Takes the first bytes that the program sends. A greeting or a request that only reads has no effect.
     pub fn note_start(&self, start: &[u8]) {
         let harmless: [&[u8]; 3] = [&[TLS_HANDSHAKE], b"GET ", b"HEAD "];
         let matters = self.tally.is_readback || !harmless.iter().any(|prefix| start.starts_with(prefix));
-        self.is_ssh.store(start.starts_with(b"SSH-"), Ordering::Relaxed);
-        let mut state = self.state();
-        if matters && !start.is_empty() && *state == TunnelState::Quiet {
-            *state = TunnelState::AwaitsAnswer;
-            self.tally.counts().open += 1;
-        }
+        self.change(|state| {
+            (state.matters, state.is_ssh) = (matters && !start.is_empty(), start.starts_with(b"SSH-"))
+        });
     }
 
-    pub fn is_ssh(&self) -> bool {
-        self.is_ssh.load(Ordering::Relaxed)
-    }
-
-    /// The server's side ended while the client was still at work.
-    pub fn note_cut(&self) {
-        self.tally.counts().open += 1;
+    pub fn note_sent(&self) {
+        self.change(|state| state.client_spoke_last = true);
     }
 
     pub fn note_answer(&self) {
-        if std::mem::replace(&mut *self.state(), TunnelState::Answered) == TunnelState::AwaitsAnswer {
-            self.tally.counts().open -= 1;
-        }
+        self.change(|state| (state.has_answered, state.client_spoke_last) = (true, false));
+    }
+
+    /// Whether the client may be left without an answer if the server's side ends now.
+    pub fn is_at_work(&self) -> bool {
+        let state = self.state();
+        state.matters && state.has_answered && (state.is_ssh || state.client_spoke_last)
+    }
+
+    pub fn note_end(&self, was_cut: bool) {
+        self.change(|state| (state.is_closed, state.was_cut) = (true, was_cut));
     }
 }

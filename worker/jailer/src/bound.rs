@@ -42,7 +42,7 @@ impl<'a> Bound<'a> {
             reach.keep_apart("workspace", directory.path.as_ref())?;
             directory.open()?;
         }
-        let slot = Slot::claim(paths, &authority.instance, job)?;
+        let slot = Slot::of_job(paths, &authority.instance, job)?;
         std::fs::create_dir_all(&resources.views).map_err(disk::unusable(resources.views.display()))?;
         let cgroup = resources.cgroup.as_ref().map(|path| Cgroup::make(path, &job.limits)).transpose()?;
         let shared = Shared { stage: paths.stage(), cgroup, idmaps: Default::default() };

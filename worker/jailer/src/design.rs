@@ -92,8 +92,9 @@ impl Design<'_> {
         let accounts =
             ["/etc/passwd", "/etc/group"].into_iter().filter_map(|path| Source::at(path.as_ref()).ok());
 
-        // A shell may be granted a network while it runs.
-        let has_network = job.has_network(&self.options.target) || job.is_shell(&self.options.target);
+        // A shell may be granted a network while it runs. A `system` step has the machine's, which must stay as it is.
+        let has_network =
+            !system && (job.has_network(&self.options.target) || job.is_shell(&self.options.target));
         let has_hosts = outside.is_some_and(|reach| !reach.net.is_empty());
 
         Ok(Blueprint {

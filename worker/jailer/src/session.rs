@@ -2,21 +2,27 @@
 
 use crate::authority::{self, Authority};
 use crate::bound::Bound;
+use crate::helpers::egress;
 use crate::helpers::workspace::{self, NOT_OPENED};
 use crate::launcher::{Paths, Programs, Resources};
 use crate::requests::State;
+use crate::slot::Slot;
 use crate::store::Store;
 use crate::sys::readable;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 use writ_core::envelope::Envelope;
 use writ_core::{Code, Refusal};
 
 /// The longest line that the broker sends.
 const MAX_FRAME: u64 = 16 << 20;
+/// Longer than a courier waits for its server.
+const COURIER_LIFETIME: Duration = Duration::from_secs(90);
 
 #[derive(Deserialize)]
 struct Frame {
@@ -32,6 +38,7 @@ enum FromBroker {
         grant: Envelope,
     },
     OpenNotifier,
+    OpenCourier,
     Review {
         sign_in: Envelope,
     },
@@ -87,16 +94,28 @@ impl Session<'_> {
                 _ if !lines.buffer().is_empty() => Err(misuse("is not open yet")),
                 FromBroker::Open { grant } => self.supervise(id, Authority::granted(self.paths, grant)),
                 FromBroker::OpenNotifier => self.supervise(id, Authority::notifier(self.paths)),
+                FromBroker::OpenCourier => self.courier(id),
             };
             match served {
                 Ok(true) => {}
                 Ok(false) => return Ok(()),
-                Err(refusal) => {
-                    let frame = serde_json::json!({ "v": 1, "id": id, "body": { "refused": refusal } });
-                    { self.broker }.write_all(format!("{frame}\n").as_bytes())?;
-                }
+                Err(refusal) => self.answer(id, json!({ "refused": refusal }))?,
             }
         }
+    }
+
+    fn answer(&self, id: u64, body: Value) -> io::Result<()> {
+        { self.broker }.write_all(format!("{}\n", json!({ "v": 1, "id": id, "body": body })).as_bytes())
+    }
+
+    /// The broker's next request holds a secret, so the jailer reads no more.
+    fn courier(&self, request: u64) -> Result<bool, Refusal> {
+        let slot = Slot::of_couriers(self.paths, &self.paths.instance()?)?;
+        let courier = egress::start_courier(slot.egress, self.broker)?;
+        if self.answer(request, "done".into()).is_ok() {
+            courier.ends_within(COURIER_LIFETIME);
+        }
+        Ok(false)
     }
 
     /// Gives whether the session goes on, which it does only if the supervisor has refused the grant.

@@ -41,8 +41,19 @@ fn identity(instance: &Instance, choose: impl FnOnce(u32) -> u32) -> Identity {
 }
 
 impl Slot {
-    pub fn claim(paths: &Paths, instance: &Instance, job: &Job) -> Result<Self, Refusal> {
-        let key = Digest::of_json(&(&instance.id, &job.agent.name, job.agent.uid, &job.id));
+    pub fn of_job(paths: &Paths, instance: &Instance, job: &Job) -> Result<Self, Refusal> {
+        Self::claim(
+            paths,
+            instance,
+            Digest::of_json(&(&instance.id, &job.agent.name, job.agent.uid, &job.id)),
+        )
+    }
+
+    pub fn of_couriers(paths: &Paths, instance: &Instance) -> Result<Self, Refusal> {
+        Self::claim(paths, instance, Digest::of_json(&(&instance.id, "couriers")))
+    }
+
+    fn claim(paths: &Paths, instance: &Instance, key: Digest) -> Result<Self, Refusal> {
         let count = match instance.users {
             Users::Single { .. } => SINGLE_USER_SLOTS,
             Users::Separate { workers, .. } => (workers - 1) / 2,

@@ -16,16 +16,25 @@ pub fn connect(
 ) -> Result<(), Refusal> {
     let root = Path::new(job.workspace.as_ref().map_or("/", |workspace| &workspace.root.path));
     let fill = |template: &String| params::fill(template, |slot| now::word(slot, time?));
+    // What a secret has fetched is for the workspace's owner alone.
+    let has_secrets = task.action().is_some_and(|action| !action.reach.secrets.is_empty());
+    if has_secrets && !task.write().is_empty() {
+        rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    }
     if let Some(name) = task.stdin().map(fill) {
         let file = open(&root.join(&name), OFlags::RDONLY, Mode::empty());
         command.stdin(file.map_err(unusable("stdin", &name))?);
     }
     if let Some(name) = task.stdout().map(fill) {
-        // What a secret has fetched is for the workspace's owner alone.
-        let has_secrets = task.action().is_some_and(|action| !action.reach.secrets.is_empty());
-        let (path, mode) = (root.join(&name), Mode::from_raw_mode(if has_secrets { 0o600 } else { 0o666 }));
+        let path = root.join(&name);
         let made = path.parent().map_or(Ok(()), std::fs::create_dir_all);
-        let file = made.and_then(|()| open(&path, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC, mode));
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
+        let file = made.and_then(|()| open(&path, flags, Mode::from_raw_mode(0o666))).and_then(|file| {
+            if has_secrets {
+                rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
+            }
+            Ok(file)
+        });
         command.stdout(file.map_err(unusable("stdout", &name))?);
     }
     Ok(())

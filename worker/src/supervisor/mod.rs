@@ -87,9 +87,11 @@ impl<'a> Session<'a> {
             let is_for_shell = matches!(request, Request::OpenShell { .. });
             let reply = match request {
                 Request::Go | Request::Renew(_) | Request::Kill => continue,
-                Request::Open { .. } | Request::OpenNotifier | Request::Review { .. } => {
-                    Err(misuse("is open already"))
-                }
+                Request::Open { .. }
+                | Request::OpenNotifier
+                | Request::OpenCourier
+                | Request::Post(_)
+                | Request::Review { .. } => Err(misuse("is open already")),
                 Request::Run(_) | Request::Digest { .. }
                     if self.authority.needs_draft() && self.drafting.is_none() =>
                 {

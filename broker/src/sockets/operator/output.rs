@@ -36,7 +36,8 @@ pub async fn piece(broker: &Broker, id: &str, offset: u64) -> Result<OutputPiece
             tokio::time::sleep(TICK).await;
         }
         (bytes, true)
-    } else if (offset > 0 || receipt.output_bytes > MAX_INLINE_OUTPUT as u64)
+    } else if execution.cut
+        && (offset > 0 || receipt.output_bytes > MAX_INLINE_OUTPUT as u64)
         && let Some((bytes, size)) = from_artifact()
     {
         let has_more = offset + (bytes.len() as u64) < size;

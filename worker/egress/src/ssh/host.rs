@@ -51,7 +51,7 @@ pub(crate) async fn check(
                 ledger.deny(&policy::denial(to, &why, None));
                 return Err(io::ErrorKind::PermissionDenied.into());
             }
-            None if length == 0 => return Ok(()),
+            None if length == 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             None if greeting.len() > MAX_GREETING => {
                 ledger.deny(&policy::denial(to, "it has shown no ssh host key", None));
                 return Err(io::ErrorKind::PermissionDenied.into());
