@@ -17,7 +17,7 @@ fn write_source(workspace: &Workspace, files: usize) {
 }
 
 /// Starts with nothing left to write, so that no side waits for what the other has left behind.
-fn time_after_sync(action: impl FnOnce()) -> Duration {
+pub fn time_after_sync(action: impl FnOnce()) -> Duration {
     rustix::fs::sync();
     time(action)
 }

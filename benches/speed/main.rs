@@ -10,6 +10,7 @@ mod job;
 mod measure;
 mod pack;
 mod peers;
+mod saving;
 mod search;
 mod steps;
 mod workloads;
@@ -19,7 +20,7 @@ use measure::Row;
 /// An error says what the group needs that this machine lacks.
 type Group = fn() -> Result<Vec<Row>, String>;
 
-const GROUPS: [(&str, Group); 16] = [
+const GROUPS: [(&str, Group); 17] = [
     ("step", steps::against_bubblewrap),
     ("workspace", steps::in_a_large_workspace),
     ("journal", steps::with_a_long_journal),
@@ -27,6 +28,7 @@ const GROUPS: [(&str, Group); 16] = [
     ("search", search::against_ripgrep),
     ("commit", commits::small_files),
     ("undo", commits::many_files),
+    ("stdout", saving::two_gigabytes),
     ("pack", pack::git_add),
     ("cargo", workloads::cargo_test),
     ("draft", drafts::commands_and_starts),

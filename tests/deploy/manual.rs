@@ -15,6 +15,7 @@ fn pages() -> Vec<(PathBuf, String)> {
     while let Some(path) = left.pop() {
         match fs::read_dir(&path) {
             Ok(entries) => left.extend(entries.map(|it| it.unwrap().path())),
+            Err(_) if path.extension().is_some_and(|it| it == "png") => {}
             Err(_) => pages.push((path.clone(), fs::read_to_string(path).unwrap())),
         }
     }

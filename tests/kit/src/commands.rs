@@ -139,20 +139,27 @@ impl Writ {
     }
 
     /// Runs an operator's command that must succeed. Gives the most memory, in bytes, that any one process of the
-    /// instance has had. It looks throughout, since a helper lives for one request only.
+    /// instance has had.
     #[track_caller]
     pub fn peak_memory_during(&self, args: &[&str]) -> u64 {
         let mut command =
             self.writ_as(self.operator, args).stdout(std::process::Stdio::null()).spawn().unwrap();
+        let peak = self.peak_memory_until(|| command.try_wait().unwrap().is_some());
+        let status = command.wait().unwrap();
+        assert!(status.success(), "{args:?}: {status}");
+        peak
+    }
+
+    /// The same until something is done. It looks throughout, since a helper lives for one request only.
+    pub fn peak_memory_until(&self, mut is_done: impl FnMut() -> bool) -> u64 {
         let mut peak = 0;
         loop {
-            let ended = command.try_wait().unwrap();
+            let was_done = is_done();
             for process in self.processes() {
                 let kibibytes = process.status("VmHWM").trim_end_matches("kB").trim().parse().unwrap_or(0);
                 peak = u64::max(peak, kibibytes << 10);
             }
-            if let Some(status) = ended {
-                assert!(status.success(), "{args:?}: {status}");
+            if was_done {
                 return peak;
             }
             std::thread::sleep(std::time::Duration::from_millis(20));
