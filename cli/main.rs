@@ -11,6 +11,7 @@ mod progress;
 mod roles;
 mod secrets;
 mod signals;
+mod throwaway;
 mod web;
 
 use clap::{Parser, Subcommand};

@@ -12,6 +12,7 @@ mod pack;
 mod peers;
 mod saving;
 mod search;
+mod servers;
 mod steps;
 mod workloads;
 
@@ -20,7 +21,7 @@ use measure::Row;
 /// An error says what the group needs that this machine lacks.
 type Group = fn() -> Result<Vec<Row>, String>;
 
-const GROUPS: [(&str, Group); 17] = [
+const GROUPS: [(&str, Group); 18] = [
     ("step", steps::against_bubblewrap),
     ("workspace", steps::in_a_large_workspace),
     ("journal", steps::with_a_long_journal),
@@ -36,6 +37,7 @@ const GROUPS: [(&str, Group); 17] = [
     ("hermes", hermes::tools),
     ("python", workloads::python_suite),
     ("tunnel", workloads::tunnel),
+    ("mcp", servers::a_call),
     ("front", front::start),
     ("peers", peers::cold_starts),
 ];

@@ -15,7 +15,10 @@ pub fn two_gigabytes() -> Result<Vec<Row>, String> {
     writ.sh(&source, &format!("{PRODUCER} >data"));
     let [inside, outside] = ["inside", "outside"].map(|name| workspace(&writ, name));
     let data = source.path("data");
-    let step = format!("[steps.save]\nrun = ['dd', 'bs=128K', 'if={}']\nstdout = 'saved'\nundo = false", data.display());
+    let step = format!(
+        "[steps.save]\nrun = ['dd', 'bs=128K', 'if={}']\nstdout = 'saved'\nundo = false",
+        data.display()
+    );
     let mut job = Job::start(&writ, "inside", &format!("tools = [{:?}]\n{step}", source.root));
     let mut peak = 0;
     let mut ours = || {

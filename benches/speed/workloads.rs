@@ -107,7 +107,8 @@ pub fn tunnel() -> Result<Vec<Row>, String> {
         let argv = format!("[{curl:?}, '-sSf', '{flag}', '-o', '/dev/null', {url:?}]");
         format!("[steps.{name}]\nrun = {argv}\nnet = ['{address}']\nread_only = true\n")
     };
-    let steps = step("tunnel", "--proxytunnel") + &step("proxy", "--no-proxytunnel") + &step("tcp", "--noproxy', '*");
+    let steps =
+        step("tunnel", "--proxytunnel") + &step("proxy", "--no-proxytunnel") + &step("tcp", "--noproxy', '*");
     let mut job = Job::start(&writ, "get", &steps);
     let mut direct = Command::new(&curl);
     direct.env_clear().args(["-sSf", "-o", "/dev/null", &url]);
@@ -116,6 +117,10 @@ pub fn tunnel() -> Result<Vec<Row>, String> {
             medians(7, [&mut || paused(|| job.step(name, json!({}))), &mut || paused(|| run(&mut direct))]);
         Row::ratio(measure, ours, ("direct", theirs), 2.0)
     };
-    let ways = [("tunnel", "A 1 GB download through a tunnel"), ("proxy", "The same by plain HTTP proxying"), ("tcp", "The same over plain TCP")];
+    let ways = [
+        ("tunnel", "A 1 GB download through a tunnel"),
+        ("proxy", "The same by plain HTTP proxying"),
+        ("tcp", "The same over plain TCP"),
+    ];
     Ok(ways.map(row).into())
 }

@@ -1,5 +1,6 @@
 //! `prepare` and `authorize`: show a job, get a person's word, have it signed, and register the grant.
 
+use super::listing::list_tools;
 use super::page::Page;
 use super::review::with_notes;
 use super::terminal::{self, Terminal};
@@ -161,7 +162,9 @@ pub fn check_no_passkey_required(context: &Context, job: &Job, consent: &Consent
 pub fn resolve_file(context: &Context, path: &Path) -> Result<Job> {
     let file = JobFile::read(path, &Person::current(sudoer()))?;
     let resolver = context.resolver()?;
-    Ok(while_waiting("Checking the job's files", || resolver.file(file))?)
+    Ok(while_waiting("Checking the job's files", || {
+        resolver.file(file, &mut |job| list_tools(context, job))
+    })?)
 }
 
 impl Consent {

@@ -2,6 +2,7 @@
 
 use super::authorize::{self, Consent};
 use super::batch::{self, Batch};
+use super::listing::list_tools;
 use super::page::{self, Look, Page};
 use super::{review, terminal};
 use crate::context::{self, Context};
@@ -144,7 +145,9 @@ fn renew(
     let (signed, grant) = fetch(context, id)?;
     let old = Job { amends: None, ..grant.job };
     let resolver = context.resolver()?;
-    let job = while_waiting("Checking the job's files", || resolver.renewal(&old, expires))?;
+    let job = while_waiting("Checking the job's files", || {
+        resolver.renewal(&old, expires, &mut |job| list_tools(context, job))
+    })?;
 
     let mut page = review::with_notes(context, &job)?;
     let last = format!("grant {} ({})", signed.report.id, name_of(signed.report.state));
@@ -175,7 +178,9 @@ fn renew_all(context: &Context, expires: Option<u64>, show: bool, consent: &Cons
         };
         let Some(report) = job.grant.filter(is_wanted) else { continue };
         let old = Job { amends: None, ..fetch(context, &report.id)?.1.job };
-        match while_waiting("Checking the jobs' files", || resolver.renewal(&old, expires)) {
+        match while_waiting("Checking the jobs' files", || {
+            resolver.renewal(&old, expires, &mut |job| list_tools(context, job))
+        }) {
             Ok(job) => batch.add(job, Some((report, old))),
             Err(error) => faults.push(error),
         }

@@ -8,6 +8,7 @@ mod grants;
 mod inbox;
 mod init;
 mod keys;
+mod listing;
 pub mod page;
 mod review;
 pub mod terminal;

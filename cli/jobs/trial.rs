@@ -137,10 +137,9 @@ impl Try {
                 }
                 refusal
             })?;
-            let declared = task.params();
-            known.extend(declared.keys().cloned());
-            let values =
-                params::check(job, task, given.iter().filter(|(name, _)| declared.contains_key(*name)))?;
+            let declared = task.param_names();
+            let values = params::check(job, task, given.iter().filter(|(name, _)| declared.contains(name)))?;
+            known.extend(declared);
             plan.push((target, values));
         }
         if let Some(name) = given.keys().find(|name| !known.contains(name)) {
@@ -174,6 +173,7 @@ fn explanation(job: &Job, name: &str, ran: &Ran, outcome: Outcome, output: &str)
     let end = match &ran.end {
         End::Exited(status) => format!("exit status {status}"),
         End::Replied(status) => format!("HTTP status {status}"),
+        End::Answered => "the server answered".to_owned(),
         End::NoReply(why) => format!("no reply: {why}"),
         End::Signalled(signal) => format!("signal {signal}"),
         End::TimedOut => "out of time; raise its `timeout`".to_owned(),
@@ -191,6 +191,12 @@ fn explanation(job: &Job, name: &str, ran: &Ran, outcome: Outcome, output: &str)
     }
     if let Some(problem) = &ran.problem {
         page.row("cause", format!("{} {}", problem.message, problem.next));
+    }
+    for attachment in &ran.attachments {
+        page.row(
+            "attachment",
+            format!("{}, {}", words::word(&attachment.mime_type), text::size(attachment.bytes)),
+        );
     }
     if !ran.changes.is_empty() {
         page.row("would commit", words::list(ran.changes.iter().take(50).map(|change| &change.path)));
@@ -248,11 +254,14 @@ fn unseen(job: &Job, output: &str) -> Vec<String> {
     paths.into_iter().filter(|path| is_unseen(Path::new(path))).take(5).map(str::to_owned).collect()
 }
 
+pub fn hints_of_unseen(job: &Job, output: &str) -> Vec<String> {
+    let hint =
+        |path| format!("{path} exists here, but a step cannot see it. If it should, add it to `tools`.");
+    unseen(job, output).into_iter().map(hint).collect()
+}
+
 fn hints(job: &Job, output: &str) -> Vec<String> {
-    let mut hints: Vec<_> = unseen(job, output)
-        .iter()
-        .map(|path| format!("{path} exists here, but a step cannot see it. If it should, add it to `tools`."))
-        .collect();
+    let mut hints = hints_of_unseen(job, output);
     let offline =
         ["network is unreachable", "resolve host", "name resolution", "eai_again", "dial tcp", "--offline"];
     if offline.iter().any(|sign| output.to_lowercase().contains(sign)) {

@@ -76,7 +76,7 @@ impl Signer {
         live: bool,
     ) -> Result<Envelope, Refusal> {
         judge(instance, &job, &[uid])?;
-        if live && instance.approvers.max(job.approvers) > 1 {
+        if live && instance.approvers.max(job.approvers) > 1 && !job.only_lists_tools() {
             let message = "A live trial has real effects, and this job needs more than one approver.";
             return Err(Refusal::new(Code::NotPermitted, message, "Try it without --live, or authorize it."));
         }

@@ -4,6 +4,7 @@ mod backlog;
 mod broker;
 mod catalog;
 mod compat;
+mod images;
 mod input;
 mod server;
 mod stdio;

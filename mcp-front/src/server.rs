@@ -2,7 +2,7 @@
 
 use crate::backlog::Bounded;
 use crate::broker::MAX_ID;
-use crate::{Broker, Caller, Compat, catalog, input, is_ok, stdio};
+use crate::{Broker, Caller, Compat, catalog, images, input, is_ok, stdio};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult,
     ErrorCode, Implementation, JsonObject, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
@@ -11,7 +11,7 @@ use rmcp::model::{
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::io;
 use tokio_util::sync::CancellationToken;
 use writ_ipc::{Layout, wire};
@@ -98,7 +98,8 @@ impl ServerHandler for Server {
         // The limits on calls in flight count only what goes to the broker, so nothing else is kept.
         drop((context.meta, request.meta));
         let caller = Caller { broker: &self.broker, call_id, cancelled: CancellationToken::new() };
-        let arguments = request.arguments.unwrap_or_default().into();
+        let arguments = Value::from(request.arguments.unwrap_or_default());
+        let job = json!(arguments["job"].as_str().map(|id| text::clip(id, MAX_ID)));
         let call = async {
             match self.options.compat {
                 Some(compat) => compat.call(&caller, &request.name, arguments).await,
@@ -117,7 +118,8 @@ impl ServerHandler for Server {
             std::future::pending().await
         };
         let result = tokio::select! { biased; result = hear => result, result = call => result };
-        let content = vec![ContentBlock::text(result.to_string())];
+        let mut content = vec![ContentBlock::text(result.to_string())];
+        content.extend(images::of(&caller, &job, &result).await);
         let failed = !is_ok(&result) && !self.options.soft_errors;
         Ok(if failed { CallToolResult::error(content) } else { CallToolResult::success(content) }.into())
     }

@@ -181,6 +181,11 @@ impl Additions {
                 add(&mut workspace.write, self.write);
             }
         }
+        // A server has one network for all its tools.
+        let server = job.steps.get(&name).and_then(Step::server);
+        for step in new.steps.values_mut().filter(|step| server.is_some() && step.server() == server) {
+            add(&mut step.action.reach.net, self.net.clone());
+        }
         let step = new.steps.get_mut(&name).map(|step| &mut step.action);
         if let Some(action) = step.or(new.checks.get_mut(&name).map(|check| &mut check.action)) {
             add(&mut action.reach.net, self.net);

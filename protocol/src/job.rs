@@ -3,6 +3,7 @@
 //! Durations are seconds and sizes are bytes. Patterns are globs relative to the workspace.
 
 use crate::builtin::Builtin;
+use crate::mcp::Mcp;
 use crate::params::Param;
 use crate::{Code, Digest, Refusal, Timestamp, text};
 use schemars::JsonSchema;
@@ -173,6 +174,16 @@ pub struct Step {
     /// The job file's `undo = false`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub irreversible: bool,
+    /// For a server's tool. `params` are then the job's limits on some of its arguments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mcp: Option<Box<Mcp>>,
+}
+
+impl Step {
+    /// Whether it can have an effect that writ cannot take back. What a server does in its own memory is one.
+    pub fn is_outside(&self) -> bool {
+        self.action.reach.is_outside() || self.mcp.is_some()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -439,6 +450,19 @@ impl<'a> Task<'a> {
         if let Self::Readback(..) = self { None } else { self.action()?.stdin.as_ref() }
     }
 
+    /// The server whose tool it is.
+    pub fn server(self) -> Option<&'a str> {
+        if let Self::Step(step) = self { step.server() } else { None }
+    }
+
+    /// The names that a call may give values for.
+    pub fn param_names(self) -> Vec<String> {
+        match self {
+            Self::Step(step) if let Some(tool) = step.tool() => tool.arguments(),
+            _ => self.params().keys().cloned().collect(),
+        }
+    }
+
     pub fn is_builtin_read(self) -> bool {
         matches!(self, Self::Builtin(builtin, _) if !builtin.changes_files())
     }
@@ -455,6 +479,6 @@ impl<'a> Task<'a> {
 
     /// Whether it can have an effect that writ cannot take back, and so can end unknown.
     pub fn reaches_outside(self) -> bool {
-        matches!(self, Self::Step(step) if step.action.reach.is_outside() && !step.read_only)
+        matches!(self, Self::Step(step) if step.is_outside() && !step.read_only)
     }
 }

@@ -30,6 +30,7 @@ pub enum Request {
     Review { sign_in: Envelope, order: serde_json::Value },
     /// Gets ready, and runs on `Go`. Answers any number of `Output`, then `Ran`. The changes of a step
     /// that succeeded are staged durably as a plan under the execution's id; the workspace is not touched.
+    /// After the call of a tool the session keeps its server, and must leave commits to another.
     Run(Run),
     /// The run's start is on record. Has no answer of its own.
     Go,
@@ -203,6 +204,10 @@ pub enum Reply {
     Output(#[serde(with = "base64_bytes")] Vec<u8>),
     /// Standard error, for a command whose caller keeps it apart.
     ErrorOutput(#[serde(with = "base64_bytes")] Vec<u8>),
+    /// The structured result of a server's tool, as JSON.
+    Structured(String),
+    /// The content of the next of the run's attachments.
+    Attachment(#[serde(with = "base64_bytes")] Vec<u8>),
     Ran(Box<Ran>),
     /// The shell has no process left, for this reason.
     ShellEnded(End),

@@ -12,6 +12,7 @@ pub mod job;
 pub mod jobfile;
 pub mod keys;
 pub mod launch;
+pub mod mcp;
 pub mod net;
 pub mod now;
 pub mod operator;

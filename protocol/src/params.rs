@@ -175,6 +175,12 @@ pub fn check<'a>(
 ) -> Result<Values, Refusal> {
     let params = task.params();
     let workspace = job.workspace.as_ref().map(|workspace| workspace.root.path.as_str());
+    if let Task::Step(step) = task
+        && let Some(tool) = step.tool()
+    {
+        let given = given.into_iter().map(|(name, value)| (name.clone(), value.clone()));
+        return crate::mcp::check_arguments(step, tool, workspace, given.collect());
+    }
     let given: BTreeMap<_, _> = given.into_iter().filter(|(_, value)| !value.is_null()).collect();
     let unknown = given.keys().filter(|name| !params.contains_key(**name)).take(10);
     let mut faults: Vec<_> =

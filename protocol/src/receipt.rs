@@ -3,6 +3,7 @@
 use crate::envelope::Payload;
 use crate::ids::{AttemptId, ExecutionId, GrantId};
 use crate::job::Target;
+use crate::mcp::Attachment;
 use crate::params::Values;
 use crate::{Digest, Refusal, Timestamp, text};
 use schemars::JsonSchema;
@@ -59,6 +60,9 @@ pub struct Ran {
     /// For a merge into a draft: the first paths at which the two sides conflict.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<String>,
+    /// For a server's tool: what its result has besides text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,7 +127,9 @@ pub enum End {
     Exited(i32),
     /// An `http` step got a complete reply with this status.
     Replied(u16),
-    /// An `http` step got no complete reply, and why.
+    /// A server answered the call of its tool, with a result or with an error.
+    Answered,
+    /// An `http` step or a server's tool got no complete reply, and why.
     NoReply(String),
     Signalled(i32),
     TimedOut,
@@ -143,6 +149,7 @@ impl std::fmt::Display for End {
         match self {
             Self::Exited(status) => write!(f, "exit status {status}"),
             Self::Replied(status) => write!(f, "HTTP status {status}"),
+            Self::Answered => f.write_str("the server's answer"),
             Self::NoReply(why) => write!(f, "no complete reply ({why})"),
             Self::Signalled(signal) => write!(f, "signal {signal}"),
             Self::TimedOut => f.write_str("its timeout"),
@@ -157,7 +164,7 @@ impl std::fmt::Display for End {
 impl End {
     /// Whether the program or the server had the last word.
     pub fn is_conclusive(&self) -> bool {
-        matches!(self, Self::Exited(_) | Self::Replied(_))
+        matches!(self, Self::Exited(_) | Self::Replied(_) | Self::Answered)
     }
 }
 

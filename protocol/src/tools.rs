@@ -86,7 +86,7 @@ pub const CATALOG: &[Tool] = &[
         name: "work_prepare",
         description: "Show what a job allows. That is its paths, steps with their parameters, checks and limits.",
         mode: Mode::Observer,
-        schema_of: schema_of::<arguments::OfJob>,
+        schema_of: schema_of::<arguments::WorkPrepare>,
     },
     Tool {
         name: "work_start",

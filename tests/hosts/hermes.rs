@@ -8,6 +8,7 @@ use writ_testkit::*;
 pub fn tests() -> Vec<Test> {
     let mut tests = tests![
         hermes_does_a_job_through_refusals_a_killed_front_end_and_a_revocation,
+        hermes_finds_and_calls_the_tools_of_the_everything_server,
         a_second_profile_sees_nothing_of_the_first,
         a_role_reaches_the_subagent_alone_and_holds_a_verifier_to_reading,
         open_attempts_are_recalled_guarded_and_marked_when_the_conversation_ends,
@@ -82,6 +83,27 @@ fn hermes_does_a_job_through_refusals_a_killed_front_end_and_a_revocation() {
     turn.reply().has("outcome", "failed");
     assert!(!step.is_alive());
     call(host, turn, "work_step", project::step("file.list", json!({}))).refused("grant_revoked");
+}
+
+fn hermes_finds_and_calls_the_tools_of_the_everything_server() {
+    let (offline, writ) = (OLDER.offline(), Writ::start());
+    let (node, servers) = (needs::installed("node"), needs::installed("servers"));
+    writ.grant(&format!(
+        "id = '{JOB}'\ntools = [{node:?}, {servers:?}]\n[mcp.all]\nrun = ['node', {:?}]\n\
+         tools.get-sum.params.a = {{ type = 'integer', max = 10 }}\ntools.get-tiny-image.read_only = true",
+        servers.join("node_modules/.bin/mcp-server-everything")
+    ));
+    let (mut hermes, mut turn) = Profile::new(&writ, OLDER, ".hermes", "writ").connect(&[]).chat(&offline);
+    let (host, turn) = (&mut hermes, &mut turn);
+    let prepared = call(host, turn, "work_prepare", named());
+    assert_eq!(prepared["steps"][0]["params"]["properties"]["b"]["type"], "number");
+    call(host, turn, "work_start", named()).ok();
+    call(host, turn, "work_step", project::step("all.get-sum", json!({ "a": 2, "b": 3 }))).says("is 5");
+    call(host, turn, "work_step", project::step("all.get-sum", json!({ "a": 20, "b": 3 })))
+        .refused("invalid_params");
+    // Hermes saves an image, and tells the model where.
+    let result = host.use_tool(turn, "mcp__writ__work_step", project::step("all.get-tiny-image", json!({})));
+    assert!(result.contains("MEDIA:") && result.contains(".png"), "{result}");
 }
 
 fn a_second_profile_sees_nothing_of_the_first() {

@@ -6,21 +6,14 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
+pub use writ_testkit::needs::installed;
 use writ_testkit::process::Process;
-use writ_testkit::{Reply, Value, Writ, eventually_some, needs};
+use writ_testkit::{Reply, Value, Writ, eventually_some};
 
 /// The first thing that the user says. It tells this conversation from a subagent's.
 pub const PROMPT: &str = "Begin the errand.";
 /// A host takes half a minute to start on an idle machine.
 const PATIENCE: Duration = Duration::from_secs(400);
-
-/// A file that `install.sh` installed.
-pub fn installed(path: &str) -> PathBuf {
-    let path = PathBuf::from(std::env::var_os("WRIT_TEST_HOSTS").unwrap_or("/opt/writ-test-hosts".into()))
-        .join(path);
-    needs::that(path.exists(), &format!("needs {}, from tests/hosts/install.sh", path.display()));
-    path
-}
 
 /// Shows that this thread, and all that it starts from now on, is in a new network namespace.
 pub struct Offline(());

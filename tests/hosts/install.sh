@@ -1,9 +1,9 @@
 #!/bin/sh
-# Installs the agent hosts that the tests in this folder run, at the versions that the docs name.
+# Installs the agent hosts and the MCP servers that the tests run, at the versions that the docs name.
 # Needs root, python3-venv and micromamba. What is already there at its version is left alone.
 #
-# usage: tests/hosts/install.sh [hermes] [pi] [codex] [inspector] [linters] [openclaw] [hermes-newer] [claude]
-# With no names it installs the first five, which are those that CI runs.
+# usage: tests/hosts/install.sh [hermes] [pi] [codex] [inspector] [linters] [servers] [openclaw] [hermes-newer] [claude]
+# With no names it installs the first six, which are those that CI runs.
 set -eu
 
 # The tests run the hosts as another user, who must be able to read them.
@@ -43,7 +43,7 @@ from_npm() {
         npm install --prefix "$root/$folder" --no-audit --no-fund --loglevel=error --save-exact "$@"
 }
 
-[ $# -gt 0 ] || set -- hermes pi codex inspector linters
+[ $# -gt 0 ] || set -- hermes pi codex inspector linters servers
 for host in "$@"; do
     case $host in
     hermes) from_pip hermes 'hermes-agent[mcp]==0.19.0' ;;
@@ -54,6 +54,10 @@ for host in "$@"; do
     claude) from_npm claude @anthropic-ai/claude-code@2.1.358 ;;
     openclaw) from_npm openclaw openclaw@2026.9.6 ;;
     inspector) from_npm inspector @modelcontextprotocol/inspector@2.12.0 ;;
+    servers)
+        from_npm servers @modelcontextprotocol/server-filesystem@2026.8.31 @modelcontextprotocol/server-everything@2026.8.31
+        from_pip git-server mcp-server-git==2026.10.19
+        ;;
     linters)
         from_pip python-linters ruff==0.17.8 mypy==2.5.0
         from_npm js-linters eslint@10.17.0 @eslint/js@10.0.1 globals@17.15.1 typescript@7.1.2 @types/node@24.19.5

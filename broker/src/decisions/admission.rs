@@ -90,7 +90,7 @@ pub fn admit(
     if let Task::Step(step) = task {
         if order.is_held(task) {
             check_may_hold(job, &order.cause)?;
-            waits_for_approval = step.action.reach.is_outside();
+            waits_for_approval = step.is_outside();
         }
         let present = Present { job: granted, record: job, attempt, now, digests: Some(digests) };
         present.allow(order.target.name(), &step.requires)?;
@@ -182,9 +182,9 @@ pub fn recorded_params(values: &Values) -> Values {
 }
 
 fn recorded(value: &Value) -> Value {
-    match value.as_str() {
-        Some(text) if text.len() > MAX_RECORDED_VALUE => {
-            json!({ "digest": Digest::of(text), "bytes": text.len() })
+    match params::word(value) {
+        text if text.len() > MAX_RECORDED_VALUE => {
+            json!({ "digest": Digest::of(&text), "bytes": text.len() })
         }
         _ => value.clone(),
     }

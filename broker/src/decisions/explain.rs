@@ -35,6 +35,9 @@ pub fn explain(execution: &Execution) -> Explanation {
             ),
             None => (ended, "Read the output, and put the cause right.".to_owned()),
         },
+        (None, End::Answered) => {
+            ("The tool reported an error.".to_owned(), "Read the output, and put the cause right.".to_owned())
+        }
         (None, _) => (ended, "You may run it again.".to_owned()),
     };
     let message = message + &remarks(ran);

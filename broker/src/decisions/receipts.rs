@@ -32,6 +32,8 @@ pub fn note_end(job: &mut JobRecord, attempt: &mut Attempt, execution: &mut Exec
     if execution.cut {
         attempt.output_bytes += execution.receipt.output_bytes;
     }
+    let attached = execution.receipt.ran.attachments.iter().map(|attachment| attachment.bytes);
+    attempt.output_bytes = attached.fold(attempt.output_bytes, u64::saturating_add);
     note_last(attempt, execution);
     note_failure(attempt, execution);
     attempt.discards.note(execution);

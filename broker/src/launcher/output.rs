@@ -2,6 +2,7 @@
 //! anything else than the exact bytes.
 
 use crate::launcher::terminal::Terminal;
+use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
@@ -10,10 +11,11 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use writ_egress::scrub::Scrubber;
-use writ_protocol::Digest;
 use writ_protocol::job::Task;
+use writ_protocol::mcp::{MAX_ATTACHMENTS, MAX_INLINE_STRUCTURED};
 use writ_protocol::receipt::Ran;
 use writ_protocol::tools::MAX_INLINE_OUTPUT;
+use writ_protocol::{Digest, bounded};
 
 const SPLIT_SECRET: &str =
     "The output held a secret that was split by terminal codes, so only the text shown here is kept.";
@@ -60,6 +62,9 @@ pub struct Capture {
     /// Whether the artifact was begun. It has no `file` after a write has failed.
     spilled: bool,
     file: Option<File>,
+    /// The structured result of a server's tool.
+    pub structured: Option<Value>,
+    attachments: usize,
 }
 
 pub struct Output {
@@ -74,12 +79,22 @@ impl Capture {
     /// For output that is shown as it came.
     pub fn new(artifact: Option<PathBuf>) -> Self {
         let (live, hash) = (Rc::default(), Sha256::new());
-        Self { live, hash, rendering: None, path: artifact, spilled: false, file: None }
+        Self {
+            live,
+            hash,
+            rendering: None,
+            path: artifact,
+            spilled: false,
+            file: None,
+            structured: None,
+            attachments: 0,
+        }
     }
 
-    /// A program's output is shown as a terminal would show it. A file's content and a reply are not.
+    /// A program's output is shown as a terminal would show it. A file's content, a reply and a tool's result are not.
     pub fn of(task: Task<'_>, artifact: Option<PathBuf>) -> Self {
-        Self { rendering: task.command().map(|_| Box::default()), ..Self::new(artifact) }
+        let is_for_a_terminal = task.command().is_some() && task.server().is_none();
+        Self { rendering: is_for_a_terminal.then(Box::default), ..Self::new(artifact) }
     }
 
     /// Takes the run's secrets, before any of its output.
@@ -100,6 +115,24 @@ impl Capture {
         if let Some(rendering) = &mut self.rendering {
             rendering.push(bytes);
             self.live.is_withheld.set(rendering.scrubbed.is_some() && !rendering.terminal.is_plain());
+        }
+    }
+
+    pub fn take_structured(&mut self, json: &str) {
+        self.structured =
+            (json.len() <= MAX_INLINE_STRUCTURED).then(|| bounded::parse(json.as_bytes()).ok()).flatten();
+    }
+
+    /// Keeps the next attachment beside the artifact. A full disk loses it, and nothing else.
+    pub fn attach(&mut self, content: &[u8]) {
+        self.attachments += 1;
+        if let Some(path) = self.path.as_ref().filter(|_| self.attachments <= MAX_ATTACHMENTS) {
+            let path = path.with_extension(self.attachments.to_string());
+            let written =
+                path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, content));
+            if written.is_err() {
+                let _ = fs::remove_file(path);
+            }
         }
     }
 

@@ -205,6 +205,8 @@ impl Session {
             match reply {
                 Reply::Output(bytes) => self.take_output(bytes, Output::Standard, output).await,
                 Reply::ErrorOutput(bytes) => self.take_output(bytes, Output::Error, output).await,
+                Reply::Structured(json) => output.take_structured(&json),
+                Reply::Attachment(content) => output.attach(&content),
                 Reply::Ran(ran) => return Ok(Ok(*ran)),
                 Reply::Refused(refusal) => return Ok(Err(refusal)),
                 _ => return Err(out_of_step()),

@@ -42,6 +42,9 @@ pub struct Execution {
     /// All of the output, or its head and tail when `cut`.
     pub output: String,
     pub cut: bool,
+    /// The structured result of a server's tool, if it is short.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub structured: Option<serde_json::Value>,
 }
 
 impl Execution {

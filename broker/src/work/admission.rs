@@ -175,6 +175,7 @@ impl Work {
             replay_window: job.replay_window,
             output: String::new(),
             cut: false,
+            structured: None,
             receipt: Receipt {
                 execution: id,
                 attempt: attempt.id.clone(),

@@ -108,6 +108,7 @@ impl Work {
                     "Call work_start for a new one.",
                 );
                 self.slot(&attempt.key).end_shell(&why);
+                self.slot(&attempt.key).servers.end();
                 self.drop_held(&attempt.key, &why)?;
                 let retained = self.retained(id)?;
                 self.journal.delete::<Retained>(id)?;

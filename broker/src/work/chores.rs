@@ -61,6 +61,7 @@ impl Work {
             }
             Some(Overdue::LeaseLapsed) => self.journal.write(|| {
                 self.slot(&job.key).drop_shell();
+                self.slot(&job.key).servers.end();
                 attempt.lease = None;
                 attempt.cleanup = attempt.on_failure.clone();
                 self.journal.put(&attempt)?;

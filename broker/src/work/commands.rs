@@ -250,11 +250,14 @@ impl Work {
         Ok(())
     }
 
-    /// A shell's services keep the value that they were opened with, so a change to the secret ends that shell.
-    pub fn end_shells_that_use(&self, secret: &str) {
-        for slot in self.slots.borrow().values() {
+    /// A shell and a server keep the value that they were started with, so a change to the secret ends them.
+    pub fn end_those_that_use(&self, secret: &str) {
+        for (key, slot) in self.slots.borrow().iter() {
             if slot.shell().is_some_and(|shell| shell.secrets.iter().any(|name| name == secret)) {
                 slot.end_shell(&secret_changed());
+            }
+            if self.authority.last_loaded(key).is_none_or(|loaded| loaded.grant.job.has_server_with(secret)) {
+                slot.servers.end();
             }
         }
     }

@@ -50,7 +50,7 @@ impl Work {
         self.authority.renew_tokens(&grant.job, task, &grant.approvers).await?;
         // The session is opened before admission, so that a launcher that cannot serve the grant costs no action.
         let grant_id = GrantId::new(&grant.id);
-        let ran = self.with_session(turn, Some(&grant_id), async |session| {
+        let run = async |session: &mut Session| {
             let mut execution = self.admit(turn, order, &digests, session)?;
             if execution.receipt.outcome == Outcome::Running {
                 fault::point("broker.admitted");
@@ -58,8 +58,11 @@ impl Work {
                 fault::point("broker.ran");
             }
             Ok(execution)
-        });
-        let mut execution = ran.await?;
+        };
+        let mut execution = match task.server() {
+            Some(server) => self.with_server(turn, &grant_id, server, run).await?,
+            None => self.with_session(turn, Some(&grant_id), run).await?,
+        };
         if execution.receipt.outcome == Outcome::Held {
             return Ok(Executed { execution, replayed: false });
         }
@@ -128,6 +131,7 @@ impl Work {
             let _ = self.catch_up(&execution.key);
             receipt.ran.problem = activity.reason_to_stop();
         }
+        execution.structured = capture.structured.take();
         let output = capture.finish_run(&mut receipt.ran);
         (receipt.output_bytes, receipt.output_digest) = (output.bytes, Some(output.digest));
         (execution.output, execution.cut) = (output.text, output.cut);

@@ -54,6 +54,7 @@ impl Work {
             self.start_schedule(key, &grant)
         })?;
         self.end_shell_that_cannot_follow(key, &grant);
+        self.slot(key).servers.end();
         Ok(record.report)
     }
 

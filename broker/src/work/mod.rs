@@ -21,6 +21,7 @@ mod recovery;
 mod repeats;
 mod retention;
 mod schedule;
+mod servers;
 mod slot;
 mod stops;
 mod turns;

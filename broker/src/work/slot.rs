@@ -3,6 +3,7 @@
 //! A job does one thing at a time. Whoever holds its [`Turn`] may run, commit, undo or finish.
 
 use crate::launcher::{Session, Shell};
+use crate::work::servers::Servers;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use tokio::sync::{Notify, watch};
@@ -14,6 +15,7 @@ use writ_protocol::{Code, Digest, Refusal};
 #[derive(Default)]
 pub struct Slot {
     pub session: RefCell<Option<IdleSession>>,
+    pub servers: Servers,
     /// A chore that could not get on is not tried again before this.
     pub chores_after: Cell<Option<Instant>>,
     activity: RefCell<Option<Rc<Activity>>>,
@@ -99,12 +101,13 @@ impl Slot {
         }
     }
 
-    /// Ends the run in progress and the shell, and keeps the holder of the turn from starting another.
+    /// Ends the run in progress, the shell and the servers, and keeps the holder of the turn from starting another.
     pub fn stop(&self, why: &Refusal) {
         if let Some(activity) = self.activity() {
             activity.ask_to_stop(why);
         }
         self.end_shell(why);
+        self.servers.end();
     }
 
     pub fn shell(&self) -> Option<Rc<Shell>> {

@@ -84,6 +84,24 @@ impl Work {
         result
     }
 
+    /// The same in the session that keeps this server.
+    pub(super) async fn with_server<T>(
+        &self,
+        turn: &Turn,
+        grant: &GrantId,
+        server: &str,
+        talk: impl AsyncFnOnce(&mut Session) -> Result<T>,
+    ) -> Result<T> {
+        let mut session = match turn.slot.servers.lend(server).filter(Session::is_usable) {
+            Some(session) => session,
+            None => self.open_session(Some(grant)).await?,
+        };
+        self.use_draft(&turn.key, grant, &mut session).await?;
+        let result = talk(&mut session).await;
+        turn.slot.servers.take_back(server, session);
+        result
+    }
+
     pub(super) async fn open_session(&self, grant: Option<&GrantId>) -> Result<Session> {
         self.make_way_for_a_session(grant.is_some())?;
         let mut session = self.launcher.open_session()?;

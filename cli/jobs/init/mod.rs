@@ -2,6 +2,7 @@
 
 mod languages;
 mod registries;
+mod server;
 mod shell;
 
 use super::page;
@@ -36,9 +37,12 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "webhook"
 ];
 
+/// In place of a template's name, asks for a job made from a server's tools.
+const MCP: &str = "mcp";
+
 #[derive(clap::Args)]
 pub struct Init {
-    /// A language or a template; `--list` names them [default: the language of this folder]
+    /// A language, a template or `mcp`; `--list` names them [default: the language of this folder]
     template: Option<String>,
     #[arg(long, value_name = "JOB.toml", default_value = "writ.toml")]
     out: PathBuf,
@@ -51,6 +55,12 @@ pub struct Init {
     /// What the agent is to do
     #[arg(long, value_name = "TEXT", requires = "shell")]
     title: Option<String>,
+    /// For `mcp`: what to call the server [default: a name from its command]
+    #[arg(long, requires = "command")]
+    name: Option<String>,
+    /// For `mcp`: the server's program and its arguments
+    #[arg(last = true, value_name = "PROGRAM", conflicts_with_all = ["shell", "list"])]
+    command: Vec<String>,
 }
 
 /// What a project's job needs. Paths are as the job file will spell them.
@@ -95,6 +105,10 @@ impl Init {
             });
         }
         let (wanted, file) = (self.template.as_deref(), words::word(&self.out.to_string_lossy()));
+        ensure!(
+            self.command.is_empty() || wanted == Some(MCP),
+            "a command after `--` goes with `writ init mcp`"
+        );
         if let Some((name, text)) = TEMPLATES.iter().find(|template| Some(template.0) == wanted) {
             ensure!(!self.shell, "`--shell` goes with a language, and `{name}` is a template");
             create(&self.out, text)?;
@@ -109,6 +123,9 @@ impl Init {
             root: folder.canonicalize().context("cannot open the folder")?,
             person: Person::current(sudoer()),
         };
+        if wanted == Some(MCP) {
+            return self.for_server(context, &project, &file);
+        }
         let language = match wanted {
             Some(name) => {
                 Some(Language::ALL.iter().find(|language| language.name == name).ok_or_else(|| {
@@ -151,6 +168,19 @@ impl Init {
                 .collect::<String>();
             let next = format!("{fetch}  writ try {file}\n  writ authorize {file}");
             text::visible_lines(&format!("Wrote {file}. {what}.\nCheck its `write`, then:\n{next}"))
+        })
+    }
+
+    fn for_server(&self, context: &Context, project: &Project, file: &str) -> Result<ExitCode> {
+        let server::Drafted { text, server, tools } =
+            server::draft(context, project, &self.command, self.name.as_deref(), file)?;
+        create(&self.out, &text)?;
+        context.show(&json!({ "file": self.out, "template": MCP, "server": server, "tools": tools }), || {
+            let tools = words::count(tools.len() as u64, "tool");
+            text::visible_lines(&format!(
+                "Wrote {file}, with the {tools} of the server {server}. Each call would wait for your approval, and \
+                 the server could change no file.\nKeep the tools that you need, and check `write` and `net`. Then:\n  writ authorize {file}"
+            ))
         })
     }
 }

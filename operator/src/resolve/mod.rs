@@ -9,6 +9,7 @@ pub mod patterns;
 mod person;
 pub(crate) mod pins;
 pub mod programs;
+pub mod servers;
 mod streams;
 mod submission;
 pub(crate) mod workspace;
@@ -22,6 +23,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use writ_protocol::job::{Grantee, Job};
 use writ_protocol::jobfile::{self, Draft, Lines};
+use writ_protocol::mcp::Tool;
 use writ_protocol::report::{AgentReport, InboxItem, Waiting};
 use writ_protocol::rules::{self, Fault};
 use writ_protocol::text::{self, quote};
@@ -57,6 +59,9 @@ impl JobFile {
     }
 }
 
+/// Runs a [`servers::listing`] job. Its error is a cause and a fix, and `None` says that the server cannot be asked.
+pub type ListTools<'a> = &'a mut dyn FnMut(Job) -> Result<Option<Vec<Tool>>, (String, String)>;
+
 /// Makes jobs ready to be signed for one instance.
 #[derive(Serialize, Deserialize)]
 pub struct Resolver {
@@ -68,10 +73,10 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    pub fn file(&self, file: JobFile) -> Result<Job, Refusal> {
+    pub fn file(&self, file: JobFile, list: ListTools) -> Result<Job, Refusal> {
         let JobFile { mut job, agent, origin } = file;
         job.agent = grantee(&self.agents, agent.as_deref()).map_err(|fault| origin.refusal(vec![fault]))?;
-        self.check_and_pin(job, &origin)
+        self.define_tools(self.check_and_pin(job, &origin)?, &origin, list)
     }
 
     /// Whose home the proposal in `item` is resolved with.
@@ -102,16 +107,40 @@ impl Resolver {
         Ok(self.check_and_pin(narrowing.apply(job)?, &origin)?)
     }
 
-    /// The job that was signed before, bound to its agent, workspace and pinned files as they are now.
+    /// The job that was signed before, bound to its agent, workspace, pinned files and tools as they are now.
     /// What its job file says by now plays no part.
-    pub fn renewal(&self, signed: &Job, lifetime: Option<u64>) -> Result<Job> {
+    pub fn renewal(&self, signed: &Job, lifetime: Option<u64>, list: ListTools) -> Result<Job> {
         let mut job = Job { lifetime: lifetime.unwrap_or(signed.lifetime), amends: None, ..signed.clone() };
         let gone = |fault: Fault| anyhow!("{} cannot be renewed: {fault}", signed.id);
         job.agent = grantee(&self.agents, Some(&signed.agent.name)).map_err(gone)?;
         if let Some(workspace) = &mut job.workspace {
             workspace::bind(workspace, &PathBuf::from(&workspace.root.path)).map_err(gone)?;
         }
-        Ok(self.check_and_pin(job, &Origin { name: signed.id.clone(), lines: Lines::default() })?)
+        let origin = Origin { name: signed.id.clone(), lines: Lines::default() };
+        Ok(self.define_tools(self.check_and_pin(job, &origin)?, &origin, list)?)
+    }
+
+    /// A server that cannot be asked keeps the definitions that it was signed with, if it was.
+    fn define_tools(&self, mut job: Job, origin: &Origin, list: ListTools) -> Result<Job, Refusal> {
+        let (written, mut faults) = (job.clone(), Vec::new());
+        for (server, tools) in written.servers() {
+            let (key, (_, first)) = (format!("mcp.{server}"), tools[0]);
+            match list(servers::listing(&written, server, &first.action)) {
+                Ok(Some(offered)) => faults.extend(servers::define(&mut job, server, &offered)),
+                Ok(None) if first.tool().is_some_and(|tool| !tool.input_schema.is_empty()) => {}
+                Ok(None) => {
+                    let cause = "Its tools cannot be listed: where a passkey is required, no command can use a secret.";
+                    let fix = "Grant it once after `sudo writ config --no-require-passkey`. Renewals then need no listing.";
+                    faults.push(Fault::new(key, cause, fix));
+                }
+                Err((cause, fix)) => faults.push(Fault::new(key, cause, fix)),
+            }
+        }
+        // The definitions may have made it too large.
+        if faults.is_empty() && job != written {
+            faults = rules::resolved(&job, &[self.approver]);
+        }
+        if faults.is_empty() { Ok(job) } else { Err(origin.refusal(faults)) }
     }
 
     fn check_and_pin(&self, mut job: Job, origin: &Origin) -> Result<Job, Refusal> {

@@ -4,13 +4,17 @@ use super::{Entries, Section};
 use crate::words::{self, count, word};
 use std::collections::BTreeMap;
 use writ_protocol::job::{Action, Check, Command, Http, Job, Service, Step, Task, Work};
+use writ_protocol::mcp::Tool;
 use writ_protocol::params::{self, Param, Values};
 use writ_protocol::{Digest, net, text};
 
 pub fn step(name: &str, step: &Step) -> Section {
     let mut entries = Entries::default();
     entries.quote(&step.description);
-    action(&step.action, &mut entries);
+    match step.tool() {
+        Some(tool) => definition(tool, step, &mut entries),
+        None => action(&step.action, &mut entries),
+    }
     for (name, param) in &step.params {
         entries.row(&format!("{{{name}}}"), allowed_values(param));
         entries.quote(&param.description);
@@ -33,7 +37,28 @@ pub fn step(name: &str, step: &Step) -> Section {
     if let Some(readback) = &step.readback {
         entries.row("readback", command_line(readback));
     }
-    entries.under(format!("Step {name}"))
+    entries.under(format!("{} {name}", if step.tool().is_some() { "Tool" } else { "Step" }))
+}
+
+/// How a server is reached, which `action` says for each of its tools.
+pub fn server(name: &str, action: &Action) -> Section {
+    let mut entries = Entries::default();
+    match &action.work {
+        Work::Run(command) => entries.row("runs", command_line(command)),
+        Work::Http(http) => entries.row("at", format!("{} of {}", word(&http.path), word(&http.service))),
+    }
+    reach(action, &mut entries);
+    entries.under(format!("MCP server {name}"))
+}
+
+/// All of the server's text that the agent will be shown. Any of it could hold instructions.
+fn definition(tool: &Tool, step: &Step, entries: &mut Entries) {
+    entries.quote(&tool.description);
+    entries.row("takes", &tool.input_schema);
+    if let Some(schema) = &tool.output_schema {
+        entries.row("gives", schema);
+    }
+    entries.row("timeout", text::duration(step.action.timeout));
 }
 
 pub fn shell(step: &Step) -> Section {
@@ -69,8 +94,14 @@ pub fn check(name: &str, check: &Check) -> Section {
 pub fn request(job: &Job, task: Task<'_>, values: &Values) -> Entries {
     let mut entries = Entries::default();
     if let Some(action) = task.action() {
+        if let Task::Step(step) = task
+            && let Some((server, tool)) = step.server().zip(step.tool())
+        {
+            entries.row("calls", format!("{} of the MCP server {}", word(&tool.name), word(server)));
+        }
         match &action.work {
             Work::Run(command) => entries.row("runs", command_line(&filled(command, values))),
+            Work::Http(_) if task.server().is_some() => {}
             Work::Http(http) => filled_http(job, http, values, &mut entries),
         }
         surroundings(action, &mut entries);

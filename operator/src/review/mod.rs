@@ -41,10 +41,20 @@ impl Review {
     pub fn of(job: &Job, has_cgroups: bool, now: Timestamp) -> Self {
         let mut sections = vec![files(job)];
         sections.extend(job.services.iter().map(|(name, service)| actions::service(name, service)));
-        sections.extend(job.steps.iter().map(|(name, step)| match is_the_shell(job, name) {
-            true => actions::shell(step),
-            false => actions::step(name, step),
-        }));
+        let mut last_server = None;
+        for (name, step) in &job.steps {
+            // Should two tools ever differ in how they reach their server, both ways are shown.
+            let server = step.server().map(|server| actions::server(server, &step.action));
+            if server != last_server {
+                sections.extend(server.clone());
+                last_server = server;
+            }
+            sections.push(if is_the_shell(job, name) {
+                actions::shell(step)
+            } else {
+                actions::step(name, step)
+            });
+        }
         sections.extend(job.checks.iter().map(|(name, check)| actions::check(name, check)));
         sections.push(terms(job, has_cgroups, now));
         Self { summary: summary(job), risks: risks::of(job), sections }

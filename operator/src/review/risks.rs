@@ -13,6 +13,7 @@ pub enum Kind {
     Sockets,
     Secrets,
     Network,
+    Tools,
     Writes,
     Reads,
     Commands,
@@ -28,6 +29,7 @@ impl Kind {
             Self::Sockets => "sockets",
             Self::Secrets => "secrets",
             Self::Network => "network",
+            Self::Tools => "a server's tools",
             Self::Writes => "sensitive writes",
             Self::Reads => "sensitive reads",
             Self::Commands => "free commands",
@@ -54,9 +56,10 @@ pub fn of(job: &Job) -> Vec<Risk> {
     let mut risks = Vec::new();
     let mut add = |kind, words| risks.push(Risk { kind, words });
     system(job, &mut add);
-    for (name, action) in job.actions() {
+    for (name, action) in reaching(job) {
         reach(job, name, action, &mut add);
     }
+    tools(job, &mut add);
     network(job, &mut add);
     writes(job, &mut add);
     saved(job, &mut add);
@@ -92,6 +95,33 @@ pub fn of(job: &Job) -> Vec<Risk> {
     }
     risks.sort_by_key(|risk| risk.kind);
     risks
+}
+
+/// Each step and check by its name, and each server once.
+fn reaching(job: &Job) -> Vec<(&str, &Action)> {
+    let server = |name| job.steps.get(name).and_then(Step::server);
+    let mut all: Vec<_> =
+        job.actions().map(|(name, action)| (server(name).unwrap_or(name), action)).collect();
+    all.dedup_by(|(one, ours), (other, theirs)| {
+        one == other && ours.reach == theirs.reach && ours.work == theirs.work
+    });
+    all
+}
+
+fn tools(job: &Job, add: &mut impl FnMut(Kind, String)) {
+    for (server, tools) in job.servers() {
+        let free: Vec<_> =
+            tools.iter().filter(|(_, step)| !step.hold && !step.read_only).map(|it| it.0).collect();
+        if !free.is_empty() {
+            let free = free.join(", ");
+            add(
+                Kind::Tools,
+                format!(
+                    "{server}: the agent calls {free} unasked. Of what they do, only changes to the workspace can be undone."
+                ),
+            );
+        }
+    }
 }
 
 fn system(job: &Job, add: &mut impl FnMut(Kind, String)) {
@@ -134,7 +164,10 @@ fn reach(job: &Job, name: &str, action: &Action, add: &mut impl FnMut(Kind, Stri
         );
     }
     for service in reach.services.iter().filter_map(|service| job.services.get(service)) {
-        let (url, allowed) = (word(&service.url), super::patterns(&service.allow));
+        let is_server = matches!(action.work, Work::Http(_)) && job.servers().contains_key(name);
+        let allowed =
+            if is_server { "the granted tools".to_owned() } else { super::patterns(&service.allow) };
+        let url = word(&service.url);
         let trust = if service.ca.is_some() { ", trusting the job's own certificates" } else { "" };
         match &service.secret {
             Some(secret) => {
@@ -147,7 +180,7 @@ fn reach(job: &Job, name: &str, action: &Action, add: &mut impl FnMut(Kind, Stri
 
 fn network(job: &Job, add: &mut impl FnMut(Kind, String)) {
     let mut by_hosts: BTreeMap<_, Vec<&str>> = BTreeMap::new();
-    for (name, action) in job.actions().filter(|(_, action)| !action.reach.net.is_empty()) {
+    for (name, action) in reaching(job).into_iter().filter(|(_, action)| !action.reach.net.is_empty()) {
         by_hosts.entry(list(&action.reach.net)).or_default().push(name);
     }
     for (hosts, names) in by_hosts {

@@ -3,13 +3,14 @@
 mod additions;
 mod proposal;
 mod read;
+mod servers;
 mod table;
 mod units;
 
 use crate::job::{Job, SHELL, Step};
 use crate::rules::{self, Fault};
 use crate::{now, text};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use toml::de::DeTable;
 
@@ -64,6 +65,11 @@ impl Lines {
                 fault.key.drain(.."steps.".len());
             }
         }
+        for fault in &mut faults {
+            if let Some(key) = servers::key_in_file(&fault.key, |key| self.has(key)) {
+                fault.key = key;
+            }
+        }
         let line = |key: &str| {
             let parents = key.rmatch_indices(['.', '[']).map(|(at, _)| &key[..at]);
             std::iter::once(key).chain(parents).find_map(|key| self.0.get(key).copied()).unwrap_or(1)
@@ -74,7 +80,9 @@ impl Lines {
 
 fn in_order(mut faults: Vec<Located>) -> Vec<Located> {
     faults.sort_by_key(|fault| fault.line);
-    faults.dedup();
+    // Each of a server's tools has the faults of that server.
+    let mut seen = BTreeSet::new();
+    faults.retain(|fault| seen.insert(fault.to_string()));
     if let Some(line) = faults.get(MAX_FAULTS).map(|fault| fault.line) {
         let cause = format!("{} more faults follow.", faults.len() - MAX_FAULTS);
         faults.truncate(MAX_FAULTS);

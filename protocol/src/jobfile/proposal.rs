@@ -20,6 +20,14 @@ pub fn check_proposal(proposal: &Proposal) -> Result<Option<String>, Vec<String>
             let cause = format!("{} is not absolute, and a proposal has no folder of its own.", quote(path));
             faults.push(Fault::new(key, cause, "Give the whole path, from `/`."));
         }
+        for server in draft.job.servers().keys() {
+            let cause = "A proposal cannot have an MCP server, which would have to run before the review.";
+            faults.push(Fault::new(
+                format!("mcp.{server}"),
+                cause,
+                "Ask the operator to run `writ init mcp`.",
+            ));
+        }
         faults
     };
     let draft = super::parse_with(text.as_bytes(), more);

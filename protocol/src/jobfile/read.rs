@@ -1,7 +1,7 @@
 //! Every key of a job file, and its default.
 
 use super::table::{Field, Reader, Table};
-use super::{Draft, Lines, units};
+use super::{Draft, Lines, servers, units};
 use crate::job::{
     Action, Check, Command, Directory, Http, Job, Limits, Pin, Reach, SHELL, Schedule, Service, Step,
     SystemUser, Work, Workspace,
@@ -62,6 +62,17 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<Strin
     } else if timezone.is_some() && !root.contains_key("schedule") {
         table.fault("timezone", NO_SCHEDULE, ADD_A_SCHEDULE);
     }
+    let servers =
+        table.or_empty("mcp", |field| field.map(|name, field| servers::server(name, field, &mut heirs)));
+    for (name, step) in servers.into_values().flatten() {
+        if job.steps.insert(name.clone(), step).is_some() {
+            table.fault(
+                "mcp",
+                format!("There is a step {} too.", quote(&name)),
+                "Give that step another name.",
+            );
+        }
+    }
     let shell = table.get(SHELL, |field| shell(field, &mut heirs));
     let draft = table.get("draft", Field::flag);
     job.draft = draft.unwrap_or(shell.is_some());
@@ -83,7 +94,7 @@ pub fn draft<'a>(reader: &'a Reader, root: &'a DeTable<'a>) -> (Draft, Vec<Strin
 }
 
 /// In TOML, a line added at the end of the file lands in the last table.
-fn at_top(key: &str) -> Option<&'static str> {
+pub fn at_top(key: &str) -> Option<&'static str> {
     const KEYS: [&str; 19] = [
         "id",
         "title",
@@ -108,7 +119,7 @@ fn at_top(key: &str) -> Option<&'static str> {
     KEYS.contains(&key).then_some("It is a key of the job: move it above the first [table].")
 }
 
-fn patterns(field: &Field<'_>) -> Option<Vec<String>> {
+pub fn patterns(field: &Field<'_>) -> Option<Vec<String>> {
     field.list(|item| Some(units::path_pattern(&item.text()?)))
 }
 
@@ -120,7 +131,7 @@ fn directories(field: &Field<'_>) -> Option<Vec<String>> {
     field.list(|item| Some(units::directory(&item.text()?)))
 }
 
-fn seconds(field: &Field<'_>) -> Option<u64> {
+pub fn seconds(field: &Field<'_>) -> Option<u64> {
     field.measure(units::seconds)
 }
 
@@ -218,6 +229,7 @@ pub fn step(name: &str, field: &Field<'_>, heirs: &mut Vec<String>) -> Option<St
         readback: table.get("readback", command),
         stdout: table.get("stdout", file),
         irreversible: table.get("undo", Field::flag) == Some(false),
+        mcp: None,
     };
     unfilled_slots(&table, &step);
     table.finish(|key| match key {
@@ -346,7 +358,7 @@ fn action(table: &mut Table<'_>) -> Action {
     }
 }
 
-fn command(field: &Field<'_>) -> Option<Command> {
+pub fn command(field: &Field<'_>) -> Option<Command> {
     if let Some(line) = field.as_str() {
         let argv = if line.contains(['|', '&', ';', '<', '>', '$', '"', '\'', '*']) {
             vec!["sh", "-c", line]
@@ -380,7 +392,7 @@ fn http(field: &Field<'_>) -> Option<Http> {
     Some(http)
 }
 
-fn param(field: &Field<'_>) -> Option<Param> {
+pub fn param(field: &Field<'_>) -> Option<Param> {
     let mut table = field.table()?;
     let kind = match table.required("type", "string")?.as_str() {
         "string" => Kind::String {

@@ -6,6 +6,7 @@ mod drafts;
 mod params;
 mod paths;
 mod schedule;
+mod servers;
 mod spelling;
 mod steering;
 mod steps;
@@ -110,6 +111,7 @@ pub fn written(job: &Job) -> Vec<Fault> {
     }
     paths::relative(job, &mut found);
     steps::check(job, &mut found);
+    servers::check(job, &mut found);
     streams::check(job, &mut found);
     steering::check(job, &mut found);
     drafts::check(job, &mut found);

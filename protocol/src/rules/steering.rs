@@ -27,6 +27,11 @@ pub(super) fn check(job: &Job, found: &mut Faults) {
         return;
     }
     for (name, step) in job.steps.iter().filter(|(_, step)| step.action.work.command().is_some()) {
+        if step.mcp.is_some() {
+            let cause =
+                "In a job that has `secrets` and saves files, a tool's arguments could steer a program.";
+            found.add(format!("steps.{name}"), cause, "Remove `write` or `secrets`, or use a service.");
+        }
         for (param, _) in
             step.params.iter().filter(|(_, param)| matches!(param.kind, Kind::String { .. } | Kind::Path))
         {

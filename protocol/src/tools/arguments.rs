@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 #[serde(rename_all = "snake_case")]
 pub enum Arguments {
     WorkList(WorkList),
-    WorkPrepare(OfJob),
+    WorkPrepare(WorkPrepare),
     WorkStart(OfJob),
     WorkStep(WorkStep),
     WorkVerify(WorkVerify),
@@ -40,6 +40,17 @@ pub struct OfJob {
     /// The job's id
     #[schemars(length(max = 200))]
     pub job: String,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WorkPrepare {
+    /// The job's id
+    #[schemars(length(max = 200))]
+    pub job: String,
+    /// Describe only this step
+    #[schemars(length(max = 200))]
+    pub step: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

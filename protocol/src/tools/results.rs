@@ -192,6 +192,10 @@ pub struct StepDescription {
 
     /// A JSON Schema.
     pub params: Value,
+
+    /// For a server's tool: the JSON Schema of `structured` in its result. It is given for a single `step` only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub write: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -279,6 +283,12 @@ pub struct StepResult {
     /// What a built-in step adds, such as a file's `digest`. None has the name of another field here.
     #[serde(flatten)]
     pub fields: Map<String, Value>,
+
+    /// The structured result of a server's tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub structured: Option<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attached>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub discarded_because: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -566,4 +576,13 @@ pub enum StateAnswer {
         requested_at: Option<Timestamp>,
     },
     Lock(Lock),
+}
+
+/// An image or another file in the result of a server's tool.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Attached {
+    pub artifact: String,
+    pub kind: crate::mcp::AttachmentKind,
+    pub mime_type: String,
+    pub bytes: u64,
 }

@@ -26,6 +26,14 @@ pub fn program(name: &str) -> PathBuf {
     found.unwrap_or_else(|| not_run(format!("needs `{name}`")))
 }
 
+/// A file that `tests/hosts/install.sh` installed.
+pub fn installed(path: &str) -> PathBuf {
+    let path = PathBuf::from(std::env::var_os("WRIT_TEST_HOSTS").unwrap_or("/opt/writ-test-hosts".into()))
+        .join(path);
+    that(path.exists(), &format!("needs {}, from tests/hosts/install.sh", path.display()));
+    path
+}
+
 fn not_run(why: String) -> ! {
     std::panic::resume_unwind(Box::new(crate::runner::NotRun(why)))
 }

@@ -117,9 +117,9 @@ impl<'a> Bound<'a> {
         let action = self.authority.grant.job.task(&options.target).map(|task| &task.action);
         let blueprint =
             Design { bound: self, options, outside: action.map(|action| &action.reach) }.blueprint()?;
-        // A shell's sandbox outlasts its commands, each of which the supervisor holds to the timeout.
+        // In a sandbox that is kept, the supervisor holds each command or call to the timeout.
         let timeout = match action {
-            _ if self.authority.grant.job.is_shell(&options.target) => time_left,
+            _ if self.authority.grant.job.keeps_sandbox(&options.target) => time_left,
             Some(action) => Duration::from_secs(action.timeout),
             None => Duration::from_secs(BUILTIN_TIMEOUT),
         };

@@ -95,6 +95,7 @@ pub struct Task {
     #[serde(default)]
     requires: Vec<String>,
     pub readback: Option<Command>,
+    mcp: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -132,6 +133,11 @@ impl Job {
 
     pub fn is_shell(&self, target: &Target) -> bool {
         self.shell && matches!(target, Target::Step(name) if name == SHELL)
+    }
+
+    /// Whether its sandbox is a shell's or a server's, which outlasts one execution.
+    pub fn keeps_sandbox(&self, target: &Target) -> bool {
+        self.is_shell(target) || self.task(target).is_some_and(|task| task.mcp.is_some())
     }
 
     pub fn has_network(&self, target: &Target) -> bool {

@@ -34,6 +34,12 @@ pub struct Reaching<'a> {
     pub values: &'a Values,
 }
 
+impl Reaching<'_> {
+    fn is_server(&self) -> bool {
+        self.job.task(&self.run.target).is_ok_and(|task| task.server().is_some())
+    }
+}
+
 #[derive(Default)]
 pub struct Outside {
     /// The ports, on the sandbox's loopback, of the proxy and of each of the step's services.
@@ -78,7 +84,7 @@ impl Outside {
         let Reaching { job, action, run, .. } = *reaching;
         let mut scope = scope(reaching);
         let (duty, passed) = match (&action.work, reaching.command) {
-            (Work::Http(http), None) => {
+            (Work::Http(http), None) if !reaching.is_server() => {
                 let request = net::request(job, http, reaching.values)?;
                 let idempotency_key = run.idempotency_key.clone();
                 (Duty::Call { http: http.clone(), request, idempotency_key }, Vec::new())
@@ -183,18 +189,17 @@ impl Outside {
         output
     }
 
-    /// For a shell, whose egress process goes on: adds what has been reached and denied since the last time.
-    pub fn checkpoint(&mut self, ran: &mut Ran, sockets: Sockets) {
-        let Some(egress) = &mut self.egress else { return };
+    /// For an egress process that goes on: adds what has been reached and denied since the last time.
+    /// Gives false if the process has ended instead.
+    pub fn checkpoint(&mut self, ran: &mut Ran, sockets: Sockets) -> bool {
+        let Some(egress) = &mut self.egress else { return true };
         let Some((network, warnings, _)) = egress.checkpoint(sockets) else {
-            ran.left = true;
-            ran.warnings
-                .push("The shell's way out has ended. `kill -9 -1` starts the shell afresh.".to_owned());
-            self.egress = None;
-            return;
+            (ran.left, self.egress) = (true, None);
+            return false;
         };
         ran.left |= network.iter().any(|destination| destination.denied.is_none());
         self.add_report(network, warnings, ran);
+        true
     }
 
     fn add_report(&self, network: Vec<Destination>, warnings: Vec<String>, ran: &mut Ran) {
@@ -216,7 +221,12 @@ impl Outside {
 fn scope(reaching: &Reaching) -> Scope {
     let action = reaching.action;
     let service = |name: &String| Some((name.clone(), reaching.job.services.get(name)?.clone()));
-    let services: Vec<_> = action.reach.services.iter().filter_map(service).collect();
+    let mut services: Vec<_> = action.reach.services.iter().filter_map(service).collect();
+    if let (Work::Http(http), true, [(_, service)]) = (&action.work, reaching.is_server(), &mut services[..])
+    {
+        // Streamable HTTP posts its messages, listens for the server's, and may end its session.
+        service.allow = ["POST", "GET", "DELETE"].map(|method| format!("{method} {}", http.path)).into();
+    }
     let mut secrets = reaching.run.secrets.clone();
     secrets.retain(|name, _| services.iter().any(|(_, service)| service.secret.as_ref() == Some(name)));
     Scope { net: action.reach.net.clone(), services, ports: Vec::new(), secrets }

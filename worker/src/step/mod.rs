@@ -3,12 +3,15 @@
 //! The jailer tells it which step it is. The supervisor sends only values, which are checked here once more,
 //! so not even a supervisor can choose the program or its arguments.
 
+mod client;
 mod limits;
 mod order;
 mod shell;
+mod show;
 mod ssh;
 mod streams;
 
+pub use client::{CALLING, ClientRequest, Ending};
 pub use order::{GIT_CONFIG, Order, PATH};
 pub use shell::{CommandEvent, ShellRequest};
 pub use ssh::SshSetup;
@@ -45,6 +48,13 @@ pub fn run(confined: Confined, authorization: &Authorization) -> Result<(), Refu
         return shell::serve(&job, task, &order, &confined);
     }
 
+    if task.server().is_some() {
+        wait()?;
+        apply_limits()?;
+        wait()?;
+        return client::serve(&job, task, &order, &confined);
+    }
+
     let values = params::check(&job, task, &order.params)?;
     if let Task::Builtin(builtin, _) = task {
         wait()?;
@@ -59,10 +69,7 @@ pub fn run(confined: Confined, authorization: &Authorization) -> Result<(), Refu
     }
     let (mut command, cwd) = order.command(&job, task, &values, &confined)?;
     wait()?;
-    std::env::set_current_dir(&cwd).map_err(|error| {
-        let message = format!("The step's `cwd`, {}, cannot be entered: {error}.", text::quote(&cwd));
-        Refusal::new(Code::NotFound, message, "Make that directory, or correct `cwd` in the job.")
-    })?;
+    enter(&cwd)?;
     streams::connect(&mut command, &job, task, order.time(&job)?.as_ref())?;
     if let Some(ssh) = &order.ssh {
         ssh.write_files(confined.home)?;
@@ -72,6 +79,13 @@ pub fn run(confined: Confined, authorization: &Authorization) -> Result<(), Refu
     wait()?;
     let error = command.exec();
     Err(cannot_start(&command.get_program().to_string_lossy(), &error))
+}
+
+fn enter(cwd: &str) -> Result<(), Refusal> {
+    std::env::set_current_dir(cwd).map_err(|error| {
+        let message = format!("The step's `cwd`, {}, cannot be entered: {error}.", text::quote(cwd));
+        Refusal::new(Code::NotFound, message, "Make that directory, or correct `cwd` in the job.")
+    })
 }
 
 fn cannot_start(program: &str, error: &io::Error) -> Refusal {

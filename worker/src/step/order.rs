@@ -9,6 +9,7 @@ use std::path::Path;
 use std::process::Command;
 use writ_jailer::sandbox::{Confined, GIT_SETTINGS};
 use writ_protocol::job::{Job, Limits, Reach, Task};
+use writ_protocol::launch::Run;
 use writ_protocol::net::SERVICE_SLOT;
 use writ_protocol::params::{self, Kind, Values};
 use writ_protocol::secret::SecretValue;
@@ -44,6 +45,30 @@ impl Order {
     pub fn for_the_shell(outside: &Outside, memory_is_watched: bool) -> Self {
         let (proxy, services) = (outside.proxy, outside.services.clone());
         Self { proxy, services, memory_is_watched, serves_commands: true, ..Self::default() }
+    }
+
+    /// For the one execution of a step, or for the first of a server's.
+    pub fn new(run: &Run, task: Task, params: &Values, outside: &Outside, memory_is_watched: bool) -> Self {
+        Self {
+            params: params.clone(),
+            secrets: Self::own_secrets(run, task),
+            idempotency_key: run.idempotency_key.clone(),
+            proxy: outside.proxy,
+            services: outside.services.clone(),
+            ssh: outside.ssh.clone(),
+            started: run.started,
+            memory_is_watched,
+            serves_commands: false,
+        }
+    }
+
+    /// Those of the run's secrets that go into the program's environment.
+    pub fn own_secrets(run: &Run, task: Task) -> BTreeMap<String, SecretValue> {
+        let mut secrets = run.secrets.clone();
+        secrets.retain(|name, _| {
+            task.action().is_some_and(|action| action.reach.secrets.values().any(|own| own == name))
+        });
+        secrets
     }
 
     /// The command, and the directory in which it starts.

@@ -89,6 +89,11 @@ impl Meter {
         self.next_count = self.affordable;
     }
 
+    /// Whether a process keeps open a file of its view that has been removed or replaced.
+    pub fn holds_deleted_files(&self) -> bool {
+        self.deleted_but_open(false).0.inodes > 0
+    }
+
     /// True also where that cannot be seen.
     pub fn has_more_processes_than(&self, count: usize) -> bool {
         !processes::shows_children(self.ancestor) || processes::descendants(self.ancestor).len() > count

@@ -7,11 +7,13 @@ mod caches;
 mod call;
 mod draft;
 mod git;
+mod live;
 mod masks;
 mod meter;
 mod processes;
 mod sandbox;
 mod scratch;
+mod server;
 mod shadowed;
 mod shell;
 mod step;
@@ -22,6 +24,7 @@ use crate::{jailer, plans};
 use broker::Broker;
 use draft::Drafting;
 use git::Git;
+use server::Server;
 use shell::Shell;
 use std::io;
 use std::path::PathBuf;
@@ -45,6 +48,7 @@ struct Session<'a> {
     plans: Option<Plans>,
     drafting: Option<Drafting>,
     shell: Option<Shell>,
+    server: Option<Server>,
     git: Git,
     /// Whether the jailer holds a sandbox that has been used.
     has_sandbox: bool,
@@ -79,11 +83,21 @@ impl<'a> Session<'a> {
         let scratch = jailer::path_of(&given.storage[&given.uid].session).join(scratch_name(given.uid));
         let git = Git::open(authority.job(), given.owners_home, scratch)?;
         let plans = plans.as_deref().map(plans::open);
-        Ok(Self { given, authority, tree, plans, drafting: None, shell: None, git, has_sandbox: false })
+        Ok(Self {
+            given,
+            authority,
+            tree,
+            plans,
+            drafting: None,
+            shell: None,
+            server: None,
+            git,
+            has_sandbox: false,
+        })
     }
 
     fn converse(&mut self, broker: &mut Broker) -> io::Result<()> {
-        while let Some(request) = broker.next()? {
+        while let Some(request) = self.next_request(broker)? {
             let is_for_shell = matches!(request, Request::OpenShell { .. });
             let reply = match request {
                 Request::Go | Request::Renew(_) | Request::Kill => continue,
@@ -106,7 +120,9 @@ impl<'a> Session<'a> {
                 Request::Survey { only } => self.survey(&only),
                 Request::Merge { execution, acceptance } => self.merge(&execution, acceptance),
                 Request::Land { execution, only, acceptance } => self.land(&execution, &only, acceptance),
-                Request::OpenShell { .. } if self.shell.is_some() => Err(misuse("has a shell already")),
+                Request::OpenShell { .. } if self.shell.is_some() || self.server.is_some() => {
+                    Err(misuse("has a sandbox already"))
+                }
                 Request::OpenShell { secrets } => match self.open_shell(secrets) {
                     Ok(shell) => {
                         broker.answer(&Reply::Done)?;
@@ -142,6 +158,13 @@ impl<'a> Session<'a> {
             }
         }
         Ok(())
+    }
+
+    fn next_request(&mut self, broker: &mut Broker) -> io::Result<Option<Request>> {
+        if let Some(server) = &mut self.server {
+            server.watch_while_idle(broker);
+        }
+        broker.next()
     }
 
     fn plans(&self) -> Result<&Plans, Refusal> {

@@ -82,6 +82,8 @@ impl Session<'_> {
             return Ok(Reply::Ran(Box::new(Ran { end: End::Killed, ..Ran::default() })));
         }
         let task = authority.allow(&run.target)?;
+        // A trial has one session for all its steps.
+        self.server.take_if(|server| task.server() != Some(server.name()));
         let values = params::check(job, task, &run.params)?;
         let check = if let Task::Check(check) = task { Some(check) } else { None };
         // Evidence and outside effects cannot be taken back, so for those no watch is trusted.
@@ -114,6 +116,7 @@ impl Session<'_> {
         fault::point("worker.allowed");
 
         let mut ran = match (task.action(), task.command()) {
+            _ if task.server().is_some() => self.call_tool(&execution, broker)?,
             (Some(action), None) => {
                 call::follow(&execution, action, execution.outside(&mut call::no_sandbox)?, broker)
             }
@@ -194,7 +197,7 @@ impl Session<'_> {
             if !ran.succeeded && execution.job.shell && matches!(execution.task, Task::Check(_)) {
                 ran.warnings.push(APART_FROM_THE_SHELL.to_owned());
             }
-            caches = self.take_changes(execution, &views, caches, ran);
+            caches = self.take_changes(execution, &views, caches, ran, &mut |_| {});
         }
         // A step may have left a link in one cache where another is mounted. Starting afresh removes it.
         caches.take_if(|_| ran.as_ref().is_err_and(|refusal| refusal.code == Code::SandboxUnavailable));
@@ -288,12 +291,14 @@ impl Session<'_> {
     }
 
     /// Reads what the step changed in its view, and stages that. Returns the caches if they can be kept.
-    fn take_changes(
+    /// `seen` is shown the changes, if they can be read.
+    pub(super) fn take_changes(
         &mut self,
         execution: &Execution,
         views: &[View],
         caches: Option<Caches>,
         ran: &mut Ran,
+        seen: &mut dyn FnMut(&ChangeSet),
     ) -> Option<Caches> {
         if ran.end == End::Lost || ran.end == End::Limit("disk".into()) {
             return None;
@@ -301,17 +306,12 @@ impl Session<'_> {
         if execution.task.is_builtin_read() {
             return caches;
         }
-        let (Some(top), Some(tree), Some(plans), Some(began)) =
-            (self.path_to_tree(), &mut self.tree, &self.plans, &execution.began)
+        let (Some(top), Some(changes)) = (self.path_to_tree(), self.read_changes(execution, views, ran))
         else {
             return caches;
         };
         let (upper, is_trial) = (&views.first()?.upper, execution.authority.is_trial());
-        let git_upper =
-            views.get(1).filter(|_| has_linked_git(execution.job)).map(|view| view.upper.as_path());
-        let step =
-            Finished { task: execution.task, began, upper, git_upper, is_in_draft: self.drafting.is_some() };
-        let set = match self.git.changes(tree, &step, is_trial, ran) {
+        let set = match changes {
             Ok(set) => set,
             // The broker knows why it was killed, and that is what the agent must hear.
             Err(_) if ran.end == End::Killed => return None,
@@ -325,8 +325,24 @@ impl Session<'_> {
             Some(caches) if !is_trial => caches.note_edits(&top, upper, &set),
             kept => kept,
         };
-        stage(execution, set, plans, ran);
+        seen(&set);
+        stage(execution, set, self.plans.as_ref()?, ran);
         caches
+    }
+
+    /// How the view differs from the files. `None` for a job without a workspace.
+    pub(super) fn read_changes(
+        &mut self,
+        execution: &Execution,
+        views: &[View],
+        ran: &mut Ran,
+    ) -> Option<Result<ChangeSet, Refusal>> {
+        let (tree, began, upper) = (self.tree.as_mut()?, execution.began.as_ref()?, &views.first()?.upper);
+        let git_upper =
+            views.get(1).filter(|_| has_linked_git(execution.job)).map(|view| view.upper.as_path());
+        let step =
+            Finished { task: execution.task, began, upper, git_upper, is_in_draft: self.drafting.is_some() };
+        Some(self.git.changes(tree, &step, execution.authority.is_trial(), ran))
     }
 }
 
@@ -350,8 +366,10 @@ pub fn cache_name(job: &Job, set: CacheSet) -> PathBuf {
 /// Makes the changes of a step that succeeded durable as a plan. The workspace is not touched.
 fn stage(execution: &Execution, set: ChangeSet, plans: &Plans, ran: &mut Ran) {
     // A built-in step asks for one change, so a part of it is of no use: half a move would lose the file.
+    // So would half of a tool's.
+    let may_move = execution.task.server().is_some() && set.changes().any(|change| change.after.is_none());
     if ran.succeeded
-        && matches!(execution.task, Task::Builtin(builtin, _) if builtin.changes_files())
+        && (may_move || matches!(execution.task, Task::Builtin(builtin, _) if builtin.changes_files()))
         && let Some(refusal) = partly_discarded(&set)
     {
         fail(ran, refusal);

@@ -65,7 +65,7 @@ impl<'a, 'b> Watch<'a, 'b> {
 
     /// Returns when no process of the step is left. An error means that it did nothing.
     pub fn run(mut self, sandbox: &mut Sandbox) -> Result<Ran, Refusal> {
-        let Execution { job, task, .. } = self.execution;
+        let Execution { job, task, run, values, .. } = self.execution;
         let watched = Watched {
             ancestor: sandbox.built.first_process,
             uid: sandbox.built.uid,
@@ -75,7 +75,7 @@ impl<'a, 'b> Watch<'a, 'b> {
         // A built-in step has a limit on its data, which is enough.
         let watched =
             (self.cgroup.is_none() && task.action().is_some() && watched.is_visible()).then_some(watched);
-        sandbox.prepare(&self.order(watched.is_some()))?;
+        sandbox.prepare(&Order::new(run, *task, values, &self.outside, watched.is_some()))?;
         if !self.broker.lets_go() || self.execution.time_left().is_zero() {
             // Its walls may still be going up, and its view is about to be read.
             let _ = sandbox.stop();
@@ -101,25 +101,6 @@ impl<'a, 'b> Watch<'a, 'b> {
             note_full_space(&mut ran, &self.execution.job.limits);
         }
         Ok(ran)
-    }
-
-    fn order(&self, memory_is_watched: bool) -> Order {
-        let Execution { run, task, values, .. } = self.execution;
-        let mut secrets = run.secrets.clone();
-        secrets.retain(|name, _| {
-            task.action().is_some_and(|action| action.reach.secrets.values().any(|own| own == name))
-        });
-        Order {
-            params: values.clone(),
-            secrets,
-            idempotency_key: run.idempotency_key.clone(),
-            proxy: self.outside.proxy,
-            services: self.outside.services.clone(),
-            ssh: self.outside.ssh.clone(),
-            started: run.started,
-            memory_is_watched,
-            serves_commands: false,
-        }
     }
 
     fn until_end(&mut self, sandbox: &mut Sandbox) -> Result<End, Refusal> {

@@ -18,14 +18,16 @@ mod plan;
 pub mod privileged;
 mod roots;
 pub mod scope;
+mod shown;
 pub mod survey;
 mod tree;
 
 pub use changes::{ChangeSet, GitFacts, Touched, Uppers};
-pub use draft::{Draft, Following, Shown};
+pub use draft::{Draft, Following};
 pub use plan::{Origin, Plans};
 pub use roots::open_directory;
-pub use tree::{Began, Tree};
+pub use shown::Shown;
+pub use tree::{Began, Lag, Mirror, Tree};
 
 use std::io;
 use std::path::Path;

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::records::{GrantRecord, JobRecord, Prepared};
 use crate::sockets::Broker;
 use writ_protocol::builtin::Builtin;
-use writ_protocol::job::{self, Action, Job, Rate, Step};
+use writ_protocol::job::{self, Action, Job, Rate, Step, Target};
 use writ_protocol::report::GrantState;
 use writ_protocol::tools::MAX_RESULT;
 use writ_protocol::tools::arguments::WorkList;
@@ -12,12 +12,14 @@ use writ_protocol::tools::results::{
     ActionDescription, CheckDescription, JobDescription, JobList, ListedJob, Scope, ScopePaths,
     StepDescription, ToolResult,
 };
-use writ_protocol::{params, text};
+use writ_protocol::{mcp, params, text};
 
 /// The artifact that holds a job's description, for when that is too long for one result.
 pub const DESCRIPTION: &str = "description";
 /// Bytes of JSON that a page of jobs leaves for the rest of its result.
 const AROUND_THE_LIST: usize = 200;
+/// Bytes of a tool's description, in a job that is too long for one result.
+const SHORT_DESCRIPTION: usize = 160;
 
 /// Granted jobs come first, and otherwise the newest. A page holds as many as fit in a result.
 pub fn list(broker: &Broker, agent: &str, arguments: &WorkList) -> Result<ToolResult> {
@@ -65,15 +67,50 @@ fn page_length(jobs: &[ListedJob]) -> usize {
     jobs.len()
 }
 
-pub fn prepare(broker: &Broker, job: &JobRecord) -> Result<ToolResult> {
-    let mut description = describe(broker, job)?;
+/// With `only`, just that step.
+pub fn prepare(broker: &Broker, record: &JobRecord, only: Option<&str>) -> Result<ToolResult> {
+    let (job, mut description) = describe(broker, record)?;
+    if let Some(name) = only.filter(|name| !name.is_empty()) {
+        job.task(&Target::Step(name.to_owned()))?;
+        description.steps.retain(|step| step.action.name == name);
+        description.checks.clear();
+        let result = job.steps.get(name).and_then(|step| step.tool()?.output_schema.as_ref());
+        for step in &mut description.steps {
+            step.result = result.and_then(|schema| serde_json::from_str(schema).ok());
+        }
+    }
     if text::json(&description).len() > MAX_RESULT {
         description.artifact = Some(DESCRIPTION.to_owned());
+        if only.is_none() {
+            shorten_tools(&job, &mut description);
+        }
     }
     Ok(ToolResult::JobDescription(Box::new(description)))
 }
 
-pub fn describe(broker: &Broker, record: &JobRecord) -> Result<JobDescription> {
+/// Cuts the servers' descriptions and then their largest schemas, so that each tool can at least be named.
+fn shorten_tools(job: &Job, description: &mut JobDescription) {
+    let is_tool =
+        |step: &StepDescription| job.steps.get(&step.action.name).is_some_and(|it| it.mcp.is_some());
+    if !description.steps.iter().any(is_tool) {
+        return;
+    }
+    description.next += " Some tools are cut short here: work_prepare with `step` shows one whole.";
+    for step in description.steps.iter_mut().filter(|step| is_tool(step)) {
+        step.action.description = text::clip(&step.action.description, SHORT_DESCRIPTION);
+    }
+    let mut excess = text::json(description).len().saturating_sub(MAX_RESULT);
+    let mut schemas: Vec<_> =
+        description.steps.iter_mut().filter(|step| is_tool(step)).map(|step| &mut step.params).collect();
+    schemas.sort_by_cached_key(|schema| text::json(schema).len());
+    while excess > 0
+        && let Some(largest) = schemas.pop()
+    {
+        excess = excess.saturating_sub(text::json(&largest.take()).len().saturating_sub("null".len()));
+    }
+}
+
+pub fn describe(broker: &Broker, record: &JobRecord) -> Result<(Job, JobDescription)> {
     let grant = broker.authority.effective_grant_of(record)?;
     let live = grant.as_ref().filter(|grant| grant.report.state == GrantState::Live);
     let job = match (&grant, broker.journal.find::<Prepared>(&record.key)?) {
@@ -92,7 +129,7 @@ pub fn describe(broker: &Broker, record: &JobRecord) -> Result<JobDescription> {
         Some(Some(why)) => why.next,
         None => "Ask the operator to run `writ authorize` on it.".to_owned(),
     };
-    Ok(JobDescription {
+    let description = JobDescription {
         ok: true,
         job: job.id.clone(),
         title: job.title.clone(),
@@ -109,7 +146,8 @@ pub fn describe(broker: &Broker, record: &JobRecord) -> Result<JobDescription> {
         on_failure: job.on_failure.clone(),
         schedule: job.schedule.clone(),
         artifact: None,
-    })
+    };
+    Ok((job, description))
 }
 
 fn scope(job: &Job) -> Scope {
@@ -125,15 +163,24 @@ fn scope(job: &Job) -> Scope {
 }
 
 fn describe_step(name: &str, step: &Step) -> StepDescription {
+    let mut action = describe_action(name, &step.description, &step.action);
+    if let Some(tool) = step.tool() {
+        // How its server is reached is of no use to the agent.
+        let description = [&step.description, &tool.description].map(|text| text.trim()).join(" ");
+        (action.description, action.argv, action.http) = (description.trim().to_owned(), Vec::new(), None);
+    }
     StepDescription {
-        action: describe_action(name, &step.description, &step.action),
-        params: params::schema(&step.params),
+        action,
+        params: step
+            .tool()
+            .map_or_else(|| params::schema(&step.params), |tool| mcp::shown_schema(step, tool)),
+        result: None,
         write: step.write.clone(),
         requires: step.requires.clone(),
         required: step.required,
         rate: step.rate.map(Rate::words),
         hold: step.hold,
-        reaches_outside: step.action.reach.is_outside() && !step.read_only,
+        reaches_outside: step.is_outside() && !step.read_only,
     }
 }
 

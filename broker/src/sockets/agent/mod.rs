@@ -194,7 +194,7 @@ async fn dispatch(
     let call_id = call.call_id.as_deref().map(|id| text::clip(id, 200));
     match arguments {
         Arguments::WorkList(given) => describe::list(broker, agent, &given),
-        Arguments::WorkPrepare(given) => describe::prepare(broker, &job(&given.job)?),
+        Arguments::WorkPrepare(given) => describe::prepare(broker, &job(&given.job)?, given.step.as_deref()),
         Arguments::WorkStatus(given) => status::status(broker, &job(&given.job)?.key, &given).await,
         Arguments::WorkArtifactRead(given) => artifacts::read(broker, &job(&given.job)?, &given),
         Arguments::WorkStart(given) => work::start(broker, &job(&given.job)?).await,

@@ -7,12 +7,13 @@ use crate::records::{Attempt, Execution, JobRecord};
 use crate::work::Work;
 use serde_json::{Map, Value};
 use writ_protocol::job::Target;
+use writ_protocol::mcp::{self, Attachment};
 use writ_protocol::receipt::{Destination, Discarded, Effect, End, Outcome, Ran, is_in_git};
 use writ_protocol::report::AttemptState;
 use writ_protocol::tools::MAX_INLINE_OUTPUT;
 use writ_protocol::tools::results::{
-    AttemptResult, CheckResult, CheckResults, Denied, Refused, RunOutput, Running, StepFailure, StepResult,
-    ToolResult,
+    Attached, AttemptResult, CheckResult, CheckResults, Denied, Refused, RunOutput, Running, StepFailure,
+    StepResult, ToolResult,
 };
 use writ_protocol::{Code, Refusal, text};
 
@@ -56,6 +57,9 @@ pub fn step(work: &Work, execution: &Execution, replayed: bool, budget: usize) -
     let discarded_because = discarded_because(&ran.discarded);
     // The names in a long explanation take their room from the output.
     let excess = text::json(&discarded_because).len().saturating_sub(REASONS_BUDGET);
+    let attachments = attachments(execution);
+    let sizes = attachments.iter().map(text::json).chain(execution.structured.iter().map(text::json));
+    let excess = excess + sizes.map(|json| json.len()).sum::<usize>();
     ToolResult::Step(Box::new(StepResult {
         ok: failure.is_none(),
         execution: receipt.execution.clone(),
@@ -67,6 +71,8 @@ pub fn step(work: &Work, execution: &Execution, replayed: bool, budget: usize) -
         replayed,
         run: run_output(execution, budget.saturating_sub(excess)),
         fields: builtin_fields(execution),
+        structured: execution.structured.clone(),
+        attachments,
         discarded_because,
         held: outcome == Outcome::Held,
         failure,
@@ -74,6 +80,16 @@ pub fn step(work: &Work, execution: &Execution, replayed: bool, budget: usize) -
         retry_after: ran.retry_after.clone(),
         request: None,
     }))
+}
+
+fn attachments(execution: &Execution) -> Vec<Attached> {
+    let attached = |(attachment, number): (&Attachment, usize)| Attached {
+        artifact: mcp::artifact(&execution.receipt.execution, number),
+        kind: attachment.kind,
+        mime_type: attachment.mime_type.clone(),
+        bytes: attachment.bytes,
+    };
+    execution.receipt.ran.attachments.iter().zip(1..).map(attached).collect()
 }
 
 fn failure_code(execution: &Execution) -> Code {
@@ -181,7 +197,8 @@ fn run_output(execution: &Execution, budget: usize) -> RunOutput {
 /// These come from inside the sandbox, so they never stand in for a field of the broker's.
 fn builtin_fields(execution: &Execution) -> Map<String, Value> {
     const RESERVED: &str = "ok execution step outcome exit_code changed discarded replayed status artifact \
-        output_bytes output denied warnings discarded_because held code message ran next retry_after request";
+        output_bytes output denied warnings discarded_because held code message ran next retry_after request \
+        structured attachments";
     if execution.corrected_output().is_some() || !matches!(execution.receipt.target, Some(Target::Step(_))) {
         return Map::new();
     }

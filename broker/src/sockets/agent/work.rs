@@ -60,7 +60,9 @@ pub async fn step(
     }
     let task = grant.job.task(&target)?;
     let values = params::check(&grant.job, task, &arguments.params.unwrap_or_default())?;
-    if let Some(job::Work::Http(http)) = task.action().map(|action| &action.work) {
+    if let Some(job::Work::Http(http)) = task.action().map(|action| &action.work)
+        && task.server().is_none()
+    {
         net::request(&grant.job, http, &values)?;
     }
     check_attended(broker, job)?;

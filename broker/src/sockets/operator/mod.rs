@@ -261,7 +261,7 @@ impl Operator {
 
     async fn redeem(&self, redemption: Redemption) -> Result<SecretInfo> {
         let info = self.broker.authority.redeem(redemption, self.uid).await?;
-        self.broker.work.end_shells_that_use(&info.name);
+        self.broker.work.end_those_that_use(&info.name);
         Ok(info)
     }
 
@@ -281,7 +281,7 @@ impl Operator {
             self.broker.journal.event(Subject::default().by(self.uid), audit)?;
             change()
         })?;
-        self.broker.work.end_shells_that_use(name);
+        self.broker.work.end_those_that_use(name);
         Ok(changed)
     }
 

@@ -84,7 +84,11 @@ impl Operator {
             network: ran.network.clone(),
         };
         broker.journal.event(subject, audit)?;
+        let structured = output.structured.take();
         let mut output = output.finish_run(&mut ran).text;
+        if let Some(structured) = structured.filter(|_| output.is_empty()) {
+            output = structured.to_string();
+        }
         if let Task::Builtin(builtin, _) = task
             && builtin.changes_files()
             && !ran.succeeded

@@ -4,9 +4,8 @@
 //! their exit statuses, and ends the whole sandbox when it does not answer.
 
 mod command;
-mod show;
 
-use super::{Order, WALL};
+use super::{Order, WALL, show};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use serde::{Deserialize, Serialize};
 use std::os::unix::net::UnixStream;

@@ -1,9 +1,10 @@
 //! One command in the shell, as the supervisor follows it: its input, its output and its timeout.
 
 use super::target;
-use super::warden::{SERVER_PATIENCE, Warden};
+use super::warden::{Warden, report_network};
 use crate::step::{CommandEvent, ShellRequest};
 use crate::supervisor::broker::Broker;
+use crate::supervisor::live::PATIENCE;
 use crate::supervisor::misuse;
 use crate::supervisor::watch::note_full_space;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -89,7 +90,7 @@ fn run(
     };
     ran.succeeded = ran.end == End::Exited(0);
     ran.walls.clone_from(&live.sandbox.built.walls);
-    live.report_network(&mut ran);
+    report_network(&mut live, &mut ran);
     if live.is_thrown_away {
         let lost = "The draft is as the last command left it. The shell's caches, and files that will not land, are gone.";
         ran.warnings.push(lost.to_owned());
@@ -157,7 +158,7 @@ struct Stream {
 impl Command<'_, '_> {
     /// Gives the server's last word.
     fn follow(&mut self, server: &UnixStream, input: Option<Input>) -> io::Result<CommandEvent> {
-        server.set_read_timeout(Some(SERVER_PATIENCE))?;
+        server.set_read_timeout(Some(PATIENCE))?;
         match channel::receive(server)? {
             (CommandEvent::Started, pipes) => self.connect(pipes, input)?,
             (event, _) => return Ok(event),

@@ -11,6 +11,7 @@ mod warden;
 use super::broker::Broker;
 use super::caches::Caches;
 use super::draft::{has_linked_git, no_draft};
+use super::live::{self, Live};
 use super::meter::Meter;
 use super::processes::Watched;
 use super::sandbox::Sandbox;
@@ -26,10 +27,8 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
-use warden::{Live, Warden};
+use warden::{Warden, report_network};
 use writ_ipc::fault;
-use writ_jailer::channel;
 use writ_jailer::requests::{DraftLayers, Request};
 use writ_protocol::job::{Job, SHELL, Target};
 use writ_protocol::launch::{Reply, Run};
@@ -37,10 +36,8 @@ use writ_protocol::params::Values;
 use writ_protocol::receipt::{End, Ran};
 use writ_protocol::secret::SecretValue;
 use writ_protocol::{Code, Digest, Refusal};
-use writ_workspace::{Draft, Following, Shown, Tree};
+use writ_workspace::{Draft, Following, Tree};
 
-/// How long the server may keep its supervisor waiting while it is shown files.
-const SHOW_PATIENCE: Duration = Duration::from_secs(30);
 /// How often changes are gathered again if a process changes a file while it is being stored.
 const GATHERINGS: usize = 3;
 
@@ -178,7 +175,7 @@ impl Session<'_> {
         };
         let write = self.authority.allow(&target())?.write();
         let mut ran = Ran { warnings: std::mem::take(&mut shell.notes), ..Ran::done() };
-        shell.warden.live().report_network(&mut ran);
+        report_network(&mut shell.warden.live(), &mut ran);
         if !shell.show(&drafting.draft)? {
             return Ok(Reply::Ran(Box::new(ran)));
         }
@@ -251,18 +248,7 @@ impl Shell {
     }
 
     fn send(&self, paths: &BTreeSet<PathBuf>) -> io::Result<()> {
-        let server = self.warden.ask(&ShellRequest::Show)?;
-        server.set_write_timeout(Some(SHOW_PATIENCE))?;
-        server.set_read_timeout(Some(SHOW_PATIENCE))?;
-        let sent = self.following.show(paths, &mut |shown, content| {
-            channel::send(&server, &Some(shown), &[])?;
-            io::copy(content, &mut &server).map(drop)
-        });
-        let _ = channel::send(&server, &None::<Shown>, &[]);
-        match channel::receive::<Option<String>>(&server)?.0 {
-            Some(why) => Err(io::Error::other(writ_protocol::text::clip(&why, 300))),
-            None => sent.map_err(|refusal| io::Error::other(refusal.message)),
-        }
+        live::show(&self.warden.ask(&ShellRequest::Show)?, |send| self.following.show(paths, send))
     }
 }
 

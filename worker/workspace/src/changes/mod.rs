@@ -171,6 +171,11 @@ impl ChangeSet {
         })
     }
 
+    /// Whether the view is just as the files are.
+    pub fn is_empty(&self) -> bool {
+        self.discarded_total == 0 && self.changes().next().is_none()
+    }
+
     /// All that a commit would apply.
     pub fn changes(&self) -> impl Iterator<Item = Change> {
         listing::changes(&self.entries)

@@ -17,7 +17,7 @@ mod report;
 mod shell;
 mod times;
 
-pub use shell::{Following, Shown};
+pub use shell::Following;
 
 use crate::folder::{Folder, path_of};
 use crate::git::Files;

@@ -10,7 +10,8 @@ use crate::git::Name;
 use crate::plan::SyncBatch;
 use crate::roots::Roots;
 use crate::scope::GIT;
-use crate::{Plans, Tree, failed, name};
+use crate::shown::{self, Shown};
+use crate::{Plans, Tree, failed};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
@@ -36,16 +37,6 @@ pub struct Following {
     /// hole there becomes a whole copy here.
     sizes: BTreeMap<PathBuf, u64>,
     seen: Seen,
-}
-
-/// One path as the candidate has it. Its content, or its target, follows.
-#[derive(Serialize, Deserialize)]
-pub struct Shown {
-    #[serde(with = "name::stored")]
-    pub path: PathBuf,
-    /// With the type bits. `None` if there is nothing.
-    pub mode: Option<u32>,
-    pub size: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -159,20 +150,7 @@ impl Following {
         paths: &BTreeSet<PathBuf>,
         send: &mut dyn FnMut(&Shown, &mut dyn Read) -> io::Result<()>,
     ) -> Result<(), Refusal> {
-        for path in paths.iter().rev() {
-            if self.candidate.status(path).map_err(failed(path))?.is_none() && !self.is_linked_git(path) {
-                send(&Shown { path: path.clone(), mode: None, size: 0 }, &mut io::empty())
-                    .map_err(failed(path))?;
-            }
-        }
-        for path in paths.iter().filter(|path| !self.is_linked_git(path)) {
-            if let Some(opened) = self.candidate.open_at(path).map_err(failed(path))? {
-                let shown =
-                    Shown { path: path.clone(), mode: Some(opened.status.mode), size: opened.content_size() };
-                send(&shown, &mut opened.content()).map_err(failed(path))?;
-            }
-        }
-        Ok(())
+        shown::show(&self.candidate, paths, &|_| true, send)
     }
 
     /// Makes durable what the shell has been shown, and strikes it off.
@@ -180,10 +158,6 @@ impl Following {
         let uppers = Uppers::open(&self.upper, self.git_upper.as_deref())?;
         sync(&uppers, paths.iter().map(PathBuf::as_path)).map_err(unusable)?;
         files::remove(&draft.directory.join(UNSHOWN)).map_err(unusable)
-    }
-
-    fn is_linked_git(&self, path: &Path) -> bool {
-        self.git_upper.is_some() && path == Path::new(GIT)
     }
 }
 

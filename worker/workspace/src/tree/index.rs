@@ -38,9 +38,14 @@ struct Watches {
 
 impl Default for Index {
     fn default() -> Self {
-        let allowed = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap_or_default();
-        Self::with_budget(allowed.trim().parse().unwrap_or(8192) / 2)
+        Self::with_budget(allowed_watches() / 2)
     }
+}
+
+/// For all the processes of one user.
+pub fn allowed_watches() -> usize {
+    let allowed = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap_or_default();
+    allowed.trim().parse().unwrap_or(8192)
 }
 
 impl Index {

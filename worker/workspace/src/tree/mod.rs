@@ -3,9 +3,11 @@
 mod contents;
 mod index;
 pub(super) mod listing;
+mod mirror;
 
 pub(super) use contents::{Contents, is_on_disk};
 pub(super) use index::Index;
+pub use mirror::{Lag, Mirror};
 
 use super::changes::{ChangeSet, GitFacts, Lower, Rules, Seen, Uppers};
 use super::moment::Resolution;

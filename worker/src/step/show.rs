@@ -1,4 +1,4 @@
-//! Writing the candidate's versions of some paths into the shell's view. An overlay allows no other way in.
+//! Writing the present versions of some paths into a shell's or a server's view. An overlay allows no other way in.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
