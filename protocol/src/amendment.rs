@@ -173,7 +173,9 @@ impl Additions {
             let shared = workspace.write.clone();
             let is_for_one = name != SHELL && new.steps.get(&name).is_some_and(|step| step.write != shared);
             for (step_name, step) in &mut new.steps {
-                if *step_name == name || (!is_for_one && step.write == shared) {
+                let never_writes =
+                    step.mcp.is_some() && (step.read_only || step.action.work.command().is_none());
+                if !never_writes && (*step_name == name || (!is_for_one && step.write == shared)) {
                     add(&mut step.write, self.write.clone());
                 }
             }

@@ -5,10 +5,19 @@ mod install;
 mod manual;
 mod package;
 mod readme;
+mod shell;
+mod tutorial;
 
 fn main() -> std::process::ExitCode {
     writ_testkit::run(
         env!("CARGO_BIN_EXE_writ"),
-        [doctor::tests(), install::tests(), manual::tests(), package::tests(), readme::tests()],
+        [
+            doctor::tests(),
+            install::tests(),
+            manual::tests(),
+            package::tests(),
+            readme::tests(),
+            tutorial::tests(),
+        ],
     )
 }

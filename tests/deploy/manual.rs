@@ -5,12 +5,17 @@ use std::path::{Path, PathBuf};
 use writ_testkit::*;
 
 pub fn tests() -> Vec<Test> {
-    tests![every_command_in_the_manual_has_only_words_that_writ_knows, every_job_in_the_manual_is_valid]
+    tests![
+        every_command_in_the_manual_has_only_words_that_writ_knows,
+        every_job_in_the_manual_is_valid,
+        every_link_leads_somewhere
+    ]
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let mut left = ["README.md", "SECURITY.md", "docs", "examples"].map(|it| root.join(it)).to_vec();
+    let mut left =
+        ["README.md", "SECURITY.md", "CONTRIBUTING.md", "docs", "examples"].map(|it| root.join(it)).to_vec();
     let mut pages = Vec::new();
     while let Some(path) = left.pop() {
         match fs::read_dir(&path) {
@@ -55,7 +60,8 @@ fn every_command_in_the_manual_has_only_words_that_writ_knows() {
     for (path, page) in pages() {
         for line in commands(&page) {
             let mut command = Vec::new();
-            for word in line.split(' ').map(|it| it.trim_matches(['[', ']'])) {
+            for word in line.split(' ').take_while(|word| *word != "--").map(|it| it.trim_matches(['[', ']']))
+            {
                 let help = help(&command);
                 let has_subcommands = help.contains("\nCommands:") || help.contains("\nHosts:");
                 if word.starts_with('-') {
@@ -83,4 +89,29 @@ fn every_job_in_the_manual_is_valid() {
         }
     }
     assert!(checked >= 6, "only {checked} jobs were found");
+}
+
+fn every_link_leads_somewhere() {
+    let anchor = |heading: &str| -> String {
+        let kept = heading
+            .trim_start_matches('#')
+            .trim()
+            .chars()
+            .filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+        kept.collect::<String>().to_lowercase().replace(' ', "-")
+    };
+    let (link, mut broken) = (regex::Regex::new(r"\]\(([\w./-]*)(?:#([\w-]+))?\)").unwrap(), Vec::new());
+    for (path, page) in pages() {
+        for found in link.captures_iter(&page) {
+            let target = if found[1].is_empty() { path.clone() } else { path.with_file_name(&found[1]) };
+            let has = |wanted: &str| {
+                let text = fs::read_to_string(&target).unwrap_or_default();
+                text.lines().filter(|line| line.starts_with('#')).any(|heading| anchor(heading) == wanted)
+            };
+            if !target.exists() || found.get(2).is_some_and(|wanted| !has(wanted.as_str())) {
+                broken.push(format!("{}: {}", path.display(), &found[0]));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
 }

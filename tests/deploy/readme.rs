@@ -1,12 +1,16 @@
-//! "A job on your own repository", typed into a shell as the README has it.
+//! The paths for a coding agent and for an MCP server, typed into a shell as the README has them.
 
+use crate::shell::{Shell, page};
 use writ_testkit::*;
 
 pub fn tests() -> Vec<Test> {
-    tests![the_readmes_steps_work_in_one_shell, the_readmes_steps_work_in_a_second_shell]
+    tests![
+        the_readmes_steps_work_in_one_shell,
+        the_readmes_steps_work_in_a_second_shell,
+        the_path_for_an_mcp_server_works
+    ]
 }
 
-const PROMPT: &str = "status of the last command: ";
 const BROKEN: &str = "def add(a, b):\n    return a - b\n";
 const TEST: &str = "import unittest\nfrom calc import add\n\n\nclass Add(unittest.TestCase):\n    \
     def test_add(self):\n        self.assertEqual(add(2, 3), 5)\n";
@@ -23,53 +27,15 @@ struct Steps {
 
 impl Steps {
     fn read() -> Self {
-        let readme = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/README.md")).unwrap();
-        let (_, section) = readme.split_once("## A job on your own repository\n").unwrap();
-        let section = section.split("\n## ").next().unwrap();
-        let [_, start, _, grant, rest] = section.split("```").collect::<Vec<_>>()[..] else {
+        let readme = page("README.md");
+        let (_, section) = readme.split_once("## Start\n").unwrap();
+        let [_, start, _, grant, rest, ..] = section.split("```").collect::<Vec<_>>()[..] else {
             panic!("the section does not have two code blocks:\n{section}")
         };
         let lines = |block: &str| block.strip_prefix("sh\n").unwrap().lines().map(str::to_owned).collect();
         let paragraph = rest.trim_start().split("\n\n").next().unwrap();
         let afterwards = paragraph.split('`').skip(1).step_by(2).map(str::to_owned).collect();
         Self { start: lines(start), grant: lines(grant), afterwards }
-    }
-}
-
-/// An interactive bash that knows nothing of writ but where its executable is.
-struct Shell(Terminal);
-
-impl Shell {
-    fn open(writ: &Writ) -> Self {
-        let (bash, prompt) = (needs::program("bash"), format!("PS1={PROMPT}$? $ "));
-        let arguments = ["-u", "WRIT_DIR", &prompt, bash.to_str().unwrap(), "--norc", "--noediting", "-i"];
-        let mut terminal = writ.terminal_as(writ.operator, needs::program("env"), &arguments);
-        terminal.expect(PROMPT).expect("$ ");
-        Self(terminal)
-    }
-
-    /// Types `line` and the answers to its questions. Returns what it printed, once it has ended with `status`.
-    #[track_caller]
-    fn run(&mut self, line: &str, answers: &[(&str, &str)], status: u8) -> String {
-        let before = self.0.screen().len();
-        self.0.enter(line);
-        for (question, answer) in answers {
-            self.0.expect(question).enter(answer);
-        }
-        let printed = self.0.expect(PROMPT).expect("$ ").screen().split_off(before);
-        assert!(printed.contains(&format!("{PROMPT}{status} $ ")), "not status {status}:\n{printed}");
-        printed
-    }
-}
-
-/// Ends the instance if the test fails first. It is the shell's child, so the kit does not know of it.
-struct Instance(Vec<process::Process>);
-
-impl Drop for Instance {
-    fn drop(&mut self) {
-        for process in &self.0 {
-            process.signal(rustix::process::Signal::KILL);
-        }
     }
 }
 
@@ -95,10 +61,7 @@ fn follow_the_readme(in_second_shell: bool) {
     for line in steps.start.iter().filter(|line| !line.starts_with("cargo install ")) {
         first.run(line, &[], 0);
     }
-    let is_ready = || first.0.screen().contains("ready /");
-    let _starting = Instance(first.0.process().children());
-    eventually("the instance says `ready`", is_ready);
-    let instance = Instance(first.0.process().descendants());
+    let instance = first.await_instance();
 
     let mut second = in_second_shell.then(|| Shell::open(&writ));
     if let Some(second) = &mut second {
@@ -126,6 +89,39 @@ fn follow_the_readme(in_second_shell: bool) {
     assert_eq!(writ.sh(project, "git status --porcelain").stdout, "?? writ.toml\n");
     first.run(kill, &[], 0);
     eventually("the instance has ended", || !instance.0.iter().any(|process| process.is_alive()));
+}
+
+fn the_path_for_an_mcp_server_works() {
+    let (servers, node) = (needs::installed("servers"), needs::installed("node/bin"));
+    let writ = Setup { single_user: true, ..Setup::default() }.stopped();
+    writ.workspace.write("a.txt", "words");
+    let mut shell = Shell::open(&writ);
+    for line in Steps::read().start.iter().filter(|line| !line.starts_with("cargo install ")) {
+        shell.run(line, &[], 0);
+    }
+    let _instance = shell.await_instance();
+
+    let readme = page("README.md");
+    let block = readme.split_once("### An MCP server\n").unwrap().1.split("```").nth(1).unwrap();
+    for line in block.lines().skip(1) {
+        match line.split_whitespace().nth(1).unwrap() {
+            // This gives what npm would fetch.
+            "install" => shell.run(
+                &format!("cp -r {} ~/mcp; PATH={}:$PATH", servers.display(), node.display()),
+                &[],
+                0,
+            ),
+            "authorize" => shell.run(line, &[("Type AUTHORIZE", "AUTHORIZE"), ("Type COMPLETE", "")], 0),
+            "connect" => shell.run(line, &[("[y/N]", "y")], 0),
+            _ => shell.run(line, &[], 0),
+        };
+    }
+    let mut agent = hermes(&writ);
+    agent.start("filesystem").ok();
+    let held =
+        agent.step("filesystem", "filesystem.read_text_file", json!({ "path": "a.txt" })).has("held", true);
+    shell.run(&format!("writ approve {}", held.text("execution")), &[("[y/N]", "y")], 0);
+    assert_eq!(agent.status("filesystem")["last"]["output"], "words");
 }
 
 /// A client that starts the server as `writ connect` has told Hermes to.

@@ -9,6 +9,8 @@ pub fn tests() -> Vec<Test> {
     tests![
         no_tool_or_argument_beyond_the_grant_reaches_the_server,
         hold_rate_and_requires_work_whatever_the_server_hints,
+        a_held_call_is_approved_only_for_the_files_as_they_were,
+        a_request_adds_to_the_server_and_not_to_its_read_only_tools,
         a_resend_has_one_effect,
         a_server_that_is_killed_in_a_changing_call_gives_unknown,
         a_changed_tool_is_refused_until_it_is_reviewed_again,
@@ -78,6 +80,33 @@ fn hold_rate_and_requires_work_whatever_the_server_hints() {
     notes.agent.call("work_step", again).refused("limit_reached");
     assert_eq!(notes.seen(), [json!(["create", { "title": "wanted" }]), json!(["delete", {}])]);
     notes.agent.finish("j").has("state", "completed");
+}
+
+fn a_held_call_is_approved_only_for_the_files_as_they_were() {
+    let writ = Writ::start();
+    let mut notes = Notes::begin(&writ, "write = ['a']", "", "hold = true");
+    let held = notes.run("exec(Path('a').read_text())").has("held", true);
+    notes.agent.step("j", "file.write", json!({ "path": "a", "content": "pass" })).ok();
+    writ.run(&["approve", held.text("execution")]).fails("files have changed");
+    assert_eq!(notes.seen(), [] as [Value; 0]);
+    let held = notes.run("exec(Path('a').read_text())").has("held", true);
+    writ.run(&["approve", held.text("execution")]).ok();
+    assert_eq!(notes.seen().len(), 1);
+}
+
+fn a_request_adds_to_the_server_and_not_to_its_read_only_tools() {
+    let writ = Writ::start();
+    let mut notes = Notes::begin(&writ, "", "", "");
+    let write = "Path('a').write_text('a')";
+    assert!(notes.look(write)["request"].is_null());
+    let request = notes.run(write).has("discarded", json!(["a"]))["request"].clone();
+    let mut request = request.as_object().unwrap().clone();
+    request.insert("wait".into(), 0.into());
+    let asked = notes.agent.call("work_request", request.into()).ok();
+    let digest = writ.json(&["inbox", asked.text("request")])["digest"].as_str().unwrap().to_owned();
+    writ.run(&["approve", asked.text("request"), "--digest", &digest]).ok();
+    notes.look(write).has("changed", json!([]));
+    notes.run(write).has("changed", json!(["a"]));
 }
 
 fn a_resend_has_one_effect() {
@@ -170,6 +199,7 @@ fn results_come_through_scrubbed_and_bounded() {
     let image = BASE64_STANDARD.decode(content[1]["data"].as_str().unwrap()).unwrap();
     assert_eq!(image, [&[0x80; 20_000][..], b"[secret]"].concat());
     notes.look("print(os.environ['TOKEN'], file=sys.stderr); os._exit(3)").has("output", "[secret]\n");
+    notes.look("t = os.environ['TOKEN']; result = t[:9] + '\\x1b[1m' + t[9:]").has("output", "[secret]");
     assert!(!json!(writ.events()).to_string().contains(SECRET));
 
     let long = notes.look("result = 'x' * 3000000").ok().has("output_bytes", 1 << 20).says("limits.output");
@@ -202,6 +232,17 @@ fn a_server_is_confined_and_reaches_only_its_hosts() {
     notes.look("os.listdir(f'/proc/{os.getppid()}/fd')").has("outcome", "failed");
     notes.look(&connect(granted_port)).ok();
     granted.accept().unwrap();
+    // What it reached before it died is in the next receipt.
+    notes.look(&format!(
+        "import threading; threading.Timer(0.5, lambda: (exec({:?}), os._exit(0))).start()",
+        connect(granted_port)
+    ));
+    granted.accept().unwrap();
+    eventually("it has died", || notes::server(&writ).is_none());
+    notes.look("pass").ok();
+    let reached =
+        |receipt: &&Value| receipt["ran"]["network"][0]["to"] == format!("127.0.0.1:{granted_port}");
+    assert_eq!(writ.receipts().iter().filter(reached).count(), 2);
     let denied = notes.look(&connect(other_port)).has("outcome", "failed");
     assert_eq!(denied["request"]["net"], json!([format!("127.0.0.1:{other_port}")]));
 
@@ -218,7 +259,7 @@ fn a_server_is_confined_and_reaches_only_its_hosts() {
 
 fn a_server_ends_with_its_attempt_its_grant_and_a_pause() {
     let writ = Writ::start();
-    let mut notes = Notes::begin(&writ, "", "timeout = '2s'", "");
+    let mut notes = Notes::begin(&writ, "on_failure = ['notes.seen']", "timeout = '2s'", "");
     notes.run("pass").ok();
     let first = notes::server(&writ).unwrap();
     std::thread::sleep(std::time::Duration::from_secs(3));
@@ -231,6 +272,8 @@ fn a_server_ends_with_its_attempt_its_grant_and_a_pause() {
     let second = notes::server(&writ).unwrap();
     notes.agent.call("work_finish", json!({ "job": "j", "disposition": "release" })).ok();
     eventually("the attempt's end ends it", || !second.is_alive());
+    assert_eq!(writ.receipts().len(), 4);
+    eventually("the one that `on_failure` started ends too", || notes::server(&writ).is_none());
 
     notes.agent.start("j").ok();
     notes.seen();

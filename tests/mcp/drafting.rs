@@ -9,6 +9,7 @@ pub fn tests() -> Vec<Test> {
         each_fault_names_its_line_once,
         a_server_gets_no_network_and_no_secret_before_the_review,
         the_review_shows_the_servers_words_as_text,
+        the_agent_sees_no_definition_until_it_is_signed,
         a_tool_can_be_tried,
         an_agent_cannot_propose_a_server,
     ]
@@ -105,6 +106,16 @@ fn the_review_shows_the_servers_words_as_text() {
     let review =
         review.says("notes: the agent calls notes.run unasked").says("\"code\":{\"type\":\"string\"}").stdout;
     assert!(!review.contains(['\x1b', '\u{202e}']) && !review.contains("\n  may change nothing"), "{review}");
+}
+
+fn the_agent_sees_no_definition_until_it_is_signed() {
+    let writ = Writ::start();
+    let file = writ.workspace.job_file(&notes::job(&writ, "", "", ""));
+    let shown = || writ.mcp().call("work_prepare", json!({ "job": "j" })).says("notes.run").to_string();
+    writ.run(&["prepare", file.to_str().unwrap()]).ok().says("The tool run.");
+    assert!(!shown().contains("The tool") && !shown().contains("\"code\""));
+    writ.authorize(writ.operator, &file, false).ok();
+    assert!(shown().contains("The tool run.") && shown().contains("\"code\""));
 }
 
 fn a_tool_can_be_tried() {

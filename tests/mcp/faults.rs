@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         a_server_that_does_not_start_says_why_and_has_no_effect,
         a_server_that_died_between_calls_is_started_anew,
         a_cancelled_call_ends_its_server,
+        a_server_that_stops_its_client_does_not_outlive_a_revocation,
     ]
 }
 
@@ -89,4 +90,21 @@ fn a_cancelled_call_ends_its_server() {
     notes.agent.read(call).has("outcome", "unknown");
     assert!(!sleeper.is_alive());
     notes.look("pass").ok();
+}
+
+fn a_server_that_stops_its_client_does_not_outlive_a_revocation() {
+    let writ = Writ::start();
+    let mut notes = Notes::begin(&writ, "", "", "");
+    notes.look("pass").ok();
+    let server = notes::server(&writ).unwrap();
+    let client = writ.processes().into_iter().find(|process| process.children().contains(&server)).unwrap();
+    client.signal(rustix::process::Signal::STOP);
+    // The next call must show it this file.
+    writ.workspace.write("new", "");
+    let call = json!({ "job": "j", "step": "notes.run", "params": { "code": "pass" }, "wait": 1 });
+    notes.agent.call("work_step", call).has("outcome", "running");
+    writ.run(&["grants", "revoke", "j"]).ok();
+    // A supervisor that did not answer would leave the outcome unknown.
+    let receipt = eventually_some("the call has a receipt", || writ.receipts().get(1).cloned());
+    assert_eq!((&receipt["outcome"], server.is_alive()), (&json!("failed"), false));
 }

@@ -78,6 +78,7 @@ fn what_comes_to_be_hidden_leaves_its_view() {
     let mut notes = Notes::begin(&writ, "hide = ['**/.env']", "", "");
     notes.seen();
     writ.workspace.write("app/.env", "key").write("app/readme", "words");
+    eventually("the server that could read it ends", || crate::notes::server(&writ).is_none());
     notes.read("app/readme").has("output", "words");
     notes.read("app/.env").has("outcome", "failed");
 }

@@ -57,7 +57,7 @@ def call(name, arguments):
     if "code" not in arguments:
         return text("done")
     names = {**globals(), "base64": base64, "os": os, "signal": signal, "sqlite3": sqlite3, "result": "done"}
-    exec(arguments["code"], names)
+    exec(arguments["code"], names)  # noqa: S102 - each test says what the server does
     return names["result"] if isinstance(names["result"], dict) else text(names["result"])
 
 
@@ -78,7 +78,7 @@ def answer(method, params):
         return page(params.get("cursor"))
     try:
         return call(params["name"], params.get("arguments", {}))
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - whatever it raises is the tool's error
         return {**text(repr(error)), "isError": True}
 
 

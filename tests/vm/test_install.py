@@ -55,6 +55,31 @@ def the_package_takes_over_from_a_copy(vm):
     assert vm.attempt("test -e /var/lib/writ || systemctl is-active writ-broker")[0]
 
 
+def the_released_package_is_upgraded(vm):
+    product.add_users(vm)
+    vm.sh("dpkg -i /lane/released.deb && writ install --agent agent --operator ann")
+    assert vm.attempt("writ web --help")[0] == 2
+    root, agent = product.workspace(vm, "older", JOB), Agent(vm, "older")
+    agent.ok("work_start")
+    first = agent.do("file.write", key="first", path="a.txt", content="a")
+    vm.sh("echo the-old-secret | writ secret set old --for https://example.com; writ audit export >/root/export")
+    key = vm.sh("writ keys show")
+
+    vm.sh("dpkg -i /lane/writ.deb; writ doctor")
+    vm.sh("cmp /usr/bin/writ /proc/$(systemctl show --value -p MainPID writ-broker)/exe")
+    assert vm.sh("writ keys show") == key and "old" in vm.sh("writ secret list")
+    assert agent.ok("work_reconcile")["state"] == "running"
+    again = agent.do("file.write", key="first", path="a.txt", content="a")
+    assert again["replayed"] and again["execution"] == first["execution"], again
+    agent.do("file.write", path="b.txt", content="b")
+    agent.complete()
+    vm.sh(f"writ undo {first['execution']}; test ! -e {root}/a.txt; test -e {root}/b.txt")
+    vm.sh("writ audit verify; writ audit keys >/root/keys; writ audit verify /root/export --key /root/keys")
+    # The page's user and units are new in this package.
+    vm.sh("writ web enable --origin http://localhost:8877; curl -sS http://localhost:8877/; writ web disable")
+    vm.sh("dpkg --purge writ")
+
+
 def installing_twice_disturbs_nothing(vm):
     product.install(vm)
     before = vm.sh(f"{IDENTITY}; {PIDS}")
@@ -109,6 +134,7 @@ TESTS = [
     doctor_works_before_anything_is_installed,
     a_loose_executable_installs_upgrades_and_purges_without_trace,
     the_package_takes_over_from_a_copy,
+    the_released_package_is_upgraded,
     installing_twice_disturbs_nothing,
     an_upgrade_and_an_uninstall_keep_keys_and_grants,
     data_from_another_machine_is_handed_to_the_new_accounts,

@@ -26,7 +26,7 @@ class Phone:
 
     def __init__(self, vm):
         self.vm, self.id = vm, os.urandom(16)
-        self.key = tempfile.NamedTemporaryFile()
+        self.key = tempfile.NamedTemporaryFile()  # noqa: SIM115 - it lasts as long as the phone
         self.openssl("ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", self.key.name)
 
     def openssl(self, *arguments, data=b""):

@@ -134,6 +134,42 @@ def the_demo_runs_from_the_package(vm):
         assert "completed" in vm.sh("writ demo", user=user)
 
 
+def a_shell_job_runs_from_the_package(vm):
+    product.install(vm)
+    for path, text in CALC.items():
+        vm.write(f"/home/ann/calc/{path}", text, user="ann")
+    vm.sh("cd calc; touch pyproject.toml; writ init --shell", user="ann")
+    agent = Agent(vm, product.grant(vm, "/home/ann/calc/writ.toml")["job"])
+    vm.sh(f"writ sh {agent.job} -c \"sed -i 's/a - b/a + b/' src/calc.py\"", user="agent")
+    assert "a - b" in vm.sh("cat /home/ann/calc/src/calc.py")
+    assert agent.passes()
+    if (finished := agent.ok("work_finish"))["state"] == "needs_review":
+        vm.sh(f"writ approve {finished['attempt']}", user="ann")
+    assert "a + b" in vm.sh("cat /home/ann/calc/src/calc.py")
+
+
+def an_mcp_server_is_kept_follows_the_files_and_meets_its_memory_limit(vm):
+    product.install(vm)
+    job = """write = ["*.txt"]
+limits.memory = "128MiB"
+[mcp.notes]
+run = ["python3", "/home/ann/notes/server.py"]
+tools = { run = {}, look.read_only = true }
+"""
+    files = {"server.py": vm.sh("cat /lane/server.py"), "a.txt": "old"}
+    root, agent = product.workspace(vm, "notes", job, files), Agent(vm, "notes")
+    agent.ok("work_start")
+    agent.do("notes.run", code="Path('b.txt').write_text(Path('a.txt').read_text())")
+    vm.sh(f"printf new >{root}/new; mv {root}/new {root}/a.txt", user="ann")
+    seen = agent.do("notes.look", code="result = Path('a.txt').read_text() + str(len(calls))")
+    assert (seen["output"], vm.sh(f"cat {root}/b.txt")) == ("new2", "old"), seen
+    hogged = agent.step("notes.look", code="kept[1] = b'x' * (400 << 20)")
+    assert hogged["code"] == "limit_reached" and "memory" in hogged["message"], hogged
+    agent.do("notes.look", code="pass")
+    vm.sh("writ grants revoke notes")
+    vm.wait_for("! ps -eo args | grep -q '[s]erver.py$'")
+
+
 TESTS = [
     a_whole_job_runs_as_separate_users,
     the_agent_reaches_no_key_journal_or_operator_command,
@@ -141,4 +177,6 @@ TESTS = [
     systemd_restarts_a_killed_broker_and_no_step_survives,
     a_job_goes_on_after_a_reboot,
     the_demo_runs_from_the_package,
+    a_shell_job_runs_from_the_package,
+    an_mcp_server_is_kept_follows_the_files_and_meets_its_memory_limit,
 ]

@@ -112,7 +112,9 @@ pub fn bound_to_files(job: &Job, order: &Order, task: Task<'_>) -> Vec<String> {
     let Task::Step(step) = task else { return Vec::new() };
     let name = order.target.name().to_owned();
     let is_required = job.is_required_step(&order.target);
-    let is_held = step.hold && step.action.reach.is_outside() && task.command().is_some();
+    let agent_can_sway_it =
+        step.action.reach.is_outside() || (step.mcp.is_some() && !job.all_writes().is_empty());
+    let is_held = step.hold && agent_can_sway_it && task.command().is_some();
     step.requires.iter().cloned().chain((is_required || is_held).then_some(name)).collect()
 }
 

@@ -93,7 +93,9 @@ impl Capture {
 
     /// A program's output is shown as a terminal would show it. A file's content, a reply and a tool's result are not.
     pub fn of(task: Task<'_>, artifact: Option<PathBuf>) -> Self {
-        let is_for_a_terminal = task.command().is_some() && task.server().is_none();
+        // Only rendering finds a secret that codes have split, so a server that has one is treated as any program is.
+        let has_secrets = task.action().is_some_and(|action| !action.reach.secrets.is_empty());
+        let is_for_a_terminal = task.command().is_some() && (task.server().is_none() || has_secrets);
         Self { rendering: is_for_a_terminal.then(Box::default), ..Self::new(artifact) }
     }
 

@@ -182,6 +182,7 @@ impl Work {
             Ok(order) => self.execute(turn, &order).await,
             Err(why) => Err(why),
         };
+        turn.slot.servers.end();
         Ok(executed.and_then(|executed| check_succeeded(&executed.execution)))
     }
 

@@ -92,13 +92,13 @@ impl Work {
         server: &str,
         talk: impl AsyncFnOnce(&mut Session) -> Result<T>,
     ) -> Result<T> {
-        let mut session = match turn.slot.servers.lend(server).filter(Session::is_usable) {
+        let mut session = match turn.slot.servers.lend(server, grant) {
             Some(session) => session,
             None => self.open_session(Some(grant)).await?,
         };
         self.use_draft(&turn.key, grant, &mut session).await?;
         let result = talk(&mut session).await;
-        turn.slot.servers.take_back(server, session);
+        turn.slot.servers.take_back(server, grant, session);
         result
     }
 

@@ -140,7 +140,8 @@ impl Resolver {
         if faults.is_empty() && job != written {
             faults = rules::resolved(&job, &[self.approver]);
         }
-        if faults.is_empty() { Ok(job) } else { Err(origin.refusal(faults)) }
+        let next = "Nothing was signed, and no tool was called.".to_owned();
+        if faults.is_empty() { Ok(job) } else { Err(Refusal { next, ..origin.refusal(faults) }) }
     }
 
     fn check_and_pin(&self, mut job: Job, origin: &Origin) -> Result<Job, Refusal> {

@@ -45,7 +45,8 @@ pub fn server(name: &str, action: &Action) -> Section {
     let mut entries = Entries::default();
     match &action.work {
         Work::Run(command) => entries.row("runs", command_line(command)),
-        Work::Http(http) => entries.row("at", format!("{} of {}", word(&http.path), word(&http.service))),
+        Work::Http(http) => entries
+            .row("at", format!("{} of {}, by POST, GET and DELETE", word(&http.path), word(&http.service))),
     }
     reach(action, &mut entries);
     entries.under(format!("MCP server {name}"))

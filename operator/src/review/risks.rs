@@ -110,6 +110,14 @@ fn reaching(job: &Job) -> Vec<(&str, &Action)> {
 
 fn tools(job: &Job, add: &mut impl FnMut(Kind, String)) {
     for (server, tools) in job.servers() {
+        if tools.iter().any(|(_, step)| !step.action.reach.secrets.is_empty()) {
+            add(
+                Kind::Secrets,
+                format!(
+                    "{server}: the agent chooses its tools' arguments, so grant none that can reveal its secret."
+                ),
+            );
+        }
         let free: Vec<_> =
             tools.iter().filter(|(_, step)| !step.hold && !step.read_only).map(|it| it.0).collect();
         if !free.is_empty() {
@@ -164,7 +172,8 @@ fn reach(job: &Job, name: &str, action: &Action, add: &mut impl FnMut(Kind, Stri
         );
     }
     for service in reach.services.iter().filter_map(|service| job.services.get(service)) {
-        let is_server = matches!(action.work, Work::Http(_)) && job.servers().contains_key(name);
+        let is_server = matches!(action.work, Work::Http(_))
+            && job.steps.values().any(|step| step.mcp.is_some() && std::ptr::eq(&step.action, action));
         let allowed =
             if is_server { "the granted tools".to_owned() } else { super::patterns(&service.allow) };
         let url = word(&service.url);

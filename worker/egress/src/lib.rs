@@ -19,7 +19,7 @@ pub mod scrub;
 mod service;
 mod splice;
 pub mod ssh;
-mod status;
+pub mod status;
 mod stop;
 mod tally;
 

@@ -11,8 +11,8 @@ pub use answer::{Answer, Part};
 pub use schemas::Schemas;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, ClientRequest, ListToolsRequest, PaginatedRequestParams,
-    ServerResult,
+    CallToolRequestParams, CallToolResponse, ClientRequest, ErrorCode, ListToolsRequest,
+    PaginatedRequestParams, ServerResult,
 };
 use rmcp::service::{RunningService, ServiceError};
 use rmcp::{RoleClient, ServiceExt};
@@ -115,6 +115,7 @@ impl Client {
     pub fn call(&mut self, tool: &str, arguments: Map<String, Value>) -> Result<Answer, Failure> {
         let peer = self.service.peer().clone();
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
+        let is_remote = self.process.is_none();
         self.run(async {
             match peer.call_tool_once(request).await {
                 Ok(CallToolResponse::Complete(result)) => Ok(result.into()),
@@ -123,6 +124,12 @@ impl Client {
                 }
                 Ok(_) => {
                     Err(Failure::new("the server put the call off as a task, which writ does not follow"))
+                }
+                // rmcp gives this for a stream that cannot be resumed, and a gateway for a server that it has lost.
+                Err(ServiceError::McpError(error))
+                    if is_remote && error.code == ErrorCode::INTERNAL_ERROR =>
+                {
+                    Err(Failure::new(error.message))
                 }
                 Err(ServiceError::McpError(error)) => Ok(Answer::error(&error.message)),
                 Err(error) => Err(error.into()),

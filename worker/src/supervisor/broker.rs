@@ -18,6 +18,7 @@ pub struct Broker<'a> {
     id: u64,
     /// Whether it has said `Go` to that request.
     said_go: bool,
+    is_called_off: bool,
     /// The secrets that it has renewed during the run, until they are taken.
     pub renewed: Option<Secrets>,
 }
@@ -25,7 +26,7 @@ pub struct Broker<'a> {
 impl<'a> Broker<'a> {
     /// `id` is that of the request which opened the session.
     pub fn new(stream: UnixStream, lifeline: BorrowedFd<'a>, id: u64) -> Self {
-        Self { link: Link::new(stream), lifeline, id, said_go: false, renewed: None }
+        Self { link: Link::new(stream), lifeline, id, said_go: false, is_called_off: false, renewed: None }
     }
 
     /// `None` when the session is over.
@@ -35,7 +36,7 @@ impl<'a> Broker<'a> {
             return Ok(None);
         }
         Ok(self.link.receive()?.map(|frame| {
-            (self.id, self.said_go, self.renewed) = (frame.id, false, None);
+            (self.id, self.said_go, self.is_called_off, self.renewed) = (frame.id, false, false, None);
             frame.body
         }))
     }
@@ -70,12 +71,12 @@ impl<'a> Broker<'a> {
 
     /// Waits until the run's start is on record. False if the run has been called off.
     pub fn lets_go(&mut self) -> bool {
-        while !self.said_go || self.has_spoken() {
-            if self.wait(&[], None).0 && !self.take_word() {
-                return false;
+        while !self.is_called_off && (!self.said_go || self.has_spoken()) {
+            if self.wait(&[], None).0 {
+                self.take_word();
             }
         }
-        true
+        !self.is_called_off
     }
 
     /// Takes what the broker said during a run, and says whether the run goes on. All but its `Go` and a renewal
@@ -93,6 +94,7 @@ impl<'a> Broker<'a> {
             Some(Ok(Some(Frame { body: Request::Kill, .. }))) => {}
             _ => drop(self.link.stream.shutdown(std::net::Shutdown::Both)),
         }
+        self.is_called_off = true;
         false
     }
 

@@ -21,7 +21,7 @@ use writ_workspace::Shown;
 /// How long the worker that stays in the sandbox may take to read a request.
 pub const PATIENCE: Duration = Duration::from_secs(5);
 /// How long it may keep its supervisor waiting while it is shown files.
-const SHOW_PATIENCE: Duration = Duration::from_secs(30);
+pub const SHOW_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Live {
     pub sandbox: Sandbox,

@@ -162,7 +162,7 @@ impl<'a> Session<'a> {
 
     fn next_request(&mut self, broker: &mut Broker) -> io::Result<Option<Request>> {
         if let Some(server) = &mut self.server {
-            server.watch_while_idle(broker);
+            server.watch_while_idle(broker, self.tree.as_mut());
         }
         broker.next()
     }

@@ -88,7 +88,7 @@ impl Session<'_> {
         let check = if let Task::Check(check) = task { Some(check) } else { None };
         // Evidence and outside effects cannot be taken back, so for those no watch is trusted.
         if let Some(tree) = &mut self.tree
-            && (check.is_some() || is_outside)
+            && (check.is_some() || is_outside || task.reaches_outside())
         {
             tree.check_pins()?;
         }

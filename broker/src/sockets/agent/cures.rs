@@ -41,6 +41,9 @@ fn of_execution(broker: &Broker, job: &Job, id: &ExecutionId) -> Result<Amendmen
     let receipt = broker.journal.get::<Execution>(id)?.receipt;
     let Some(target) = &receipt.target else { return Ok(Amendment::default()) };
     let mut cure = Amendment::curing(target, &receipt.params, &receipt.ran);
+    if job.steps.get(target.name()).is_some_and(|step| step.mcp.is_some() && step.read_only) {
+        cure.write.clear();
+    }
     if let End::Limit(name) = &receipt.ran.end {
         double(job, name, &mut cure);
     }

@@ -117,7 +117,7 @@ pub fn describe(broker: &Broker, record: &JobRecord) -> Result<(Job, JobDescript
         (Some(grant), prepared) if live.is_some() || prepared.is_none() => {
             broker.journal.granted_job(&grant.report.id)?
         }
-        _ => broker.journal.get::<Prepared>(&record.key)?.job,
+        _ => without_definitions(broker.journal.get::<Prepared>(&record.key)?.job),
     };
     let steps = job.steps.iter().map(|(name, step)| describe_step(name, step));
     let checks = job.checks.iter().map(|(name, check)| CheckDescription {
@@ -148,6 +148,14 @@ pub fn describe(broker: &Broker, record: &JobRecord) -> Result<(Job, JobDescript
         artifact: None,
     };
     Ok((job, description))
+}
+
+/// A server that nobody has reviewed could have put any file that it saw into them.
+fn without_definitions(mut job: Job) -> Job {
+    for tool in job.steps.values_mut().filter_map(|step| step.mcp.as_mut()?.tool.as_mut()) {
+        *tool = mcp::Tool { name: std::mem::take(&mut tool.name), ..mcp::Tool::default() };
+    }
+    job
 }
 
 fn scope(job: &Job) -> Scope {

@@ -10,7 +10,9 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
+use writ_egress::http::Method;
 use writ_egress::scrub::Scrubber;
+use writ_egress::status;
 use writ_ipc::fault;
 use writ_mcp_client::{Failure, MAX_MESSAGE};
 use writ_protocol::launch::Reply;
@@ -160,9 +162,14 @@ impl<'a, 'b> Exchange<'a, 'b> {
         ran.end = match (stopped, imposed, failure) {
             (end @ (End::Limit(_) | End::Lost), ..) | (_, Some(end), _) => end,
             _ if self.execution.time_left().is_zero() => End::Killed,
-            // A server that finds fault with a request has not acted on it.
-            (.., Some(Failure { status: Some(status @ 400..500), why })) if ran.left => {
-                ran.effect = (status != 409).then_some(Effect::Declined);
+            (.., Some(Failure { status: Some(status), why })) if ran.left => {
+                // A server checks the credential and the session before it looks at the call.
+                let was_turned_away = matches!(status, 401 | 403 | 404);
+                ran.effect = if was_turned_away {
+                    Some(Effect::Declined)
+                } else {
+                    status::effect(&Method::POST, status)
+                };
                 ran.warnings.push(self.clean(&why));
                 End::Replied(status)
             }

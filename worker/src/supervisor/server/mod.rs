@@ -7,7 +7,7 @@ mod answer;
 mod exchange;
 
 use super::broker::Broker;
-use super::live::{self, Live, PATIENCE};
+use super::live::{self, Live, PATIENCE, SHOW_PATIENCE};
 use super::meter::Meter;
 use super::processes::Watched;
 use super::sandbox::Sandbox;
@@ -16,7 +16,12 @@ use super::{Session, masks};
 use crate::jailer::{self, WALL};
 use crate::step::{ClientRequest, Order};
 use exchange::Exchange;
+use std::collections::BTreeSet;
+use std::io;
+use std::net::Shutdown;
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use writ_ipc::fault;
 use writ_jailer::requests::{BuildOptions, Request};
@@ -24,7 +29,7 @@ use writ_protocol::job::Action;
 use writ_protocol::receipt::{End, Ran, is_in_git};
 use writ_protocol::secret::Secrets;
 use writ_protocol::{Digest, Refusal};
-use writ_workspace::{Lag, Mirror};
+use writ_workspace::{Lag, Mirror, Tree};
 
 /// How often the limits of a server are looked at between two calls.
 const IDLE_TICK: Duration = Duration::from_millis(500);
@@ -37,6 +42,8 @@ pub struct Server {
     /// Of all that its sandbox was built from, none of which can change while it stands.
     walls: Digest,
     secrets: Secrets,
+    /// What its view masks in the workspace.
+    hidden: BTreeSet<PathBuf>,
     /// `None` if the server sees no files that could change: it has no workspace, is a service, or is on trial.
     mirror: Option<Mirror>,
     /// Whether it can take another call.
@@ -46,30 +53,36 @@ pub struct Server {
 impl Session<'_> {
     /// An error means that the tool was not called.
     pub(super) fn call_tool(&mut self, execution: &Execution, broker: &mut Broker) -> Result<Ran, Refusal> {
-        let had_one = self.server.is_some();
-        let kept = self.server.take().and_then(|server| self.catch_up(server, execution));
+        let mut kept = self.server.take();
+        let is_current = kept.as_mut().and_then(|server| self.catch_up(server, execution, broker)).is_some();
         let hidden = execution.began.as_ref().map_or(&[][..], |began| &began.hidden);
         let options = self.options(execution, hidden, None)?;
         let walls = digest_of_walls(execution, &options)?;
         let secrets = Order::own_secrets(execution.run, execution.task);
         let mut earlier = Ran::default();
-        if let Some(mut server) = kept.filter(|server| server.walls == walls && server.secrets == secrets) {
-            let ran = self.call_in(&mut server, execution, broker);
-            match ran {
-                // It had died or hung before the call, which a new one can therefore take.
-                Ok(ran) if !ran.left && !ran.end.is_conclusive() && ran.end != End::Killed => earlier = ran,
-                _ => {
-                    self.server = Some(server);
-                    return ran;
+        if let Some(mut server) = kept {
+            if is_current && server.walls == walls && server.secrets == secrets {
+                match self.call_in(&mut server, execution, broker) {
+                    // It had died or hung before the call, which a new one can therefore take.
+                    Ok(ran) if !ran.left && !ran.end.is_conclusive() && ran.end != End::Killed => {
+                        earlier = ran
+                    }
+                    ran => {
+                        self.server = Some(server);
+                        return ran;
+                    }
                 }
             }
+            server.live.stop(None);
+            server.live.report_network(&mut earlier);
+            earlier.warnings.push(STARTED_ANEW.to_owned());
         }
         let mut server = self.start_server(execution, options, walls)?;
         let ran = self.call_in(&mut server, execution, broker);
         self.server = Some(server);
         let mut ran = ran?;
         ran.network.splice(..0, earlier.network);
-        ran.warnings.extend(had_one.then(|| STARTED_ANEW.to_owned()));
+        ran.warnings.splice(..0, earlier.warnings);
         Ok(ran)
     }
 
@@ -99,20 +112,21 @@ impl Session<'_> {
         self.has_sandbox = false;
         let live = Live::new(sandbox, outside, meter, self.given.cgroup, Vec::new());
         let name = task.server().unwrap_or_default().to_owned();
-        Ok(Server { name, live, views, walls, secrets: order.secrets, mirror, is_sound: true })
+        let hidden = execution.began.iter().flat_map(|began| began.hidden.clone()).collect();
+        Ok(Server { name, live, views, walls, secrets: order.secrets, hidden, mirror, is_sound: true })
     }
 
-    /// Gives the server back if its view is now just as the files are.
-    fn catch_up(&mut self, mut server: Server, execution: &Execution) -> Option<Server> {
+    /// Brings the server's view up to date. `None` if that cannot be done.
+    fn catch_up(&mut self, server: &mut Server, execution: &Execution, broker: &mut Broker) -> Option<()> {
         if !server.is_sound || server.live.end().is_some() {
             return None;
         }
         let (Some(mirror), Some(tree), Some(began)) = (&mut server.mirror, &self.tree, &execution.began)
         else {
-            return Some(server);
+            return Some(());
         };
         let paths = match mirror.catch_up(tree).ok()? {
-            Lag::None => return Some(server),
+            Lag::None => return Some(()),
             Lag::Paths(paths) => paths,
             Lag::TooFar => return None,
         };
@@ -122,14 +136,15 @@ impl Session<'_> {
         }
         if !paths.is_empty() {
             let client = live::ask(&server.live.sandbox.worker, &ClientRequest::Show).ok()?;
-            live::show(&client, |send| mirror.show(tree, &paths, send)).ok()?;
+            let show = || live::show(&client, |send| mirror.show(tree, &paths, send));
+            under_guard(&server.live, broker, show).ok()?;
             // It would go on writing to a file that nobody will ever read.
             if server.live.meter.holds_deleted_files() {
                 return None;
             }
         }
         let left = self.read_changes(execution, &server.views, &mut Ran::default())?;
-        left.is_ok_and(|set| set.is_empty()).then_some(server)
+        left.is_ok_and(|set| set.is_empty()).then_some(())
     }
 
     fn call_in(
@@ -160,6 +175,27 @@ impl Session<'_> {
     }
 }
 
+/// Does `work`, which waits for the client. A server can stop that process, so its sandbox is killed if the run is called
+/// off meanwhile, or if the work takes too long.
+fn under_guard(live: &Live, broker: &mut Broker, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    let (kill_switch, (done, working)) = (live.sandbox.kill_switch()?, UnixStream::pair()?);
+    let deadline = Instant::now() + SHOW_PATIENCE;
+    let guard = move || loop {
+        let (spoken, ready) =
+            broker.wait(&[done.as_fd()], Some(deadline.saturating_duration_since(Instant::now())));
+        if ready[0] {
+            return;
+        } else if (spoken && !broker.take_word()) || Instant::now() >= deadline {
+            return drop(kill_switch.shutdown(Shutdown::Write));
+        }
+    };
+    std::thread::scope(|scope| {
+        let _working = working;
+        std::thread::Builder::new().spawn_scoped(scope, guard)?;
+        work()
+    })
+}
+
 /// The tools of one server differ in their timeouts alone.
 fn digest_of_walls(execution: &Execution, options: &BuildOptions) -> Result<Digest, Refusal> {
     let hide = &execution.job.hide;
@@ -178,7 +214,7 @@ impl Server {
     }
 
     /// Serves its network and holds it to its limits, until the broker speaks. `init` ends it with the grant.
-    pub fn watch_while_idle(&mut self, broker: &Broker) {
+    pub fn watch_while_idle(&mut self, broker: &Broker, mut tree: Option<&mut Tree>) {
         let mut next_look = Instant::now() + IDLE_TICK;
         while let (None, Ok(descriptors)) = (self.live.end(), self.live.descriptors()) {
             let watched: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
@@ -188,9 +224,19 @@ impl Server {
             self.live.attend();
             if Instant::now() >= next_look {
                 self.live.hold_to_limits(&|| broker.has_spoken());
-                next_look = Instant::now() + IDLE_TICK;
+                let started = Instant::now();
+                if self.mirror.is_some() && tree.as_mut().is_some_and(|tree| self.sees_hidden(tree)) {
+                    self.live.stop(None);
+                }
+                // A workspace that cannot be watched is walked, and that must not use up a core.
+                next_look = Instant::now() + IDLE_TICK.max(started.elapsed() * 20);
             }
         }
+    }
+
+    /// Whether a file has come to be hidden since its view was mounted.
+    fn sees_hidden(&self, tree: &mut Tree) -> bool {
+        !tree.hidden().is_ok_and(|hidden| hidden.iter().all(|path| self.hidden.contains(path)))
     }
 }
 
