@@ -30,8 +30,8 @@ pub fn list_tools(context: &Context, job: Job) -> Result<Option<Vec<Tool>>, (Str
             .and_then(|instance| try_out(&Context { layout: instance.layout(), json: false }, job.clone()))
     };
     let Tried { mut ran, output } = tried.map_err(|error| match error.downcast::<Refusal>() {
-        Ok(refusal) => (format!("Its tools cannot be listed. {}", refusal.message), refusal.next),
-        Err(error) => (format!("Its tools cannot be listed: {error:#}"), String::new()),
+        Ok(refusal) => (format!("The server's tools cannot be listed. {}", refusal.message), refusal.next),
+        Err(error) => (format!("The server's tools cannot be listed: {error:#}"), String::new()),
     })?;
     if let Some(tools) = ran.fields.remove("tools").and_then(|tools| serde_json::from_value(tools).ok()) {
         return Ok(Some(tools));
@@ -50,7 +50,10 @@ pub fn list_tools(context: &Context, job: Job) -> Result<Option<Vec<Tool>>, (Str
     let mut advice = hints_of_unseen(&job, &output);
     advice
         .push(if job.services.is_empty() { OFFLINE } else { "Check its service and its `path`." }.to_owned());
-    Err((format!("Its tools cannot be listed: {why}.{quoted}\n   "), text::visible(&advice.join(" "))))
+    Err((
+        format!("The server's tools cannot be listed: {why}.{quoted}\n   "),
+        text::visible(&advice.join(" ")),
+    ))
 }
 
 fn try_out(context: &Context, mut job: Job) -> Result<Tried> {

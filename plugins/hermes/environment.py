@@ -23,6 +23,7 @@ POLL_TIMEOUT = 3600
 # Seconds within which most commands end. Hermes does not look for an interrupt meanwhile.
 BRIEFLY = 0.05
 START_IN_BACKGROUND = re.compile(r"\Amkdir -p \S+ && \( nohup bash -lc ")
+SEARCH_WITH_GREP = re.compile(r"\A((?:set -o pipefail; )?grep -rnH\w* )--exclude-dir='\.\*'")
 KILL_IN_BACKGROUND = re.compile(r"\Akill (\d+) 2>/dev/null\Z")
 
 
@@ -65,7 +66,7 @@ class ShellEnvironment(BaseEnvironment):
             return self.run_for_the_model(command, cwd, timeout, stdin_data)
         if threading.current_thread().name.startswith("proc-poller-"):
             return self.poll(command)
-        result, notice = self.run(self.line(in_own_group(command), cwd), timeout, stdin_data)
+        result, notice = self.run(self.line(searching_here(in_own_group(command)), cwd), timeout, stdin_data)
         if notice:
             self.notices.append(notice)
             if result["returncode"] == REFUSED:
@@ -164,3 +165,8 @@ def in_own_group(command: str) -> str:
     if START_IN_BACKGROUND.match(command):
         return "set -m; " + command.replace("nohup bash -lc ", "nohup bash -c ", 1)
     return KILL_IN_BACKGROUND.sub(r"kill -- -\1 2>/dev/null", command)
+
+
+def searching_here(command: str) -> str:
+    """Where the sandbox has no ripgrep, Hermes has grep skip hidden directories, with a pattern that also skips `.`."""
+    return SEARCH_WITH_GREP.sub(r"\1--exclude-dir='.[!./]*'", command)

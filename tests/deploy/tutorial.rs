@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
 fn it_works_as_written() {
     let writ = Setup { single_user: true, ..Setup::default() }.stopped();
     let (mut shell, tutorial) = (Shell::open(&writ), page("docs/tutorial.md"));
+    shell.run("export NO_COLOR=1", &[], 0);
     let (mut printed, mut instance, mut shown) = (String::new(), None, 0);
     for block in tutorial.split("```").skip(1).step_by(2) {
         let (language, body) = block.split_once('\n').unwrap();

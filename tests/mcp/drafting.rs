@@ -25,6 +25,7 @@ fn init_holds_every_tool_and_needs_no_instance() {
         command.arg(&script).current_dir(&writ.workspace.root);
         command
     };
+    writ.run(&["init", "mcp", "--", "npx", "-y", "a-server"]).fails("Install it first");
     init(&[]).run().ok().says("6 tools");
     init(&["--out", "alone.toml"]).env("WRIT_DIR", "/nonexistent").run().ok();
     let text = writ.workspace.read("writ.toml");

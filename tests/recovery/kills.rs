@@ -40,6 +40,8 @@ const IN_AN_UNDO: &[&str] = &["commit.undo", "commit.between", "commit.applied"]
 const IN_A_ROLLBACK: &[&str] = &["commit.rolling_back"];
 /// A session comes here only when git's files have changed, so it has a test of its own.
 const GIT_READER_STARTED: &str = "git.confined";
+/// Only a step with a sign-in comes here, so the tests of token refresh kill the broker at it.
+const TOKEN_ROTATED: &str = "broker.refreshed";
 /// Other tests hold a process at these. No job has work under way there.
 const OUTSIDE_A_JOB: [&str; 2] = ["broker.reading_proposal", "cli.agent_added"];
 
@@ -95,7 +97,11 @@ fn every_point_in_the_source_is_in_the_matrix() {
             }
         }
     }
-    let listed = MATRIX.iter().flat_map(|row| row.1).chain(&OUTSIDE_A_JOB).chain([&GIT_READER_STARTED]);
+    let listed = MATRIX
+        .iter()
+        .flat_map(|row| row.1)
+        .chain(&OUTSIDE_A_JOB)
+        .chain([&GIT_READER_STARTED, &TOKEN_ROTATED]);
     let listed =
         listed.chain([drafts::IN_A_START, drafts::IN_A_COMMAND, drafts::IN_A_LANDING].into_iter().flatten());
     assert_eq!(found, listed.map(|&point| point.to_owned()).collect());

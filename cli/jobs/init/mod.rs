@@ -102,6 +102,7 @@ impl Init {
                 languages().map(|name| vec![name.to_owned(), "Make this project's tests pass".to_owned()]);
             return context.show(&names, || {
                 page::table(&["TEMPLATE", "JOB"], rows.chain(TEMPLATES.iter().map(about))).join("\n")
+                    + "\n\nFor an MCP server: writ init mcp -- PROGRAM [ARGUMENT]..."
             });
         }
         let (wanted, file) = (self.template.as_deref(), words::word(&self.out.to_string_lossy()));

@@ -33,6 +33,14 @@ pub fn draft(
         !argv.is_empty(),
         "give the server's command after `--`, as in `writ init mcp -- node server.js`"
     );
+    let downloads =
+        argv[0].ends_with("uvx") || (argv[0].ends_with("npx") && argv.iter().any(|word| word == "-y"));
+    ensure!(
+        !downloads,
+        "{} would download the server, which has no network until its job is signed. Install it first, as with \
+         `npm install --prefix ~/mcp PACKAGE` or `uv tool install PACKAGE`, and name its own program",
+        text::quote(&argv[0])
+    );
     let server = name.map_or_else(|| name_for(argv), str::to_owned);
     ensure!(rules::is_name(&server) && !server.contains('.'), "`--name` takes a-z, A-Z, 0-9, `-` and `_`");
     let head = head(project, argv, &server, file)?;
