@@ -76,8 +76,9 @@ def the_released_package_is_upgraded(vm):
     vm.sh(f"writ undo {first['execution']}; test ! -e {root}/a.txt; test -e {root}/b.txt")
     vm.sh("writ audit verify; writ audit keys >/root/keys; writ audit verify /root/export --key /root/keys")
     # The page's user and units are new in this package.
-    vm.sh("writ web enable --origin http://localhost:8877; curl -sS http://localhost:8877/; writ web disable")
+    vm.sh("writ web enable --origin http://localhost:8877; curl -sS http://localhost:8877/")
     vm.sh("dpkg --purge writ")
+    assert vm.attempt("curl -sS http://localhost:8877/")[0]
 
 
 def installing_twice_disturbs_nothing(vm):
