@@ -11,6 +11,7 @@ use crate::node::{Node, alike};
 use crate::scope::{GIT, Scope};
 use crate::shown::{Shown, show};
 use crate::{failed, moment, name};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
@@ -73,8 +74,9 @@ impl Mirror {
 
     /// From here on the view counts as having the files as they are now.
     pub fn catch_up(&mut self, tree: &Tree) -> Result<Lag, Refusal> {
-        let is_quiet =
-            self.inotify.as_ref().is_some_and(|inotify| rustix::io::ioctl_fionread(inotify) == Ok(0));
+        let is_quiet = self.inotify.as_ref().is_some_and(|inotify| {
+            poll(&mut [PollFd::new(inotify, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
+        });
         if is_quiet && self.changed.is_empty() && self.discarded.is_empty() {
             return Ok(Lag::None);
         }
