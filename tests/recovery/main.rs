@@ -13,6 +13,7 @@ mod repeats;
 mod sizes;
 mod stops;
 mod storage;
+mod tool_calls;
 mod undo;
 mod unknown;
 
@@ -21,6 +22,7 @@ fn main() -> std::process::ExitCode {
         kills::tests(),
         model::tests(),
         drafts::tests(),
+        tool_calls::tests(),
         repeats::tests(),
         unknown::tests(),
         undo::tests(),
