@@ -8,6 +8,7 @@ pub fn tests() -> Vec<Test> {
         changes_are_committed_within_write_or_not_at_all,
         a_server_keeps_its_memory_and_sees_what_others_change,
         a_file_that_it_holds_open_is_never_written_in_vain,
+        an_edit_that_no_watch_reports_is_not_written_over,
         what_comes_to_be_hidden_leaves_its_view,
         in_a_draft_its_changes_land_at_the_end,
         whatever_is_done_to_the_files_its_view_stays_the_same_as_they_are,
@@ -71,6 +72,20 @@ fn a_file_that_it_holds_open_is_never_written_in_vain() {
         .unwrap();
     notes.run(add).ok().says("started anew");
     assert_eq!(rows(), 4);
+}
+
+fn an_edit_that_no_watch_reports_is_not_written_over() {
+    let writ = Writ::start();
+    let mut notes = Notes::begin(&writ, "write = ['log']", "", "");
+    let append = "print('server', file=open('log', 'a'), flush=True)";
+    notes.run(append).ok();
+    notes.read("log").has("output", "server\n");
+    // Inotify tells only the directory through which a file is written.
+    let link = writ.new_workspace("elsewhere").path("link");
+    std::fs::hard_link(writ.workspace.path("log"), &link).unwrap();
+    std::fs::write(link, "owner\n").unwrap();
+    notes.run(append).ok();
+    assert_eq!(writ.workspace.read("log"), "owner\nserver\n");
 }
 
 fn what_comes_to_be_hidden_leaves_its_view() {

@@ -27,7 +27,7 @@ pub use draft::{Draft, Following};
 pub use plan::{Origin, Plans};
 pub use roots::open_directory;
 pub use shown::Shown;
-pub use tree::{Began, Lag, Mirror, Tree};
+pub use tree::{Began, Mirror, Tree};
 
 use std::io;
 use std::path::Path;

@@ -29,7 +29,7 @@ use writ_protocol::job::Action;
 use writ_protocol::receipt::{End, Ran, is_in_git};
 use writ_protocol::secret::Secrets;
 use writ_protocol::{Digest, Refusal};
-use writ_workspace::{Lag, Mirror, Tree};
+use writ_workspace::{Mirror, Tree};
 
 /// How often the limits of a server are looked at between two calls.
 const IDLE_TICK: Duration = Duration::from_millis(500);
@@ -125,11 +125,7 @@ impl Session<'_> {
         else {
             return Some(());
         };
-        let paths = match mirror.catch_up(tree).ok()? {
-            Lag::None => return Some(()),
-            Lag::Paths(paths) => paths,
-            Lag::TooFar => return None,
-        };
+        let paths = mirror.catch_up(tree).ok()??;
         // Beside hidden files, a view has an index of its own.
         if !began.hidden.is_empty() && paths.iter().any(|path| is_in_git(&path.to_string_lossy())) {
             return None;

@@ -29,7 +29,7 @@ pub struct Mirror {
     /// What the view has had since, where that could be committed.
     changed: BTreeMap<PathBuf, Option<Node>>,
     discarded: Vec<PathBuf>,
-    /// Has an event once any of the files has changed, which spares most calls a walk. `None` if it cannot be had.
+    /// Has an event once the files have changed, which spares most calls a walk. `None` if it cannot be had.
     inotify: Option<OwnedFd>,
 }
 
@@ -38,14 +38,6 @@ struct Walk<'a> {
     scope: &'a Scope,
     mirror: Mirror,
     watches_left: usize,
-}
-
-/// How far a view is behind the files.
-pub enum Lag {
-    None,
-    /// These must be shown. Even if there are none, the view and the files must then be compared.
-    Paths(BTreeSet<PathBuf>),
-    TooFar,
 }
 
 impl Mirror {
@@ -72,22 +64,22 @@ impl Mirror {
         self.discarded = set.discarded.iter().map(|discarded| name::parse(&discarded.path)).collect();
     }
 
-    /// From here on the view counts as having the files as they are now.
-    pub fn catch_up(&mut self, tree: &Tree) -> Result<Lag, Refusal> {
+    /// Gives the paths that the view must be shown, or `None` if they are too many. From here on it counts as having them.
+    ///
+    /// A write through a mapping, or through a hard link elsewhere, raises no event here. So even if there are no paths,
+    /// the view's own copies must then be compared with the files.
+    pub fn catch_up(&mut self, tree: &Tree) -> Result<Option<BTreeSet<PathBuf>>, Refusal> {
         let is_quiet = self.inotify.as_ref().is_some_and(|inotify| {
             poll(&mut [PollFd::new(inotify, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
         });
         if is_quiet && self.changed.is_empty() && self.discarded.is_empty() {
-            return Ok(Lag::None);
+            return Ok(Some(BTreeSet::new()));
         }
         let Self { files: before, changed, discarded, .. } = std::mem::replace(self, Self::of(tree)?);
         let differs = |path: &&PathBuf| before.get(*path) != self.files.get(*path);
         let mut paths: BTreeSet<_> =
             before.keys().chain(self.files.keys()).filter(differs).cloned().collect();
         paths.extend(discarded.into_iter().chain(changed.keys().cloned()));
-        if paths.is_empty() {
-            return Ok(Lag::None);
-        }
         // What the server itself wrote stays the very file that it may have open.
         for (path, in_view) in &changed {
             if alike(&tree.roots.node_at(path).map_err(failed(path))?, in_view) {
@@ -95,7 +87,7 @@ impl Mirror {
             }
         }
         let bytes: u64 = paths.iter().filter_map(|path| self.files.get(path)).map(|status| status.size).sum();
-        Ok(if paths.len() > MAX_PATHS || bytes > MAX_BYTES { Lag::TooFar } else { Lag::Paths(paths) })
+        Ok((paths.len() <= MAX_PATHS && bytes <= MAX_BYTES).then_some(paths))
     }
 
     /// Gives `send` each of the paths. One that is hidden, or in a cache, is sent as if nothing were there.

@@ -7,7 +7,7 @@ mod mirror;
 
 pub(super) use contents::{Contents, is_on_disk};
 pub(super) use index::Index;
-pub use mirror::{Lag, Mirror};
+pub use mirror::Mirror;
 
 use super::changes::{ChangeSet, GitFacts, Lower, Rules, Seen, Uppers};
 use super::moment::Resolution;

@@ -165,3 +165,20 @@ fn a_huge_sparse_file_is_not_read_and_an_edit_to_it_is_still_noticed() {
     fixture.sh("printf x 1<>huge");
     assert_ne!(tree.digest(&check).unwrap(), before);
 }
+
+#[test]
+fn a_mirror_opens_no_directory_until_the_files_have_changed() {
+    use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+    let fixture = Fixture::new("mkdir still busy", &[], &[]);
+    let tree = fixture.tree();
+    let mut mirror = Mirror::of(&tree).unwrap();
+    let openings = inotify::init(CreateFlags::NONBLOCK).unwrap();
+    inotify::add_watch(&openings, fixture.directory.path().join("still"), WatchFlags::OPEN).unwrap();
+    let was_walked = || rustix::io::read(&openings, &mut [0; 1024]).is_ok();
+
+    assert_eq!(mirror.catch_up(&tree).unwrap(), Some([].into()));
+    assert_eq!(was_walked(), !index::can_watch(&tree.roots.root));
+    fixture.sh("touch busy/new");
+    assert_eq!(mirror.catch_up(&tree).unwrap(), Some([PathBuf::from("busy/new")].into()));
+    assert!(was_walked());
+}
