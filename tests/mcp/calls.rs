@@ -2,6 +2,7 @@
 
 use crate::notes::{self, Notes};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use std::io::Read;
 use std::net::TcpListener;
 use writ_testkit::*;
 
@@ -230,19 +231,16 @@ fn a_server_is_confined_and_reaches_only_its_hosts() {
     notes.read(".env").has("outcome", "failed");
     notes.read(&far).has("outcome", "failed");
     notes.look("os.listdir(f'/proc/{os.getppid()}/fd')").has("outcome", "failed");
-    notes.look(&connect(granted_port)).ok();
-    granted.accept().unwrap();
-    // What it reached before it died is in the next receipt.
-    notes.look(&format!(
-        "import threading; threading.Timer(0.5, lambda: (exec({:?}), os._exit(0))).start()",
-        connect(granted_port)
-    ));
-    granted.accept().unwrap();
+    // What it reaches between two calls is in the next receipt, even if it then dies.
+    let and_die = format!("lambda *_: (exec({:?}), os._exit(0))", connect(granted_port));
+    notes.look(&format!("signal.signal(signal.SIGUSR1, {and_die})")).ok();
+    notes::server(&writ).unwrap().signal(rustix::process::Signal::USR1);
+    granted.accept().unwrap().0.read_exact(&mut [0]).unwrap();
     eventually("it has died", || notes::server(&writ).is_none());
-    notes.look("pass").ok();
-    let reached =
-        |receipt: &&Value| receipt["ran"]["network"][0]["to"] == format!("127.0.0.1:{granted_port}");
-    assert_eq!(writ.receipts().iter().filter(reached).count(), 2);
+    let next = notes.look("pass").ok();
+    let mut reached = writ.receipts();
+    reached.retain(|receipt| receipt["ran"]["network"][0]["to"] == format!("127.0.0.1:{granted_port}"));
+    assert_eq!(reached.iter().map(|receipt| &receipt["execution"]).collect::<Vec<_>>(), [&next["execution"]]);
     let denied = notes.look(&connect(other_port)).has("outcome", "failed");
     assert_eq!(denied["request"]["net"], json!([format!("127.0.0.1:{other_port}")]));
 
