@@ -111,7 +111,8 @@ fn in_a_call(scene: &mut Scene, witness: &Witness, point: &str, victim: Victim) 
         scene.writ.run(&["resolve", &scene.unknown(), truth]).ok();
         scene.reconcile().has("state", "running");
     }
-    let committed = scene.writ.receipts()[receipts_before..].iter().any(|receipt| receipt["committed"] == true);
+    let committed =
+        scene.writ.receipts()[receipts_before..].iter().any(|receipt| receipt["committed"] == true);
     let version = if committed { new } else { &old };
     scene.assert_version(version);
     assert_the_server_sees(scene, version);
@@ -124,5 +125,9 @@ fn in_a_call(scene: &mut Scene, witness: &Witness, point: &str, victim: Victim) 
 
 #[track_caller]
 fn assert_the_server_sees(scene: &mut Scene, version: &str) {
-    scene.agent.step(JOB, "notes.read", json!({ "path": "data/a" })).ok().has("output", format!("{version}\n"));
+    scene
+        .agent
+        .step(JOB, "notes.read", json!({ "path": "data/a" }))
+        .ok()
+        .has("output", format!("{version}\n"));
 }
