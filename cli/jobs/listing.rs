@@ -20,7 +20,10 @@ const OFFLINE: &str = "Until the job is signed, a server runs with no network an
 /// tried in a temporary one.
 pub fn list_tools(context: &Context, job: Job) -> Result<Option<Vec<Tool>>, (String, String)> {
     let uid = nix::unistd::geteuid().as_raw();
-    let signs_trials = context.layout.instance().is_ok_and(|it| it.is_operator(uid) && !it.require_passkey);
+    let signs_trials = context
+        .layout
+        .instance()
+        .is_ok_and(|instance| instance.is_operator(uid) && !instance.require_passkey);
     let tried = if signs_trials && context.resolver().is_ok() {
         try_out(context, job.clone())
     } else if job.services.values().any(|service| service.secret.is_some()) {

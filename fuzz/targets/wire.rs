@@ -11,7 +11,7 @@ fn frames(data: &[u8], chunk: usize) -> Vec<Option<Value>> {
     for chunk in data.chunks(chunk) {
         lines.push(chunk);
         while let Some(frame) = lines.take::<Value>().transpose() {
-            found.push(frame.ok().map(|it| it.body));
+            found.push(frame.ok().map(|frame| frame.body));
         }
     }
     found

@@ -51,8 +51,9 @@ impl Authority {
 
     /// Whether `task` uses a sign-in whose token is renewed.
     pub fn uses_short_tokens(&self, job: &Job, task: Task<'_>) -> bool {
-        let is_renewed =
-            |name| self.secrets.read(name).is_ok_and(|stored| stored.is_some_and(|it| it.renewal.is_some()));
+        let is_renewed = |name| {
+            self.secrets.read(name).is_ok_and(|stored| stored.is_some_and(|stored| stored.renewal.is_some()))
+        };
         secret::uses(job, task).into_iter().any(|(name, _)| is_renewed(name))
     }
 

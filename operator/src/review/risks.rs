@@ -119,7 +119,7 @@ fn tools(job: &Job, add: &mut impl FnMut(Kind, String)) {
             );
         }
         let free: Vec<_> =
-            tools.iter().filter(|(_, step)| !step.hold && !step.read_only).map(|it| it.0).collect();
+            tools.iter().filter(|(_, step)| !step.hold && !step.read_only).map(|(name, _)| *name).collect();
         if !free.is_empty() {
             let free = free.join(", ");
             add(

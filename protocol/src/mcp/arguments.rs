@@ -153,7 +153,8 @@ fn has_type(value: &Value, name: &str) -> bool {
         Value::Null => name == "null",
         Value::Bool(_) => name == "boolean",
         Value::Number(number) => {
-            name == "number" || (name == "integer" && number.as_f64().is_some_and(|it| it.fract() == 0.0))
+            name == "number"
+                || (name == "integer" && number.as_f64().is_some_and(|number| number.fract() == 0.0))
         }
         Value::String(_) => name == "string",
         Value::Array(_) => name == "array",

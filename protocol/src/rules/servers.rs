@@ -28,9 +28,9 @@ fn tool(server: &str, name: &str, step: &Step, found: &mut Faults) {
     }
     match &action.work {
         Work::Run(command) => {
-            let pieces =
-                command.args.iter().flat_map(|arg| params::pieces(arg, |it| step.params.contains_key(it)));
-            if pieces.into_iter().any(|piece| matches!(piece, Piece::Slot(_))) {
+            let is_param = |name: &str| step.params.contains_key(name);
+            let mut pieces = command.args.iter().flat_map(|argument| params::pieces(argument, is_param));
+            if pieces.any(|piece| matches!(piece, Piece::Slot(_))) {
                 let cause = "A server outlasts its calls, so no parameter can go into its arguments.";
                 found.add(format!("{key}.run"), cause, "Write the value itself.");
             }

@@ -102,12 +102,14 @@ impl Caller<'_> {
             Some(".") => Value::from(root),
             path => format!("{root}/{}", path.unwrap_or_default()).into(),
         };
-        let argument =
-            |(name, value): (String, Value)| match (step.params.get(&name).map(|it| &it.kind), &value) {
-                (Some(Kind::Path), Value::Array(paths)) => (name, paths.iter().map(whole).collect()),
-                (Some(Kind::Path), path) => (name, whole(path)),
-                _ => (name, value),
-            };
+        let argument = |(name, value): (String, Value)| match (
+            step.params.get(&name).map(|param| &param.kind),
+            &value,
+        ) {
+            (Some(Kind::Path), Value::Array(paths)) => (name, paths.iter().map(whole).collect()),
+            (Some(Kind::Path), path) => (name, whole(path)),
+            _ => (name, value),
+        };
         values.into_iter().map(argument).collect()
     }
 

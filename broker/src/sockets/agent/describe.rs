@@ -90,8 +90,9 @@ pub fn prepare(broker: &Broker, record: &JobRecord, only: Option<&str>) -> Resul
 
 /// Cuts the servers' descriptions and then their largest schemas, so that each tool can at least be named.
 fn shorten_tools(job: &Job, description: &mut JobDescription) {
-    let is_tool =
-        |step: &StepDescription| job.steps.get(&step.action.name).is_some_and(|it| it.mcp.is_some());
+    let is_tool = |step: &StepDescription| {
+        job.steps.get(&step.action.name).is_some_and(|granted| granted.mcp.is_some())
+    };
     if !description.steps.iter().any(is_tool) {
         return;
     }

@@ -137,7 +137,7 @@ impl Merge {
         {
             let is_file = |path: &&Path| {
                 others.contains(*path)
-                    && other.status(path).is_ok_and(|found| found.is_some_and(|it| !it.is_dir()))
+                    && other.status(path).is_ok_and(|found| found.is_some_and(|status| !status.is_dir()))
             };
             for path in paths.iter().filter(|path| own.status(path).is_ok_and(|found| found.is_some())) {
                 contested.extend(parents(path).find(is_file).map(Path::to_owned));
@@ -229,8 +229,11 @@ impl Merge {
                 None => self.draft.status(&path).map_err(failed(&path))?.is_some(),
             };
             if !is_there {
-                let mode =
-                    self.workspace.status(&path).map_err(failed(&path))?.map_or(0o040_755, |it| it.mode);
+                let mode = self
+                    .workspace
+                    .status(&path)
+                    .map_err(failed(&path))?
+                    .map_or(0o040_755, |status| status.mode);
                 let node = Node { mode, size: 0, digest: Digest::of(""), kept: None };
                 self.wanted.insert(path, Some((node, Source::Workspace)));
             }
