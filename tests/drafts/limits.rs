@@ -6,6 +6,7 @@ use writ_testkit::*;
 pub fn tests() -> Vec<Test> {
     tests![
         a_command_that_fills_its_disk_is_stopped,
+        a_file_that_is_cut_short_meets_the_limit_though_others_free_space,
         a_background_process_that_fills_its_disk_is_stopped,
         a_command_that_fills_the_instances_disk_leaves_it_working,
         holes_and_links_count_at_the_size_of_their_copies,
@@ -49,6 +50,16 @@ fn a_command_that_fills_its_disk_is_stopped() {
         "cat /dev/zero /dev/null > /tmp/big; test ! -s /tmp/big",
     )
     .says("/tmp");
+}
+
+fn a_file_that_is_cut_short_meets_the_limit_though_others_free_space() {
+    let mut draft = Draft::with(Writ::start(), "limits.disk = '8MiB'\ncache = ['cache']", "");
+    let ballast = draft.writ.new_workspace("elsewhere").path("ballast");
+    std::fs::write(&ballast, vec![1; 16 << 20]).unwrap();
+    // So many files make a count costly, and the next one is put off.
+    draft.ok("cd cache; seq 9000 | xargs touch");
+    std::fs::remove_file(ballast).unwrap();
+    draft.run("cat /dev/zero > cache/big").has("code", "limit_reached").says("limit on disk");
 }
 
 fn a_background_process_that_fills_its_disk_is_stopped() {

@@ -89,6 +89,11 @@ impl Meter {
         self.next_count = self.affordable;
     }
 
+    /// The next look counts, whatever that costs.
+    pub fn count_now(&mut self) {
+        self.next_count = Instant::now();
+    }
+
     /// Whether a process keeps open a file of its view that has been removed or replaced.
     pub fn holds_deleted_files(&self) -> bool {
         self.deleted_but_open(false).0.inodes > 0

@@ -75,7 +75,12 @@ fn run(
         Ok(CommandEvent::CannotFork) => live.stop(Some(End::Limit("processes".into()))),
         Ok(CommandEvent::Ended { end, filled_temporary_space }) => {
             is_full = filled_temporary_space;
-            live.meter.count_soon();
+            // Bash exits with 128 and the signal's number if that has ended its last program.
+            if [End::Signalled(libc::SIGXFSZ), End::Exited(128 + libc::SIGXFSZ)].contains(&end) {
+                live.meter.count_now();
+            } else {
+                live.meter.count_soon();
+            }
             live.hold_to_limits(&|| false);
             match (live.end(), command.imposed, end) {
                 (Some(limit @ End::Limit(_)), ..) => limit,
